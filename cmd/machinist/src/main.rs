@@ -1,0 +1,3 @@
+//! The `machinist` command: flags and wiring.
+
+fn main() {}

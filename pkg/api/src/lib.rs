@@ -1,0 +1,1 @@
+//! The custom resources, from which the CRDs are generated.

@@ -1,0 +1,1 @@
+//! Builds an OS image from a pool's rendered MachineConfig.

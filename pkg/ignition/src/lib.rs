@@ -1,0 +1,1 @@
+//! Ignition configs: types, parsing, validation and merging.

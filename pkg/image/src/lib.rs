@@ -1,0 +1,1 @@
+//! Bootable OS images: filesystem index, config layer and registry.

@@ -1,0 +1,1 @@
+//! Derives a component's configuration from cluster objects.

@@ -1,0 +1,1 @@
+//! Kubernetes resource quantities, exact and in canonical form.

@@ -1,0 +1,1 @@
+//! Merges a pool's MachineConfigs into one.

@@ -1,0 +1,1 @@
+//! The ClusterResourceOverride operator and its admission webhook.

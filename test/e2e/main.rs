@@ -1,0 +1,3 @@
+//! The product on a real one-node cluster.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "tests fail by panicking")]

@@ -1,0 +1,1 @@
+//! Real control planes, registries and machinist processes for tests.
