@@ -1,3 +1,6 @@
 //! The product on a real one-node cluster.
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "tests fail by panicking")]
+
+mod build;
+mod resource_override;

@@ -1,3 +1,12 @@
 //! The real binary against a real API server and registry.
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "tests fail by panicking")]
+
+mod build;
+mod cli;
+mod layer;
+mod observer;
+mod registry;
+mod render;
+mod resource_override;
+mod runtime;

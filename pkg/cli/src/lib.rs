@@ -1,0 +1,1 @@
+//! The commands with which administrators preview, explain and ship a change.
