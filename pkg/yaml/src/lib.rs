@@ -1,1 +1,23 @@
 //! YAML as Go programs read and write it.
+//!
+//! [`to_string`] writes the bytes that go-yaml 2.4 writes, which object names are hashed from
+//! ([`name_hash`]). [`read`] and [`from_str`] give a file the meaning that kubectl gives it.
+//!
+//! ```
+//! let value = machinist_yaml::from_str("mode: 0644\nenabled: yes\nversion: '4.22'\n")?;
+//! assert_eq!(machinist_yaml::to_string(&value), "enabled: true\nmode: 420\nversion: \"4.22\"\n");
+//! # Ok::<(), machinist_yaml::Error>(())
+//! ```
+
+mod emit;
+mod key_order;
+mod name;
+mod node;
+mod read;
+mod resolve;
+#[cfg(test)]
+mod tests;
+
+pub use emit::to_string;
+pub use name::name_hash;
+pub use read::{Document, Error, MAX_BYTES, from_str, read};

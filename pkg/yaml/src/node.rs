@@ -1,0 +1,270 @@
+//! A parsed document, with its lines, and with aliases shared rather than copied.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Number, Value};
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
+
+use crate::Error;
+use crate::resolve::{Plain, resolve};
+
+const MAX_DEPTH: usize = 100;
+/// What the aliases of one file may add to it.
+const MAX_ALIAS_BYTES: usize = 32 << 20;
+/// Roughly what a value costs in memory besides its text.
+const NODE_BYTES: usize = 128;
+
+#[derive(Debug)]
+pub(crate) struct Node {
+    content: Content,
+    /// Size and depth once aliases are expanded.
+    bytes: usize,
+    depth: usize,
+}
+
+#[derive(Debug)]
+enum Content {
+    Scalar(Value),
+    Sequence(Vec<Placed>),
+    Mapping(BTreeMap<String, Placed>),
+}
+
+/// A node, and the line of its key or else its own.
+#[derive(Debug, Clone)]
+pub(crate) struct Placed {
+    pub(crate) line: usize,
+    node: Arc<Node>,
+}
+
+impl Placed {
+    fn new(line: usize, content: Content) -> Self {
+        let add = |(bytes, depth): (usize, usize), (key, child): (usize, &Placed)| {
+            (bytes + key + child.node.bytes, depth.max(child.node.depth + 1))
+        };
+        let (bytes, depth) = match &content {
+            Content::Scalar(value) => (value.as_str().map_or(0, str::len), 0),
+            Content::Sequence(items) => items.iter().map(|item| (0, item)).fold((0, 1), add),
+            Content::Mapping(map) => {
+                map.iter().map(|(key, value)| (key.len(), value)).fold((0, 1), add)
+            }
+        };
+        Self { line, node: Arc::new(Node { content, bytes: bytes + NODE_BYTES, depth }) }
+    }
+
+    pub(crate) fn to_value(&self) -> Value {
+        match &self.node.content {
+            Content::Scalar(value) => value.clone(),
+            Content::Sequence(items) => items.iter().map(Self::to_value).collect(),
+            Content::Mapping(map) => {
+                map.iter().map(|(key, value)| (key.clone(), value.to_value())).collect()
+            }
+        }
+    }
+
+    /// The item with this index, or the entry with this key, in any case if need be.
+    pub(crate) fn child(&self, name: &str) -> Option<&Self> {
+        match &self.node.content {
+            Content::Scalar(_) => None,
+            Content::Sequence(items) => items.get(name.parse::<usize>().ok()?),
+            Content::Mapping(map) => map
+                .get(name)
+                .or_else(|| Some(map.iter().find(|(key, _)| key.eq_ignore_ascii_case(name))?.1)),
+        }
+    }
+}
+
+/// Builds the nodes of one document.
+pub(crate) struct Builder<'a> {
+    parser: Parser<'a, StrInput<'a>>,
+    lines_before: usize,
+    anchors: HashMap<usize, Arc<Node>>,
+    alias_bytes: &'a mut usize,
+    /// The line of each key that replaces an equal one, and that key.
+    pub(crate) repeated_keys: Vec<(usize, String)>,
+}
+
+impl<'a> Builder<'a> {
+    /// `alias_bytes` counts across the documents of a file.
+    pub(crate) fn new(text: &'a str, lines_before: usize, alias_bytes: &'a mut usize) -> Self {
+        let parser = Parser::new_from_str(text);
+        Self {
+            parser,
+            lines_before,
+            anchors: HashMap::new(),
+            alias_bytes,
+            repeated_keys: Vec::new(),
+        }
+    }
+
+    pub(crate) fn document(&mut self) -> Result<Option<Placed>, Error> {
+        let mut root = None;
+        loop {
+            match self.next()? {
+                (Event::StreamEnd, _) => return Ok(root),
+                (event, line) if event.is_node() && root.is_some() => {
+                    return Err(Error::at(
+                        line,
+                        "a new document must follow a line that holds only ---",
+                    ));
+                }
+                (event, line) if event.is_node() => root = Some(self.node(event, line, 0)?),
+                _ => {}
+            }
+        }
+    }
+
+    fn next(&mut self) -> Result<(Event<'a>, usize), Error> {
+        loop {
+            match self.parser.next_event() {
+                Some(Ok((Event::Comment(..), _))) => {}
+                Some(Ok((event, span))) => {
+                    return Ok((event, self.lines_before + span.start.line()));
+                }
+                Some(Err(error)) => {
+                    return Err(Error::at(self.lines_before + error.marker().line(), error.info()));
+                }
+                None => return Ok((Event::StreamEnd, self.lines_before)),
+            }
+        }
+    }
+
+    fn node(&mut self, event: Event<'a>, line: usize, depth: usize) -> Result<Placed, Error> {
+        let too_deep = || Error::at(line, format!("nested more than {MAX_DEPTH} levels deep"));
+        if depth > MAX_DEPTH {
+            return Err(too_deep());
+        }
+        let anchor = event.anchor_id();
+        let content = match event {
+            Event::Alias(id) => {
+                let node = self
+                    .anchors
+                    .get(&id)
+                    .ok_or_else(|| Error::at(line, "an anchor contains itself"))?;
+                *self.alias_bytes += node.bytes;
+                if *self.alias_bytes > MAX_ALIAS_BYTES {
+                    return Err(Error::at(
+                        line,
+                        format!("aliases expand to more than {} MiB", MAX_ALIAS_BYTES >> 20),
+                    ));
+                }
+                return if depth + node.depth > MAX_DEPTH {
+                    Err(too_deep())
+                } else {
+                    Ok(Placed { line, node: node.clone() })
+                };
+            }
+            Event::Scalar(text, style, _, tag) => Content::Scalar(
+                scalar(&text, style, tag.as_deref()).map_err(|cause| Error::at(line, cause))?,
+            ),
+            Event::SequenceStart(..) => self.sequence(depth + 1)?,
+            Event::MappingStart(..) => self.mapping(depth + 1)?,
+            _ => return Err(Error::at(line, "the document ends early")),
+        };
+        let placed = Placed::new(line, content);
+        self.anchors.extend(anchor.map(|id| (id, placed.node.clone())));
+        Ok(placed)
+    }
+
+    fn sequence(&mut self, depth: usize) -> Result<Content, Error> {
+        let mut items = Vec::new();
+        loop {
+            match self.next()? {
+                (Event::SequenceEnd, _) => return Ok(Content::Sequence(items)),
+                (event, line) => items.push(self.node(event, line, depth)?),
+            }
+        }
+    }
+
+    fn mapping(&mut self, depth: usize) -> Result<Content, Error> {
+        let mut map = BTreeMap::new();
+        let mut has_merged = false;
+        loop {
+            let (event, line) = self.next()?;
+            if event == Event::MappingEnd {
+                return Ok(Content::Mapping(map));
+            }
+            let is_merge = event.scalar() == Some(("<<", ScalarStyle::Plain));
+            let key = self.node(event, line, depth)?;
+            let (event, value_line) = self.next()?;
+            let value = Placed { line, ..self.node(event, value_line, depth)? };
+            if is_merge {
+                has_merged = true;
+                merge(&mut map, &value)?;
+                continue;
+            }
+            let key = match &key.node.content {
+                Content::Scalar(Value::String(text)) => text.clone(),
+                Content::Scalar(other @ (Value::Bool(_) | Value::Number(_))) => other.to_string(),
+                _ => {
+                    return Err(Error::at(
+                        line,
+                        "a key must be text; is this a template that was not filled in?",
+                    ));
+                }
+            };
+            if !has_merged && map.contains_key(&key) {
+                self.repeated_keys.push((line, key.clone()));
+            }
+            map.insert(key, value);
+        }
+    }
+}
+
+/// As in go-yaml 2, and unlike the YAML standard, `<<` also replaces the keys written above it.
+fn merge(into: &mut BTreeMap<String, Placed>, value: &Placed) -> Result<(), Error> {
+    let sources = match &value.node.content {
+        Content::Sequence(items) => items.as_slice(),
+        _ => std::slice::from_ref(value),
+    };
+    for source in sources.iter().rev() {
+        let Content::Mapping(map) = &source.node.content else {
+            return Err(Error::at(value.line, "<< takes a mapping or a list of mappings"));
+        };
+        into.extend(map.clone());
+    }
+    Ok(())
+}
+
+fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, String> {
+    let plain = match tag
+        .map(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:").unwrap_or_default())
+        .as_deref()
+    {
+        None if style == ScalarStyle::Plain => resolve(text),
+        Some("binary") => {
+            let bytes = BASE64_STANDARD
+                .decode(text.replace('\n', ""))
+                .map_err(|_| "!!binary takes base64")?;
+            return Ok(String::from_utf8_lossy(&bytes).into());
+        }
+        Some(name @ ("null" | "bool" | "int" | "float")) => match (name, resolve(text)) {
+            ("null", plain @ Plain::Null)
+            | ("bool", plain @ Plain::Bool(_))
+            | ("int" | "float", plain @ Plain::Integer(_))
+            | ("float", plain @ Plain::Float(_)) => plain,
+            _ => return Err(format!("the value is not a !!{name}")),
+        },
+        _ => Plain::Text,
+    };
+    let number = match plain {
+        Plain::Null => return Ok(Value::Null),
+        Plain::Bool(value) => return Ok(value.into()),
+        Plain::Text => return Ok(text.into()),
+        Plain::Integer(number) => Number::from_i128(number),
+        Plain::Float(number) => whole_or_float(number),
+    };
+    number
+        .map(Value::Number)
+        .ok_or_else(|| format!("{text} is not a finite number; quote it if it is text"))
+}
+
+/// kubectl sends `1e3` and `420.0` as integers.
+pub(crate) fn whole_or_float(number: f64) -> Option<Number> {
+    if number.fract() == 0.0 && number.abs() < i64::MAX as f64 {
+        Some((number as i64).into())
+    } else {
+        Number::from_f64(number)
+    }
+}

@@ -1,0 +1,157 @@
+//! Files of YAML or JSON documents, read as kubectl reads them.
+
+use serde_json::Value;
+
+use crate::node::{Builder, Placed, whole_or_float};
+
+/// The largest input that is read.
+pub const MAX_BYTES: usize = 64 << 20;
+
+/// Why a text could not be read.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}: {cause}")]
+#[non_exhaustive]
+pub struct Error {
+    /// Counted from 1.
+    pub line: usize,
+    pub cause: String,
+}
+
+impl Error {
+    pub(crate) fn at(line: usize, cause: impl Into<String>) -> Self {
+        Self { line, cause: cause.into() }
+    }
+}
+
+/// One document of a file.
+#[derive(Debug)]
+pub struct Document {
+    pub value: Value,
+    /// The line and name of each key that replaced an equal key of its mapping.
+    pub repeated_keys: Vec<(usize, String)>,
+    line: usize,
+    root: Option<Placed>,
+}
+
+impl Document {
+    /// The line of a field such as `spec.files[2].path`, or else of its nearest parent that is there.
+    pub fn line_of(&self, field: &str) -> usize {
+        let Some(mut node) = self.root.as_ref() else { return self.line };
+        for name in field.split(['.', '[', ']']).filter(|name| !name.is_empty()) {
+            match node.child(name) {
+                Some(child) => node = child,
+                None => break,
+            }
+        }
+        node.line
+    }
+}
+
+/// Reads every document of a file that is not empty. The file is UTF-8, or UTF-16 with a
+/// byte-order mark, and holds YAML or a series of JSON objects.
+///
+/// Refused: more than [`MAX_BYTES`], more than 100 levels, and aliases that add more than 32 MiB.
+pub fn read(bytes: &[u8]) -> Result<Vec<Document>, Error> {
+    if bytes.len() > MAX_BYTES {
+        return Err(Error::at(1, format!("larger than {} MiB", MAX_BYTES >> 20)));
+    }
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    // The parser would take a NUL for the end of the file.
+    if let Some(at) = text.find(|c| c == '\0' || (is_malformed && c == char::REPLACEMENT_CHARACTER))
+    {
+        return Err(Error::at(
+            1 + count_lines(&text[..at]),
+            "not UTF-8 text; save the file as UTF-8",
+        ));
+    }
+    if !text.trim_start().starts_with('{') {
+        return yaml_documents(&text);
+    }
+    // A brace also opens YAML's flow style. If both fail, the reader that came further knows why.
+    json_documents(&text).or_else(|json| {
+        yaml_documents(&text).map_err(|yaml| if yaml.line > json.line { yaml } else { json })
+    })
+}
+
+/// Reads a text of one document, within the limits of [`read`]. An empty one is `null`.
+pub fn from_str(text: &str) -> Result<Value, Error> {
+    let mut documents = read(text.as_bytes())?.into_iter();
+    match (documents.next(), documents.next()) {
+        (_, Some(second)) => Err(Error::at(second.line, "expected one document, found another")),
+        (first, None) => Ok(first.map_or(Value::Null, |document| document.value)),
+    }
+}
+
+fn yaml_documents(text: &str) -> Result<Vec<Document>, Error> {
+    let mut documents = Vec::new();
+    let mut alias_bytes = 0;
+    // kubectl cuts the file at separators before it parses, and ends every line with LF.
+    let mut lines = text.lines().enumerate().peekable();
+    let mut part = String::new();
+    while let Some(&(lines_before, _)) = lines.peek() {
+        part.clear();
+        for (_, line) in lines.by_ref().take_while(|(_, line)| !is_separator(line)) {
+            part.extend([line, "\n"]);
+        }
+        let mut builder =
+            Builder::new(part.trim_start_matches('\u{feff}'), lines_before, &mut alias_bytes);
+        let Some(root) = builder.document()? else { continue };
+        let value = root.to_value();
+        if !value.is_null() {
+            documents.push(Document {
+                value,
+                repeated_keys: builder.repeated_keys,
+                line: root.line,
+                root: Some(root),
+            });
+        }
+    }
+    Ok(documents)
+}
+
+fn is_separator(line: &str) -> bool {
+    line.strip_prefix("---")
+        .map(str::trim)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with('#'))
+}
+
+fn json_documents(text: &str) -> Result<Vec<Document>, Error> {
+    let mut documents = Vec::new();
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Value>();
+    let (mut start, mut lines_before) = (0, 0);
+    while let Some(value) = stream.next() {
+        let mut value = value.map_err(|error| {
+            let cause = error.to_string();
+            Error::at(
+                error.line(),
+                cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause),
+            )
+        })?;
+        make_numbers_whole(&mut value);
+        let source = &text[start..stream.byte_offset()];
+        // JSON is nearly all valid YAML, whose parser tells lines. Without it they are less exact.
+        let mut no_aliases = 0;
+        let mut builder = Builder::new(source, lines_before, &mut no_aliases);
+        let root = builder.document().ok().flatten();
+        let line = root.as_ref().map_or(lines_before + 1, |root| root.line);
+        documents.push(Document { value, repeated_keys: builder.repeated_keys, line, root });
+        lines_before += count_lines(source);
+        start = stream.byte_offset();
+    }
+    Ok(documents)
+}
+
+fn make_numbers_whole(value: &mut Value) {
+    match value {
+        Value::Number(number) if number.is_f64() => {
+            *value = number.as_f64().and_then(whole_or_float).into()
+        }
+        Value::Array(items) => items.iter_mut().for_each(make_numbers_whole),
+        Value::Object(map) => map.values_mut().for_each(make_numbers_whole),
+        _ => {}
+    }
+}
+
+fn count_lines(text: &str) -> usize {
+    text.bytes().filter(|&b| b == b'\n').count()
+}
