@@ -1,11 +1,12 @@
 //! A parsed document, with its lines, and with aliases shared rather than copied.
 
 use std::collections::{BTreeMap, HashMap};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use libyaml_safer::{EventData as Event, Parser, ScalarStyle};
 use serde_json::{Number, Value};
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 
 use crate::Error;
 use crate::resolve::{Plain, resolve};
@@ -75,11 +76,12 @@ impl Placed {
     }
 }
 
-/// Builds the nodes of one document.
+/// Builds the nodes of one document. go-yaml's parser is libyaml's, so the same syntax passes here.
 pub(crate) struct Builder<'a> {
-    parser: Parser<'a, StrInput<'a>>,
+    parser: Parser<&'a [u8]>,
     lines_before: usize,
-    anchors: HashMap<usize, Arc<Node>>,
+    last_line: usize,
+    anchors: HashMap<String, Arc<Node>>,
     alias_bytes: &'a mut usize,
     /// The line of each key that replaces an equal one, and that key.
     pub(crate) repeated_keys: Vec<(usize, String)>,
@@ -88,10 +90,12 @@ pub(crate) struct Builder<'a> {
 impl<'a> Builder<'a> {
     /// `alias_bytes` counts across the documents of a file.
     pub(crate) fn new(text: &'a str, lines_before: usize, alias_bytes: &'a mut usize) -> Self {
-        let parser = Parser::new_from_str(text);
+        let mut parser = Parser::new();
+        parser.set_input(text.as_bytes());
         Self {
             parser,
             lines_before,
+            last_line: lines_before + 1,
             anchors: HashMap::new(),
             alias_bytes,
             repeated_keys: Vec::new(),
@@ -103,45 +107,53 @@ impl<'a> Builder<'a> {
         loop {
             match self.next()? {
                 (Event::StreamEnd, _) => return Ok(root),
-                (event, line) if event.is_node() && root.is_some() => {
+                (
+                    Event::StreamStart { .. }
+                    | Event::DocumentStart { .. }
+                    | Event::DocumentEnd { .. },
+                    _,
+                ) => {}
+                (event, line) if root.is_none() => root = Some(self.node(event, line, 0)?),
+                (_, line) => {
                     return Err(Error::at(
                         line,
                         "a new document must follow a line that holds only ---",
                     ));
                 }
-                (event, line) if event.is_node() => root = Some(self.node(event, line, 0)?),
-                _ => {}
             }
         }
     }
 
-    fn next(&mut self) -> Result<(Event<'a>, usize), Error> {
-        loop {
-            match self.parser.next_event() {
-                Some(Ok((Event::Comment(..), _))) => {}
-                Some(Ok((event, span))) => {
-                    return Ok((event, self.lines_before + span.start.line()));
-                }
-                Some(Err(error)) => {
-                    return Err(Error::at(self.lines_before + error.marker().line(), error.info()));
-                }
-                None => return Ok((Event::StreamEnd, self.lines_before)),
+    fn next(&mut self) -> Result<(Event, usize), Error> {
+        let line = |mark: libyaml_safer::Mark| self.lines_before + mark.line as usize + 1;
+        // libyaml-safer 0.3 panics on `[!tag, …]`.
+        let parsed = catch_unwind(AssertUnwindSafe(|| self.parser.parse()))
+            .map_err(|_| Error::at(self.last_line, "a tag must be followed by a space"))?;
+        match parsed {
+            Ok(event) => {
+                self.last_line = line(event.start_mark);
+                Ok((event.data, self.last_line))
+            }
+            Err(error) => {
+                let context = error.context().zip(error.context_mark());
+                let context =
+                    context.map(|(context, mark)| format!(" ({context} at line {})", line(mark)));
+                let cause = format!("{}{}", error.problem(), context.unwrap_or_default());
+                Err(Error::at(line(error.problem_mark().unwrap_or_default()), cause))
             }
         }
     }
 
-    fn node(&mut self, event: Event<'a>, line: usize, depth: usize) -> Result<Placed, Error> {
+    fn node(&mut self, event: Event, line: usize, depth: usize) -> Result<Placed, Error> {
         let too_deep = || Error::at(line, format!("nested more than {MAX_DEPTH} levels deep"));
         if depth > MAX_DEPTH {
             return Err(too_deep());
         }
-        let anchor = event.anchor_id();
-        let content = match event {
-            Event::Alias(id) => {
-                let node = self
-                    .anchors
-                    .get(&id)
-                    .ok_or_else(|| Error::at(line, "an anchor contains itself"))?;
+        let (content, anchor) = match event {
+            Event::Alias { anchor } => {
+                let node = self.anchors.get(&anchor).ok_or_else(|| {
+                    Error::at(line, format!("*{anchor} does not follow a complete &{anchor}"))
+                })?;
                 *self.alias_bytes += node.bytes;
                 if *self.alias_bytes > MAX_ALIAS_BYTES {
                     return Err(Error::at(
@@ -155,15 +167,19 @@ impl<'a> Builder<'a> {
                     Ok(Placed { line, node: node.clone() })
                 };
             }
-            Event::Scalar(text, style, _, tag) => Content::Scalar(
-                scalar(&text, style, tag.as_deref()).map_err(|cause| Error::at(line, cause))?,
+            Event::Scalar { value, style, tag, anchor, .. } => (
+                Content::Scalar(
+                    scalar(&value, style, tag.as_deref())
+                        .map_err(|cause| Error::at(line, cause))?,
+                ),
+                anchor,
             ),
-            Event::SequenceStart(..) => self.sequence(depth + 1)?,
-            Event::MappingStart(..) => self.mapping(depth + 1)?,
+            Event::SequenceStart { anchor, .. } => (self.sequence(depth + 1)?, anchor),
+            Event::MappingStart { anchor, .. } => (self.mapping(depth + 1)?, anchor),
             _ => return Err(Error::at(line, "the document ends early")),
         };
         let placed = Placed::new(line, content);
-        self.anchors.extend(anchor.map(|id| (id, placed.node.clone())));
+        self.anchors.extend(anchor.map(|name| (name, placed.node.clone())));
         Ok(placed)
     }
 
@@ -185,7 +201,7 @@ impl<'a> Builder<'a> {
             if event == Event::MappingEnd {
                 return Ok(Content::Mapping(map));
             }
-            let is_merge = event.scalar() == Some(("<<", ScalarStyle::Plain));
+            let is_merge = matches!(&event, Event::Scalar { value, style: ScalarStyle::Plain, .. } if value == "<<");
             let key = self.node(event, line, depth)?;
             let (event, value_line) = self.next()?;
             let value = Placed { line, ..self.node(event, value_line, depth)? };
@@ -227,11 +243,8 @@ fn merge(into: &mut BTreeMap<String, Placed>, value: &Placed) -> Result<(), Erro
     Ok(())
 }
 
-fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, String> {
-    let plain = match tag
-        .map(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:").unwrap_or_default())
-        .as_deref()
-    {
+fn scalar(text: &str, style: ScalarStyle, tag: Option<&str>) -> Result<Value, String> {
+    let plain = match tag.map(|tag| tag.strip_prefix("tag:yaml.org,2002:").unwrap_or_default()) {
         None if style == ScalarStyle::Plain => resolve(text),
         Some("binary") => {
             let bytes = BASE64_STANDARD

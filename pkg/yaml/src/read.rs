@@ -56,7 +56,7 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Document>, Error> {
         return Err(Error::at(1, format!("larger than {} MiB", MAX_BYTES >> 20)));
     }
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    // The parser would take a NUL for the end of the file.
+    // NULs are how UTF-16 without its mark shows.
     if let Some(at) = text.find(|c| c == '\0' || (is_malformed && c == char::REPLACEMENT_CHARACTER))
     {
         return Err(Error::at(
@@ -90,7 +90,16 @@ fn yaml_documents(text: &str) -> Result<Vec<Document>, Error> {
     let mut part = String::new();
     while let Some(&(lines_before, _)) = lines.peek() {
         part.clear();
-        for (_, line) in lines.by_ref().take_while(|(_, line)| !is_separator(line)) {
+        for (index, line) in lines.by_ref().take_while(|(_, line)| !is_separator(line)) {
+            // The parser refuses these too, but without a line.
+            if let Some(c) =
+                line.chars().find(|c| c.is_control() && !matches!(c, '\t' | '\r' | '\u{85}'))
+            {
+                return Err(Error::at(
+                    index + 1,
+                    format!("control character U+{:04X} is not allowed", u32::from(c)),
+                ));
+            }
             part.extend([line, "\n"]);
         }
         let mut builder =

@@ -88,6 +88,12 @@ fn scalars_mean_what_they_mean_to_kubectl() {
 }
 
 #[test]
+fn syntax_that_only_yaml_1_1_allows_is_read() {
+    let value = from_str("a: [\nx\n]\nb: 'x\ny'\nc:\td\ne: |\n  last");
+    assert_eq!(value, Ok(json!({"a": ["x"], "b": "x y", "c": "d", "e": "last\n"})));
+}
+
+#[test]
 fn a_merge_replaces_earlier_keys_and_yields_to_later_ones() {
     let value = from_str(
         "- &one {a: 1, b: 1, c: 1}\n- &two {c: 2, d: 2}\n- {a: 0, <<: [*one, *two], b: 0}\n",
@@ -124,11 +130,13 @@ fn bad_input_is_refused_with_its_line_and_cause() {
         (format!("a0: &a0 x\n{tower}").into_bytes(), 101, "levels deep"),
         ("- ".repeat(100_000).into_bytes(), 1, "levels deep"),
         (vec![b' '; MAX_BYTES + 1], 1, "larger than 64 MiB"),
-        (b"a: &a [*a]".to_vec(), 1, "contains itself"),
+        (b"a: &a [*a]".to_vec(), 1, "complete &a"),
         (b"a: 1\nb: caf\xe9\n".to_vec(), 2, "not UTF-8"),
         (b"a: 1\n\0b: 2\n".to_vec(), 2, "not UTF-8"),
         (b"a: 1\n---\nb: .inf\n".to_vec(), 3, "not a finite number"),
         (b"a: {{ b }}\n".to_vec(), 1, "template"),
+        (b"a: 1\nb: \x1b\n".to_vec(), 2, "U+001B"),
+        (b"a: [!b, c]\n".to_vec(), 1, "tag"),
         (b"a: 1\n--- {b: 2}\n".to_vec(), 2, "holds only ---"),
     ] {
         let error = read(&input).unwrap_err();
@@ -179,7 +187,7 @@ proptest! {
     }
 
     #[test]
-    fn whatever_is_read_can_be_written(text in "([-?:,#&*!|>'\"%\\[\\]{} \n\ta0]|<<|---){0,24}") {
+    fn whatever_is_read_can_be_written(text in "([-?:,#&*!|>'\"%\\[\\]{} \\\\\n\r\ta0xé]|<<|---){0,24}") {
         for document in read(text.as_bytes()).unwrap_or_default() {
             let value = json!({"root": document.value});
             prop_assert_eq!(from_str(&to_string(&value)), Ok(value));
