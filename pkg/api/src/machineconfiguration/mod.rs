@@ -1,5 +1,67 @@
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+//! MachineConfigs, the pools that select them, and the ControllerConfig that holds defaults.
+
+mod controller_config;
+mod machine_config;
+mod pool;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,
+};
+use kube::CustomResourceExt;
+use serde::{Deserialize, Deserializer};
+
+pub use controller_config::{
+    ControllerConfig, ControllerConfigSpec, ControllerConfigStatus, Proxy, RegistryBundle,
+};
+pub use machine_config::{MachineConfig, MachineConfigSpec, RawConfig};
+pub use pool::{
+    Condition, Configuration, MachineConfigPool, MachineConfigPoolSpec, MachineConfigPoolStatus,
+    OsImageStream, Source,
+};
+
+/// The label by which pools usually select MachineConfigs.
+pub const ROLE_LABEL: &str = "machineconfiguration.openshift.io/role";
+/// Marks a MachineConfig that a controller wrote, and holds that controller's version.
+pub const GENERATED_BY_ANNOTATION: &str =
+    "machineconfiguration.openshift.io/generated-by-controller-version";
+/// The release version, copied from the ControllerConfig to each rendered MachineConfig.
+pub const RELEASE_VERSION_ANNOTATION: &str =
+    "machineconfiguration.openshift.io/release-image-version";
+/// `"true"` on a rendered MachineConfig whose `osImageURL` is not the default one.
+pub const OS_IMAGE_OVERRIDDEN_ANNOTATION: &str =
+    "machineconfiguration.openshift.io/os-image-url-overridden";
+/// The pool condition that says whether the last render failed.
+pub const RENDER_DEGRADED: &str = "RenderDegraded";
 
 pub(crate) fn crds() -> Vec<CustomResourceDefinition> {
-    Vec::new()
+    let mut crds = vec![MachineConfig::crd(), MachineConfigPool::crd(), ControllerConfig::crd()];
+    crds.iter_mut().flat_map(schemas).for_each(remove_defaults);
+    crds
 }
+
+fn schemas(crd: &mut CustomResourceDefinition) -> impl Iterator<Item = &mut JSONSchemaProps> {
+    let versions = crd.spec.versions.iter_mut();
+    versions.filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut())
+}
+
+/// A serde default is how we read an absent field. In a schema it would make the API server write
+/// that field into users' objects.
+fn remove_defaults(schema: &mut JSONSchemaProps) {
+    schema.default = None;
+    schema.properties.iter_mut().flat_map(|fields| fields.values_mut()).for_each(remove_defaults);
+    if let Some(JSONSchemaPropsOrArray::Schema(item)) = &mut schema.items {
+        remove_defaults(item);
+    }
+}
+
+/// Reads `null` as Go does: like an absent field.
+fn or_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,81 @@
+use k8s_openapi::ByteString;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Condition;
+
+/// Defaults for all pools. Every field is optional.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[kube(
+    group = "machineconfiguration.openshift.io",
+    version = "v1",
+    kind = "ControllerConfig",
+    doc = "Defaults for rendering and building. Only the one named machine-config-controller is read.",
+    status = "ControllerConfigStatus",
+    derive = "Default",
+    derive = "PartialEq",
+    printcolumn = r#"{"name":"BaseImage","type":"string","jsonPath":".spec.baseOSContainerImage"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+pub struct ControllerConfigSpec {
+    /// PEM certificates for images to trust.
+    #[schemars(with = "Option<String>", extend("format" = "byte"))]
+    pub additional_trust_bundle: Option<ByteString>,
+    /// The base image of pools whose MachineConfigs name none.
+    #[serde(rename = "baseOSContainerImage")]
+    pub base_os_container_image: String,
+    /// The extensions image of pools whose MachineConfigs name none.
+    #[serde(rename = "baseOSExtensionsContainerImage")]
+    pub base_os_extensions_container_image: String,
+    /// Certificate authorities of the cluster's own registries.
+    pub image_registry_bundle_data: Vec<RegistryBundle>,
+    /// Certificate authorities of other registries.
+    pub image_registry_bundle_user_data: Vec<RegistryBundle>,
+    /// The proxy for builds and registry calls.
+    pub proxy: Option<Proxy>,
+    /// The cluster's root certificate authority, as PEM.
+    #[serde(rename = "rootCAData", skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "String", extend("format" = "byte"))]
+    pub root_ca_data: Option<ByteString>,
+}
+
+impl ControllerConfig {
+    /// The name of the one ControllerConfig that is read.
+    pub const NAME: &str = "machine-config-controller";
+}
+
+/// The certificate authorities of one registry.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub struct RegistryBundle {
+    /// PEM certificates.
+    #[schemars(with = "String", extend("format" = "byte"))]
+    pub data: ByteString,
+    /// The registry's host, with ".." in place of the colon before a port.
+    pub file: String,
+}
+
+/// HTTP proxy settings.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Proxy {
+    /// The proxy for http URLs.
+    pub http_proxy: String,
+    /// The proxy for https URLs.
+    pub https_proxy: String,
+    /// Hosts and networks to reach directly, separated by commas.
+    pub no_proxy: String,
+}
+
+/// The progress of OpenShift's template controller. Rendering waits for it, if it is there.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+pub struct ControllerConfigStatus {
+    /// Whether that controller is running, has completed or is failing.
+    pub conditions: Vec<Condition>,
+    /// The generation that the conditions describe.
+    pub observed_generation: i64,
+}

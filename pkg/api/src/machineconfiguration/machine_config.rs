@@ -1,0 +1,135 @@
+use std::fmt;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::api::ObjectMeta;
+use kube::{CustomResource, CustomResourceExt, Resource};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::ser::SerializeStruct;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Map, Value};
+
+use super::or_default;
+
+/// One piece of a machine's configuration, or all of a pool's pieces merged.
+// Not the derived type, `Definition`, because that cannot do without a spec.
+#[derive(Resource, Clone, Debug, Default, PartialEq, Deserialize)]
+#[resource(inherit = Definition)]
+pub struct MachineConfig {
+    /// The name, labels and annotations.
+    pub metadata: ObjectMeta,
+    /// The configuration.
+    #[serde(default, deserialize_with = "or_default")]
+    pub spec: MachineConfigSpec,
+}
+
+impl MachineConfig {
+    /// A MachineConfig with no metadata but its name.
+    pub fn new(name: &str, spec: MachineConfigSpec) -> Self {
+        Self { metadata: ObjectMeta { name: Some(name.to_owned()), ..Default::default() }, spec }
+    }
+
+    pub(super) fn crd() -> CustomResourceDefinition {
+        let mut crd = Definition::crd();
+        super::schemas(&mut crd).for_each(|schema| schema.required = None);
+        crd
+    }
+}
+
+impl Serialize for MachineConfig {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut object = serializer.serialize_struct("MachineConfig", 4)?;
+        object.serialize_field("apiVersion", &Self::api_version(&()))?;
+        object.serialize_field("kind", &Self::kind(&()))?;
+        object.serialize_field("metadata", &self.metadata)?;
+        object.serialize_field("spec", &self.spec)?;
+        object.end()
+    }
+}
+
+/// What the machines should have.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[kube(
+    group = "machineconfiguration.openshift.io",
+    version = "v1",
+    kind = "MachineConfig",
+    shortname = "mc",
+    doc = "Files, units, keys and kernel settings for the machines of the pools that select it.",
+    root = "Definition",
+    printcolumn = r#"{"name":"GeneratedByController","type":"string","jsonPath":".metadata.annotations.machineconfiguration\\.openshift\\.io/generated-by-controller-version"}"#,
+    printcolumn = r#"{"name":"IgnitionVersion","type":"string","jsonPath":".spec.config.ignition.version"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MachineConfigSpec {
+    /// The image that holds the extensions' packages. The last one set in a pool wins.
+    #[serde(rename = "baseOSExtensionsContainerImage", deserialize_with = "or_default")]
+    pub base_os_extensions_container_image: String,
+    /// An Ignition config, of version 2.2.0 or 3.0.0 to 3.5.0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_object")]
+    pub config: Option<RawConfig>,
+    /// Named sets of packages to install.
+    #[serde(deserialize_with = "or_default")]
+    pub extensions: Vec<String>,
+    /// Whether machines run in FIPS mode. It cannot change after a pool's first render.
+    #[serde(deserialize_with = "or_default")]
+    pub fips: bool,
+    /// Arguments to add to the kernel's command line.
+    #[serde(deserialize_with = "or_default")]
+    #[schemars(with = "Option<Vec<String>>")]
+    pub kernel_arguments: Vec<String>,
+    /// The kernel to run: default, realtime or 64k-pages.
+    #[serde(deserialize_with = "or_default")]
+    pub kernel_type: String,
+    /// The base OS image. The last one set in a pool wins.
+    #[serde(rename = "osImageURL", deserialize_with = "or_default")]
+    pub os_image_url: String,
+}
+
+fn any_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+/// A JSON object held as compact text, which takes a fraction of the memory of a tree.
+///
+/// Keys are sorted, so equal objects have equal text.
+#[derive(Clone, Serialize)]
+#[serde(transparent)]
+pub struct RawConfig(Box<RawValue>);
+
+impl RawConfig {
+    /// Holds the JSON form of `config`.
+    pub fn new(config: &impl Serialize) -> serde_json::Result<Self> {
+        Self::from_value(serde_json::to_value(config)?)
+    }
+
+    fn from_value(mut config: Value) -> serde_json::Result<Self> {
+        config.sort_all_objects();
+        to_raw_value(&config).map(Self)
+    }
+
+    /// The JSON text.
+    pub fn get(&self) -> &str {
+        self.0.get()
+    }
+}
+
+impl<'de> Deserialize<'de> for RawConfig {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::from_value(Map::deserialize(deserializer)?.into()).map_err(serde::de::Error::custom)
+    }
+}
+
+impl PartialEq for RawConfig {
+    fn eq(&self, other: &Self) -> bool {
+        self.get() == other.get()
+    }
+}
+
+/// Shows no contents, since a config may hold credentials.
+impl fmt::Debug for RawConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "RawConfig({} bytes)", self.get().len())
+    }
+}

@@ -1,0 +1,176 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
+use k8s_openapi::jiff::Timestamp;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::or_default;
+
+/// Which MachineConfigs and nodes belong to the pool.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[kube(
+    group = "machineconfiguration.openshift.io",
+    version = "v1",
+    kind = "MachineConfigPool",
+    shortname = "mcp",
+    doc = "A set of machines that share one configuration.",
+    status = "MachineConfigPoolStatus",
+    derive = "Default",
+    derive = "PartialEq",
+    printcolumn = r#"{"name":"Config","type":"string","jsonPath":".spec.configuration.name"}"#,
+    printcolumn = r#"{"name":"RenderDegraded","type":"string","jsonPath":".status.conditions[?(@.type==\"RenderDegraded\")].status"}"#,
+    printcolumn = r#"{"name":"BuildDegraded","type":"string","jsonPath":".status.conditions[?(@.type==\"ImageBuildDegraded\")].status"}"#,
+    printcolumn = r#"{"name":"Paused","type":"boolean","jsonPath":".spec.paused"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+pub struct MachineConfigPoolSpec {
+    /// The render that the pool's machines should have. The render controller writes it.
+    #[serde(deserialize_with = "or_default")]
+    pub configuration: Configuration,
+    /// Selects the MachineConfigs to merge. It must not be empty.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine_config_selector: Option<LabelSelector>,
+    /// Selects the pool's nodes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_selector: Option<LabelSelector>,
+    /// A stream of base images. It cannot be combined with a MachineConfig's osImageURL.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub os_image_stream: Option<OsImageStream>,
+    /// Holds new images back from the pool's nodes. Rendering goes on.
+    #[serde(deserialize_with = "or_default")]
+    pub paused: bool,
+}
+
+/// A rendered MachineConfig and its inputs.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+pub struct Configuration {
+    /// The name of the rendered MachineConfig. Empty before the first render.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub name: String,
+    /// The MachineConfigs that were merged, in that order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub source: Vec<Source>,
+}
+
+/// A reference to one input of a render.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+pub struct Source {
+    /// The input's API group and version.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub api_version: String,
+    /// The input's kind.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub kind: String,
+    /// The input's name.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub name: String,
+}
+
+/// A reference to a stream of base images.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub struct OsImageStream {
+    /// The stream's name, a DNS subdomain.
+    #[schemars(
+        length(min = 1, max = 253),
+        pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$")
+    )]
+    pub name: String,
+}
+
+/// The state of the pool. Only a node controller, such as OpenShift's, writes more than conditions.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+pub struct MachineConfigPoolStatus {
+    /// RenderDegraded, ImageBuildDegraded and other controllers' conditions.
+    pub conditions: Vec<Condition>,
+    /// The render that all of the pool's machines have.
+    pub configuration: Configuration,
+    /// How many machines failed to update.
+    pub degraded_machine_count: i32,
+    /// How many machines the pool has.
+    pub machine_count: i32,
+    /// The generation that the node controller last saw.
+    pub observed_generation: i64,
+    /// How many machines are updated and ready.
+    pub ready_machine_count: i32,
+    /// How many machines are not ready.
+    pub unavailable_machine_count: i32,
+    /// How many machines have the desired render.
+    pub updated_machine_count: i32,
+}
+
+/// One aspect of an object's state.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Condition {
+    /// When the status last changed.
+    pub last_transition_time: Option<Time>,
+    /// The cause, for people.
+    pub message: String,
+    /// The cause, for programs.
+    pub reason: String,
+    /// True, False or Unknown.
+    pub status: String,
+    /// The aspect that is described.
+    #[serde(rename = "type")]
+    pub type_: String,
+}
+
+impl Condition {
+    /// Whether the status is `True`.
+    pub fn is_true(&self) -> bool {
+        self.status == "True"
+    }
+}
+
+impl MachineConfigPool {
+    /// The condition of this type.
+    pub fn condition(&self, type_: &str) -> Option<&Condition> {
+        self.status.as_ref()?.conditions.iter().find(|condition| condition.type_ == type_)
+    }
+
+    /// A merge patch of the status subresource that sets one condition, or `None` if it is so set.
+    ///
+    /// Several controllers share the list, and a patch can only replace all of it. The patch
+    /// therefore carries this pool's resourceVersion: if that is stale, it fails with a conflict.
+    pub fn condition_patch(
+        &self,
+        type_: &str,
+        is_true: bool,
+        reason: &str,
+        message: &str,
+        now: Timestamp,
+    ) -> Option<Value> {
+        let status = if is_true { "True" } else { "False" };
+        let old = self.condition(type_);
+        let unchanged_since = old.filter(|old| old.status == status);
+        let new = Condition {
+            last_transition_time: unchanged_since
+                .map_or(Some(Time(now)), |old| old.last_transition_time.clone()),
+            message: message.to_owned(),
+            reason: reason.to_owned(),
+            status: status.to_owned(),
+            type_: type_.to_owned(),
+        };
+        if old == Some(&new) {
+            return None;
+        }
+        let mut conditions: Vec<_> = self.status.iter().flat_map(|s| &s.conditions).collect();
+        match conditions.iter_mut().find(|condition| condition.type_ == type_) {
+            Some(slot) => *slot = &new,
+            None => conditions.push(&new),
+        }
+        Some(json!({
+            "metadata": {"resourceVersion": self.metadata.resource_version},
+            "status": {"conditions": conditions},
+        }))
+    }
+}
