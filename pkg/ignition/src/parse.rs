@@ -1,0 +1,79 @@
+//! From JSON to a valid config.
+
+use serde_json::Value;
+
+use crate::field::{Field, Key, Read};
+use crate::problem::Report;
+use crate::{Config, FieldPath, Invalid, MAX_CONTENT_BYTES, Problem, VERSION, legacy};
+
+/// A valid config.
+#[derive(Clone, Debug)]
+pub struct Parsed {
+    /// The config, converted to version 3.5.0.
+    pub config: Config,
+    /// The first 100 keys that were ignored.
+    pub warnings: Vec<Problem>,
+}
+
+/// Reads and validates a config of any supported version, and checks inline contents' hashes.
+pub fn parse(json: &str) -> Result<Parsed, Invalid> {
+    parse_value(serde_json::from_str(json).map_err(|error| Invalid {
+        errors: vec![Problem { path: FieldPath::default(), message: format!("bad JSON: {error}") }],
+        warnings: Vec::new(),
+    })?)
+}
+
+/// As [`parse`], from a JSON tree.
+pub fn parse_value(json: Value) -> Result<Parsed, Invalid> {
+    let mut report = Report::default();
+    report.hash_budget = Some(MAX_CONTENT_BYTES);
+    let mut config = match version(&json) {
+        Ok(Version::Two) => legacy::read(json, &mut report),
+        Ok(Version::Three(minor)) => {
+            report.minor = minor;
+            let config = Config::read(json, &mut report);
+            if !report.has_errors() {
+                config.check(Key::default(), &mut report);
+            }
+            config
+        }
+        Err(cause) => {
+            let message = format!("{cause}: use 2.2.0, or 3.0.0 to {VERSION}");
+            report.at("ignition", |report| report.error_at("version", message));
+            Config::default()
+        }
+    };
+    config.ignition.version = VERSION.to_owned();
+    report.finish().map(|warnings| Parsed { config, warnings })
+}
+
+impl Config {
+    /// Checks a config that was merged or edited. Hashes are not compared.
+    pub fn validate(&self) -> Result<(), Invalid> {
+        let mut report = Report::default();
+        report.minor = u8::MAX;
+        self.check(Key::default(), &mut report);
+        report.finish().map(drop)
+    }
+}
+
+enum Version {
+    Two,
+    Three(u8),
+}
+
+fn version(json: &Value) -> Result<Version, String> {
+    fn member<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
+        let mut members = object.as_object()?.iter();
+        members
+            .rfind(|(key, value)| key.eq_ignore_ascii_case(name) && !value.is_null())
+            .map(|m| m.1)
+    }
+    let version = member(json, "ignition").and_then(|ignition| member(ignition, "version"));
+    let text = version.ok_or("is required")?.as_str().ok_or("must be a string")?;
+    match text.as_bytes() {
+        [b'2', b'.', b'0'..=b'2', b'.', b'0'] => Ok(Version::Two),
+        [b'3', b'.', minor @ b'0'..=b'5', b'.', b'0'] => Ok(Version::Three(minor - b'0')),
+        _ => Err(format!("{text:?} is not supported")),
+    }
+}

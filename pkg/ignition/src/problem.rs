@@ -1,0 +1,139 @@
+//! What is wrong with a config, and where.
+
+use std::borrow::Cow;
+use std::fmt;
+
+/// One step into a JSON value.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Segment {
+    /// A key of an object.
+    Key(Cow<'static, str>),
+    /// A position in a list.
+    Index(usize),
+}
+
+impl From<&'static str> for Segment {
+    fn from(key: &'static str) -> Self {
+        Self::Key(key.into())
+    }
+}
+
+impl From<usize> for Segment {
+    fn from(index: usize) -> Self {
+        Self::Index(index)
+    }
+}
+
+/// The way to a field, shown as `storage.files[0].mode`. The field itself may be absent.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct FieldPath(pub Vec<Segment>);
+
+impl FieldPath {
+    /// This path, one step further.
+    pub fn join(mut self, segment: impl Into<Segment>) -> Self {
+        self.0.push(segment.into());
+        self
+    }
+}
+
+impl fmt::Display for FieldPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().enumerate().try_for_each(|(position, segment)| match segment {
+            Segment::Key(key) if position == 0 => write!(f, "{}", key.escape_debug()),
+            Segment::Key(key) => write!(f, ".{}", key.escape_debug()),
+            Segment::Index(index) => write!(f, "[{index}]"),
+        })
+    }
+}
+
+/// An error or a warning about one field. It never quotes contents, URLs or password hashes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    /// The field, from the root of the config.
+    pub path: FieldPath,
+    /// The cause.
+    pub message: String,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.path.0.is_empty() {
+            write!(f, "{}: ", self.path)?;
+        }
+        f.write_str(&self.message)
+    }
+}
+
+/// A config that cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}", .errors.iter().map(Problem::to_string).collect::<Vec<_>>().join("; "))]
+pub struct Invalid {
+    /// The first 100 errors.
+    pub errors: Vec<Problem>,
+    /// The first 100 warnings. A misspelt key often explains an error.
+    pub warnings: Vec<Problem>,
+}
+
+const MAX_PROBLEMS: usize = 100;
+
+/// Collects problems during a walk over a config.
+#[derive(Default)]
+pub(crate) struct Report {
+    /// The minor version of Ignition 3 that the config declares, and 0 for Ignition 2.
+    pub(crate) minor: u8,
+    /// Set while a 2.2 config still holds the repeats that its conversion folds.
+    pub(crate) allow_repeats: bool,
+    /// How many more bytes may be decoded to compare hashes. `None` compares none.
+    pub(crate) hash_budget: Option<u64>,
+    here: FieldPath,
+    errors: Vec<Problem>,
+    warnings: Vec<Problem>,
+}
+
+impl Report {
+    pub(crate) fn at<T>(
+        &mut self,
+        step: impl Into<Segment>,
+        visit: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        self.here.0.push(step.into());
+        let result = visit(self);
+        self.here.0.pop();
+        result
+    }
+
+    pub(crate) fn error(&mut self, message: impl fmt::Display) {
+        record(&mut self.errors, &self.here, message);
+    }
+
+    pub(crate) fn warn(&mut self, message: impl fmt::Display) {
+        record(&mut self.warnings, &self.here, message);
+    }
+
+    pub(crate) fn error_at(&mut self, step: impl Into<Segment>, message: impl fmt::Display) {
+        self.at(step, |report| report.error(message));
+    }
+
+    /// Reports `message` on the field `key` unless `holds`.
+    pub(crate) fn require(&mut self, key: &'static str, holds: bool, message: impl fmt::Display) {
+        if !holds {
+            self.error_at(key, message);
+        }
+    }
+
+    pub(crate) fn has_errors(&self) -> bool {
+        !self.errors.is_empty()
+    }
+
+    /// The warnings, if there was no error.
+    pub(crate) fn finish(self) -> Result<Vec<Problem>, Invalid> {
+        let Self { errors, warnings, .. } = self;
+        if errors.is_empty() { Ok(warnings) } else { Err(Invalid { errors, warnings }) }
+    }
+}
+
+fn record(problems: &mut Vec<Problem>, path: &FieldPath, message: impl fmt::Display) {
+    if problems.len() < MAX_PROBLEMS {
+        problems.push(Problem { path: path.clone(), message: message.to_string() });
+    }
+}
