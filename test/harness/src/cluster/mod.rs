@@ -1,0 +1,169 @@
+//! Control planes, and the pool from which tests lease them.
+
+mod audit;
+mod control_plane;
+mod crds;
+mod kubeconfig;
+mod snapshot;
+
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use parking_lot::Mutex;
+use tempfile::TempDir;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+pub use self::audit::{Audit, Request};
+use self::control_plane::ControlPlane;
+pub use self::control_plane::Server;
+pub use self::crds::Crds;
+use self::snapshot::Snapshot;
+use crate::api::Api;
+use crate::system::{scratch_dir, setting};
+use crate::wait::eventually;
+
+static IDLE: Mutex<Vec<Pooled>> = Mutex::new(Vec::new());
+
+static LEASES: LazyLock<Semaphore> = LazyLock::new(|| {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    Semaphore::new(setting("MACHINIST_TEST_CLUSTERS").map_or(cores.min(4), |count| count as usize))
+});
+
+struct Pooled {
+    plane: ControlPlane,
+    crds: Crds,
+    snapshot: Snapshot,
+}
+
+impl Pooled {
+    async fn start(crds: Crds) -> Self {
+        let plane = ControlPlane::start(&crds).await;
+        let snapshot = Snapshot::take(&plane.etcd_url()).await;
+        Self { plane, crds, snapshot }
+    }
+
+    async fn reuse_or_start(crds: Crds) -> Self {
+        let idle = IDLE.lock().extract_if(.., |pooled| pooled.crds == crds).next();
+        match idle {
+            Some(pooled) if pooled.snapshot.restore(&pooled.plane.etcd_url()).await => pooled,
+            _ => Self::start(crds).await,
+        }
+    }
+}
+
+/// A control plane that one test has to itself, with a fresh namespace. It is also an [`Api`].
+///
+/// It has RBAC, and controllers for owner references, namespace deletion and role aggregation.
+/// It has no node: nothing makes or runs pods, and the status of a Job or a Deployment is the
+/// test's to write. Declare it before the processes that use it, so that they end first.
+pub struct Cluster {
+    api: Api,
+    /// Empty only while this is dropped.
+    pooled: Option<Pooled>,
+    dedicated: bool,
+    kubeconfig: PathBuf,
+    audit: Audit,
+    dir: TempDir,
+    _permit: Option<SemaphorePermit<'static>>,
+}
+
+impl Cluster {
+    /// Leases a control plane with our CRDs, cleared of all that earlier tests made.
+    pub async fn lease() -> Self {
+        Self::lease_with(Crds::Ours).await
+    }
+
+    /// Leases a control plane with other CRDs. Those that the test adds are removed afterwards.
+    /// The garbage collector takes up to 30 s to learn of them.
+    pub async fn lease_with(crds: Crds) -> Self {
+        let permit = LEASES.acquire().await.unwrap();
+        Self::open(Pooled::reuse_or_start(crds).await, false, Some(permit)).await
+    }
+
+    /// Leases a second control plane. Calling `lease` twice could wait for ever.
+    pub async fn another(&self, crds: Crds) -> Self {
+        Self::open(Pooled::reuse_or_start(crds).await, false, None).await
+    }
+
+    /// Starts a control plane that the test may stop and restart. That takes seconds of CPU.
+    pub async fn dedicated(crds: Crds) -> Self {
+        Self::open(Pooled::start(crds).await, true, None).await
+    }
+
+    async fn open(
+        pooled: Pooled,
+        dedicated: bool,
+        permit: Option<SemaphorePermit<'static>>,
+    ) -> Self {
+        static COUNT: AtomicU32 = AtomicU32::new(1);
+        let namespace = format!("test-{}", COUNT.fetch_add(1, Ordering::Relaxed));
+        let mut cluster = Self {
+            api: pooled.plane.api().create_namespace(&namespace).await,
+            audit: Audit::from_now(pooled.plane.audit_log()),
+            pooled: Some(pooled),
+            dedicated,
+            kubeconfig: PathBuf::new(),
+            dir: scratch_dir(),
+            _permit: permit,
+        };
+        cluster.kubeconfig = cluster.kubeconfig_through(cluster.url(), &cluster.ca_pem());
+        cluster
+    }
+
+    /// A kubeconfig for the user `machinist`, who may do anything.
+    pub fn kubeconfig(&self) -> &Path {
+        &self.kubeconfig
+    }
+
+    /// The requests since the lease began.
+    pub fn audit(&self) -> &Audit {
+        &self.audit
+    }
+
+    /// The requests from now on.
+    pub fn audit_from_now(&self) -> Audit {
+        Audit::from_now(self.plane().audit_log())
+    }
+
+    /// See [`Audit::assert_at_rest`].
+    pub async fn assert_at_rest(&self) {
+        self.audit.assert_at_rest().await;
+    }
+
+    /// Kills a server of a [`dedicated`](Self::dedicated) cluster.
+    pub fn stop(&self, server: Server) {
+        assert!(self.dedicated, "only the servers of Cluster::dedicated may be stopped");
+        self.plane().stop_server(server);
+    }
+
+    /// Starts a server again, on the same port and data, after killing it if it runs. Returns
+    /// when the API server is ready, so etcd must run first.
+    pub async fn restart(&self, server: Server) {
+        self.stop(server);
+        self.plane().start_server(server).await;
+        eventually("the API server is ready", async || self.request("GET", "/readyz", None).await)
+            .await;
+    }
+
+    fn plane(&self) -> &ControlPlane {
+        &self.pooled.as_ref().unwrap().plane
+    }
+}
+
+impl Deref for Cluster {
+    type Target = Api;
+
+    fn deref(&self) -> &Api {
+        &self.api
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        if !self.dedicated {
+            IDLE.lock().extend(self.pooled.take());
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Putting a control plane back as it started.
+//!
+//! This works on etcd directly. The API server sees ordinary deletions, but no finalizer, webhook
+//! or policy that a test left behind can hold them up, and no kind can be overlooked.
+
+use std::collections::BTreeMap;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::http::{fetch, http_client};
+
+const CRDS: &str = "/registry/apiextensions.k8s.io/";
+
+/// What the control plane keeps about itself, some of it written after it became ready.
+const ITS_OWN: [&str; 8] = [
+    "/registry/apiregistration.k8s.io/",
+    "/registry/configmaps/kube-system/",
+    "/registry/flowschemas/",
+    "/registry/leases/kube-system/apiserver-",
+    "/registry/namespaces/default",
+    "/registry/namespaces/kube-",
+    "/registry/prioritylevelconfigurations/",
+    "/registry/ranges/",
+];
+
+/// The keys of a control plane that no test has used.
+pub(super) struct Snapshot(BTreeMap<String, Record>);
+
+/// As etcd's JSON gateway gives it: key and value are in base64.
+#[derive(Deserialize)]
+struct Record {
+    key: String,
+    mod_revision: String,
+}
+
+impl Snapshot {
+    pub(super) async fn take(etcd_url: &str) -> Self {
+        let everything = json!({
+            "key": BASE64_STANDARD.encode("/registry/"),
+            "range_end": BASE64_STANDARD.encode("/registry0"),
+            "keys_only": true,
+        });
+        let mut reply = call(&http_client(None), etcd_url, "range", &everything).await;
+        let records: Vec<Record> =
+            serde_json::from_value(reply["kvs"].take()).expect("keys from etcd");
+        let name = |record: &Record| {
+            String::from_utf8(BASE64_STANDARD.decode(&record.key).unwrap()).unwrap()
+        };
+        Self(records.into_iter().map(|record| (name(&record), record)).collect())
+    }
+
+    /// Deletes all that is newer than the snapshot. Gives false if that cannot restore it,
+    /// because a test changed or removed one of its CRDs.
+    pub(super) async fn restore(&self, etcd_url: &str) -> bool {
+        let now = Self::take(etcd_url).await.0;
+        let mut crds = self.0.iter().filter(|(key, _)| key.starts_with(CRDS));
+        if crds.any(|(key, then)| {
+            now.get(key).is_none_or(|record| record.mod_revision != then.mod_revision)
+        }) {
+            return false;
+        }
+
+        let is_new = |key: &str| {
+            !self.0.contains_key(key) && !ITS_OWN.iter().any(|prefix| key.starts_with(prefix))
+        };
+        let mut added: Vec<_> = now.iter().filter(|(key, _)| is_new(key)).collect();
+        // Objects go before their CRD, so that its cache is empty when it stops.
+        added.sort_by_key(|(key, _)| key.starts_with(CRDS));
+        let http = http_client(None);
+        // One at a time: the API server expects each revision to change one object.
+        for (_, record) in added {
+            call(&http, etcd_url, "deleterange", &json!({"key": record.key})).await;
+        }
+        true
+    }
+}
+
+async fn call(http: &reqwest::Client, etcd_url: &str, method: &str, request: &Value) -> Value {
+    let reply = fetch(http.post(format!("{etcd_url}/v3/kv/{method}")).json(request)).await;
+    serde_json::from_str(&reply.expect("an answer from etcd")).expect("JSON from etcd")
+}

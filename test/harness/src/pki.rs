@@ -1,0 +1,48 @@
+//! Throwaway certificates.
+
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair,
+};
+
+/// A certificate authority.
+pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+/// A certificate and its key, in PEM.
+pub struct Identity {
+    pub certificate: String,
+    pub key: String,
+}
+
+impl Authority {
+    /// Makes a new authority.
+    pub fn generate() -> Self {
+        let mut params = params(&format!("test CA {}", fastrand::u32(..)), &[]);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+    }
+
+    /// The authority's own certificate.
+    pub fn pem(&self) -> String {
+        self.0.pem()
+    }
+
+    /// A serving certificate for `localhost` and `127.0.0.1`.
+    pub fn loopback_server(&self) -> Identity {
+        self.issue("localhost", &["localhost", "127.0.0.1"])
+    }
+
+    /// A certificate for a client, or for a server of these host names and addresses.
+    pub fn issue(&self, common_name: &str, hosts: &[&str]) -> Identity {
+        let key = KeyPair::generate().unwrap();
+        let certificate = params(common_name, hosts).signed_by(&key, &self.0).unwrap();
+        Identity { certificate: certificate.pem(), key: key.serialize_pem() }
+    }
+}
+
+fn params(common_name: &str, hosts: &[&str]) -> CertificateParams {
+    let mut params =
+        CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<_>>()).unwrap();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    params
+}
