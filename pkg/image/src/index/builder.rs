@@ -1,0 +1,213 @@
+//! Turns a layer's members, in their order, into a [`LayerIndex`].
+
+use std::hash::{BuildHasher, RandomState};
+use std::io::Read;
+
+use hashbrown::HashTable;
+use tar::EntryType;
+
+use super::stream::Member;
+use super::table::{Kind, LayerIndex, Node, NodeId, ROOT, Span};
+use super::{IndexError, Metadata, WHITEOUT_PREFIX, keep};
+
+/// Room for about a million entries. It also keeps every offset within a `u32`.
+const MAX_INDEX_BYTES: usize = 64 << 20;
+/// Linux's `PATH_MAX`.
+const MAX_PATH_BYTES: usize = 4096;
+const OPAQUE_MARKER: &[u8] = b".wh..wh..opq";
+
+pub(super) struct Builder {
+    index: LayerIndex,
+    /// The newest node for each parent and name.
+    current: HashTable<NodeId>,
+    hasher: RandomState,
+    kept_bytes: usize,
+}
+
+impl Builder {
+    pub(super) fn new() -> Self {
+        let root = Node {
+            parent: ROOT,
+            name: Span::default(),
+            kind: Kind::Directory { implied: true, opaque: false },
+            metadata: Metadata::DIRECTORY,
+        };
+        Self {
+            index: LayerIndex { nodes: vec![root], text: Vec::new(), sorted: Vec::new() },
+            current: HashTable::new(),
+            hasher: RandomState::new(),
+            kept_bytes: 0,
+        }
+    }
+
+    pub(super) fn add(&mut self, position: u32, member: &mut Member) -> Result<(), IndexError> {
+        if member.header().entry_type().is_pax_global_extensions() {
+            return Ok(());
+        }
+        let raw_path = member.path_bytes().into_owned();
+        let path = components(&raw_path)?;
+        let Some((name, parents)) = path.split_last() else { return Ok(()) };
+        let Some(parent) = parents.iter().try_fold(ROOT, |at, name| self.enter(at, name)) else {
+            return Ok(());
+        };
+        if *name == OPAQUE_MARKER {
+            self.make_opaque(parent);
+        } else if let Some(name) = name.strip_prefix(WHITEOUT_PREFIX.as_bytes()) {
+            self.white_out(parent, name);
+        } else {
+            let (kind, metadata) = self.describe(position, &path, member)?;
+            self.put(parent, name, kind, metadata);
+        }
+        if self.index.heap_size() > MAX_INDEX_BYTES {
+            let limit = MAX_INDEX_BYTES >> 20;
+            return Err(IndexError::TooLarge(format!("its list of files is over {limit} MiB")));
+        }
+        Ok(())
+    }
+
+    pub(super) fn finish(self) -> LayerIndex {
+        let mut index = self.index;
+        let mut sorted: Vec<_> = self.current.into_iter().collect();
+        sorted.sort_unstable_by_key(|&id| index.key(id));
+        index.sorted = sorted;
+        index.nodes.shrink_to_fit();
+        index.text.shrink_to_fit();
+        index
+    }
+
+    fn describe(
+        &mut self,
+        position: u32,
+        path: &[&[u8]],
+        member: &mut Member,
+    ) -> Result<(Kind, Metadata), IndexError> {
+        let header = member.header();
+        // Some writers leave these fields blank, which Go reads as zero.
+        let id = |id: std::io::Result<u64>| id.ok().and_then(|id| id.try_into().ok()).unwrap_or(0);
+        let mode = header.mode().unwrap_or(0) & 0o7777;
+        let metadata = Metadata { mode, uid: id(header.uid()), gid: id(header.gid()) };
+        let target = member.link_name_bytes().unwrap_or_default();
+        let kind = match header.entry_type() {
+            EntryType::Directory => Kind::Directory { implied: false, opaque: false },
+            EntryType::Symlink => Kind::Symlink { target: self.store(within_limit(&target)?) },
+            EntryType::Link => {
+                let linked = components(&target)?.iter().try_fold(ROOT, |at, n| self.find(at, n));
+                match linked.map(|id| *self.index.node(id)) {
+                    Some(Node { kind: Kind::Directory { .. }, .. }) => Kind::Special,
+                    None | Some(Node { kind: Kind::Whiteout, .. }) => {
+                        Kind::LowerLink { target: self.store(&target) }
+                    }
+                    Some(node) => return Ok((node.kind, node.metadata)),
+                }
+            }
+            EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
+                self.file(position, path, member)?
+            }
+            _ => Kind::Special,
+        };
+        Ok((kind, metadata))
+    }
+
+    fn file(
+        &mut self,
+        position: u32,
+        path: &[&[u8]],
+        member: &mut Member,
+    ) -> Result<Kind, IndexError> {
+        let size = u32::try_from(member.size()).unwrap_or(u32::MAX);
+        let fits = size <= keep::MAX_FILE_BYTES && self.kept_bytes < keep::MAX_LAYER_BYTES;
+        let by_name = keep::by_name(path);
+        if fits && (by_name || keep::is_ostree_object(path)) {
+            let mut contents = Vec::with_capacity(size as usize);
+            member.read_to_end(&mut contents).map_err(IndexError::malformed)?;
+            if by_name || keep::by_contents(&contents) {
+                self.kept_bytes += contents.len();
+                return Ok(Kind::KeptFile { member: position, contents: self.store(&contents) });
+            }
+        }
+        Ok(Kind::File { member: position, size })
+    }
+
+    /// The directory `name`, implied if the layer has not listed it; `None` if it is no directory.
+    fn enter(&mut self, parent: NodeId, name: &[u8]) -> Option<NodeId> {
+        let found = self.find(parent, name);
+        let implied = match found.map(|id| self.index.node(id).kind) {
+            None => true,
+            Some(Kind::Whiteout) => false,
+            Some(Kind::Directory { .. }) => return found,
+            Some(_) => return None,
+        };
+        let kind = Kind::Directory { implied, opaque: false };
+        Some(self.put(parent, name, kind, Metadata::DIRECTORY))
+    }
+
+    /// A whiteout hides only what lower layers have, whether it comes before or after an entry.
+    fn white_out(&mut self, parent: NodeId, name: &[u8]) {
+        match self.find(parent, name) {
+            Some(id) => self.make_opaque(id),
+            None => _ = self.put(parent, name, Kind::Whiteout, Metadata::FILE),
+        }
+    }
+
+    fn make_opaque(&mut self, id: NodeId) {
+        if let Kind::Directory { opaque, .. } = &mut self.index.nodes[id as usize].kind {
+            *opaque = true;
+        }
+    }
+
+    fn put(&mut self, parent: NodeId, name: &[u8], mut kind: Kind, metadata: Metadata) -> NodeId {
+        let hash = self.hasher.hash_one((parent, name));
+        let is_same = |&id: &NodeId| self.index.key(id) == (parent, name);
+        if let Ok(slot) = self.current.find_entry(hash, is_same) {
+            let id = *slot.get();
+            let old = &mut self.index.nodes[id as usize];
+            match (&mut old.kind, &mut kind) {
+                (Kind::Directory { implied, .. }, Kind::Directory { .. }) => {
+                    *implied = false;
+                    old.metadata = metadata;
+                    return id;
+                }
+                (_, Kind::Directory { opaque, .. }) => *opaque = true,
+                _ => {}
+            }
+            // What was below a replaced directory goes with it: nothing leads to its ID any more.
+            slot.remove();
+        }
+        let id = self.index.nodes.len() as NodeId;
+        let name = self.store(name);
+        self.index.nodes.push(Node { parent, name, kind, metadata });
+        self.current.insert_unique(hash, id, |&id| self.hasher.hash_one(self.index.key(id)));
+        id
+    }
+
+    fn find(&self, parent: NodeId, name: &[u8]) -> Option<NodeId> {
+        let hash = self.hasher.hash_one((parent, name));
+        self.current.find(hash, |&id| self.index.key(id) == (parent, name)).copied()
+    }
+
+    fn store(&mut self, bytes: &[u8]) -> Span {
+        let span = Span { start: self.index.text.len() as u32, len: bytes.len() as u32 };
+        self.index.text.extend_from_slice(bytes);
+        span
+    }
+}
+
+/// The names in a member's path. As in container runtimes, `..` stops at the root.
+pub(super) fn components(path: &[u8]) -> Result<Vec<&[u8]>, IndexError> {
+    let mut names = Vec::with_capacity(16);
+    for name in within_limit(path)?.split(|&byte| byte == b'/') {
+        match name {
+            b"" | b"." => {}
+            b".." => _ = names.pop(),
+            _ => names.push(name),
+        }
+    }
+    Ok(names)
+}
+
+fn within_limit(path: &[u8]) -> Result<&[u8], IndexError> {
+    if path.len() > MAX_PATH_BYTES {
+        return Err(IndexError::TooLarge(format!("a path is over {MAX_PATH_BYTES} bytes")));
+    }
+    Ok(path)
+}

@@ -1,0 +1,164 @@
+//! Layers stacked into one tree.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::table::{Kind, LayerIndex, NodeId, ROOT};
+use super::{Metadata, builder};
+
+/// The filesystem that a list of layers unpacks to.
+#[derive(Clone, Debug, Default)]
+pub struct Filesystem {
+    layers: Vec<Arc<LayerIndex>>,
+}
+
+/// A file whose contents the index did not keep. [`extract`](super::extract) reads them.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BaseFile {
+    /// The position, in the [`Filesystem`], of the layer that holds the contents.
+    pub layer: usize,
+    /// The file's absolute path.
+    pub path: String,
+    pub(crate) member: u32,
+    pub(crate) size: u64,
+}
+
+/// What is at one path.
+#[derive(Clone, Debug)]
+pub(crate) struct Found<'a> {
+    /// The highest layer that has the path.
+    pub layer: usize,
+    pub metadata: Metadata,
+    pub object: Object<'a>,
+    /// Whether some layer has an entry for it, and not only for what is below it.
+    pub listed: bool,
+    /// Of a directory: the layers that add to it, highest first, each with its node.
+    parts: Vec<(usize, NodeId)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Object<'a> {
+    Directory,
+    /// Hard links have the same `layer` and `member`.
+    File {
+        layer: usize,
+        member: u32,
+        size: u64,
+        contents: Option<&'a [u8]>,
+    },
+    Symlink(&'a Path),
+    Special,
+}
+
+impl Filesystem {
+    /// Stacks `layers`, lowest first.
+    pub fn new(layers: Vec<Arc<LayerIndex>>) -> Self {
+        Self { layers }
+    }
+
+    pub(crate) fn depth(&self) -> usize {
+        self.layers.len()
+    }
+
+    pub(crate) fn root(&self) -> Found<'_> {
+        self.root_below(self.depth())
+    }
+
+    /// What is at the absolute `path`. No link is followed.
+    pub(crate) fn get(&self, path: &Path) -> Option<Found<'_>> {
+        path.iter().skip(1).try_fold(self.root(), |at, name| self.child(&at, name))
+    }
+
+    pub(crate) fn child(&self, directory: &Found, name: &OsStr) -> Option<Found<'_>> {
+        let (mut found, mut link) = self.unlinked_child(directory, name)?;
+        let top = found.layer;
+        // Each step goes down at least one layer.
+        while let Some(target) = link {
+            let mut at = (self.root_below(found.layer), None);
+            for name in builder::components(target).ok()? {
+                at = self.unlinked_child(&at.0, OsStr::from_bytes(name))?;
+            }
+            (found, link) = at;
+            if found.object == Object::Directory {
+                return None;
+            }
+        }
+        Some(Found { layer: top, ..found })
+    }
+
+    /// The names that `directory` may hold: some are of whiteouts.
+    pub(crate) fn names(&self, directory: &Found) -> BTreeSet<&OsStr> {
+        directory.parts.iter().flat_map(|&(layer, id)| self.layers[layer].names(id)).collect()
+    }
+
+    /// Whether these layers, put on top of others, would hide what those have at `path`.
+    pub(crate) fn hides(&self, path: &Path) -> bool {
+        self.layers.iter().any(|index| {
+            let mut at = ROOT;
+            for name in path.iter().skip(1) {
+                if !matches!(index.node(at).kind, Kind::Directory { opaque: false, .. }) {
+                    return true;
+                }
+                let Some(child) = index.child(at, name) else { return false };
+                at = child;
+            }
+            !matches!(index.node(at).kind, Kind::Directory { .. })
+        })
+    }
+
+    fn root_below(&self, layer: usize) -> Found<'_> {
+        let is_opaque = |index: &Arc<LayerIndex>| {
+            matches!(index.node(ROOT).kind, Kind::Directory { opaque: true, .. })
+        };
+        let lowest = self.layers[..layer].iter().rposition(is_opaque).unwrap_or(0);
+        Found {
+            layer: layer.saturating_sub(1),
+            metadata: Metadata::DIRECTORY,
+            object: Object::Directory,
+            listed: true,
+            parts: (lowest..layer).rev().map(|layer| (layer, ROOT)).collect(),
+        }
+    }
+
+    /// Also returns the target, if the child is a hard link to a file of a lower layer.
+    fn unlinked_child(&self, parent: &Found, name: &OsStr) -> Option<(Found<'_>, Option<&[u8]>)> {
+        let mut directory: Option<Found> = None;
+        for &(layer, id) in &parent.parts {
+            let index = &*self.layers[layer];
+            let Some(id) = index.child(id, name) else { continue };
+            let metadata = index.node(id).metadata;
+            let found = |object| Found { layer, metadata, object, listed: true, parts: Vec::new() };
+            let (object, link) = match index.node(id).kind {
+                Kind::Directory { implied, opaque } => {
+                    let directory = directory
+                        .get_or_insert_with(|| Found { listed: false, ..found(Object::Directory) });
+                    directory.parts.push((layer, id));
+                    if !directory.listed && !implied {
+                        (directory.listed, directory.metadata) = (true, metadata);
+                    }
+                    if opaque { break } else { continue }
+                }
+                Kind::Whiteout => break,
+                // Writing through a link leaves it a link, on ostree hosts as in umoci.
+                Kind::Symlink { target } if directory.as_ref().is_none_or(|d| !d.listed) => {
+                    (Object::Symlink(Path::new(OsStr::from_bytes(index.text(target)))), None)
+                }
+                _ if directory.is_some() => break,
+                Kind::File { member, size } => {
+                    (Object::File { layer, member, size: size.into(), contents: None }, None)
+                }
+                Kind::KeptFile { member, contents } => {
+                    let (size, contents) = (contents.len.into(), Some(index.text(contents)));
+                    (Object::File { layer, member, size, contents }, None)
+                }
+                Kind::LowerLink { target } => (Object::Special, Some(index.text(target))),
+                Kind::Symlink { .. } | Kind::Special => (Object::Special, None),
+            };
+            return Some((found(object), link));
+        }
+        directory.map(|directory| (directory, None))
+    }
+}

@@ -1,0 +1,46 @@
+//! Which files' contents an index keeps. This is only a cache: any other file that a config layer
+//! needs costs one more read of its layer.
+
+pub(super) const MAX_FILE_BYTES: u32 = 64 << 10;
+pub(super) const MAX_LAYER_BYTES: usize = 4 << 20;
+
+/// User databases, units, presets, and the settings of sshd and ostree.
+pub(super) fn by_name(path: &[&[u8]]) -> bool {
+    let ([b"usr", b"local", b"lib", rest @ ..]
+    | [b"usr", b"lib", rest @ ..]
+    | [b"etc" | b"lib", rest @ ..]) = path
+    else {
+        return false;
+    };
+    matches!(
+        rest,
+        [b"passwd" | b"group"]
+            | [b"systemd", b"system" | b"system-preset", ..]
+            | [b"ssh", b"sshd_config.d", _]
+            | [b"ostree", b"prepare-root.conf"]
+    )
+}
+
+/// In an ostree image a file's contents come first, named by their hash. Its path comes later, as
+/// a hard link.
+pub(super) fn is_ostree_object(path: &[&[u8]]) -> bool {
+    matches!(path, [b"sysroot", b"ostree", b"repo", b"objects", _, name] if name.ends_with(b".file"))
+}
+
+/// Whether an ostree object looks like one of the files of [`by_name`].
+pub(super) fn by_contents(contents: &[u8]) -> bool {
+    const TELLING_STARTS: [&[u8]; 7] = [
+        b"[Unit]",
+        b"[Service]",
+        b"[Install]",
+        b"[composefs]",
+        b"[sysroot]",
+        b"AuthorizedKeys",
+        b"Include /etc/crypto-policies",
+    ];
+    let head = &contents[..contents.len().min(2048)];
+    let mut lines = head.split(|&byte| byte == b'\n').peekable();
+    let id = lines.peek().and_then(|line| line.split(|&byte| byte == b':').nth(2));
+    id.is_some_and(|id| !id.is_empty() && id.iter().all(u8::is_ascii_digit))
+        || lines.any(|line| TELLING_STARTS.iter().any(|start| line.starts_with(start)))
+}

@@ -1,0 +1,83 @@
+//! Packs changes as a layer. Nothing in it depends on the time, the host or the order of the config.
+
+use std::ffi::OsString;
+use std::io::{self, BufWriter, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use bytes::Bytes;
+use flate2::write::GzEncoder;
+use sha2::{Digest, Sha256};
+use tar::{Builder, EntryType, Header};
+
+use super::contents::Hashed;
+use super::tree::{Body, Changes, Entry};
+use crate::index::{Metadata, WHITEOUT_PREFIX};
+
+/// A layer is written while someone waits, and is small beside the base.
+const GZIP_LEVEL: u32 = 3;
+
+pub(super) struct Packed {
+    pub blob: Bytes,
+    pub digest: String,
+    pub diff_id: String,
+}
+
+pub(super) fn pack(changes: &Changes) -> io::Result<Packed> {
+    let gzip = GzEncoder::new(Vec::new(), flate2::Compression::new(GZIP_LEVEL));
+    let mut archive = Builder::new(BufWriter::with_capacity(64 << 10, Hashed::new(gzip)));
+    for (path, change) in changes {
+        let path = path.strip_prefix("/").unwrap_or(path);
+        if change.whiteout {
+            let mut name = OsString::from(WHITEOUT_PREFIX);
+            name.push(path.file_name().unwrap_or_default());
+            let mut header = header(EntryType::Regular, Metadata::FILE, 0);
+            archive.append_data(&mut header, path.with_file_name(name), io::empty())?;
+        }
+        if let Some(entry) = &change.entry {
+            append(&mut archive, path, entry)?;
+        }
+    }
+    let hashed = archive.into_inner()?.into_inner().map_err(io::IntoInnerError::into_error)?;
+    let blob = hashed.inner.finish()?;
+    let name = |sum| format!("sha256:{}", hex::encode(sum));
+    let (digest, diff_id) = (name(Sha256::digest(&blob)), name(hashed.hasher.finalize()));
+    Ok(Packed { blob: blob.into(), digest, diff_id })
+}
+
+fn append(archive: &mut Builder<impl Write>, path: &Path, entry: &Entry) -> io::Result<()> {
+    match &entry.body {
+        Body::Directory => {
+            let mut header = header(EntryType::Directory, entry.metadata, 0);
+            archive.append_data(&mut header, path, io::empty())
+        }
+        Body::File(contents) => {
+            let mut header = header(EntryType::Regular, entry.metadata, contents.size());
+            archive.append_data(&mut header, path, contents.reader())
+        }
+        Body::Symlink(target) => {
+            let mut header = header(EntryType::Symlink, entry.metadata, 0);
+            // `append_link` would tidy the target, which must stay as it was written.
+            let target = target.as_os_str().as_bytes();
+            let (start, rest) = target.split_at(target.len().min(header.as_old().linkname.len()));
+            if !rest.is_empty() {
+                let size = target.len() as u64;
+                let mut long = self::header(EntryType::GNULongLink, Metadata::FILE, size);
+                archive.append_data(&mut long, "@LongLink", target)?;
+            }
+            header.set_link_name_literal(start)?;
+            archive.append_data(&mut header, path, io::empty())
+        }
+    }
+}
+
+fn header(kind: EntryType, metadata: Metadata, size: u64) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(metadata.mode);
+    header.set_uid(metadata.uid.into());
+    header.set_gid(metadata.gid.into());
+    header.set_size(size);
+    header.set_mtime(0);
+    header
+}

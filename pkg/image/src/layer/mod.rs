@@ -1,0 +1,134 @@
+//! The config layer: a rendered MachineConfig as one reproducible image layer.
+//!
+//! [`write`] applies the config to a tree that lies over the indexed foundation, step by step, and
+//! packs what changed. It does no I/O: bytes from elsewhere come through [`Supplied`].
+
+mod accounts;
+mod archive;
+mod boot;
+mod contents;
+mod enablement;
+mod install;
+mod job;
+mod kargs;
+mod ssh;
+mod storage;
+mod stored;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod units;
+mod unsupported;
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+
+use bytes::Bytes;
+use machinist_ignition::Config;
+
+pub use contents::{Supplied, remote_sources};
+
+use crate::index::{BaseFile, Filesystem};
+use tree::{Changes, Tree};
+
+/// What a config layer may hold, uncompressed.
+pub const MAX_CONTENT_BYTES: u64 = 256 << 20;
+
+/// What goes into a config layer.
+#[derive(Clone, Copy)]
+pub struct Inputs<'a> {
+    /// With `ignition.config.merge` and `replace` already carried out.
+    pub config: &'a Config,
+    /// The MachineConfig's `kernelArguments`. One item may hold several.
+    pub kernel_arguments: &'a [String],
+    /// The rendered MachineConfig's name.
+    pub name: &'a str,
+    /// Its `spec`, which is stored in the layer without its credentials.
+    pub spec: &'a serde_json::Value,
+    pub stage: Stage<'a>,
+}
+
+/// Where the layer stands in relation to a build Job.
+#[derive(Clone, Copy, Debug)]
+pub enum Stage<'a> {
+    /// The layer on which a Job will run. Owners and units that the base lacks are skipped.
+    Provisional,
+    /// The image's top layer, over a foundation that was not built on a provisional layer.
+    Final,
+    /// The image's top layer, over a base and the layers that a Job put on a provisional layer.
+    AfterJob {
+        /// How many of the filesystem's layers, from the top, are the Job's.
+        job_layers: usize,
+        /// From [`ConfigLayer::overridden_by`]: the paths at which the Job's result stands.
+        overridden: &'a BTreeSet<String>,
+    },
+}
+
+/// The result of [`write`].
+pub enum Outcome {
+    Written(ConfigLayer),
+    /// The contents of these files are needed. Add them to the [`Supplied`] and try again.
+    Needs(Vec<BaseFile>),
+}
+
+/// A finished layer.
+#[derive(Clone)]
+pub struct ConfigLayer {
+    /// A tar archive, compressed with gzip.
+    pub blob: Bytes,
+    /// `sha256:…` of the blob.
+    pub digest: String,
+    /// `sha256:…` of the archive.
+    pub diff_id: String,
+    /// The parts of the config that will not have the effect that their author may expect.
+    pub warnings: Vec<String>,
+    changes: Changes,
+}
+
+/// Why a config cannot be applied to a filesystem. Trying again does not help.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{subject}: {cause}")]
+pub struct LayerError {
+    subject: String,
+    cause: String,
+}
+
+/// The result of a step that leaves it to its caller to say which part of the config failed.
+type Step<T = ()> = Result<T, String>;
+
+/// Turns a step's failure into an error about the `kind` of item called `name`.
+fn about(kind: &'static str, name: impl Display) -> impl FnOnce(String) -> LayerError {
+    move |cause| LayerError { subject: format!("{kind} {name}"), cause }
+}
+
+/// Writes the layer that applies `inputs` to `filesystem`. Equal arguments give equal bytes.
+pub fn write(
+    filesystem: &Filesystem,
+    inputs: &Inputs,
+    supplied: &Supplied,
+) -> Result<Outcome, LayerError> {
+    let mut tree = Tree::new(filesystem, inputs.stage, supplied);
+    let applied = apply(&mut tree, inputs, supplied);
+    // Files that are still needed were read as empty, so even a failure means nothing yet.
+    let needs = tree.take_needs();
+    if !needs.is_empty() {
+        return Ok(Outcome::Needs(needs));
+    }
+    applied?;
+    let (changes, warnings) = tree.finish();
+    let packed = archive::pack(&changes).map_err(|e| about("config", "layer")(e.to_string()))?;
+    let archive::Packed { blob, digest, diff_id } = packed;
+    Ok(Outcome::Written(ConfigLayer { blob, digest, diff_id, warnings, changes }))
+}
+
+fn apply(tree: &mut Tree, inputs: &Inputs, supplied: &Supplied) -> Result<(), LayerError> {
+    let config = inputs.config;
+    storage::apply(tree, &config.storage, supplied)?;
+    units::apply(tree, &config.systemd.units)?;
+    let mut delivery = boot::Delivery::default();
+    ssh::apply(tree, &config.passwd.users, &mut delivery)?;
+    unsupported::warn(tree, inputs);
+    delivery.write(tree)?;
+    kargs::write(tree, inputs.kernel_arguments)?;
+    stored::write(tree, inputs.name, inputs.spec)
+}

@@ -1,0 +1,56 @@
+//! The copy of the rendered MachineConfig that an image carries.
+
+use serde_json::{Value, json};
+use url::Url;
+
+use super::contents::Contents;
+use super::tree::Tree;
+use super::{LayerError, about};
+
+const PATH: &str = "/etc/machine-config-daemon/currentconfig";
+const SECRET_KEYS: [&str; 3] = ["httpHeaders", "passwordHash", "keyFile"];
+const URL_KEYS: [&str; 4] = ["source", "url", "httpProxy", "httpsProxy"];
+
+pub(super) fn write(tree: &mut Tree, name: &str, spec: &Value) -> Result<(), LayerError> {
+    let mut spec = spec.clone();
+    // An inline config may hold anything, and what it says is in the image anyway.
+    if let Some(Value::Object(ignition)) = spec.pointer_mut("/config/ignition") {
+        ignition.remove("config");
+    }
+    remove_credentials(&mut spec);
+    let mut object = json!({
+        "apiVersion": "machineconfiguration.openshift.io/v1",
+        "kind": "MachineConfig",
+        "metadata": {"name": name},
+    });
+    object["spec"] = spec;
+    object.sort_all_objects();
+    tree.write(PATH, 0o600, Contents::of(object.to_string())).map_err(about("file", PATH))
+}
+
+fn remove_credentials(value: &mut Value) {
+    let is_among = |keys: &[&str], key: &str| keys.iter().any(|k| k.eq_ignore_ascii_case(key));
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(remove_credentials),
+        Value::Object(fields) => {
+            fields.retain(|key, _| !is_among(&SECRET_KEYS, key));
+            for (key, value) in fields {
+                match value {
+                    Value::String(url) if is_among(&URL_KEYS, key) => remove_login(url),
+                    _ => remove_credentials(value),
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+fn remove_login(text: &mut String) {
+    if !text.starts_with("data:")
+        && let Ok(mut url) = Url::parse(text)
+        && (!url.username().is_empty() || url.password().is_some())
+        && url.set_password(None).and(url.set_username("")).is_ok()
+    {
+        *text = url.into();
+    }
+}

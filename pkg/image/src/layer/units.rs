@@ -1,0 +1,76 @@
+//! `systemd.units`: their files, masks and presets.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use machinist_ignition::Unit;
+
+use super::contents::Contents;
+use super::install::{CONFIG_DIRECTORY, MASK, UnitName};
+use super::tree::{Body, Claim, Shape, Tree};
+use super::{LayerError, Step, about, enablement};
+use crate::index::Metadata;
+
+const PRESET: &str = "/etc/systemd/system-preset/20-ignition.preset";
+
+pub(super) fn apply(tree: &mut Tree, units: &[Unit]) -> Result<(), LayerError> {
+    let mut switches = BTreeMap::new();
+    for unit in units {
+        let about_unit = || about("unit", unit.name.escape_debug());
+        let name = UnitName::parse(&unit.name).map_err(about_unit())?;
+        write(tree, unit).map_err(about_unit())?;
+        switches.extend(unit.enabled.map(|enabled| (name, enabled)));
+    }
+    if !switches.is_empty() {
+        write_preset(tree, &switches).map_err(about("file", PRESET))?;
+        enablement::apply(tree, &switches)?;
+    }
+    Ok(())
+}
+
+fn write(tree: &mut Tree, unit: &Unit) -> Step {
+    let path = format!("{CONFIG_DIRECTORY}/{}", unit.name);
+    for dropin in &unit.dropins {
+        let Some(text) = &dropin.contents else { continue };
+        if dropin.name.contains('/') {
+            return Err(format!("the drop-in name {:?} holds a slash", dropin.name));
+        }
+        let contents = Contents::of(text.as_bytes().to_vec());
+        tree.write(format!("{path}.d/{}", dropin.name), 0o644, contents)?;
+    }
+    let path = tree.resolve(path)?;
+    match (unit.mask, unit.contents.as_deref()) {
+        (Some(true), _) => tree.link(&path, Path::new(MASK)),
+        (_, Some(text)) if !text.is_empty() => {
+            tree.write(path, 0o644, Contents::of(text.as_bytes().to_vec()))
+        }
+        (Some(false), _) if tree.shape(&path) == Some(Shape::Symlink(MASK.into())) => {
+            tree.remove(&path);
+            Ok(())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A machine's first boot applies presets, which could otherwise undo the links.
+fn write_preset(tree: &mut Tree, switches: &BTreeMap<UnitName, bool>) -> Step {
+    let mut lines: BTreeMap<_, Vec<&str>> = BTreeMap::new();
+    for (name, &enabled) in switches {
+        let template = name.template();
+        // systemd obeys the first line that matches, so instances go before their template.
+        let is_plain = template.is_none();
+        let key = (template.unwrap_or_else(|| name.clone()), is_plain, !enabled);
+        lines.entry(key).or_default().extend(name.instance());
+    }
+    let path = tree.resolve(PRESET)?;
+    let mut text = tree.text(&path)?;
+    if !text.is_empty() && !text.ends_with('\n') {
+        text.push('\n');
+    }
+    for ((name, _, disabled), instances) in lines {
+        let verb = if disabled { "disable" } else { "enable" };
+        text += &[&[verb, name.as_str()], &*instances].concat().join(" ");
+        text.push('\n');
+    }
+    tree.put(&path, Body::File(Contents::of(text)), Metadata::FILE, Claim::Always)
+}

@@ -1,0 +1,87 @@
+//! Warnings for what an image cannot carry, or a host will not take from it.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::Inputs;
+use super::tree::{Body, Claim, Tree};
+use crate::index::Object;
+
+/// The host mounts other filesystems there.
+const VOLATILE: [&str; 5] = ["run", "tmp", "proc", "sys", "dev"];
+
+pub(super) fn warn(tree: &mut Tree, inputs: &Inputs) {
+    for warning in skipped_fields(inputs).into_iter().chain(ignored_paths(tree)) {
+        tree.warn(warning);
+    }
+}
+
+fn skipped_fields(inputs: &Inputs) -> Vec<String> {
+    let Inputs { config, kernel_arguments, spec, .. } = inputs;
+    let (storage, arguments) = (&config.storage, &config.kernel_arguments);
+    let sections = [
+        ("storage.disks", storage.disks.is_empty()),
+        ("storage.raid", storage.raid.is_empty()),
+        ("storage.luks", storage.luks.is_empty()),
+        ("storage.filesystems", storage.filesystems.is_empty()),
+        ("passwd.groups", config.passwd.groups.is_empty()),
+    ];
+    let set = sections.into_iter().filter(|(_, is_empty)| !is_empty);
+    let mut warnings: Vec<_> =
+        set.map(|(name, _)| format!("{name} is not put into the image")).collect();
+    if !arguments.should_exist.is_empty() || !arguments.should_not_exist.is_empty() {
+        warnings.push(
+            "config.kernelArguments is not put into the image; use spec.kernelArguments".into(),
+        );
+    }
+    for user in &config.passwd.users {
+        let Ok(Value::Object(fields)) = serde_json::to_value(user) else { continue };
+        let skipped = fields.keys().filter(|key| !["name", "sshAuthorizedKeys"].contains(&&***key));
+        warnings.extend(
+            skipped.map(|key| format!("user {}: {key} is not put into the image", user.name)),
+        );
+    }
+    let mut words = kernel_arguments.iter().flat_map(|item| item.split_ascii_whitespace());
+    if spec["fips"] == true && !words.any(|word| word == "fips=1") {
+        warnings
+            .push("fips does not change the image: the base must be built for FIPS mode".into());
+    }
+    warnings
+}
+
+fn ignored_paths(tree: &mut Tree) -> Vec<String> {
+    let is_ostree = tree.stat(Path::new("/sysroot/ostree")).is_some();
+    let tops = tree.entries().filter_map(|(path, _)| path.iter().nth(1));
+    let mut tops: BTreeSet<String> = tops.map(|top| top.to_string_lossy().into()).collect();
+    tops.retain(|top| !["etc", "usr", "var"].contains(&&**top));
+    tops.retain(|top| VOLATILE.contains(&&**top) || (is_ostree && !keeps_whole_root(tree)));
+    let dropped =
+        |top| format!("/{top} does not reach a host: it is dropped when the image is imported");
+    let mut warnings: Vec<_> = tops.into_iter().map(dropped).collect();
+    for (path, entry) in tree.entries().filter(|(path, _)| is_ostree && !path.starts_with("/var")) {
+        let old = tree.below(path).filter(|old| old.object == Object::Directory);
+        let is_listed = matches!(entry.body, Body::Directory) && entry.claim == Claim::Always;
+        if is_listed && old.is_some_and(|old| old.metadata != entry.metadata) {
+            let path = path.display();
+            warnings
+                .push(format!("{path}: ostree keeps the mode and owner that the base gives it"));
+        }
+    }
+    warnings
+}
+
+/// Whether the base enables composefs or a transient root.
+fn keeps_whole_root(tree: &mut Tree) -> bool {
+    let files =
+        ["/etc", "/usr/lib"].map(|top| tree.text(format!("{top}/ostree/prepare-root.conf")));
+    let text = files.into_iter().flatten().find(|text| !text.is_empty()).unwrap_or_default();
+    let mut section = "";
+    text.lines().map(str::trim).any(|line| {
+        section = if line.starts_with('[') { line } else { section };
+        let (key, value) = line.split_once('=').unwrap_or_default();
+        matches!((section, key.trim()), ("[composefs]", "enabled") | ("[root]", "transient"))
+            && !["no", "false", "0"].contains(&value.trim())
+    })
+}
