@@ -1,0 +1,172 @@
+//! API clients that share one connection pool, each with its own User-Agent.
+
+mod writer;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use bytes::Bytes;
+use http::header::{RETRY_AFTER, USER_AGENT};
+use http::request::Parts;
+use http::{HeaderValue, Request, Response, StatusCode};
+use kube::client::Body;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+use prometheus::IntCounterVec;
+use tower::BoxError;
+
+pub use self::writer::{ApiErrorExt, Writer, Written};
+use crate::Leadership;
+
+const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
+const THROTTLED_RETRIES: u32 = 3;
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(5);
+
+/// Reads the kubeconfig at `path`. Without one: `$KUBECONFIG`, `~/.kube/config`, then the pod's credentials.
+pub async fn load_kubeconfig(path: Option<&Path>) -> anyhow::Result<Config> {
+    let Some(path) = path else {
+        return Config::infer()
+            .await
+            .context("no cluster to talk to: set --kubeconfig or KUBECONFIG");
+    };
+    let load = async {
+        let file = Kubeconfig::read_from(path)?;
+        Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await
+    };
+    load.await.with_context(|| format!("cannot use the kubeconfig {}", path.display()))
+}
+
+/// Makes the clients for one cluster.
+///
+/// A request must end within 30 s (a watch must open within that time). One answered
+/// `429 Too Many Requests` is repeated three times; any other failure is the caller's to retry.
+#[derive(Clone)]
+pub struct ClientBuilder {
+    config: Arc<Config>,
+    pool: Client,
+    program: Arc<str>,
+    leadership: Leadership,
+    requests: IntCounterVec,
+}
+
+impl ClientBuilder {
+    pub(crate) fn new(
+        mut config: Config,
+        program: &str,
+        leadership: Leadership,
+        requests: IntCounterVec,
+    ) -> kube::Result<Self> {
+        // kube's retries run for up to an hour, and below the fence.
+        config.default_retry = false;
+        let pool = Client::try_from(config.clone())?;
+        Ok(Self { config: Arc::new(config), pool, program: program.into(), leadership, requests })
+    }
+
+    /// A client that reads at any time, and writes only while this process leads.
+    ///
+    /// Its User-Agent is `<program>/<version> (<user>)`.
+    pub fn client(&self, user: &str) -> Client {
+        self.transport(user, self.pool.clone(), Some(self.leadership.clone())).into_client()
+    }
+
+    /// A client that may write on a standby too: for reviews, and for a webhook's events.
+    pub fn unfenced_client(&self, user: &str) -> Client {
+        self.transport(user, self.pool.clone(), None).into_client()
+    }
+
+    /// A client with connections of its own and no retries, so that nothing delays a lease renewal.
+    pub(crate) fn dedicated_client(&self, user: &str, deadline: Duration) -> kube::Result<Client> {
+        let pool = Client::try_from(Config::clone(&self.config))?;
+        Ok(Transport { deadline, retries: 0, ..self.transport(user, pool, None) }.into_client())
+    }
+
+    fn transport(&self, user: &str, pool: Client, fence: Option<Leadership>) -> Transport {
+        Transport {
+            pool,
+            user_agent: format!("{} ({user})", self.program),
+            host: self.config.cluster_url.authority().map(ToString::to_string).unwrap_or_default(),
+            fence,
+            deadline: REQUEST_DEADLINE,
+            retries: THROTTLED_RETRIES,
+            requests: self.requests.clone(),
+        }
+    }
+}
+
+struct Transport {
+    pool: Client,
+    user_agent: String,
+    host: String,
+    fence: Option<Leadership>,
+    deadline: Duration,
+    retries: u32,
+    requests: IntCounterVec,
+}
+
+impl Transport {
+    fn into_client(self) -> Client {
+        let namespace = self.pool.default_namespace().to_owned();
+        let transport = Arc::new(self);
+        Client::new(
+            tower::service_fn(move |request| Arc::clone(&transport).call(request)),
+            namespace,
+        )
+    }
+
+    async fn call(self: Arc<Self>, request: Request<Body>) -> Result<Response<Body>, BoxError> {
+        let (mut head, body) = request.into_parts();
+        head.headers.insert(USER_AGENT, HeaderValue::from_str(&self.user_agent)?);
+        let exchange = self.send_with_retries(&head, body.collect_bytes().await?);
+        match &self.fence {
+            // The guard covers connecting and retries, either of which can outlast the deadline.
+            Some(leadership) if !head.method.is_safe() => leadership.guard(exchange).await?,
+            _ => exchange.await,
+        }
+    }
+
+    async fn send_with_retries(
+        &self,
+        head: &Parts,
+        body: Bytes,
+    ) -> Result<Response<Body>, BoxError> {
+        for _ in 0..self.retries {
+            let response = self.send_counted(head, body.clone()).await?;
+            if response.status() != StatusCode::TOO_MANY_REQUESTS {
+                return Ok(response);
+            }
+            let seconds = response
+                .headers()
+                .get(RETRY_AFTER)
+                .and_then(|value| value.to_str().ok()?.parse().ok());
+            tokio::time::sleep(Duration::from_secs(seconds.unwrap_or(1)).min(LONGEST_RETRY_AFTER))
+                .await;
+        }
+        self.send_counted(head, body).await
+    }
+
+    async fn send_counted(&self, head: &Parts, body: Bytes) -> Result<Response<Body>, BoxError> {
+        let outcome =
+            tokio::time::timeout(self.deadline, self.send(head, body)).await.unwrap_or_else(|_| {
+                Err(format!("{} did not answer within {:?}", self.host, self.deadline).into())
+            });
+        let status = outcome.as_ref().ok().map(Response::status);
+        let code = status.as_ref().map_or("<error>", StatusCode::as_str);
+        self.requests.with_label_values(&[code, head.method.as_str(), &self.host]).inc();
+        tracing::trace!(method = %head.method, uri = %head.uri, code, "API request");
+        outcome
+    }
+
+    async fn send(&self, head: &Parts, body: Bytes) -> Result<Response<Body>, BoxError> {
+        let response = self.pool.send(Request::from_parts(head.clone(), body.into())).await?;
+        let is_watch =
+            head.uri.query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
+        if is_watch && response.status().is_success() {
+            return Ok(response);
+        }
+        // Reading the body here puts it under the deadline.
+        let (head, body) = response.into_parts();
+        Ok(Response::from_parts(head, body.collect_bytes().await?.into()))
+    }
+}

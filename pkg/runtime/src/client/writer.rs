@@ -1,0 +1,187 @@
+//! Requests whose bodies are plain JSON, so that they carry only the fields that the caller means.
+
+use kube::api::{
+    DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions, PropagationPolicy,
+};
+use kube::core::{ObjectMeta, Request};
+use kube::{Client, Resource};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::Key;
+
+/// Tells the API server's refusals apart.
+pub trait ApiErrorExt {
+    /// The HTTP status, if the server answered.
+    fn code(&self) -> Option<u16>;
+
+    /// The object, or its kind, does not exist.
+    fn is_not_found(&self) -> bool {
+        self.code() == Some(404)
+    }
+
+    /// A precondition failed, or the object already exists.
+    fn is_conflict(&self) -> bool {
+        self.code() == Some(409)
+    }
+}
+
+impl ApiErrorExt for kube::Error {
+    fn code(&self) -> Option<u16> {
+        match self {
+            Self::Api(status) => Some(status.code),
+            _ => None,
+        }
+    }
+}
+
+/// The object as the server stored it.
+pub struct Written {
+    /// Its metadata, with the new `resourceVersion`.
+    pub metadata: ObjectMeta,
+    json: String,
+}
+
+impl Written {
+    /// Reads the whole object, or the part of it that `T` has.
+    pub fn decode<T: DeserializeOwned>(&self) -> kube::Result<T> {
+        serde_json::from_str(&self.json).map_err(kube::Error::SerdeError)
+    }
+}
+
+/// Writes objects under one field manager. The type parameter of each method only names the kind.
+///
+/// A write that is under way when a leader freezes can arrive after its successor's. Put
+/// `metadata.resourceVersion` into any patch that would do harm then; the server answers 409 if it is outdated.
+#[derive(Clone)]
+pub struct Writer {
+    client: Client,
+    field_manager: String,
+}
+
+impl Writer {
+    /// A writer over any client. [`ControllerContext::writer`](crate::ControllerContext::writer) gives a fenced one.
+    pub fn new(client: Client, field_manager: impl Into<String>) -> Self {
+        Self { client, field_manager: field_manager.into() }
+    }
+
+    /// Reads an object from the server, for when a cache that may lag is not proof enough.
+    pub async fn get<K: Resource<DynamicType = ()> + DeserializeOwned>(
+        &self,
+        key: &Key,
+    ) -> kube::Result<Option<K>> {
+        let (collection, params) = (collection::<K>(key), GetParams::default());
+        let request = match K::metadata_api() {
+            true => collection.get_metadata(&key.name, &params),
+            false => collection.get(&key.name, &params),
+        };
+        match self.send(request).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            outcome => outcome?.decode().map(Some),
+        }
+    }
+
+    /// Creates `object` in the namespace that its metadata names.
+    pub async fn create<K: Resource<DynamicType = ()>>(
+        &self,
+        object: &Value,
+    ) -> kube::Result<Written> {
+        let params = PostParams { dry_run: false, field_manager: Some(self.field_manager.clone()) };
+        self.send(collection::<K>(&key_of(object)).create(&params, object.to_string().into_bytes()))
+            .await
+    }
+
+    /// Server-side applies `object`, taking over the fields that it sets.
+    pub async fn apply<K: Resource<DynamicType = ()>>(
+        &self,
+        object: &Value,
+    ) -> kube::Result<Written> {
+        self.patch::<K>(&key_of(object), Patch::Apply(object)).await
+    }
+
+    /// Patches an object. An apply patch is forced.
+    pub async fn patch<K: Resource<DynamicType = ()>>(
+        &self,
+        key: &Key,
+        patch: Patch<&Value>,
+    ) -> kube::Result<Written> {
+        self.send(collection::<K>(key).patch(&key.name, &self.params(&patch), &patch)).await
+    }
+
+    /// Patches an object's `status` subresource. An apply patch is forced.
+    pub async fn patch_status<K: Resource<DynamicType = ()>>(
+        &self,
+        key: &Key,
+        patch: Patch<&Value>,
+    ) -> kube::Result<Written> {
+        self.send(collection::<K>(key).patch_subresource(
+            "status",
+            &key.name,
+            &self.params(&patch),
+            &patch,
+        ))
+        .await
+    }
+
+    /// Deletes the object with this name and UID, and never a later one of the same name.
+    ///
+    /// Returns `false` if that object was already gone.
+    pub async fn delete<K: Resource<DynamicType = ()>>(
+        &self,
+        metadata: &ObjectMeta,
+        dependents: PropagationPolicy,
+    ) -> kube::Result<bool> {
+        let key = Key::from(metadata);
+        let params = DeleteParams {
+            propagation_policy: Some(dependents),
+            preconditions: Some(Preconditions {
+                uid: metadata.uid.clone(),
+                resource_version: None,
+            }),
+            ..DeleteParams::default()
+        };
+        match self.send(collection::<K>(&key).delete(&key.name, &params)).await {
+            Err(error) if error.is_not_found() || is_uid_mismatch(&error) => Ok(false),
+            outcome => outcome.map(|_| true),
+        }
+    }
+
+    fn params(&self, patch: &Patch<&Value>) -> PatchParams {
+        PatchParams {
+            force: matches!(patch, Patch::Apply(_)),
+            ..PatchParams::apply(&self.field_manager)
+        }
+    }
+
+    async fn send(
+        &self,
+        request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
+    ) -> kube::Result<Written> {
+        #[derive(Deserialize)]
+        struct Reply {
+            #[serde(default)]
+            metadata: ObjectMeta,
+        }
+        let json = self.client.request_text(request.map_err(kube::Error::BuildRequest)?).await?;
+        let Reply { metadata } = serde_json::from_str(&json).map_err(kube::Error::SerdeError)?;
+        Ok(Written { metadata, json })
+    }
+}
+
+/// Other conflicts say nothing about whether the object is still there.
+fn is_uid_mismatch(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == 409 && status.message.contains("UID in"))
+}
+
+fn collection<K: Resource<DynamicType = ()>>(key: &Key) -> Request {
+    Request::new(K::url_path(
+        &(),
+        Some(key.namespace.as_str()).filter(|namespace| !namespace.is_empty()),
+    ))
+}
+
+fn key_of(object: &Value) -> Key {
+    let field = |name| object["metadata"][name].as_str().unwrap_or_default();
+    Key::namespaced(field("namespace"), field("name"))
+}

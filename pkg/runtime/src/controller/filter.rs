@@ -1,0 +1,164 @@
+//! Which events wake a controller, and for which keys.
+
+use kube::core::ObjectMeta;
+
+use crate::queue::Priority;
+use crate::{Event, Key, Object};
+
+type Predicate<K> = Box<dyn Fn(&K) -> bool + Send + Sync>;
+type UpdatePredicate<K> = Box<dyn Fn(&K, &K) -> bool + Send + Sync>;
+type Keys<T> = Box<dyn Fn(&T) -> Vec<Key> + Send + Sync>;
+
+enum Parents<K> {
+    OfMetadata(Keys<ObjectMeta>),
+    OfObject(Keys<K>),
+}
+
+/// Selects an informer's events and maps them to keys. By default an object maps to its own key.
+///
+/// An update wakes the parents of both the old and the new object, so that a former owner syncs too.
+/// A resync is an update whose old and new object are the same.
+///
+/// ```
+/// # use k8s_openapi::api::core::v1::ConfigMap;
+/// # use machinist_runtime::Filter;
+/// let owned = Filter::<ConfigMap>::all().on_update(|old, new| old.data != new.data).to_owner("Widget", false);
+/// ```
+#[must_use]
+pub struct Filter<K> {
+    add: Predicate<K>,
+    update: UpdatePredicate<K>,
+    delete: Predicate<K>,
+    parents: Parents<K>,
+    undecodable: Option<Keys<ObjectMeta>>,
+}
+
+impl<K: Object> Filter<K> {
+    /// Passes every event.
+    pub fn all() -> Self {
+        Self::matching(|_| true)
+    }
+
+    /// Passes nothing until `on_add`, `on_update` or `on_delete` says otherwise.
+    pub fn none() -> Self {
+        Self::matching(|_| false)
+    }
+
+    /// Passes the objects that match. An update passes if the old or the new object does.
+    pub fn matching(matches: impl Fn(&K) -> bool + Clone + Send + Sync + 'static) -> Self {
+        let either = matches.clone();
+        Self {
+            add: Box::new(matches.clone()),
+            update: Box::new(move |old, new| either(old) || either(new)),
+            delete: Box::new(matches),
+            parents: Parents::OfMetadata(Box::new(|metadata| vec![metadata.into()])),
+            undecodable: None,
+        }
+    }
+
+    /// Passes the objects that have one of these names, in any namespace.
+    pub fn by_names(names: &[&str]) -> Self {
+        let names: Vec<String> = names.iter().map(ToString::to_string).collect();
+        Self::matching(move |object| {
+            object.meta().name.as_ref().is_some_and(|name| names.contains(name))
+        })
+    }
+
+    /// Replaces the test for new and already existing objects.
+    pub fn on_add(self, passes: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
+        Self { add: Box::new(passes), ..self }
+    }
+
+    /// Replaces the test for updates, which gets the old and the new object.
+    pub fn on_update(self, passes: impl Fn(&K, &K) -> bool + Send + Sync + 'static) -> Self {
+        Self { update: Box::new(passes), ..self }
+    }
+
+    /// Replaces the test for deleted objects.
+    pub fn on_delete(self, passes: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
+        Self { delete: Box::new(passes), ..self }
+    }
+
+    /// Maps an object to the keys that it concerns.
+    ///
+    /// An undecodable object is mapped by its last good version, and by [`to_keys_if_undecodable`](Self::to_keys_if_undecodable).
+    pub fn to_keys(self, keys: impl Fn(&K) -> Vec<Key> + Send + Sync + 'static) -> Self {
+        Self { parents: Parents::OfObject(Box::new(keys)), ..self }
+    }
+
+    /// Maps an object by its metadata, which works for undecodable objects too.
+    pub fn to_keys_by_metadata(
+        self,
+        keys: impl Fn(&ObjectMeta) -> Vec<Key> + Send + Sync + 'static,
+    ) -> Self {
+        Self { parents: Parents::OfMetadata(Box::new(keys)), ..self }
+    }
+
+    /// Adds keys for objects that do not decode, whatever the tests say.
+    pub fn to_keys_if_undecodable(
+        self,
+        keys: impl Fn(&ObjectMeta) -> Vec<Key> + Send + Sync + 'static,
+    ) -> Self {
+        Self { undecodable: Some(Box::new(keys)), ..self }
+    }
+
+    /// Maps every object to one key.
+    pub fn to_key(self, key: Key) -> Self {
+        self.to_keys_by_metadata(move |_| vec![key.clone()])
+    }
+
+    /// Maps every object to the empty key.
+    pub fn singleton(self) -> Self {
+        self.to_key(Key::default())
+    }
+
+    /// Maps an object to its controlling owner, if that is of this `kind`. Owner references
+    /// do not say whether the owner is `namespaced`.
+    pub fn to_owner(self, kind: &'static str, namespaced: bool) -> Self {
+        self.to_keys_by_metadata(move |metadata| {
+            let namespace =
+                metadata.namespace.as_deref().filter(|_| namespaced).unwrap_or_default();
+            let owners = metadata.owner_references.iter().flatten();
+            let controllers =
+                owners.filter(|owner| owner.controller == Some(true) && owner.kind == kind);
+            controllers.map(|owner| Key::namespaced(namespace, &owner.name)).collect()
+        })
+    }
+
+    pub(super) fn keys(&self, event: &Event<K>) -> (Vec<Key>, Priority) {
+        let parents_if = |passes: bool, objects: &[&K]| match passes {
+            true => objects.iter().flat_map(|object| self.parents_of(object)).collect(),
+            false => Vec::new(),
+        };
+        match event {
+            Event::Existing(object) => {
+                (parents_if((self.add)(object), &[object]), Priority::Resync)
+            }
+            Event::Resynced(object) => {
+                (parents_if((self.update)(object, object), &[object]), Priority::Resync)
+            }
+            Event::Added(object) => (parents_if((self.add)(object), &[object]), Priority::Edit),
+            Event::Updated { old, new } => {
+                (parents_if((self.update)(old, new), &[old, new]), Priority::Edit)
+            }
+            Event::Deleted(object) => {
+                (parents_if((self.delete)(object), &[object]), Priority::Edit)
+            }
+            Event::Undecodable { object, last_good } => {
+                let mut keys = parents_if(true, last_good.as_deref().as_slice());
+                if let Parents::OfMetadata(parents) = &self.parents {
+                    keys.extend(parents(&object.metadata));
+                }
+                keys.extend(self.undecodable.iter().flat_map(|parents| parents(&object.metadata)));
+                (keys, Priority::Edit)
+            }
+        }
+    }
+
+    fn parents_of(&self, object: &K) -> Vec<Key> {
+        match &self.parents {
+            Parents::OfMetadata(parents) => parents(object.meta()),
+            Parents::OfObject(parents) => parents(object),
+        }
+    }
+}

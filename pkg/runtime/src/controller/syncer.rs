@@ -1,0 +1,59 @@
+//! What a controller's author writes, and what it is given.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+use crate::{Key, Queue, Recorder};
+
+/// Brings the cluster in line with what one key asks for.
+pub trait Syncer: Send + Sync + 'static {
+    /// Syncs `context.key`. An error or a panic is retried with a growing delay, unless the error is [`Terminal`].
+    ///
+    /// The future is dropped when the sync times out or the lease is lost, and 2 s after
+    /// `context.cancelled` fires. So it must be safe to stop at any `await`, as it must be to crash there.
+    fn sync(&self, context: SyncContext) -> impl Future<Output = anyhow::Result<()>> + Send;
+}
+
+impl<S: Syncer> Syncer for Arc<S> {
+    fn sync(&self, context: SyncContext) -> impl Future<Output = anyhow::Result<()>> + Send {
+        S::sync(self, context)
+    }
+}
+
+/// One sync's key and surroundings.
+#[derive(Clone)]
+pub struct SyncContext {
+    /// The controller's name.
+    pub controller: Arc<str>,
+    /// What to sync.
+    pub key: Key,
+    /// The controller's queue.
+    pub queue: Queue,
+    /// The controller's recorder.
+    pub recorder: Recorder,
+    /// Fires when the controller is asked to stop.
+    pub cancelled: CancellationToken,
+    pub(super) requeued: Arc<AtomicBool>,
+}
+
+impl SyncContext {
+    /// Syncs this key again after `delay`, or sooner if something wakes it.
+    pub fn requeue_after(&self, delay: Duration) {
+        self.requeued.store(true, Ordering::Relaxed);
+        self.queue.add_after(self.key.clone(), delay);
+    }
+}
+
+/// An error that only asks for another, rate-limited try. It is logged at debug level, even when
+/// wrapped, and counts towards the controller's `max_retries`.
+#[derive(Debug, thiserror::Error)]
+#[error("requeue")]
+pub struct Requeue;
+
+/// An error that no retry can mend. The key syncs again when something wakes it.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Terminal(pub anyhow::Error);

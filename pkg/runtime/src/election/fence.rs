@@ -1,0 +1,93 @@
+//! The service below kube-leader-election's client, which makes that crate safe.
+//!
+//! As it ships, the crate patches without a resourceVersion, so two candidates both win. It also
+//! compares `renewTime` with the local wall clock, and fails on a Lease that lacks a field.
+
+use std::sync::Arc;
+
+use http::{Method, Request, Response, StatusCode};
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use kube::Client;
+use kube::client::Body;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tower::BoxError;
+
+use super::observed::Observed;
+use crate::Leadership;
+
+pub(super) struct Fence {
+    pub(super) inner: Client,
+    pub(super) observed: Arc<Mutex<Observed>>,
+    pub(super) leadership: Leadership,
+    /// The version that the crate last read, and so decided on.
+    pub(super) version_read: Mutex<Option<String>>,
+}
+
+impl Fence {
+    pub(super) fn into_client(self) -> Client {
+        let fence = Arc::new(self);
+        Client::new(tower::service_fn(move |request| Arc::clone(&fence).call(request)), "")
+    }
+
+    async fn call(self: Arc<Self>, request: Request<Body>) -> Result<Response<Body>, BoxError> {
+        match *request.method() {
+            Method::GET => self.read(request).await,
+            Method::PATCH => Ok(self.inner.send(self.with_precondition(request).await?).await?),
+            _ => Ok(self.inner.send(request).await?),
+        }
+    }
+
+    async fn read(&self, request: Request<Body>) -> Result<Response<Body>, BoxError> {
+        let response = self.inner.send(request).await?;
+        let lease: Option<Lease> = match response.status() {
+            StatusCode::OK => serde_json::from_slice(&response.into_body().collect_bytes().await?)?,
+            StatusCode::NOT_FOUND if self.may_create() => return Ok(response),
+            StatusCode::NOT_FOUND => None,
+            _ => return Ok(response),
+        };
+        let mut observed = self.observed.lock();
+        observed.see(lease.as_ref());
+        let is_free = lease.is_some() && observed.is_free();
+        let lease = lease.unwrap_or_default();
+        self.version_read.lock().clone_from(&lease.metadata.resource_version);
+        Ok(Response::new(serde_json::to_vec(&as_judged(lease, is_free))?.into()))
+    }
+
+    /// A leader restores its deleted Lease at once; everyone else waits until it would have expired.
+    fn may_create(&self) -> bool {
+        let mut observed = self.observed.lock();
+        observed.see(None);
+        observed.is_free() || self.leadership.is_leading()
+    }
+
+    async fn with_precondition(&self, request: Request<Body>) -> Result<Request<Body>, BoxError> {
+        let (head, body) = request.into_parts();
+        let mut patch: Value = serde_json::from_slice(&body.collect_bytes().await?)?;
+        let version =
+            self.version_read.lock().take().ok_or("the Lease was not read before this patch")?;
+        patch["metadata"]["resourceVersion"] = version.into();
+        Ok(Request::from_parts(head, serde_json::to_vec(&patch)?.into()))
+    }
+}
+
+/// A Lease that has every field, and whose times lead the crate to our verdict on any wall clock.
+fn as_judged(lease: Lease, is_free: bool) -> Lease {
+    let spec = lease.spec.unwrap_or_default();
+    let renewed = if is_free {
+        Timestamp::UNIX_EPOCH
+    } else {
+        Timestamp::now() + SignedDuration::from_hours(24 * 365)
+    };
+    let spec = LeaseSpec {
+        holder_identity: Some(spec.holder_identity.unwrap_or_default()),
+        // The crate adds one.
+        lease_transitions: Some(spec.lease_transitions.unwrap_or(0).min(i32::MAX - 1)),
+        lease_duration_seconds: Some(0),
+        renew_time: Some(MicroTime(renewed)),
+        ..spec
+    };
+    Lease { metadata: lease.metadata, spec: Some(spec) }
+}

@@ -1,0 +1,281 @@
+//! Leader election: the loop and the deadlines around kube-leader-election's single step.
+
+mod fence;
+mod leadership;
+mod observed;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{bail, ensure};
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::Resource;
+use kube_leader_election::{LeaseLock, LeaseLockParams, LeaseLockResult};
+use parking_lot::Mutex;
+use serde_json::value::RawValue;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout_at};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use self::fence::Fence;
+pub use self::leadership::{Leadership, NotLeading};
+use self::observed::Observed;
+use crate::informer::{Collection, ListWatch, Sink};
+use crate::{ControllerContext, Key};
+
+/// Keeps a loop whose attempts fail at once from spinning.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+
+/// The Lease, and the timing of the election for it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ElectionOptions {
+    /// The Lease's namespace and name.
+    pub lease: Key,
+    /// How long a standby waits after the last renewal that it saw. Default: 15 s.
+    pub lease_duration: Duration,
+    /// How long a leader goes on after its last successful renewal began. Default: 10 s.
+    pub renew_deadline: Duration,
+    /// The time between renewals. Default: 2 s.
+    pub retry_period: Duration,
+}
+
+impl ElectionOptions {
+    /// controller-runtime's timing.
+    pub fn new(lease: Key) -> Self {
+        let seconds = Duration::from_secs;
+        Self {
+            lease,
+            lease_duration: seconds(15),
+            renew_deadline: seconds(10),
+            retry_period: seconds(2),
+        }
+    }
+
+    fn validate(&self) -> anyhow::Result<()> {
+        let Self { lease_duration, renew_deadline, retry_period, .. } = *self;
+        ensure!(
+            lease_duration <= Duration::from_secs(24 * 3600),
+            "the lease duration must be a day or less"
+        );
+        ensure!(!retry_period.is_zero(), "the retry period must be above zero");
+        ensure!(
+            lease_duration > renew_deadline,
+            "the lease duration ({lease_duration:?}) must be longer than the renew deadline ({renew_deadline:?})"
+        );
+        ensure!(
+            renew_deadline.as_secs_f64() > 1.2 * retry_period.as_secs_f64(),
+            "the renew deadline ({renew_deadline:?}) must be longer than 1.2 retry periods ({retry_period:?} each)"
+        );
+        Ok(())
+    }
+}
+
+pub(crate) struct Elector {
+    options: ElectionOptions,
+    identity: String,
+    lock: LeaseLock,
+    leadership: Leadership,
+    observed: Arc<Mutex<Observed>>,
+    lease_changed: Arc<Notify>,
+    _watch: AbortOnDropHandle<()>,
+}
+
+impl Elector {
+    pub(crate) fn new(
+        context: &ControllerContext,
+        options: ElectionOptions,
+    ) -> anyhow::Result<Self> {
+        options.validate()?;
+        let Key { namespace, name } = &options.lease;
+        let identity =
+            format!("{}_{}", gethostname::gethostname().to_string_lossy(), uuid::Uuid::new_v4());
+        // A Lease holds whole seconds, and others must never wait less than we promised ourselves.
+        let lease_ttl = Duration::from_secs(options.lease_duration.as_secs_f64().ceil() as u64);
+        let observed = Arc::new(Mutex::new(Observed::new(lease_ttl)));
+        let leadership = context.leadership().clone();
+
+        let fence = Fence {
+            // Half the deadline leaves time for a second try on a new connection.
+            inner: context
+                .clients()
+                .dedicated_client("leader-election", options.renew_deadline / 2)?,
+            observed: Arc::clone(&observed),
+            leadership: leadership.clone(),
+            version_read: Mutex::default(),
+        };
+        let params =
+            LeaseLockParams { lease_name: name.clone(), holder_id: identity.clone(), lease_ttl };
+        let lock = LeaseLock::new(fence.into_client(), namespace, params);
+
+        let (gauge, scraped) =
+            (context.metrics().builtin.leader.with_label_values(&[name]), leadership.clone());
+        context.metrics().on_scrape(move || gauge.set(scraped.is_leading().into()));
+
+        let lease_changed = Arc::new(Notify::new());
+        let mut sink = LeaseWatch {
+            observed: Arc::clone(&observed),
+            changed: Arc::clone(&lease_changed),
+            listed: None,
+        };
+        let source = ListWatch {
+            client: context.clients().client("leader-election"),
+            collection: Collection {
+                path: Lease::url_path(&(), Some(namespace)),
+                labels: None,
+                fields: Some(format!("metadata.name={name}")),
+                metadata_only: false,
+            },
+            watch_timeout: context.process.options.watch_timeout,
+        };
+        let watch = AbortOnDropHandle::new(tokio::spawn(async move {
+            source.run_while_served(&mut sink).await
+        }));
+        Ok(Self { options, identity, lock, leadership, observed, lease_changed, _watch: watch })
+    }
+
+    /// Waits to be elected. Returns `false` if `stop` fires first.
+    pub(crate) async fn acquire(&self, stop: &CancellationToken) -> bool {
+        tracing::info!(lease = %self.options.lease, identity = self.identity, "waiting for the lease");
+        while !stop.is_cancelled() {
+            let began = Instant::now();
+            // Not raced against `stop`: a claim that is cut off may still land, and then nobody would release it.
+            let failed = match self.lock.try_acquire_or_renew().await {
+                Ok(LeaseLockResult::Acquired(lease))
+                    if began.elapsed() < self.options.renew_deadline / 2 =>
+                {
+                    self.observed.lock().see(Some(&lease));
+                    tracing::info!(lease = %self.options.lease, identity = self.identity, "leading");
+                    return !stop.is_cancelled()
+                        && self.leadership.hold_until(began + self.options.renew_deadline);
+                }
+                // So slow that little of the term is left: renew it first.
+                Ok(LeaseLockResult::Acquired(_)) => continue,
+                Ok(LeaseLockResult::NotAcquired(_)) => false,
+                Err(error) => {
+                    tracing::info!(%error, "did not get the lease");
+                    true
+                }
+            };
+            stop.run_until_cancelled(self.wait_for_a_chance(failed)).await;
+        }
+        false
+    }
+
+    /// Renews the lease until that fails for good, and then says why.
+    pub(crate) async fn keep(&self) -> anyhow::Error {
+        let outcome = self.leadership.guard(self.renew_forever()).await;
+        self.leadership.end();
+        let deadline = self.options.renew_deadline;
+        let cause = outcome.ok().and_then(Result::err);
+        let cause =
+            cause.unwrap_or_else(|| anyhow::anyhow!("it was not renewed within {deadline:?}"));
+        cause.context(format!("lost the leader lease {}", self.options.lease))
+    }
+
+    /// Hands the lease back, if it is ours. Writes must have stopped.
+    pub(crate) async fn release(&self) {
+        self.leadership.end();
+        // A renewal that was cut off can land between the release's read and its write.
+        for _ in 0..3 {
+            match self.lock.step_down().await {
+                Ok(()) => return tracing::info!(lease = %self.options.lease, "released the lease"),
+                Err(kube_leader_election::Error::ReleaseLease(error)) => {
+                    tracing::warn!(%error, "cannot release the lease");
+                }
+                Err(error) => return tracing::debug!(%error, "no lease to release"),
+            }
+        }
+    }
+
+    /// Sleeps until the lease is released or expires, or it is time to look in case the watch is stuck.
+    async fn wait_for_a_chance(&self, last_attempt_failed: bool) {
+        let poll_at =
+            Instant::now() + self.options.retry_period.mul_f64(1.0 + 1.2 * fastrand::f64());
+        if last_attempt_failed {
+            let _ = timeout_at(poll_at, self.lease_changed.notified()).await;
+        }
+        loop {
+            let wake_at = self.observed.lock().free_at().min(poll_at);
+            if wake_at <= Instant::now() {
+                return;
+            }
+            let _ = timeout_at(wake_at, self.lease_changed.notified()).await;
+        }
+    }
+
+    async fn renew_forever(&self) -> anyhow::Result<()> {
+        let ElectionOptions { retry_period, renew_deadline, .. } = self.options;
+        let mut due = Instant::now() + retry_period;
+        loop {
+            let _ = timeout_at(due, self.tampered_with()).await;
+            let began = Instant::now();
+            due = began + retry_period;
+            match self.lock.try_acquire_or_renew().await {
+                Ok(LeaseLockResult::Acquired(lease)) => {
+                    self.observed.lock().see(Some(&lease));
+                    self.leadership.hold_until(began + renew_deadline);
+                }
+                Ok(LeaseLockResult::NotAcquired(lease)) => {
+                    bail!(
+                        "{} holds it",
+                        lease.spec.and_then(|spec| spec.holder_identity).unwrap_or_default()
+                    )
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "cannot renew the lease; retrying");
+                    due = began + retry_period / 4;
+                }
+            }
+            sleep(SHORTEST_PAUSE).await;
+        }
+    }
+
+    /// The watch says that the Lease was deleted or given away. It may lag, so only a read decides.
+    async fn tampered_with(&self) {
+        loop {
+            self.lease_changed.notified().await;
+            if self.observed.lock().holder() != Some(&self.identity) {
+                return;
+            }
+        }
+    }
+}
+
+struct LeaseWatch {
+    observed: Arc<Mutex<Observed>>,
+    changed: Arc<Notify>,
+    listed: Option<Lease>,
+}
+
+impl LeaseWatch {
+    fn see(&self, lease: Option<&Lease>) {
+        self.observed.lock().see(lease);
+        self.changed.notify_one();
+    }
+}
+
+impl Sink for LeaseWatch {
+    fn begin_list(&mut self) {
+        self.listed = None;
+    }
+
+    fn listed(&mut self, object: &RawValue) {
+        self.listed = serde_json::from_str(object.get()).ok();
+    }
+
+    fn end_list(&mut self, _version: &str) {
+        self.see(self.listed.as_ref());
+    }
+
+    fn changed(&mut self, object: &RawValue, _version: &str) {
+        self.see(serde_json::from_str(object.get()).ok().as_ref());
+    }
+
+    fn deleted(&mut self, _object: &RawValue, _version: &str) {
+        self.see(None);
+    }
+}

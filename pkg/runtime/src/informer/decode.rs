@@ -1,0 +1,77 @@
+//! Turns the server's JSON into a cached object, or into a report of why it cannot be one.
+
+use std::sync::Arc;
+
+use kube::core::ObjectMeta;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::Object;
+use crate::Key;
+
+/// `kubectl apply` keeps a second copy of the object here.
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+/// A decoding error quotes the value, which may be a megabyte long.
+const LONGEST_CAUSE: usize = 300;
+
+/// A stored object that does not fit the type of its informer.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{kind} {}: {field}: {cause}", Key::from(&**.metadata))]
+#[non_exhaustive]
+pub struct Undecodable {
+    /// The object's kind.
+    pub kind: String,
+    /// The object's metadata, which always decodes.
+    pub metadata: Arc<ObjectMeta>,
+    /// The path of the field at fault, such as `spec.replicas`.
+    pub field: String,
+    /// What is wrong with that field.
+    pub cause: String,
+}
+
+pub(super) type Decoded<K> = Result<Arc<K>, Undecodable>;
+
+pub(super) fn decode<K: Object>(kind: &str, json: &RawValue) -> (Key, Decoded<K>) {
+    match serde_path_to_error::deserialize::<_, K>(&mut serde_json::Deserializer::from_str(
+        json.get(),
+    )) {
+        Ok(mut object) => {
+            trim(object.meta_mut());
+            (Key::of(&object), Ok(Arc::new(object)))
+        }
+        Err(error) => {
+            let report = report(kind, json, &error);
+            (Key::from(&*report.metadata), Err(report))
+        }
+    }
+}
+
+fn report(
+    kind: &str,
+    json: &RawValue,
+    error: &serde_path_to_error::Error<serde_json::Error>,
+) -> Undecodable {
+    #[derive(Default, Deserialize)]
+    struct Any {
+        metadata: ObjectMeta,
+    }
+    let Any { mut metadata } = serde_json::from_str(json.get()).unwrap_or_default();
+    trim(&mut metadata);
+    let cause = error.inner().to_string();
+    // The position is one in the server's JSON, which the user never sees.
+    let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
+    Undecodable {
+        kind: kind.to_owned(),
+        metadata: Arc::new(metadata),
+        field: error.path().to_string(),
+        cause: cause.chars().take(LONGEST_CAUSE).collect(),
+    }
+}
+
+fn trim(metadata: &mut ObjectMeta) {
+    metadata.managed_fields = None;
+    if let Some(annotations) = &mut metadata.annotations {
+        annotations.remove(LAST_APPLIED);
+    }
+    metadata.annotations.take_if(|annotations| annotations.is_empty());
+}

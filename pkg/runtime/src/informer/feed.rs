@@ -1,0 +1,116 @@
+//! The task behind an informer: it feeds the store from the server, and resyncs it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use kube::core::ApiResource;
+use serde_json::value::RawValue;
+use tokio::time::sleep;
+
+use super::decode::{Decoded, decode};
+use super::list_watch::RetryDelay;
+use super::{AvailableResources, CacheState, Event, Informer, ListWatch, Object, Sink};
+use crate::Key;
+
+pub(crate) struct Feed<K> {
+    informer: Informer<K>,
+    resource: ApiResource,
+    /// A list reaches the store whole, so that nobody acts on half of one.
+    listed: BTreeMap<Key, Decoded<K>>,
+}
+
+impl<K: Object> Feed<K> {
+    pub(crate) fn new(informer: Informer<K>, resource: ApiResource) -> Self {
+        Self { informer, resource, listed: BTreeMap::new() }
+    }
+
+    pub(super) async fn run(
+        mut self,
+        source: ListWatch,
+        available: AvailableResources,
+        resync: Option<Duration>,
+    ) {
+        let informer = self.informer.clone();
+        let resyncs = async {
+            while let Some(period) = resync {
+                sleep(period).await;
+                informer.update(|store, events| *events = store.replay(Event::Resynced));
+            }
+        };
+        let follow = async {
+            // Discovery can go on naming a kind for a moment after its CRD is deleted.
+            let mut delay = RetryDelay::new(Duration::from_secs(2));
+            loop {
+                source.run_while_served(&mut self).await;
+                self.not_served();
+                available.wait_until_served(&self.resource).await;
+                sleep(delay.next()).await;
+            }
+        };
+        tokio::join!(resyncs, follow);
+    }
+
+    pub(crate) fn not_served(&mut self) {
+        if self.informer.state() != CacheState::NotServed {
+            tracing::info!(
+                kind = self.resource.kind,
+                "the server does not serve this kind; waiting for its CRD"
+            );
+        }
+        // First, so that a controller that needs the kind does not act on the deletes.
+        self.advance(CacheState::NotServed, "");
+        self.informer.update(|store, events| store.replace(BTreeMap::new(), events));
+    }
+
+    fn advance(&self, state: CacheState, version: &str) {
+        self.informer.status().progress.send_modify(|progress| {
+            progress.state = state;
+            progress.last_error = None;
+            version.clone_into(&mut progress.version);
+        });
+    }
+}
+
+impl<K: Object> Sink for Feed<K> {
+    fn begin_list(&mut self) {
+        self.listed.clear();
+    }
+
+    fn listed(&mut self, object: &RawValue) {
+        let (key, object) = decode(&self.resource.kind, object);
+        let object = object.map(|object| self.informer.0.store.read().reuse(&key, object));
+        self.listed.insert(key, object);
+    }
+
+    fn end_list(&mut self, version: &str) {
+        self.informer
+            .update(|store, events| store.replace(std::mem::take(&mut self.listed), events));
+        self.advance(CacheState::Synced, version);
+    }
+
+    fn changed(&mut self, object: &RawValue, version: &str) {
+        let (key, object) = decode(&self.resource.kind, object);
+        self.informer.update(|store, events| store.apply(key, object, events));
+        self.advance(CacheState::Synced, version);
+    }
+
+    fn deleted(&mut self, object: &RawValue, version: &str) {
+        let (key, object) = decode(&self.resource.kind, object);
+        self.informer.update(|store, events| store.delete(&key, object.ok(), events));
+        self.advance(CacheState::Synced, version);
+    }
+
+    fn watching(&mut self) {
+        self.informer
+            .status()
+            .progress
+            .send_if_modified(|progress| progress.last_error.take().is_some());
+    }
+
+    fn failed(&mut self, error: &str) {
+        self.informer
+            .status()
+            .progress
+            .send_modify(|progress| progress.last_error = Some(error.to_owned()));
+    }
+}

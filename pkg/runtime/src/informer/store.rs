@@ -1,0 +1,179 @@
+//! An informer's objects and indexes. Each change returns the events that describe it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use kube::core::ObjectMeta;
+
+use super::decode::Decoded;
+use super::{Object, Undecodable};
+use crate::Key;
+
+/// A change to an informer's cache. The cache already shows it when a handler is told.
+#[non_exhaustive]
+pub enum Event<K> {
+    /// The object was in the first list, or in the cache before the handler was added.
+    Existing(Arc<K>),
+    /// The object is new. One that was deleted and made again unseen gives `Deleted`, then `Added`.
+    Added(Arc<K>),
+    /// The object changed.
+    Updated {
+        /// As it was cached before.
+        old: Arc<K>,
+        /// As it is now.
+        new: Arc<K>,
+    },
+    /// Nothing changed: the resync period has passed.
+    Resynced(Arc<K>),
+    /// The object is gone. If a relist found that out, this is its last cached state.
+    Deleted(Arc<K>),
+    /// An object began or ceased to be undecodable, or changed or was deleted while it was.
+    Undecodable {
+        /// The version that does not decode. A change gives one event for the old and one for the new.
+        object: Undecodable,
+        /// The last version that did decode.
+        last_good: Option<Arc<K>>,
+    },
+}
+
+pub(super) type IndexFn<K> = Box<dyn Fn(&K) -> Vec<String> + Send + Sync>;
+
+struct IndexData<K> {
+    values: IndexFn<K>,
+    /// One flat map costs far less memory than a set for each value.
+    entries: BTreeMap<(String, Key), Arc<K>>,
+}
+
+impl<K: Object> IndexData<K> {
+    fn insert(&mut self, key: &Key, object: &Arc<K>) {
+        self.entries.extend(
+            (self.values)(object)
+                .into_iter()
+                .map(|value| ((value, key.clone()), Arc::clone(object))),
+        );
+    }
+}
+
+pub(super) struct Store<K> {
+    pub(super) objects: BTreeMap<Key, Arc<K>>,
+    pub(super) undecodable: BTreeMap<Key, Undecodable>,
+    indexes: Vec<IndexData<K>>,
+    listed: bool,
+}
+
+fn same_version(a: &ObjectMeta, b: &ObjectMeta) -> bool {
+    a.uid == b.uid && a.resource_version == b.resource_version
+}
+
+impl<K: Object> Store<K> {
+    pub(super) fn new() -> Self {
+        Self {
+            objects: BTreeMap::new(),
+            undecodable: BTreeMap::new(),
+            indexes: Vec::new(),
+            listed: false,
+        }
+    }
+
+    pub(super) fn add_index(&mut self, values: IndexFn<K>) -> usize {
+        let mut index = IndexData { values, entries: BTreeMap::new() };
+        self.objects.iter().for_each(|(key, object)| index.insert(key, object));
+        self.indexes.push(index);
+        self.indexes.len() - 1
+    }
+
+    pub(super) fn by_index(&self, index: usize, value: &str) -> Vec<Arc<K>> {
+        let from = self.indexes[index].entries.range((value.to_owned(), Key::default())..);
+        from.take_while(|((found, _), _)| found == value)
+            .map(|(_, object)| Arc::clone(object))
+            .collect()
+    }
+
+    /// Swaps a listed object for its cached twin, so that a relist does not double the memory.
+    pub(super) fn reuse(&self, key: &Key, object: Arc<K>) -> Arc<K> {
+        self.objects
+            .get(key)
+            .filter(|cached| same_version(cached.meta(), object.meta()))
+            .cloned()
+            .unwrap_or(object)
+    }
+
+    pub(super) fn apply(&mut self, key: Key, new: Decoded<K>, events: &mut Vec<Event<K>>) {
+        let metadata = new.as_ref().map_or_else(|report| &*report.metadata, |object| object.meta());
+        let cached = self.objects.get(&key).map(|object| object.meta());
+        let latest = self.undecodable.get(&key).map(|report| &*report.metadata).or(cached);
+        match latest {
+            Some(latest) if same_version(latest, metadata) => return,
+            Some(latest) if latest.uid != metadata.uid => self.delete(&key, None, events),
+            _ => self.clear_undecodable(&key, events),
+        }
+        match new {
+            Ok(new) => {
+                let old = self.take(&key);
+                self.indexes.iter_mut().for_each(|index| index.insert(&key, &new));
+                self.objects.insert(key, Arc::clone(&new));
+                events.push(match old {
+                    Some(old) => Event::Updated { old, new },
+                    None if self.listed => Event::Added(new),
+                    None => Event::Existing(new),
+                });
+            }
+            Err(report) => {
+                tracing::warn!(error = %report, "a stored object does not decode");
+                events.push(self.undecodable_event(&key, &report));
+                self.undecodable.insert(key, report);
+            }
+        }
+    }
+
+    pub(super) fn delete(
+        &mut self,
+        key: &Key,
+        final_state: Option<Arc<K>>,
+        events: &mut Vec<Event<K>>,
+    ) {
+        self.clear_undecodable(key, events);
+        if let Some(cached) = self.take(key) {
+            events.push(Event::Deleted(final_state.unwrap_or(cached)));
+        }
+    }
+
+    pub(super) fn replace(
+        &mut self,
+        listed: BTreeMap<Key, Decoded<K>>,
+        events: &mut Vec<Event<K>>,
+    ) {
+        let known = self.objects.keys().chain(self.undecodable.keys());
+        let vanished: Vec<Key> = known.filter(|key| !listed.contains_key(key)).cloned().collect();
+        vanished.iter().for_each(|key| self.delete(key, None, events));
+        listed.into_iter().for_each(|(key, object)| self.apply(key, object, events));
+        self.listed = true;
+    }
+
+    /// One event for everything that is cached.
+    pub(super) fn replay(&self, event: fn(Arc<K>) -> Event<K>) -> Vec<Event<K>> {
+        let undecodable =
+            self.undecodable.iter().map(|(key, report)| self.undecodable_event(key, report));
+        self.objects.values().cloned().map(event).chain(undecodable).collect()
+    }
+
+    fn undecodable_event(&self, key: &Key, report: &Undecodable) -> Event<K> {
+        Event::Undecodable { object: report.clone(), last_good: self.objects.get(key).cloned() }
+    }
+
+    fn clear_undecodable(&mut self, key: &Key, events: &mut Vec<Event<K>>) {
+        if let Some(report) = self.undecodable.remove(key) {
+            events.push(self.undecodable_event(key, &report));
+        }
+    }
+
+    fn take(&mut self, key: &Key) -> Option<Arc<K>> {
+        let object = self.objects.remove(key)?;
+        for index in &mut self.indexes {
+            for value in (index.values)(&object) {
+                index.entries.remove(&(value, key.clone()));
+            }
+        }
+        Some(object)
+    }
+}
