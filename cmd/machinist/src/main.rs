@@ -1,3 +1,107 @@
 //! The `machinist` command: flags and wiring.
 
-fn main() {}
+mod admin;
+mod cleanup;
+mod crds;
+mod flags;
+mod start;
+mod webhook;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+/// Renders MachineConfigs, builds OS images from them, overrides pod resources and observes cluster config.
+#[derive(Parser)]
+#[command(name = "machinist", version = VERSION, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const VERSION: &str =
+    concat!(env!("CARGO_PKG_VERSION"), " (commit ", env!("MACHINIST_COMMIT"), ")");
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the manager and its controllers
+    #[command(
+        after_help = "Example:\n  machinist start --controllers render,build --base-image quay.io/fedora/fedora-bootc:42"
+    )]
+    Start(Box<start::Args>),
+
+    /// Run the admission webhook alone, as the resource-override operator's pods do
+    #[command(after_help = "Example:\n  machinist webhook --namespace machinist")]
+    Webhook(Box<webhook::Args>),
+
+    /// Remove what the resource-override operator installed, before an uninstall
+    #[command(after_help = "Example:\n  machinist cleanup --namespace machinist")]
+    Cleanup(Box<cleanup::Args>),
+
+    /// Print the CustomResourceDefinitions
+    #[command(after_help = "Example:\n  machinist crds | kubectl apply --server-side -f -")]
+    Crds(crds::Args),
+
+    #[command(flatten)]
+    Admin(Box<admin::Command>),
+
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(machinist completions bash)")]
+    Completions {
+        /// The shell to complete for
+        shell: clap_complete::Shell,
+    },
+}
+
+// The work is mostly waiting. A thread for each core of a large node would only cost memory.
+#[tokio::main(worker_threads = 2)]
+async fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Start(args) => start::run(*args).await,
+        Command::Webhook(args) => webhook::run(*args).await,
+        Command::Cleanup(args) => cleanup::run(*args).await,
+        Command::Crds(args) => crds::text(&args).and_then(|text| print(text.as_bytes())),
+        Command::Admin(command) => return command.run().await,
+        Command::Completions { shell } => print(&completions(shell)),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    // Once there is a log, it may be JSON, and its reader wants the last line to be so too.
+    match tracing::dispatcher::has_been_set() {
+        true => tracing::error!(error = format!("{error:#}"), "exiting"),
+        false => eprintln!("error: {error:#}"),
+    }
+    // Returning would wait for blocking tasks, such as the reading of an image.
+    std::process::exit(1)
+}
+
+fn completions(shell: clap_complete::Shell) -> Vec<u8> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "machinist", &mut script);
+    script
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+fn print(text: &[u8]) -> anyhow::Result<()> {
+    match io::Write::write_all(&mut io::stdout(), text) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn flags_do_not_clash_and_every_command_has_an_example() {
+        Cli::command().debug_assert();
+        for command in Cli::command().get_subcommands_mut() {
+            assert!(
+                command.render_long_help().to_string().contains("Example"),
+                "{}",
+                command.get_name()
+            );
+        }
+    }
+}

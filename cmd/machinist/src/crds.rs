@@ -1,0 +1,28 @@
+//! `machinist crds`.
+
+use anyhow::ensure;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Only the CRDs of this API group, such as machineconfiguration.openshift.io; repeatable
+    #[arg(long, value_name = "GROUP")]
+    group: Vec<String>,
+}
+
+pub(crate) fn text(args: &Args) -> anyhow::Result<String> {
+    let crds = machinist_api::crds();
+    let mut groups: Vec<&str> = crds.iter().map(|crd| crd.spec.group.as_str()).collect();
+    groups.dedup();
+    for group in &args.group {
+        ensure!(
+            groups.contains(&group.as_str()),
+            "--group: no CRD is in {group:?}; the groups are {}",
+            groups.join(", ")
+        );
+    }
+    let wanted =
+        crds.iter().filter(|crd| args.group.is_empty() || args.group.contains(&crd.spec.group));
+    wanted
+        .map(|crd| Ok(format!("---\n{}", machinist_yaml::to_string(&serde_json::to_value(crd)?))))
+        .collect()
+}

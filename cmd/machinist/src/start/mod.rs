@@ -1,0 +1,79 @@
+//! `machinist start`: one context, the chosen controllers, and the manager that runs them.
+
+mod build;
+mod election;
+mod observer;
+mod render;
+mod resource_override;
+mod selection;
+
+use anyhow::ensure;
+use machinist_runtime::{Manager, shutdown_signal};
+
+use self::election::ElectionFlags;
+use self::selection::{Name, Term};
+use crate::flags::{ClusterFlags, EndpointFlags, LogFlags};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Which of render, build, resource-override and config-observer to run, as in `render,build` or `*,-build`
+    #[arg(long, default_value = "*", value_delimiter = ',', allow_hyphen_values = true, value_parser = selection::parse, value_name = "NAMES")]
+    controllers: Vec<Term>,
+
+    /// Workers for each controller that can use several [default: per controller]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..=1024), value_name = "COUNT")]
+    workers: Option<u16>,
+
+    #[command(flatten)]
+    cluster: ClusterFlags,
+    #[command(flatten)]
+    render: render::Flags,
+    #[command(flatten)]
+    build: build::Flags,
+    #[command(flatten)]
+    resource_override: resource_override::Flags,
+    #[command(flatten)]
+    observer: observer::Flags,
+    #[command(flatten)]
+    election: ElectionFlags,
+    #[command(flatten)]
+    endpoints: EndpointFlags,
+    #[command(flatten)]
+    logs: LogFlags,
+}
+
+impl Args {
+    fn workers(&self) -> Option<usize> {
+        self.workers.map(usize::from)
+    }
+}
+
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
+    let controllers = selection::enabled(&args.controllers);
+    ensure!(
+        !controllers.is_empty(),
+        "--controllers selects nothing; to leave one out, write `*,-NAME`"
+    );
+    let shutdown = shutdown_signal()?;
+    args.logs.init()?;
+
+    let context = args.cluster.context().await?;
+    tracing::info!(
+        version = crate::VERSION,
+        namespace = context.namespace(),
+        ?controllers,
+        "starting"
+    );
+    let mut options = args.endpoints.manager_options()?;
+    options.election = args.election.options(context.namespace());
+    let mut manager = Manager::new(&context, options);
+    for controller in controllers {
+        match controller {
+            Name::Render => render::register(&mut manager, &args).await?,
+            Name::Build => build::register(&mut manager, &args).await?,
+            Name::ResourceOverride => resource_override::register(&mut manager, &args).await?,
+            Name::ConfigObserver => observer::register(&mut manager, &args).await?,
+        }
+    }
+    manager.run(shutdown).await
+}
