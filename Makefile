@@ -1,0 +1,87 @@
+# `make help` lists the targets. docs/development.md explains them.
+
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+MAKEFLAGS += --no-builtin-rules
+.DEFAULT_GOAL := help
+
+ifdef MACHINIST_TOOLS
+override MACHINIST_TOOLS := $(abspath $(MACHINIST_TOOLS))
+export MACHINIST_TOOLS
+endif
+export PATH := $(if $(MACHINIST_TOOLS),$(MACHINIST_TOOLS):)$(CURDIR)/.tools/bin:$(PATH)
+export CARGO_FLAGS ?= --locked
+
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+# Every debug build names the whole workspace, so that all get the same features and share one build.
+WORKSPACE := $(CARGO_FLAGS) --workspace
+SCRIPTS = $(shell grep -rlE '^\#!.*sh$$' .ci hack test manifests)
+
+CONTROL_PLANE := etcd kube-apiserver kube-controller-manager kubectl
+TEST_TOOLS := $(CONTROL_PLANE) crane docker-registry skopeo umoci systemctl systemd-tmpfiles
+
+IMAGE ?= localhost/machinist:$(VERSION)
+IMAGE_MAX_BYTES ?= 25000000
+CONTAINER_TOOL ?= $(firstword $(shell type -P buildah podman docker))
+# Naming another binary skips the release build.
+BINARY ?= $(TARGET)/release/machinist
+DIST := machinist-$(VERSION)-linux-$(shell uname -m)
+
+.PHONY: help demo dev demo-build tools test conformance e2e lint image dist $(TARGET)/release/machinist
+
+help: ## List the targets
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 16
+
+demo: demo-build ## Run the examples on a local control plane, and show the results
+	@$(TARGET)/debug/examples/demo $(TARGET)/debug/machinist
+
+dev: demo-build ## The same, but keep it all running until Ctrl-C
+	@$(TARGET)/debug/examples/demo $(TARGET)/debug/machinist --keep
+
+demo-build:
+	@hack/install-tools $(CONTROL_PLANE) crane
+	cargo build $(WORKSPACE) --bin machinist --example demo
+
+tools: ## Get the servers and programs that the tests use, into .tools
+	@hack/install-tools $(TEST_TOOLS)
+
+test: tools ## Run the unit and integration tests (FILTER=name picks some)
+	cargo test $(WORKSPACE) --no-fail-fast -- $(FILTER)
+
+conformance: tools ## Run the suites that use OpenShift's CRDs, from CONFORMANCE_DIR
+	@test -d "$(CONFORMANCE_DIR)/crds" || { echo "error: set CONFORMANCE_DIR to a folder that holds crds/ (see docs/development.md)" >&2; exit 1; }
+	CONFORMANCE_DIR="$$(realpath "$(CONFORMANCE_DIR)")" cargo test $(WORKSPACE) --test conformance -- $(FILTER)
+
+e2e: ## Run the tests that need a real node (as root)
+	hack/e2e $(FILTER)
+
+lint: ## Check formatting, types, lints, rustdoc, scripts and workflows
+	@hack/install-tools actionlint shellcheck
+	cargo fmt --all --check
+	shellcheck $(SCRIPTS)
+	actionlint .github/workflows/*.yaml
+	cargo clippy $(WORKSPACE) --all-targets -- -D warnings
+	@# --all-targets leaves out the suites that `cargo test` does not run.
+	cargo clippy $(WORKSPACE) --test '*' -- -D warnings
+	@# Without the features that only tests switch on.
+	cargo check $(CARGO_FLAGS) --package machinist
+	RUSTDOCFLAGS='-D warnings' cargo doc $(WORKSPACE) --no-deps
+
+$(TARGET)/release/machinist:
+	cargo build $(CARGO_FLAGS) --release --package machinist
+
+image: $(BINARY) ## Build the container image, as IMAGE
+	@test -n "$(CONTAINER_TOOL)" || { echo "error: buildah, podman or docker is needed" >&2; exit 1; }
+	hack/image-root $(BINARY) dist/image
+	@bytes=$$(du --summarize --bytes dist/image/root | cut -f1); echo "The image holds $$bytes bytes."; \
+	  ((bytes < $(IMAGE_MAX_BYTES))) || { echo "error: IMAGE_MAX_BYTES is $(IMAGE_MAX_BYTES)" >&2; exit 1; }
+	$(CONTAINER_TOOL) build --file Containerfile --tag $(IMAGE) --build-arg VERSION=$(VERSION) \
+	  --build-arg REVISION="$$(git rev-parse HEAD 2>/dev/null)" dist/image
+
+dist: $(BINARY) ## Pack the binary, manifests and docs into dist/
+	rm -rf dist/$(DIST)
+	install -D $(BINARY) dist/$(DIST)/machinist
+	cp -r LICENSE README.md docs manifests dist/$(DIST)
+	tar --create --gzip --file dist/$(DIST).tar.gz --directory dist --owner 0 --group 0 --sort name $(DIST)
+	cd dist && sha256sum $(DIST).tar.gz >$(DIST).tar.gz.sha256
