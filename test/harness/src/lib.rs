@@ -24,7 +24,7 @@
 //!
 //! | Variable | Default | Meaning |
 //! |---|---|---|
-//! | `MACHINIST_TOOLS` | `.tools/bin` | Where etcd and the other programs are |
+//! | `MACHINIST_TOOLS` | none | A folder searched for programs before `.tools/bin` and `PATH` |
 //! | `MACHINIST_TEST_CLUSTERS` | the number of cores, 4 at most | Control planes on lease at once |
 //! | `MACHINIST_TEST_TIMEOUT` | 90 | Seconds after which a wait fails |
 
@@ -49,7 +49,7 @@ mod tests;
 mod wait;
 
 pub use api::{Api, ApiError, condition, parse_yaml};
-pub use cluster::{Audit, Cluster, Crds, Request, Server};
+pub use cluster::{Audit, Cluster, Crds, Node, Request, Server};
 pub use http::http_client;
 pub use machinist::{Launcher, Machinist};
 pub use metrics::Metrics;

@@ -16,15 +16,16 @@ pub fn repository_root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
 }
 
-/// Finds a program in the tools folder, else on `PATH`.
+/// Finds a program in `$MACHINIST_TOOLS`, else in `.tools/bin`, else on `PATH`.
 pub fn tool(name: &str) -> PathBuf {
-    let tools = env::var_os("MACHINIST_TOOLS")
-        .map_or_else(|| repository_root().join(".tools/bin"), PathBuf::from);
     let path = env::var_os("PATH").unwrap_or_default();
-    let mut candidates =
-        [tools.clone()].into_iter().chain(env::split_paths(&path)).map(|dir| dir.join(name));
-    candidates.find(|candidate| candidate.is_file()).unwrap_or_else(|| {
-        panic!("{name} is neither in {} nor on PATH: run `make tools`", tools.display())
+    let ready = env::var_os("MACHINIST_TOOLS").map(PathBuf::from);
+    let dirs = ready
+        .into_iter()
+        .chain([repository_root().join(".tools/bin")])
+        .chain(env::split_paths(&path));
+    dirs.map(|dir| dir.join(name)).find(|candidate| candidate.is_file()).unwrap_or_else(|| {
+        panic!("{name} is not in $MACHINIST_TOOLS, .tools/bin or PATH: run `make tools`")
     })
 }
 

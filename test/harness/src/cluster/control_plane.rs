@@ -1,7 +1,6 @@
 //! etcd, kube-apiserver and kube-controller-manager on loopback.
 
 use std::fs;
-use std::path::PathBuf;
 use std::process::Command;
 
 use parking_lot::Mutex;
@@ -9,15 +8,14 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::crds::Crds;
-use super::kubeconfig;
-use crate::api::Api;
+use super::{Access, kubeconfig};
 use crate::http::{fetch, http_client};
 use crate::pki::Authority;
 use crate::process::Process;
 use crate::system::{free_port, scratch_dir, tool};
 
 /// The user of [`Cluster::kubeconfig`](super::Cluster::kubeconfig). It is in `system:masters`.
-pub(super) const MACHINIST: &str = "machinist";
+const MACHINIST: &str = "machinist";
 const TEST: &str = "test";
 const CONTROLLER_MANAGER: &str = "controller-manager";
 
@@ -56,13 +54,13 @@ impl ControlPlane {
         plane.write_files();
         plane.start_server(Server::Etcd).await;
         plane.start_server(Server::ApiServer).await;
-        plane.api().install_crds(&crds.load()).await;
+        plane.access().api().install_crds(&crds.load()).await;
         // Last, because its garbage collector looks for new kinds only every 30 s.
         plane.controller_manager = Some(Process::spawn(&mut plane.controller_manager()).quiet());
         plane
     }
 
-    pub(super) fn url(&self) -> String {
+    fn url(&self) -> String {
         format!("https://127.0.0.1:{}", self.api_port)
     }
 
@@ -70,16 +68,18 @@ impl ControlPlane {
         format!("http://127.0.0.1:{}", self.etcd_port)
     }
 
-    pub(super) fn api(&self) -> Api {
-        Api::new(&self.url(), &self.authority.pem(), &self.token(TEST))
+    pub(super) fn access(&self) -> Access {
+        Access {
+            url: self.url(),
+            ca_pem: self.authority.pem(),
+            test_token: self.token(TEST),
+            machinist_token: self.token(MACHINIST),
+            audit_log: self.dir.path().join("audit.log"),
+        }
     }
 
-    pub(super) fn token(&self, user: &str) -> String {
+    fn token(&self, user: &str) -> String {
         format!("{user}-{:x}", self.secret)
-    }
-
-    pub(super) fn audit_log(&self) -> PathBuf {
-        self.dir.path().join("audit.log")
     }
 
     pub(super) fn stop_server(&self, server: Server) {

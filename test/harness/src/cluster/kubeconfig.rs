@@ -7,7 +7,6 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::Cluster;
-use super::control_plane::MACHINIST;
 use crate::http::use_ring;
 
 pub(crate) fn text(url: &str, ca_pem: &str, namespace: &str, credentials: &Value) -> String {
@@ -57,12 +56,12 @@ impl Cluster {
 
     /// The bearer token in [`kubeconfig`](Self::kubeconfig).
     pub fn token(&self) -> String {
-        self.plane().token(MACHINIST)
+        self.access.machinist_token.clone()
     }
 
     /// The authority that signed the API server's certificate.
     pub fn ca_pem(&self) -> String {
-        self.plane().authority.pem()
+        self.access.ca_pem.clone()
     }
 
     /// [`kubeconfig`](Self::kubeconfig), loaded, for tests of library code.

@@ -4,6 +4,7 @@ mod audit;
 mod control_plane;
 mod crds;
 mod kubeconfig;
+mod node;
 mod snapshot;
 
 use std::ops::Deref;
@@ -19,6 +20,7 @@ pub use self::audit::{Audit, Request};
 use self::control_plane::ControlPlane;
 pub use self::control_plane::Server;
 pub use self::crds::Crds;
+pub use self::node::Node;
 use self::snapshot::Snapshot;
 use crate::api::Api;
 use crate::system::{scratch_dir, setting};
@@ -60,13 +62,29 @@ impl Pooled {
 /// test's to write. Declare it before the processes that use it, so that they end first.
 pub struct Cluster {
     api: Api,
-    /// Empty only while this is dropped.
-    pooled: Option<Pooled>,
-    dedicated: bool,
+    access: Access,
+    servers: Servers,
     kubeconfig: PathBuf,
     audit: Audit,
     dir: TempDir,
     _permit: Option<SemaphorePermit<'static>>,
+}
+
+/// How to reach a running API server.
+struct Access {
+    url: String,
+    ca_pem: String,
+    /// The test's own, which the audit log leaves out.
+    test_token: String,
+    machinist_token: String,
+    audit_log: PathBuf,
+}
+
+enum Servers {
+    Leased(Pooled),
+    Dedicated(ControlPlane),
+    /// Not this process's to stop.
+    External,
 }
 
 impl Cluster {
@@ -78,32 +96,37 @@ impl Cluster {
     /// Leases a control plane with other CRDs. Those that the test adds are removed afterwards.
     /// The garbage collector takes up to 30 s to learn of them.
     pub async fn lease_with(crds: Crds) -> Self {
-        let permit = LEASES.acquire().await.unwrap();
-        Self::open(Pooled::reuse_or_start(crds).await, false, Some(permit)).await
+        Self::from_pool(crds, Some(LEASES.acquire().await.unwrap())).await
     }
 
     /// Leases a second control plane. Calling `lease` twice could wait for ever.
     pub async fn another(&self, crds: Crds) -> Self {
-        Self::open(Pooled::reuse_or_start(crds).await, false, None).await
+        Self::from_pool(crds, None).await
     }
 
     /// Starts a control plane that the test may stop and restart. That takes seconds of CPU.
     pub async fn dedicated(crds: Crds) -> Self {
-        Self::open(Pooled::start(crds).await, true, None).await
+        let plane = ControlPlane::start(&crds).await;
+        Self::open(plane.access(), Servers::Dedicated(plane), None).await
+    }
+
+    async fn from_pool(crds: Crds, permit: Option<SemaphorePermit<'static>>) -> Self {
+        let pooled = Pooled::reuse_or_start(crds).await;
+        Self::open(pooled.plane.access(), Servers::Leased(pooled), permit).await
     }
 
     async fn open(
-        pooled: Pooled,
-        dedicated: bool,
+        access: Access,
+        servers: Servers,
         permit: Option<SemaphorePermit<'static>>,
     ) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(1);
         let namespace = format!("test-{}", COUNT.fetch_add(1, Ordering::Relaxed));
         let mut cluster = Self {
-            api: pooled.plane.api().create_namespace(&namespace).await,
-            audit: Audit::from_now(pooled.plane.audit_log()),
-            pooled: Some(pooled),
-            dedicated,
+            api: access.api().create_namespace(&namespace).await,
+            audit: Audit::from_now(access.audit_log.clone()),
+            access,
+            servers,
             kubeconfig: PathBuf::new(),
             dir: scratch_dir(),
             _permit: permit,
@@ -124,7 +147,7 @@ impl Cluster {
 
     /// The requests from now on.
     pub fn audit_from_now(&self) -> Audit {
-        Audit::from_now(self.plane().audit_log())
+        Audit::from_now(self.access.audit_log.clone())
     }
 
     /// See [`Audit::assert_at_rest`].
@@ -134,7 +157,10 @@ impl Cluster {
 
     /// Kills a server of a [`dedicated`](Self::dedicated) cluster.
     pub fn stop(&self, server: Server) {
-        assert!(self.dedicated, "only the servers of Cluster::dedicated may be stopped");
+        assert!(
+            matches!(self.servers, Servers::Dedicated(_)),
+            "only the servers of Cluster::dedicated may be stopped"
+        );
         self.plane().stop_server(server);
     }
 
@@ -148,7 +174,16 @@ impl Cluster {
     }
 
     fn plane(&self) -> &ControlPlane {
-        &self.pooled.as_ref().unwrap().plane
+        match &self.servers {
+            Servers::Leased(Pooled { plane, .. }) | Servers::Dedicated(plane) => plane,
+            Servers::External => panic!("a node's control plane does not offer this"),
+        }
+    }
+}
+
+impl Access {
+    fn api(&self) -> Api {
+        Api::new(&self.url, &self.ca_pem, &self.test_token)
     }
 }
 
@@ -162,8 +197,8 @@ impl Deref for Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        if !self.dedicated {
-            IDLE.lock().extend(self.pooled.take());
+        if let Servers::Leased(pooled) = std::mem::replace(&mut self.servers, Servers::External) {
+            IDLE.lock().push(pooled);
         }
     }
 }

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::http::{fetch, http_client};
@@ -26,10 +26,11 @@ const ITS_OWN: [&str; 8] = [
 ];
 
 /// The keys of a control plane that no test has used.
+#[derive(Deserialize, Serialize)]
 pub(super) struct Snapshot(BTreeMap<String, Record>);
 
 /// As etcd's JSON gateway gives it: key and value are in base64.
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 struct Record {
     key: String,
     mod_revision: String,

@@ -109,6 +109,17 @@ impl Registry {
         Self { process: serve(&dir, &client).await, client, ca_pem, dir }
     }
 
+    /// Starts crane's in-memory registry, which can be had without root on any Linux. It has
+    /// none of the methods of [`Registry`], and lives as long as the process that is returned.
+    pub async fn start_crane() -> (RegistryClient, Process) {
+        let client = RegistryClient::new(&format!("127.0.0.1:{}", free_port()), None);
+        let mut command = Command::new(tool("crane"));
+        let process =
+            answering(command.args(["registry", "serve", "--address", client.host()]), &client)
+                .await;
+        (client, process)
+    }
+
     /// The authority that signed the certificate of a registry with TLS.
     pub fn ca_pem(&self) -> &str {
         self.ca_pem.as_deref().expect("this registry has no TLS")
@@ -161,8 +172,11 @@ fn write_account(dir: &TempDir, account: Account) {
 async fn serve(dir: &TempDir, client: &RegistryClient) -> Process {
     let mut command = Command::new(tool("docker-registry"));
     // The registry takes any REGISTRY_* variable for a setting.
-    let process =
-        Process::spawn(command.args(["serve", "config.yml"]).env_clear().current_dir(dir));
+    answering(command.args(["serve", "config.yml"]).env_clear().current_dir(dir), client).await
+}
+
+async fn answering(command: &mut Command, client: &RegistryClient) -> Process {
+    let process = Process::spawn(command);
     let answers = async || {
         client.request("GET", "/v2/").send().await.map(drop).map_err(|error| format!("{error:?}"))
     };

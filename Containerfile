@@ -1,0 +1,16 @@
+# Build this with `make image`. Its context is the folder that hack/image-root fills, so it needs no
+# base image and no network.
+FROM scratch
+COPY root/ /
+ARG VERSION=unknown
+ARG REVISION=unknown
+LABEL org.opencontainers.image.title="machinist" \
+      org.opencontainers.image.description="Renders MachineConfigs, builds OS images, overrides pod resources and observes cluster config" \
+      org.opencontainers.image.licenses="Apache-2.0" \
+      org.opencontainers.image.version="$VERSION" \
+      org.opencontainers.image.revision="$REVISION"
+ENV PATH=/usr/bin
+# Numeric, so that the kubelet can verify runAsNonRoot.
+USER 65532:65532
+ENTRYPOINT ["/usr/bin/machinist"]
+CMD ["start"]
