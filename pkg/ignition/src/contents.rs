@@ -53,7 +53,7 @@ impl Resource {
     }
 
     /// The bytes in an inline source, still compressed.
-    pub(crate) fn stored(&self) -> Result<Option<Vec<u8>>, ContentsError> {
+    pub fn stored(&self) -> Result<Option<Vec<u8>>, ContentsError> {
         match self.source.as_deref().filter(|_| self.remote().is_none()) {
             None => Ok(None),
             Some("") => Ok(Some(Vec::new())),
@@ -61,7 +61,8 @@ impl Resource {
         }
     }
 
-    pub(crate) fn decode_into(
+    /// As [`decode`](Self::decode), writing the bytes as they come, before the hash is known.
+    pub fn decode_into(
         &self,
         stored: &[u8],
         limit: u64,

@@ -91,22 +91,29 @@ readable! {
     }
 }
 
-pub(crate) fn read(json: Value, report: &mut Report) -> v3::Config {
+/// The position in the text of each file and unit, since conversion reorders them.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Origins {
+    pub(crate) files: Vec<usize>,
+    pub(crate) units: Vec<usize>,
+}
+
+pub(crate) fn read(json: Value, report: &mut Report) -> (v3::Config, Origins) {
     let old = Config::read(json, report);
     if report.has_errors() {
-        return v3::Config::default();
+        return Default::default();
     }
     check(&old, report);
     let mut config = convert(old);
     // Folding reorders lists, so errors are found first, while positions are still the user's.
     report.allow_repeats = true;
     config.check(Key::default(), report);
+    let origins = fold_repeats(&mut config);
     if !report.has_errors() {
-        fold_repeats(&mut config);
         (report.allow_repeats, report.hash_budget) = (false, None);
         config.check(Key::default(), report);
     }
-    config
+    (config, origins)
 }
 
 /// Refuses what has no counterpart in Ignition 3.
@@ -253,18 +260,20 @@ fn convert_unit(old: Unit) -> v3::Unit {
 }
 
 /// Keeps the last of each file, unit and user. Files and units come out in reverse order.
-fn fold_repeats(config: &mut v3::Config) {
-    config.storage.files.reverse();
-    keep_first(&mut config.storage.files, |file| &file.path);
+fn fold_repeats(config: &mut v3::Config) -> Origins {
+    let mut origins = Origins::default();
+    let mut files: Vec<_> = config.storage.files.drain(..).enumerate().rev().collect();
+    keep_first(&mut files, |(_, file)| &file.path);
+    (origins.files, config.storage.files) = files.into_iter().unzip();
 
-    let mut units = IndexMap::<String, v3::Unit>::new();
-    for mut unit in config.systemd.units.drain(..).rev() {
+    let mut units = IndexMap::<String, (usize, v3::Unit)>::new();
+    for (origin, mut unit) in config.systemd.units.drain(..).enumerate().rev() {
         let dropins = std::mem::take(&mut unit.dropins);
-        units.entry(unit.name.clone()).or_insert(unit).dropins.extend(dropins);
+        units.entry(unit.name.clone()).or_insert((origin, unit)).1.dropins.extend(dropins);
     }
-    for mut unit in units.into_values() {
+    (origins.units, config.systemd.units) = units.into_values().unzip();
+    for unit in &mut config.systemd.units {
         keep_first(&mut unit.dropins, |dropin| &dropin.name);
-        config.systemd.units.push(unit);
     }
 
     let users = &mut config.passwd.users;
@@ -273,6 +282,7 @@ fn fold_repeats(config: &mut v3::Config) {
         keep_first(&mut core.ssh_authorized_keys, |key| key);
         users.push(core);
     }
+    origins
 }
 
 fn keep_first<T>(items: &mut Vec<T>, id: impl Fn(&T) -> &String) {

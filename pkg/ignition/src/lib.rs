@@ -27,7 +27,7 @@ mod validate;
 
 pub use contents::{ContentsError, MAX_CONTENT_BYTES};
 pub use merge::merge;
-pub use parse::{Parsed, parse, parse_value};
+pub use parse::{Parsed, parse, parse_unchecked, parse_value};
 pub use problem::{FieldPath, Invalid, Problem, Segment};
 pub use types::*;
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::field::{Field, Key, Read};
+use crate::field::{Entry, Field, Key, Read};
 use crate::problem::Report;
 use crate::{Config, FieldPath, Invalid, MAX_CONTENT_BYTES, Problem, VERSION, legacy};
 
@@ -13,6 +13,27 @@ pub struct Parsed {
     pub config: Config,
     /// The first 100 keys that were ignored.
     pub warnings: Vec<Problem>,
+    origins: legacy::Origins,
+}
+
+impl Parsed {
+    /// Where the text declares the file, directory or link with this path, or the unit of this name.
+    pub fn locate(&self, name: &str) -> Option<FieldPath> {
+        fn find<T: Entry>(list: &[T], name: &str, origins: &[usize]) -> Option<usize> {
+            let index = list.iter().position(|entry| entry.id() == name)?;
+            Some(origins.get(index).copied().unwrap_or(index))
+        }
+        let Config { storage, systemd, .. } = &self.config;
+        let lists = [
+            ("storage", "files", find(&storage.files, name, &self.origins.files)),
+            ("storage", "directories", find(&storage.directories, name, &[])),
+            ("storage", "links", find(&storage.links, name, &[])),
+            ("systemd", "units", find(&systemd.units, name, &self.origins.units)),
+        ];
+        lists.into_iter().find_map(|(section, list, index)| {
+            Some(FieldPath(vec![section.into(), list.into(), index?.into()]))
+        })
+    }
 }
 
 /// Reads and validates a config of any supported version, and checks inline contents' hashes.
@@ -27,7 +48,7 @@ pub fn parse(json: &str) -> Result<Parsed, Invalid> {
 pub fn parse_value(json: Value) -> Result<Parsed, Invalid> {
     let mut report = Report::default();
     report.hash_budget = Some(MAX_CONTENT_BYTES);
-    let mut config = match version(&json) {
+    let (mut config, origins) = match version(&json) {
         Ok(Version::Two) => legacy::read(json, &mut report),
         Ok(Version::Three(minor)) => {
             report.minor = minor;
@@ -35,16 +56,29 @@ pub fn parse_value(json: Value) -> Result<Parsed, Invalid> {
             if !report.has_errors() {
                 config.check(Key::default(), &mut report);
             }
-            config
+            (config, Default::default())
         }
         Err(cause) => {
             let message = format!("{cause}: use 2.2.0, or 3.0.0 to {VERSION}");
             report.at("ignition", |report| report.error_at("version", message));
-            Config::default()
+            Default::default()
         }
     };
     config.ignition.version = VERSION.to_owned();
-    report.finish().map(|warnings| Parsed { config, warnings })
+    report.finish().map(|warnings| Parsed { config, warnings, origins })
+}
+
+/// Reads a config that is already in use, and so must be understood even where it breaks a rule.
+/// `None` if its version or the type of a field is wrong.
+pub fn parse_unchecked(json: &str) -> Option<Config> {
+    let json = serde_json::from_str(json).ok()?;
+    let Version::Three(minor) = version(&json).ok()? else {
+        return parse_value(json).ok().map(|parsed| parsed.config);
+    };
+    let mut report = Report::default();
+    report.minor = minor;
+    let config = Config::read(json, &mut report);
+    (!report.has_errors()).then_some(config)
 }
 
 impl Config {

@@ -104,7 +104,8 @@ impl RawConfig {
         Self::from_value(serde_json::to_value(config)?)
     }
 
-    fn from_value(mut config: Value) -> serde_json::Result<Self> {
+    /// Holds a JSON tree.
+    pub fn from_value(mut config: Value) -> serde_json::Result<Self> {
         config.sort_all_objects();
         to_raw_value(&config).map(Self)
     }

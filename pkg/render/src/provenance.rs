@@ -1,0 +1,44 @@
+//! Which MachineConfig supplied a part of a merged config.
+
+use machinist_api::machineconfiguration::MachineConfig;
+use machinist_ignition::{self as ignition, Config, Parsed, Segment};
+
+use crate::Problem;
+use crate::input::reread;
+
+/// The inputs, parsed again to explain a result. A render that succeeds keeps no such record.
+pub(crate) struct Inputs<'a>(pub(crate) Vec<(&'a MachineConfig, Parsed)>);
+
+impl<'a> Inputs<'a> {
+    pub(crate) fn new(inputs: &[&'a MachineConfig]) -> Self {
+        Self(inputs.iter().filter_map(|&input| Some((input, reread(input)?))).collect())
+    }
+
+    /// Moves a problem in the merged config to the last input that declares the entry at fault.
+    pub(crate) fn attribute(&self, merged: &Config, problem: ignition::Problem) -> Problem {
+        let culprit = || {
+            let [_, Segment::Key(list), Segment::Index(index), rest @ ..] = &problem.path.0[..]
+            else {
+                return None;
+            };
+            let name = match list.as_ref() {
+                "files" => &merged.storage.files.get(*index)?.path,
+                "directories" => &merged.storage.directories.get(*index)?.path,
+                "links" => &merged.storage.links.get(*index)?.path,
+                _ => return None,
+            };
+            let mut inputs = self.0.iter().rev();
+            let (input, mut path) =
+                inputs.find_map(|(input, parsed)| Some((input, parsed.locate(name)?)))?;
+            path.0.extend_from_slice(rest);
+            Some((input, path))
+        };
+        let message = format!("once merged, {}", problem.message);
+        match culprit() {
+            Some((input, path)) => {
+                Problem::in_config(ignition::Problem { path, message }).of(input)
+            }
+            None => Problem::in_config(ignition::Problem { message, ..problem }),
+        }
+    }
+}
