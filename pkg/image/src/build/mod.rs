@@ -1,0 +1,214 @@
+//! An image is a foundation plus one config layer.
+
+mod job;
+mod publish;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use bytes::Bytes;
+use futures::future::try_join_all;
+
+use self::publish::Assembled;
+use crate::{
+    Client, Destination, Digest, Error, Record, Remote, Result,
+    image::{Image, Layer, Pulled},
+    index::{BaseFile, Filesystem},
+    layer::{self, ConfigLayer, Inputs, Outcome, Stage, Supplied},
+    record::JobChanges,
+    registry::Access,
+    sources::Resolved,
+    store::Store,
+    transfer::{Meter, Transfer},
+};
+
+/// What goes into the config layer: a rendered MachineConfig.
+#[derive(Clone, Debug)]
+pub struct Content {
+    /// The pool's name.
+    pub pool: String,
+    /// The rendered MachineConfig's name.
+    pub name: String,
+    /// Its `spec`.
+    pub spec: serde_json::Value,
+}
+
+/// What lies below the config layer.
+#[derive(Clone, Debug)]
+#[allow(clippy::large_enum_variant, reason = "a build has only one")]
+pub enum Foundation {
+    /// A base image as it is, with all of its architectures.
+    Base(Remote),
+    /// What a Job built from [`Client::push_provisional`], for the same content and base.
+    Job {
+        /// The base of the provisional image.
+        base: Remote,
+        /// The image that the Job pushed.
+        result: Remote,
+        /// A hash of the Job's inputs, for [`Client::can_reuse`] to compare.
+        hash: String,
+    },
+    /// The foundation of an earlier image, which [`Client::can_reuse`] has approved.
+    Earlier(Remote),
+}
+
+/// An image that is in its destination.
+#[derive(Clone, Debug)]
+pub struct Built {
+    /// The digest of its manifest, or of its index if it has several architectures.
+    pub digest: Digest,
+    /// What was left out of the image, or may surprise.
+    pub warnings: Vec<String>,
+    /// What its labels say of its foundation.
+    pub record: Record,
+}
+
+/// A foundation whose manifests have been read.
+struct Plan {
+    images: Vec<Image>,
+    is_index: bool,
+    record: Record,
+    purpose: Purpose,
+}
+
+/// Which config layer is wanted.
+#[derive(Clone)]
+enum Purpose {
+    Provisional,
+    Final(Option<JobChanges>),
+}
+
+impl Plan {
+    fn of_base(base: Pulled) -> Self {
+        let record = Record::of_base(&base.reference);
+        Self { images: base.images, is_index: base.is_index, record, purpose: Purpose::Final(None) }
+    }
+
+    fn of_job(image: Image, record: Record) -> Self {
+        Self {
+            images: vec![image],
+            is_index: false,
+            purpose: Purpose::Final(record.job_changes.clone()),
+            record,
+        }
+    }
+}
+
+impl Client {
+    /// Puts a config layer on a foundation. The same inputs always give the same digest.
+    pub async fn build(
+        &self,
+        content: &Content,
+        foundation: &Foundation,
+        destination: &Destination,
+    ) -> Result<Built> {
+        let store = Store::open(self, destination)?;
+        let resolved = Resolved::new(self, content).await?;
+        let plan = match foundation {
+            Foundation::Base(base) => Plan::of_base(self.pull(base, None).await?),
+            Foundation::Job { base, result, hash } => {
+                self.plan_after_job(&resolved, base, result, hash).await?
+            }
+            Foundation::Earlier(earlier) => {
+                let unfit = || {
+                    Error::invalid(format!(
+                        "{} is not an image that machinist built with a Job",
+                        earlier.reference
+                    ))
+                };
+                let (image, record) =
+                    job::foundation_of(self.pull(earlier, None).await?).ok_or_else(unfit)?;
+                Plan::of_job(image, record)
+            }
+        };
+        self.carry_out(plan, &resolved, store).await
+    }
+
+    async fn pull(&self, image: &Remote, architecture: Option<&str>) -> Result<Pulled> {
+        Pulled::read(&self.open(image, Access::Pull)?, architecture).await
+    }
+
+    async fn carry_out(&self, plan: Plan, resolved: &Arc<Resolved>, store: Store) -> Result<Built> {
+        let store = Arc::new(store);
+        let meter =
+            Meter::new(self.reporter.clone(), plan.images.iter().flat_map(|image| &image.layers));
+        let transfer = Transfer::to_store(&self.images, store.clone(), meter);
+        let layers = plan.images.iter().map(|image| async {
+            let layer = self.write_layer(&transfer, &image.layers, resolved, &plan.purpose).await;
+            layer.map_err(|error| {
+                if plan.is_index && error.is_permanent() {
+                    error.context(&image.config.platform.architecture)
+                } else {
+                    error
+                }
+            })
+        });
+        let layers = try_join_all(layers).await?;
+
+        let digest =
+            Assembled::new(&plan, &resolved.content, &layers)?.publish(&store, &transfer).await?;
+        let mut warnings = resolved.warnings.clone();
+        for layer in layers {
+            let new: Vec<_> =
+                layer.warnings.into_iter().filter(|warning| !warnings.contains(warning)).collect();
+            warnings.extend(new);
+        }
+        Ok(Built { digest, warnings, record: plan.record })
+    }
+
+    /// Writes the config layer for the filesystem of `below`.
+    async fn write_layer(
+        &self,
+        transfer: &Transfer,
+        below: &[Layer],
+        resolved: &Arc<Resolved>,
+        purpose: &Purpose,
+    ) -> Result<ConfigLayer> {
+        let filesystem = Filesystem::new(transfer.prepare(below).await?);
+        let mut base_files = Vec::new();
+        loop {
+            let (filesystem, resolved, purpose, supplied) =
+                (filesystem.clone(), resolved.clone(), purpose.clone(), base_files.clone());
+            let needed = match self
+                .compute(move || write(&filesystem, &resolved, &purpose, supplied))
+                .await?
+            {
+                Outcome::Written(layer) => return Ok(layer),
+                Outcome::Needs(files) => files,
+            };
+            let mut by_layer = BTreeMap::<_, Vec<_>>::new();
+            for file in needed {
+                by_layer.entry(file.layer).or_default().push(file);
+            }
+            let extractions = by_layer
+                .into_iter()
+                .map(|(position, files)| transfer.extract(&below[position], files));
+            base_files.extend(try_join_all(extractions).await?.into_iter().flatten());
+        }
+    }
+}
+
+fn write(
+    filesystem: &Filesystem,
+    resolved: &Resolved,
+    purpose: &Purpose,
+    base_files: Vec<(BaseFile, Bytes)>,
+) -> Result<Outcome> {
+    let mut supplied = Supplied::default();
+    for (source, bytes) in &resolved.fetched {
+        supplied.add_remote(source, bytes.clone());
+    }
+    for (file, bytes) in base_files {
+        supplied.add_base_file(file, bytes);
+    }
+    let stage = match purpose {
+        Purpose::Provisional => Stage::Provisional,
+        Purpose::Final(None) => Stage::Final,
+        Purpose::Final(Some(job)) => {
+            Stage::AfterJob { job_layers: job.layers, overridden: &job.overridden }
+        }
+    };
+    let Resolved { content, config, kernel_arguments, .. } = resolved;
+    let inputs =
+        Inputs { config, kernel_arguments, name: &content.name, spec: &content.spec, stage };
+    layer::write(filesystem, &inputs, &supplied).map_err(Error::invalid)
+}

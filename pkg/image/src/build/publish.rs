@@ -1,0 +1,124 @@
+//! The documents of a new image, and the order in which they are stored.
+
+use std::collections::BTreeMap;
+
+use futures::future::{try_join, try_join_all};
+use serde_json::json;
+
+use super::{Content, Plan, Purpose};
+use crate::{
+    Digest, ErrorKind, Result,
+    image::Image,
+    layer::ConfigLayer,
+    oci::{self, Blob, Descriptor, Step},
+    record,
+    store::Store,
+    transfer::Transfer,
+};
+
+/// Everything that an image adds to its foundation.
+pub(super) struct Assembled<'a> {
+    foundations: &'a [Image],
+    /// Config layers and configs. Architectures often share a layer.
+    blobs: BTreeMap<Digest, Blob>,
+    /// The manifests that `top` lists, if it is an index.
+    parts: Vec<Blob>,
+    top: Blob,
+}
+
+impl<'a> Assembled<'a> {
+    pub(super) fn new(plan: &'a Plan, content: &Content, layers: &[ConfigLayer]) -> Result<Self> {
+        let (mut blobs, mut parts, mut entries) = (BTreeMap::new(), Vec::new(), Vec::new());
+        for (foundation, layer) in plan.images.iter().zip(layers) {
+            let config = Blob::json(oci::CONFIG, &config_with(layer, foundation, plan, content)?)?;
+            let layer = Blob {
+                media_type: oci::LAYER_GZIP,
+                digest: layer.digest.parse()?,
+                bytes: layer.blob.clone(),
+            };
+            let layers: Vec<_> = foundation
+                .layers
+                .iter()
+                .map(|below| below.blob.clone())
+                .chain([layer.descriptor()])
+                .collect();
+            let manifest = json!({ "schemaVersion": 2, "mediaType": oci::MANIFEST, "config": config.descriptor(), "layers": layers });
+            let manifest = Blob::json(oci::MANIFEST, &manifest)?;
+            entries.push(Descriptor {
+                platform: Some(foundation.config.platform.clone()),
+                ..manifest.descriptor()
+            });
+            parts.push(manifest);
+            blobs.extend([layer, config].map(|blob| (blob.digest.clone(), blob)));
+        }
+        let top = match parts.pop_if(|_| !plan.is_index) {
+            Some(manifest) => manifest,
+            None => {
+                let annotations = json!({ record::BASE: plan.record.base.to_string() });
+                Blob::json(
+                    oci::INDEX,
+                    &json!({ "schemaVersion": 2, "mediaType": oci::INDEX, "manifests": entries, "annotations": annotations }),
+                )?
+            }
+        };
+        Ok(Self { foundations: &plan.images, blobs, parts, top })
+    }
+
+    /// Stores the image. The tag comes last, so it never names an image that lacks a part.
+    pub(super) async fn publish(self, store: &Store, transfer: &Transfer) -> Result<Digest> {
+        // The foundation's layers are taken to be where they were last seen. Most registries
+        // refuse a manifest if one is gone; a probe of one layer catches the others being wiped.
+        let probes = self
+            .foundations
+            .iter()
+            .filter_map(|image| image.layers.last())
+            .map(|layer| store.has(&layer.blob));
+        let (probes, ()) = try_join(try_join_all(probes), self.put_blobs(store))
+            .await
+            .map_err(|error| store.blame(error))?;
+        if !probes.contains(&false) {
+            match self.put_manifests(store).await {
+                Ok(()) => return Ok(self.top.digest),
+                Err(error) if matches!(error.kind(), ErrorKind::Refused | ErrorKind::NotFound) => {
+                    tracing::debug!(%error, "checking that the registry still has every layer");
+                }
+                Err(error) => return Err(store.blame(error)),
+            }
+        }
+        for image in self.foundations {
+            image.layers.iter().for_each(|layer| store.remember(&layer.blob.digest, false));
+            transfer.prepare(&image.layers).await?;
+        }
+        self.put_blobs(store).await.map_err(|error| store.blame(error))?;
+        self.put_manifests(store).await.map_err(|error| store.blame(error))?;
+        Ok(self.top.digest)
+    }
+
+    async fn put_blobs(&self, store: &Store) -> Result<()> {
+        try_join_all(self.blobs.values().map(|blob| store.put_blob(blob))).await.map(drop)
+    }
+
+    async fn put_manifests(&self, store: &Store) -> Result<()> {
+        try_join_all(self.parts.iter().map(|manifest| store.put_manifest(manifest))).await?;
+        store.put_tag(&self.top).await
+    }
+}
+
+/// The foundation's config with one more layer. It keeps its time, to stay reproducible.
+fn config_with(
+    layer: &ConfigLayer,
+    foundation: &Image,
+    plan: &Plan,
+    content: &Content,
+) -> Result<oci::Config> {
+    let mut config = foundation.config.clone();
+    config.rootfs.diff_ids.push(layer.diff_id.parse()?);
+    let created_by = Some(format!("machinist: {}", content.name));
+    config.history.push(Step { created: config.created.clone(), created_by, ..Step::default() });
+    let labels = &mut config.config.labels;
+    plan.record.write(labels, content, &layer.diff_id);
+    if matches!(plan.purpose, Purpose::Provisional) {
+        labels.insert(record::PROVISIONAL_LAYER.to_owned(), layer.diff_id.clone());
+    }
+    Ok(config)
+}

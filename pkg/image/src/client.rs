@@ -1,0 +1,210 @@
+//! The entry points, and the operations on images that exist.
+
+use std::{collections::BTreeMap, num::NonZero, sync::Arc, thread};
+
+use tokio::sync::Semaphore;
+
+use crate::{
+    Credentials, Digest, Error, ErrorKind, Progress, Record, Reference, Result, Settings,
+    cache::Cache,
+    image::Pulled,
+    net::{Fence, Http},
+    oci::Document,
+    record,
+    registry::{Access, Registries, Repository, unless_absent},
+    transfer::{Layers, Reporter},
+};
+
+/// Roughly the memory of one set of connections.
+const HTTP_BYTES: usize = 1 << 20;
+
+/// An image in a registry, and what lets one at it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Remote {
+    /// The image.
+    pub reference: Reference,
+    /// Only the entry that covers `reference` is used.
+    pub credentials: Credentials,
+}
+
+impl Remote {
+    /// Pairs the two.
+    pub fn new(reference: Reference, credentials: Credentials) -> Self {
+        Self { reference, credentials }
+    }
+}
+
+/// What an image says of itself. For an index, its first architecture speaks.
+#[derive(Clone, Debug)]
+pub struct Inspection {
+    /// The digest of its manifest or index.
+    pub digest: Digest,
+    /// The labels of its config.
+    pub labels: BTreeMap<String, String>,
+    /// `None` if it was not built by this crate.
+    pub record: Option<Record>,
+}
+
+/// The caches and limits that all of a process's builds share. Clones share them too.
+#[derive(Clone)]
+pub struct Images(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    fence: Option<Fence>,
+    connections: Cache<Settings, Arc<Http>, { 8 * HTTP_BYTES }>,
+    registries: Arc<Registries>,
+    pub(crate) layers: Layers,
+    /// For work that never waits on the network, so that no registry can hog it.
+    cores: Arc<Semaphore>,
+}
+
+impl Default for Images {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Images {
+    /// Starts with empty caches.
+    pub fn new() -> Self {
+        Self::with_fence(None)
+    }
+
+    /// Like [`Self::new`], but no write to a registry starts while `may_write` says no.
+    pub fn fenced(may_write: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self::with_fence(Some(Arc::new(may_write)))
+    }
+
+    fn with_fence(fence: Option<Fence>) -> Self {
+        let cores = thread::available_parallelism().map_or(1, NonZero::get).clamp(2, 4);
+        Self(Arc::new(Shared {
+            fence,
+            connections: Cache::default(),
+            registries: Arc::default(),
+            layers: Layers::default(),
+            cores: Arc::new(Semaphore::new(cores)),
+        }))
+    }
+
+    /// A client that uses `settings`. Clients with equal settings share their connections.
+    pub fn client(&self, settings: Settings) -> Result<Client> {
+        let http = match self.0.connections.get(&settings) {
+            Some(http) => http,
+            None => {
+                let http = Arc::new(Http::new(settings.clone(), self.0.fence.clone())?);
+                self.0.connections.insert(settings, http.clone(), HTTP_BYTES);
+                http
+            }
+        };
+        Ok(Client { images: self.clone(), http, reporter: None })
+    }
+}
+
+/// Builds, inspects and deletes images. Every call is harmless to repeat, and to drop.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) images: Images,
+    pub(crate) http: Arc<Http>,
+    pub(crate) reporter: Option<Reporter>,
+}
+
+impl Client {
+    /// Has `report` called, from any thread, as builds get through their foundation's layers.
+    pub fn with_progress(self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        Self { reporter: Some(Arc::new(report)), ..self }
+    }
+
+    /// The image as `name@digest`. A reference that has a digest costs no request.
+    pub async fn resolve(&self, image: &Remote) -> Result<Reference> {
+        let digest = match image.reference.digest() {
+            Some(digest) => digest.clone(),
+            None => {
+                self.open(image, Access::Pull)?
+                    .current_manifest()
+                    .await
+                    .map_err(during("resolving", image))?
+                    .0
+            }
+        };
+        Ok(image.reference.with_digest(digest))
+    }
+
+    /// Whether the registry has the image now. Only its own word that it does not gives `false`:
+    /// a refusal, an outage or a bare 404 is an error.
+    pub async fn exists(&self, image: &Remote) -> Result<bool> {
+        let manifest = self.open(image, Access::Pull)?.current_manifest().await;
+        Ok(unless_absent(manifest).map_err(during("looking for", image))?.is_some())
+    }
+
+    /// Reads the labels of an image that the registry has now.
+    pub async fn inspect(&self, image: &Remote) -> Result<Inspection> {
+        let (digest, pulled) = self.read_current(image).await?;
+        let config = pulled.into_first().config;
+        Ok(Inspection { digest, record: Record::read(&config), labels: config.config.labels })
+    }
+
+    pub(crate) async fn read_current(&self, image: &Remote) -> Result<(Digest, Pulled)> {
+        let repository = self.open(image, Access::Pull)?;
+        let read = async {
+            let (digest, bytes) = repository.current_manifest().await?;
+            Ok((digest.clone(), Pulled::from_manifest(&repository, digest, &bytes, None).await?))
+        };
+        read.await.map_err(during("reading", image))
+    }
+
+    /// Deletes the image's manifest, and so every tag of it. An absent image is no error.
+    ///
+    /// An index that was built here goes together with its architectures' manifests.
+    pub async fn delete(&self, image: &Remote) -> Result<()> {
+        let repository = self.open(image, Access::Push)?;
+        let delete = async {
+            let Some((digest, bytes)) = repository.manifest_to_delete().await? else {
+                return Ok(());
+            };
+            let parts = match Document::parse(&bytes) {
+                Ok(Document::Index { manifests, annotations })
+                    if annotations.contains_key(record::BASE) =>
+                {
+                    manifests
+                }
+                _ => Vec::new(),
+            };
+            // Parts go first, so that a crash leaves the index that finds them. Some registries
+            // keep a part for as long as an index lists it.
+            let mut kept = Vec::new();
+            for part in parts {
+                match repository.delete_manifest(&part.digest).await {
+                    Err(error) if error.kind() == ErrorKind::Refused => kept.push(part.digest),
+                    result => result?,
+                }
+            }
+            for digest in std::iter::once(digest).chain(kept) {
+                repository.delete_manifest(&digest).await?;
+            }
+            Ok(())
+        };
+        delete.await.map_err(during("deleting", image))
+    }
+
+    pub(crate) fn open(&self, remote: &Remote, access: Access) -> Result<Arc<Repository>> {
+        Repository::open(remote, access, self.http.clone(), self.images.0.registries.clone())
+            .map(Arc::new)
+    }
+
+    /// Runs pure computation off the async threads, a few at a time.
+    pub(crate) async fn compute<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let core = self.images.0.cores.clone().acquire_owned().await.map_err(Error::unavailable)?;
+        tokio::task::spawn_blocking(move || {
+            let _core = core;
+            work()
+        })
+        .await?
+    }
+}
+
+fn during<'a>(doing: &'a str, image: &'a Remote) -> impl FnOnce(Error) -> Error + 'a {
+    move |error| error.context(format!("{doing} {}", image.reference))
+}

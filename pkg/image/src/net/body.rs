@@ -1,0 +1,81 @@
+//! Request bodies that report when they move.
+
+use std::{convert::Infallible, sync::Arc};
+
+use bytes::Bytes;
+use futures::{StreamExt, stream, stream::BoxStream};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, mpsc};
+
+const PIECE: usize = 64 << 10;
+
+/// What a request or a file is to hold.
+#[derive(Clone)]
+pub(crate) enum Body {
+    Whole(Bytes),
+    /// Can be sent only once.
+    Piped {
+        size: u64,
+        chunks: Arc<Mutex<mpsc::Receiver<Bytes>>>,
+    },
+}
+
+/// The receiving end of a pipe. Dropping it releases the sender, even if a stuck connection
+/// still holds the body.
+pub(crate) struct Pipe {
+    size: u64,
+    chunks: Arc<Mutex<mpsc::Receiver<Bytes>>>,
+}
+
+impl Pipe {
+    pub(crate) fn new(size: u64) -> (mpsc::Sender<Bytes>, Self) {
+        let (sender, receiver) = mpsc::channel(2);
+        (sender, Self { size, chunks: Arc::new(Mutex::new(receiver)) })
+    }
+
+    pub(crate) fn body(&self) -> Body {
+        Body::Piped { size: self.size, chunks: self.chunks.clone() }
+    }
+}
+
+impl Drop for Pipe {
+    fn drop(&mut self) {
+        self.chunks.lock().close();
+    }
+}
+
+impl Body {
+    pub(crate) fn size(&self) -> u64 {
+        match self {
+            Self::Whole(bytes) => bytes.len() as u64,
+            Self::Piped { size, .. } => *size,
+        }
+    }
+
+    pub(crate) fn is_repeatable(&self) -> bool {
+        matches!(self, Self::Whole(_))
+    }
+
+    pub(crate) fn into_chunks(self) -> BoxStream<'static, Bytes> {
+        match self {
+            Self::Whole(bytes) => {
+                let starts = (0..bytes.len()).step_by(PIECE);
+                stream::iter(
+                    starts.map(move |start| bytes.slice(start..bytes.len().min(start + PIECE))),
+                )
+                .boxed()
+            }
+            Self::Piped { chunks, .. } => {
+                stream::poll_fn(move |context| chunks.lock().poll_recv(context)).boxed()
+            }
+        }
+    }
+
+    /// Signals `moved` whenever the connection takes another chunk.
+    pub(super) fn watched(self, moved: Arc<Notify>) -> reqwest::Body {
+        reqwest::Body::wrap_stream(self.into_chunks().map(move |chunk| {
+            moved.notify_one();
+            Ok::<_, Infallible>(chunk)
+        }))
+    }
+}

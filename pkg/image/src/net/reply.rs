@@ -1,0 +1,148 @@
+//! Replies, read under deadlines and size limits.
+
+use std::{
+    error::Error as _,
+    iter,
+    time::{Duration, SystemTime},
+};
+
+use bytes::Bytes;
+use http::{
+    HeaderMap, StatusCode,
+    header::{AsHeaderName, LOCATION, RETRY_AFTER},
+};
+use tokio::time::timeout;
+use url::Url;
+
+use super::Timeouts;
+use crate::{Error, ErrorKind, Result};
+
+pub(crate) struct Reply {
+    pub(super) response: reqwest::Response,
+    pub(super) timeouts: Timeouts,
+}
+
+impl Reply {
+    pub(crate) fn status(&self) -> StatusCode {
+        self.response.status()
+    }
+
+    /// Where the reply came from, after redirects.
+    pub(crate) fn url(&self) -> &Url {
+        self.response.url()
+    }
+
+    pub(crate) fn headers(&self) -> &HeaderMap {
+        self.response.headers()
+    }
+
+    pub(crate) fn header(&self, name: impl AsHeaderName) -> Option<&str> {
+        self.headers().get(name)?.to_str().ok()
+    }
+
+    pub(crate) fn location(&self) -> Result<Url> {
+        let location = self.header(LOCATION).and_then(|location| self.url().join(location).ok());
+        location
+            .ok_or_else(|| Error::refused(format!("{} without a valid Location", self.summary())))
+    }
+
+    /// The next piece of the body, or `None` at its end.
+    pub(crate) async fn chunk(&mut self) -> Result<Option<Bytes>> {
+        match timeout(self.timeouts.silence, self.response.chunk()).await {
+            Ok(chunk) => chunk.map_err(|error| network_error(self.url(), &error)),
+            Err(_) => Err(silent(self.url(), self.timeouts.silence)),
+        }
+    }
+
+    /// The whole body, or `None` as soon as it is known to be over `limit`.
+    pub(crate) async fn bytes(mut self, limit: u64) -> Result<Option<Bytes>> {
+        if self.response.content_length().is_some_and(|length| length > limit) {
+            return Ok(None);
+        }
+        let deadline = self.timeouts.document;
+        let late =
+            Error::timeout(format!("{} took more than {deadline:?} to answer", server(self.url())));
+        let read = async {
+            let mut body = Vec::new();
+            while let Some(chunk) = self.chunk().await? {
+                if (body.len() + chunk.len()) as u64 > limit {
+                    return Ok(None);
+                }
+                body.extend_from_slice(&chunk);
+            }
+            body.shrink_to_fit();
+            Ok(Some(body.into()))
+        };
+        timeout(deadline, read).await.map_err(|_| late)?
+    }
+
+    pub(crate) fn summary(&self) -> String {
+        format!("{} answered {}", server(self.url()), self.status())
+    }
+
+    /// The failure that the status alone shows. That is never proof of absence.
+    pub(crate) fn failure(&self) -> Error {
+        let mut error = Error::new(kind_of_status(self.status()), self.summary());
+        error.retry_after =
+            self.header(RETRY_AFTER).and_then(|value| parse_retry_after(value, SystemTime::now()));
+        error
+    }
+}
+
+pub(crate) fn kind_of_status(status: StatusCode) -> ErrorKind {
+    match status.as_u16() {
+        401 | 403 | 407 => ErrorKind::Denied,
+        408 | 409 | 429 | 500.. => ErrorKind::Unavailable,
+        _ => ErrorKind::Refused,
+    }
+}
+
+fn parse_retry_after(value: &str, now: SystemTime) -> Option<Duration> {
+    let until =
+        || Some(httpdate::parse_http_date(value).ok()?.duration_since(now).unwrap_or_default());
+    let asked = value.parse().map(Duration::from_secs).ok().or_else(until)?;
+    Some(asked.min(Duration::from_secs(3600)))
+}
+
+/// Only this much of a URL is ever shown: the rest may hold a password or a signature.
+pub(crate) fn server(url: &Url) -> String {
+    url.origin().ascii_serialization()
+}
+
+pub(super) fn silent(url: &Url, duration: Duration) -> Error {
+    Error::timeout(format!("{} was silent for {duration:?}", server(url)))
+}
+
+pub(super) fn network_error(url: &Url, error: &reqwest::Error) -> Error {
+    // The outermost error holds the whole URL, and the innermost says the most.
+    let cause = iter::successors(error.source(), |&cause| cause.source()).last();
+    let cause = cause.map_or_else(|| "the request failed".to_owned(), ToString::to_string);
+    let hint = match &cause {
+        cause if cause.contains("InvalidContentType") => {
+            " (if it speaks plain HTTP, list it with --insecure-registry)"
+        }
+        cause if cause.contains("UnknownIssuer") => " (its certificate authority is not trusted)",
+        _ => "",
+    };
+    let message = format!("{}: {cause}{hint}", server(url));
+    if error.is_timeout() { Error::timeout(message) } else { Error::unavailable(message) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        let now = SystemTime::UNIX_EPOCH + Duration::from_secs(60);
+        for (value, seconds) in [
+            ("7", Some(7)),
+            ("18446744073709551615", Some(3600)),
+            ("Thu, 01 Jan 1970 00:01:30 GMT", Some(30)),
+            ("Thu, 01 Jan 1970 00:00:30 GMT", Some(0)),
+            ("soon", None),
+        ] {
+            assert_eq!(parse_retry_after(value, now), seconds.map(Duration::from_secs), "{value}");
+        }
+    }
+}

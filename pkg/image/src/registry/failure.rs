@@ -1,0 +1,109 @@
+//! What a registry's refusal means.
+
+use http::StatusCode;
+use serde::Deserialize;
+
+use crate::{
+    Error, ErrorKind,
+    net::{Reply, kind_of_status},
+};
+
+const MAX_BODY: u64 = 64 << 10;
+const MAX_MESSAGE_CHARS: usize = 300;
+
+#[derive(Default, Deserialize)]
+struct Problems {
+    errors: Vec<Problem>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Problem {
+    code: String,
+    message: String,
+}
+
+/// Reads an unwanted reply. `secrets` are blanked out, in case the registry repeats them.
+pub(super) async fn explain(reply: Reply, secrets: &[String]) -> Error {
+    let (status, plain) = (reply.status(), reply.failure());
+    let body = reply.bytes(MAX_BODY).await.ok().flatten().unwrap_or_default();
+    let Some(problem) =
+        serde_json::from_slice::<Problems>(&body).unwrap_or_default().errors.into_iter().next()
+    else {
+        return plain;
+    };
+    let said = format!("{}: {}", problem.code, problem.message);
+    let said = secrets
+        .iter()
+        .filter(|secret| !secret.is_empty())
+        .fold(said, |said, secret| said.replace(secret, "***"));
+    let said: String = said
+        .chars()
+        .map(|c| if c.is_control() { ' ' } else { c })
+        .take(MAX_MESSAGE_CHARS)
+        .collect();
+    let mut error = Error::new(classify(status, &problem), format!("{plain}: {said}"));
+    error.retry_after = plain.retry_after;
+    error
+}
+
+fn classify(status: StatusCode, problem: &Problem) -> ErrorKind {
+    let by_status = kind_of_status(status);
+    if by_status != ErrorKind::Refused {
+        return by_status;
+    }
+    let message = problem.message.to_lowercase();
+    match problem.code.as_str() {
+        "MANIFEST_UNKNOWN" | "NAME_UNKNOWN" => ErrorKind::NotFound,
+        "BLOB_UNKNOWN" | "NOT_FOUND" if status == StatusCode::NOT_FOUND => ErrorKind::NotFound,
+        "UNKNOWN"
+            if ["not found", "deleted", "expired"].iter().any(|word| message.contains(word)) =>
+        {
+            ErrorKind::NotFound
+        }
+        "UNAUTHORIZED" | "DENIED" => ErrorKind::Denied,
+        // We send only what we have checked, so it was damaged or its session lost on the way.
+        "BLOB_UPLOAD_UNKNOWN"
+        | "BLOB_UPLOAD_INVALID"
+        | "DIGEST_INVALID"
+        | "SIZE_INVALID"
+        | "TOOMANYREQUESTS" => ErrorKind::Unavailable,
+        "NAME_INVALID" | "TAG_INVALID" => ErrorKind::Invalid,
+        _ => ErrorKind::Refused,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_registrys_own_word_proves_absence() {
+        for (status, code, message, kind) in [
+            (404, "MANIFEST_UNKNOWN", "", ErrorKind::NotFound),
+            (404, "NAME_UNKNOWN", "", ErrorKind::NotFound),
+            (404, "NOT_FOUND", "", ErrorKind::NotFound),
+            (404, "UNKNOWN", "Tag v1 was deleted or has expired", ErrorKind::NotFound),
+            (404, "UNKNOWN", "no route", ErrorKind::Refused),
+            (404, "", "", ErrorKind::Refused),
+            (500, "UNKNOWN", "database not found", ErrorKind::Unavailable),
+            (503, "MANIFEST_UNKNOWN", "", ErrorKind::Unavailable),
+            (401, "NAME_UNKNOWN", "", ErrorKind::Denied),
+            (403, "", "", ErrorKind::Denied),
+            (400, "DENIED", "", ErrorKind::Denied),
+            (400, "BLOB_UNKNOWN", "", ErrorKind::Refused),
+            (400, "DIGEST_INVALID", "", ErrorKind::Unavailable),
+            (400, "NAME_INVALID", "", ErrorKind::Invalid),
+            (405, "UNSUPPORTED", "", ErrorKind::Refused),
+            (409, "", "", ErrorKind::Unavailable),
+            (429, "", "", ErrorKind::Unavailable),
+        ] {
+            let problem = Problem { code: code.into(), message: message.into() };
+            assert_eq!(
+                classify(StatusCode::from_u16(status).unwrap(), &problem),
+                kind,
+                "{status} {code}"
+            );
+        }
+    }
+}

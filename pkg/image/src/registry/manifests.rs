@@ -1,0 +1,105 @@
+//! Reading, writing and deleting manifests.
+
+use bytes::Bytes;
+use http::{
+    Method, StatusCode,
+    header::{ACCEPT, CONTENT_TYPE},
+};
+
+use super::Repository;
+use crate::{
+    Digest, Error, ErrorKind, Result,
+    net::{Body, Reply, Request, retried},
+    oci::{self, Blob},
+};
+
+const MAX_MANIFEST_BYTES: u64 = 4 << 20;
+const DIGEST_HEADER: &str = "docker-content-digest";
+
+impl Repository {
+    /// Asks the registry for the manifest that the reference names now.
+    pub(crate) async fn current_manifest(&self) -> Result<(Digest, Bytes)> {
+        let (digest, bytes) = self.fetch_manifest(self.reference.version()).await?;
+        self.registries.documents.insert(self.document_key(&digest), bytes.clone(), bytes.len());
+        Ok((digest, bytes))
+    }
+
+    /// A manifest by digest, which may have been deleted since it was first read.
+    pub(crate) async fn manifest(&self, digest: &Digest) -> Result<Bytes> {
+        self.document(digest, async { Ok(self.fetch_manifest(digest.as_str()).await?.1) }).await
+    }
+
+    /// Like [`Self::current_manifest`], but takes any 404 for absence.
+    pub(crate) async fn manifest_to_delete(&self) -> Result<Option<(Digest, Bytes)>> {
+        let version = self.reference.version();
+        let found = retried(|| async {
+            let reply = self.send(self.manifest_request(version)).await?;
+            if reply.status() == StatusCode::NOT_FOUND {
+                return Ok(None);
+            }
+            read_manifest(self.accept(reply).await?, version).await.map(Some)
+        });
+        Ok(unless_absent(found.await)?.flatten())
+    }
+
+    async fn fetch_manifest(&self, version: &str) -> Result<(Digest, Bytes)> {
+        retried(|| async {
+            read_manifest(self.call(self.manifest_request(version)).await?, version).await
+        })
+        .await
+    }
+
+    /// Never a HEAD, whose 404 could be any proxy's.
+    fn manifest_request(&self, version: &str) -> Request {
+        Request::new(Method::GET, self.endpoint("manifests", version))
+            .header(ACCEPT, oci::ACCEPTED_MANIFESTS)
+    }
+
+    pub(crate) async fn put_manifest(&self, version: &str, manifest: &Blob) -> Result<()> {
+        let request = Request::new(Method::PUT, self.endpoint("manifests", version))
+            .header(CONTENT_TYPE, manifest.media_type)
+            .body(Body::Whole(manifest.bytes.clone()));
+        retried(|| async {
+            let reply = self.call(request.clone()).await?;
+            match reply.header(DIGEST_HEADER).and_then(|stored| stored.parse::<Digest>().ok()) {
+                Some(stored) if stored.verify(&manifest.bytes).is_err() => Err(Error::unavailable(
+                    format!("the registry stored the manifest {} as {stored}", manifest.digest),
+                )),
+                _ => Ok(()),
+            }
+        })
+        .await
+    }
+
+    /// Succeeds if the manifest is gone, as it is after a first try whose reply was lost.
+    pub(crate) async fn delete_manifest(&self, digest: &Digest) -> Result<()> {
+        self.registries.documents.remove(&self.document_key(digest));
+        let request = Request::new(Method::DELETE, self.endpoint("manifests", digest.as_str()));
+        unless_absent(retried(|| self.call(request.clone())).await).map(drop)
+    }
+}
+
+async fn read_manifest(reply: Reply, version: &str) -> Result<(Digest, Bytes)> {
+    let expected: Option<Digest> =
+        version.parse().ok().or_else(|| reply.header(DIGEST_HEADER)?.parse().ok());
+    let summary = reply.summary();
+    let too_large =
+        || Error::invalid(format!("the manifest is larger than {} MiB", MAX_MANIFEST_BYTES >> 20));
+    let bytes = reply.bytes(MAX_MANIFEST_BYTES).await?.ok_or_else(too_large)?;
+    match expected {
+        Some(digest) => digest.verify(&bytes).map(|()| (digest, bytes)),
+        None if oci::Document::parse(&bytes).is_ok() => Ok((Digest::of(&bytes), bytes)),
+        // Such as a login page.
+        None => {
+            Err(Error::unavailable(format!("{summary}, but with neither a digest nor a manifest")))
+        }
+    }
+}
+
+/// Turns a true not-found into `None`.
+pub(crate) fn unless_absent<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}

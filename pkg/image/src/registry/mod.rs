@@ -1,0 +1,168 @@
+//! The OCI distribution protocol, one repository at a time.
+
+mod auth;
+mod blobs;
+mod failure;
+mod manifests;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{StatusCode, header::AUTHORIZATION};
+use url::Url;
+
+use self::auth::{Challenge, Sessions};
+pub(crate) use self::manifests::unless_absent;
+use crate::{
+    Digest, Error, Reference, Remote, Result,
+    cache::{Cache, Locks},
+    credentials::Login,
+    net::{Http, Reply, Request},
+    reference::{DOCKER_HUB, DOCKER_HUB_API},
+};
+
+/// What this process has learnt about registries.
+#[derive(Default)]
+pub(crate) struct Registries {
+    sessions: Sessions,
+    /// Manifests and image configs, for the identity that was allowed to read them.
+    documents: Cache<DocumentKey, Bytes, { 2 << 20 }>,
+    reading: Locks<DocumentKey>,
+    /// The layers that each repository was seen to have.
+    present: Cache<(Arc<str>, Digest), (), { 4 << 20 }>,
+    /// For each registry and layer, a repository to mount it from.
+    holders: Cache<(String, Digest), String, { 512 << 10 }>,
+    linking: Locks<(Arc<str>, Digest)>,
+}
+
+type DocumentKey = (Arc<str>, Option<Login>, Digest);
+
+/// What a repository is opened for. Deletion counts as a push.
+#[derive(Clone, Copy)]
+pub(crate) enum Access {
+    Pull,
+    Push,
+}
+
+/// One repository, under one identity.
+pub(crate) struct Repository {
+    pub(crate) reference: Reference,
+    /// `registry/repository`.
+    pub(crate) name: Arc<str>,
+    /// `…/v2/<repository>/`.
+    url: Url,
+    login: Option<Login>,
+    scope: String,
+    http: Arc<Http>,
+    registries: Arc<Registries>,
+}
+
+impl Repository {
+    pub(crate) fn open(
+        remote: &Remote,
+        access: Access,
+        http: Arc<Http>,
+        registries: Arc<Registries>,
+    ) -> Result<Self> {
+        let reference = remote.reference.clone();
+        let host =
+            if reference.registry() == DOCKER_HUB { DOCKER_HUB_API } else { reference.registry() };
+        let url = |scheme| {
+            Url::parse(&format!("{scheme}://{host}/v2/{}/", reference.repository()))
+                .map_err(|error| Error::invalid(format!("invalid registry {host}: {error}")))
+        };
+        let actions = match access {
+            Access::Pull => "pull",
+            Access::Push => "pull,push",
+        };
+        Ok(Self {
+            url: url(if http.settings.allows_plain(&url("http")?) { "http" } else { "https" })?,
+            name: reference.name().into(),
+            login: remote.credentials.login(&reference).cloned(),
+            scope: format!("repository:{}:{actions}", reference.repository()),
+            reference,
+            http,
+            registries,
+        })
+    }
+
+    fn endpoint(&self, kind: &str, name: &str) -> Url {
+        let mut url = self.url.clone();
+        url.set_path(&format!("{}{kind}/{name}", self.url.path()));
+        url
+    }
+
+    async fn send(&self, request: Request) -> Result<Reply> {
+        self.send_with(request, &self.scope).await
+    }
+
+    /// Sends a request, and once more if the registry asks for other authorization.
+    async fn send_with(&self, mut request: Request, scopes: &str) -> Result<Reply> {
+        // An upload may be directed to a storage service, which gets no credentials.
+        if request.url.origin() != self.url.origin() {
+            return self.http.send(request).await;
+        }
+        let first = self.authorization(scopes).await?;
+        request.secrets.extend(first.clone().map(|header| (AUTHORIZATION, header)));
+        let reply = self.http.send(request.clone()).await?;
+        let challenged =
+            reply.status() == StatusCode::UNAUTHORIZED && reply.url().origin() == self.url.origin();
+        let Some(challenge) = challenged.then(|| Challenge::of(&reply)).flatten() else {
+            return Ok(reply);
+        };
+        let second = self.reauthorization(challenge, scopes, first.as_ref()).await?;
+        let Some(second) = second.filter(|second| Some(second) != first.as_ref()) else {
+            return Ok(reply);
+        };
+        if !request.is_repeatable() {
+            return Err(Error::unavailable("the token expired during an upload"));
+        }
+        request.secrets.insert(AUTHORIZATION, second);
+        self.http.send(request).await
+    }
+
+    /// Passes a successful reply on, and explains any other.
+    async fn accept(&self, reply: Reply) -> Result<Reply> {
+        if reply.status().is_success() {
+            return Ok(reply);
+        }
+        let anonymous = self.login.is_none() && reply.status() == StatusCode::UNAUTHORIZED;
+        let secrets = self.login.iter().flat_map(|login| {
+            [login.basic(), login.password.clone(), login.identity_token.clone()]
+        });
+        let error = failure::explain(reply, &Vec::from_iter(secrets)).await;
+        Err(if anonymous {
+            error.context(format!("no credentials for {}", self.name))
+        } else {
+            error
+        })
+    }
+
+    async fn call(&self, request: Request) -> Result<Reply> {
+        self.accept(self.send(request).await?).await
+    }
+
+    fn document_key(&self, digest: &Digest) -> DocumentKey {
+        (self.name.clone(), self.login.clone(), digest.clone())
+    }
+
+    /// A small blob or a manifest: from memory, or else by one `fetch` for all who want it now.
+    async fn document(
+        &self,
+        digest: &Digest,
+        fetch: impl Future<Output = Result<Bytes>>,
+    ) -> Result<Bytes> {
+        let (key, registries) = (self.document_key(digest), &self.registries);
+        let _turn = tokio::time::timeout(
+            self.http.settings.timeouts.connect,
+            registries.reading.lock(key.clone()),
+        )
+        .await;
+        if let Some(bytes) = registries.documents.get(&key) {
+            return Ok(bytes);
+        }
+        let bytes = fetch.await?;
+        registries.documents.insert(key, bytes.clone(), bytes.len());
+        Ok(bytes)
+    }
+}

@@ -1,0 +1,279 @@
+//! Fetches what an Ignition config points at: other configs, and the contents of files.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture, stream};
+use http::{HeaderName, HeaderValue, Method};
+use machinist_ignition::{Config, Ignition, Resource};
+use parking_lot::Mutex;
+use url::Url;
+
+use crate::{
+    CertificateAuthority, Client, Content, Error, Proxy, Result, layer,
+    net::{Request, retried, server},
+};
+
+const MAX_CONFIG_BYTES: u64 = 16 << 20;
+const MAX_CONFIGS: usize = 100;
+const MAX_DEPTH: usize = 10;
+const FETCHES_AT_ONCE: usize = 4;
+
+/// A rendered MachineConfig with nothing left to fetch.
+pub(crate) struct Resolved {
+    pub(crate) content: Content,
+    pub(crate) config: Config,
+    pub(crate) kernel_arguments: Vec<String>,
+    /// As they were served. The layer decompresses them and checks their hashes.
+    pub(crate) fetched: Vec<(Resource, Bytes)>,
+    pub(crate) warnings: Vec<String>,
+}
+
+impl Resolved {
+    pub(crate) async fn new(client: &Client, content: &Content) -> Result<Arc<Self>> {
+        let content = content.clone();
+        let mut resolved = client.compute(|| Self::parse(content)).await?;
+        let fetcher =
+            Fetcher { client: client.clone(), budget: Arc::new(Mutex::new(Budget::default())) };
+        let (config, fetcher) = fetcher.follow(std::mem::take(&mut resolved.config), 0).await?;
+        let sources = layer::remote_sources(&config);
+        if !sources.is_empty() {
+            let fetcher = fetcher.under(&config.ignition).await?;
+            let fetches: Vec<_> =
+                sources.into_iter().map(|(path, source)| fetcher.file(path, source)).collect();
+            resolved.fetched =
+                stream::iter(fetches).buffered(FETCHES_AT_ONCE).try_collect().await?;
+        }
+        resolved.warnings = std::mem::take(&mut fetcher.budget.lock().warnings);
+        Ok(Arc::new(Self { config, ..resolved }))
+    }
+
+    fn parse(content: Content) -> Result<Self> {
+        let config = match &content.spec["config"] {
+            serde_json::Value::Null => Config::default(),
+            json => {
+                machinist_ignition::parse_value(json.clone())
+                    .map_err(|error| Error::invalid(error).context("spec.config"))?
+                    .config
+            }
+        };
+        let kernel_arguments: Option<_> =
+            serde_json::from_value(content.spec["kernelArguments"].clone())
+                .map_err(|error| Error::invalid(error).context("spec.kernelArguments"))?;
+        Ok(Self {
+            content,
+            config,
+            kernel_arguments: kernel_arguments.unwrap_or_default(),
+            fetched: Vec::new(),
+            warnings: Vec::new(),
+        })
+    }
+}
+
+/// What one build has fetched so far.
+#[derive(Default)]
+struct Budget {
+    bytes: u64,
+    configs: usize,
+    warnings: Vec<String>,
+}
+
+#[derive(Clone)]
+struct Fetcher {
+    client: Client,
+    budget: Arc<Mutex<Budget>>,
+}
+
+impl Fetcher {
+    /// Applies `replace`, or else `merge`, at every depth. Also returns a fetcher that keeps the
+    /// authorities and proxy of a config that was replaced.
+    fn follow(
+        self,
+        mut config: Config,
+        depth: usize,
+    ) -> BoxFuture<'static, Result<(Config, Self)>> {
+        async move {
+            let references = std::mem::take(&mut config.ignition.config);
+            if references.replace.source.is_none() && references.merge.is_empty() {
+                return Ok((config, self));
+            }
+            if depth == MAX_DEPTH {
+                return Err(Error::invalid(format!(
+                    "configs are nested more than {MAX_DEPTH} deep: does one include itself?"
+                )));
+            }
+            let fetcher = self.under(&config.ignition).await?;
+            if references.replace.source.is_some() {
+                let other = fetcher.config("ignition.config.replace", &references.replace).await?;
+                return fetcher.follow(other, depth + 1).await;
+            }
+            let mut configs = vec![config];
+            for (position, source) in references.merge.iter().enumerate() {
+                let other =
+                    fetcher.config(&format!("ignition.config.merge[{position}]"), source).await?;
+                configs.push(fetcher.clone().follow(other, depth + 1).await?.0);
+            }
+            let merged = self.client.compute(|| {
+                let merged = machinist_ignition::merge(configs);
+                merged.validate().map_err(|error| {
+                    Error::invalid(error).context("after ignition.config.merge")
+                })?;
+                Ok(merged)
+            });
+            Ok((merged.await?, self))
+        }
+        .boxed()
+    }
+
+    /// This fetcher, with a config's proxy, deadlines and certificate authorities on top.
+    async fn under(&self, ignition: &Ignition) -> Result<Self> {
+        let mut settings = self.client.http.settings.clone();
+        let proxy = &ignition.proxy;
+        if proxy.http_proxy.is_some() || proxy.https_proxy.is_some() {
+            let [http, https] =
+                [&proxy.http_proxy, &proxy.https_proxy].map(|url| url.clone().unwrap_or_default());
+            settings.proxy = Some(Proxy { http, https, no_proxy: proxy.no_proxy.join(",") });
+        }
+        // To Ignition 0 means no deadline, but here there is always one.
+        let seconds = |value: Option<i64>| {
+            Some(Duration::from_secs(
+                value.filter(|seconds| *seconds > 0)?.min(3600).unsigned_abs(),
+            ))
+        };
+        settings.timeouts.silence =
+            seconds(ignition.timeouts.http_response_headers).unwrap_or(settings.timeouts.silence);
+        settings.timeouts.document =
+            seconds(ignition.timeouts.http_total).unwrap_or(settings.timeouts.document);
+
+        let mut fetcher =
+            Self { client: self.client.images.client(settings.clone())?, ..self.clone() };
+        for (position, source) in ignition.security.tls.certificate_authorities.iter().enumerate() {
+            let trust = async {
+                let authority =
+                    CertificateAuthority { host: None, pem: fetcher.decoded(source).await? };
+                if !settings.certificate_authorities.contains(&authority) {
+                    settings.certificate_authorities.push(authority);
+                }
+                self.client.images.client(settings.clone())
+            };
+            fetcher.client = trust.await.map_err(|error| {
+                error.context(format!("ignition.security.tls.certificateAuthorities[{position}]"))
+            })?;
+        }
+        Ok(fetcher)
+    }
+
+    async fn config(&self, field: &str, source: &Resource) -> Result<Config> {
+        let read = async {
+            let count = {
+                let mut budget = self.budget.lock();
+                budget.configs += 1;
+                budget.configs
+            };
+            if count > MAX_CONFIGS {
+                return Err(Error::invalid(format!(
+                    "more than {MAX_CONFIGS} configs are included"
+                )));
+            }
+            let bytes = self.decoded(source).await?;
+            let parse = move || {
+                let text = str::from_utf8(&bytes).map_err(Error::invalid)?;
+                machinist_ignition::parse(text.trim_start_matches('\u{feff}'))
+                    .map_err(Error::invalid)
+            };
+            self.client.compute(parse).await
+        };
+        let parsed = read.await.map_err(|error| error.context(field))?;
+        self.budget
+            .lock()
+            .warnings
+            .extend(parsed.warnings.iter().map(|warning| format!("{field}: {warning}")));
+        Ok(parsed.config)
+    }
+
+    /// A config or a certificate bundle, decompressed and checked against its hash.
+    async fn decoded(&self, source: &Resource) -> Result<Vec<u8>> {
+        let served = match source.remote() {
+            Some(_) => Some(self.fetch(source, MAX_CONFIG_BYTES).await?),
+            None => None,
+        };
+        let source = source.clone();
+        let decode = move || match served {
+            Some(served) => source.decode(&served, MAX_CONFIG_BYTES).map_err(Error::invalid),
+            None => source
+                .inline(MAX_CONFIG_BYTES)
+                .map(Option::unwrap_or_default)
+                .map_err(Error::invalid),
+        };
+        let bytes = self.client.compute(decode).await?;
+        self.spend(bytes.len())?;
+        Ok(bytes)
+    }
+
+    async fn file(&self, path: &str, source: &Resource) -> Result<(Resource, Bytes)> {
+        let limit = layer::MAX_CONTENT_BYTES.saturating_sub(self.budget.lock().bytes);
+        let served = self
+            .fetch(source, limit)
+            .await
+            .and_then(|served| self.spend(served.len()).map(|()| served));
+        Ok((source.clone(), served.map_err(|error| error.context(format!("file {path}")))?))
+    }
+
+    fn spend(&self, bytes: usize) -> Result<()> {
+        let mut budget = self.budget.lock();
+        budget.bytes += bytes as u64;
+        if budget.bytes > layer::MAX_CONTENT_BYTES {
+            return Err(Error::invalid(format!(
+                "the sources add up to more than {} MiB",
+                layer::MAX_CONTENT_BYTES >> 20
+            )));
+        }
+        Ok(())
+    }
+
+    async fn fetch(&self, source: &Resource, limit: u64) -> Result<Bytes> {
+        let request = request_for(source)?;
+        let fetch = retried(|| async {
+            let reply = self.client.http.send(request.clone()).await?;
+            if !reply.status().is_success() {
+                return Err(reply.failure());
+            }
+            reply
+                .bytes(limit)
+                .await?
+                .ok_or_else(|| Error::invalid(format!("it is over the limit of {limit} bytes")))
+        });
+        fetch.await.map_err(|error| {
+            error.context(format!("fetching {}{:.200}", server(&request.url), request.url.path()))
+        })
+    }
+}
+
+fn request_for(source: &Resource) -> Result<Request> {
+    let url = Url::parse(source.remote().unwrap_or_default())
+        .map_err(|error| Error::invalid(format!("invalid source: {error}")))?;
+    let plain_by_choice = match url.scheme() {
+        "http" => true,
+        "https" => false,
+        scheme => {
+            return Err(Error::invalid(format!(
+                "{scheme:.20}: sources cannot be fetched; use data:, http: or https:"
+            )));
+        }
+    };
+    let mut request = Request { plain_by_choice, ..Request::new(Method::GET, url) };
+    for header in &source.http_headers {
+        let Some(value) = &header.value else { continue };
+        let (Ok(name), Ok(mut value)) =
+            (HeaderName::try_from(&header.name), HeaderValue::try_from(value.trim()))
+        else {
+            return Err(Error::invalid(format!(
+                "httpHeaders: {:?} is not a valid header, by its name or its value",
+                header.name
+            )));
+        };
+        value.set_sensitive(true);
+        request.secrets.append(name, value);
+    }
+    Ok(request)
+}

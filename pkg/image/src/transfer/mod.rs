@@ -1,0 +1,235 @@
+//! Gets a foundation's layers indexed and into the destination, reading each at most once.
+
+mod progress;
+mod stream;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use bytes::Bytes;
+use futures::{FutureExt, StreamExt, TryStreamExt, future::OptionFuture, stream::iter};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+pub use self::progress::Progress;
+pub(crate) use self::progress::{Meter, Reporter};
+use self::stream::stream;
+use crate::{
+    Digest, Error, ErrorKind, Images, Result,
+    cache::{Cache, Locks, Rendezvous},
+    image::Layer,
+    index::{self, BaseFile, LayerIndex},
+    net::{Pipe, Retry, retried},
+    store::Store,
+};
+
+/// Each stream has a thread and a decoder. They are counted by route, from one registry to
+/// another, so that a slow registry uses up nobody else's.
+const STREAMS_PER_ROUTE: usize = 3;
+const LAYERS_AT_ONCE: usize = 8;
+
+/// What this process knows about layers, and the reads that are under way.
+#[derive(Default)]
+pub(crate) struct Layers {
+    indexes: Cache<Digest, Arc<LayerIndex>, { 32 << 20 }>,
+    files: Cache<(Digest, String), Bytes, { 4 << 20 }>,
+    /// By source repository, layer and destination host. A failure to read is left inside, for
+    /// those who were waiting for the same read.
+    reading: Locks<(Arc<str>, Digest, String), Option<Error>>,
+    extracting: Locks<(Arc<str>, Digest)>,
+    routes: Rendezvous<(String, String), Semaphore>,
+}
+
+/// One build's view of [`Layers`].
+#[derive(Clone)]
+pub(crate) struct Transfer {
+    images: Images,
+    /// `None` only indexes.
+    store: Option<Arc<Store>>,
+    meter: Arc<Meter>,
+}
+
+/// Which end of a copy failed.
+enum Failure {
+    Source(Error),
+    Store(Error),
+}
+
+impl Transfer {
+    pub(crate) fn to_store(images: &Images, store: Arc<Store>, meter: Meter) -> Self {
+        Self { images: images.clone(), store: Some(store), meter: Arc::new(meter) }
+    }
+
+    pub(crate) fn index_only(images: &Images) -> Self {
+        Self { images: images.clone(), store: None, meter: Arc::default() }
+    }
+
+    fn known(&self) -> &Layers {
+        &self.images.0.layers
+    }
+
+    fn destination_host(&self) -> String {
+        self.store.as_deref().map(Store::host).unwrap_or_default().to_owned()
+    }
+
+    /// The layers' indexes, in order, once the store has every layer.
+    pub(crate) async fn prepare(&self, layers: &[Layer]) -> Result<Vec<Arc<LayerIndex>>> {
+        let work: Vec<_> = layers
+            .iter()
+            .enumerate()
+            .map(|(position, layer)| {
+                self.prepare_layer(layer).map(move |index| Ok::<_, Error>((position, index?)))
+            })
+            .collect();
+        let indexes: BTreeMap<_, _> =
+            iter(work).buffer_unordered(LAYERS_AT_ONCE).try_collect().await?;
+        Ok(indexes.into_values().collect())
+    }
+
+    async fn prepare_layer(&self, layer: &Layer) -> Result<Arc<LayerIndex>> {
+        let digest = &layer.blob.digest;
+        let is_stored = self.link(layer, true).await?;
+        let index = match self.known().indexes.get(digest) {
+            Some(index) if is_stored => index,
+            _ => self.read_in_turn(layer, is_stored).await?,
+        };
+        self.meter.reach(digest, layer.blob.size);
+        Ok(index)
+    }
+
+    async fn link(&self, layer: &Layer, from_source: bool) -> Result<bool> {
+        let Some(store) = &self.store else { return Ok(true) };
+        store.link(layer, from_source).await.map_err(|error| store.blame(error))
+    }
+
+    async fn read_in_turn(&self, layer: &Layer, is_stored: bool) -> Result<Arc<LayerIndex>> {
+        let digest = &layer.blob.digest;
+        let key = (layer.source.name.clone(), digest.clone(), self.destination_host());
+        let mut turn = self.known().reading.lock(key).await;
+        // Whoever had the turn before may have done all or part of the work.
+        let is_stored = is_stored || self.link(layer, false).await?;
+        let index = self.known().indexes.get(digest);
+        if let Some(index) = index.clone().filter(|_| is_stored) {
+            return Ok(index);
+        }
+        if let Some(error) = &*turn {
+            return Err(error.clone());
+        }
+        let slot = self.stream_slot(layer).await?;
+        let (this, layer) = (self.clone(), layer.clone());
+        // The read outlives a build that is superseded, whose successor would only start it again.
+        let read = tokio::spawn(async move {
+            let _slot = slot;
+            this.read(&layer, index, is_stored).await.map_err(|failure| match failure {
+                // The next in line may have better credentials.
+                Failure::Source(error) if error.kind() != ErrorKind::Denied => {
+                    turn.insert(error).clone()
+                }
+                Failure::Source(error) | Failure::Store(error) => error,
+            })
+        });
+        read.await?
+    }
+
+    async fn stream_slot(&self, layer: &Layer) -> Result<OwnedSemaphorePermit> {
+        let route = (layer.source.reference.registry().to_owned(), self.destination_host());
+        let slots = self.known().routes.get(route, || Semaphore::new(STREAMS_PER_ROUTE));
+        slots.acquire_owned().await.map_err(Error::unavailable)
+    }
+
+    /// Streams the layer until it is both indexed and stored, keeping whichever succeeds.
+    async fn read(
+        &self,
+        layer: &Layer,
+        mut index: Option<Arc<LayerIndex>>,
+        mut is_stored: bool,
+    ) -> Result<Arc<LayerIndex>, Failure> {
+        let mut retry = Retry::default();
+        loop {
+            if let Some(index) = index.clone().filter(|_| is_stored) {
+                return Ok(index);
+            }
+            let store = self.store.as_deref().filter(|_| !is_stored);
+            match self.read_once(layer, &mut index, store).await {
+                Ok(()) => is_stored = true,
+                Err(Failure::Source(error)) => retry.after(error).await.map_err(Failure::Source)?,
+                Err(Failure::Store(error)) => {
+                    retry.after(error).await.map_err(Failure::Store)?;
+                    // Perhaps only the reply was lost.
+                    is_stored = self.link(layer, false).await.map_err(Failure::Store)?;
+                }
+            }
+        }
+    }
+
+    async fn read_once(
+        &self,
+        layer: &Layer,
+        index: &mut Option<Arc<LayerIndex>>,
+        store: Option<&Store>,
+    ) -> Result<(), Failure> {
+        let (digest, compression, needs_index) =
+            (&layer.blob.digest, layer.compression, index.is_none());
+        let (sender, pipe) = Pipe::new(layer.blob.size);
+        let copy = match store {
+            None => None,
+            Some(store) => {
+                let upload = store
+                    .begin_upload()
+                    .await
+                    .map_err(|error| Failure::Store(store.blame(error)))?;
+                Some(async move {
+                    let result = upload.finish(digest, pipe.body()).await;
+                    drop(pipe);
+                    store.remember(digest, result.is_ok());
+                    result.map_err(|error| Failure::Store(store.blame(error)))
+                })
+            }
+        };
+        let read =
+            stream(layer, copy.is_some().then_some(sender), self.meter.clone(), move |bytes| {
+                if needs_index {
+                    LayerIndex::read(bytes, compression).map(Some)
+                } else {
+                    bytes.feed_copy().map(|()| None)
+                }
+            });
+        let (read, copied) = tokio::join!(read, OptionFuture::from(copy));
+        if let Some(new) = read.map_err(Failure::Source)?.map(Arc::new) {
+            self.known().indexes.insert(digest.clone(), new.clone(), new.heap_size());
+            *index = Some(new);
+        }
+        copied.unwrap_or(Ok(()))
+    }
+
+    /// The contents of files of one layer, for which its index is not enough.
+    pub(crate) async fn extract(
+        &self,
+        layer: &Layer,
+        files: Vec<BaseFile>,
+    ) -> Result<Vec<(BaseFile, Bytes)>> {
+        let known = self.known();
+        let key = |file: &BaseFile| (layer.blob.digest.clone(), file.path.clone());
+        let _turn =
+            known.extracting.lock((layer.source.name.clone(), layer.blob.digest.clone())).await;
+        let contents = match files
+            .iter()
+            .map(|file| known.files.get(&key(file)))
+            .collect::<Option<Vec<_>>>()
+        {
+            Some(contents) => contents,
+            None => {
+                let _slot = self.stream_slot(layer).await?;
+                let read = retried(|| {
+                    let (files, compression) = (files.clone(), layer.compression);
+                    stream(layer, None, Arc::default(), move |bytes| {
+                        index::extract(bytes, compression, &files)
+                    })
+                });
+                read.await?
+            }
+        };
+        for (file, bytes) in files.iter().zip(&contents) {
+            known.files.insert(key(file), bytes.clone(), bytes.len());
+        }
+        Ok(files.into_iter().zip(contents).collect())
+    }
+}

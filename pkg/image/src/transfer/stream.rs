@@ -1,0 +1,109 @@
+//! One pass over a layer: downloaded on the async threads, verified and decoded on another.
+
+use std::{
+    io::{self, Read},
+    sync::Arc,
+};
+
+use bytes::{Buf, Bytes};
+use tokio::sync::mpsc;
+
+use super::Meter;
+use crate::{Error, Result, digest::Verifier, image::Layer, index::IndexError, oci::Descriptor};
+
+/// A layer's bytes. The last of them are released only once all match the digest, so neither a
+/// reader nor a copy can ever complete with wrong ones.
+pub(super) struct Verified {
+    blob: Descriptor,
+    chunks: mpsc::Receiver<Bytes>,
+    current: Bytes,
+    received: u64,
+    verifier: Verifier,
+    copy: Option<mpsc::Sender<Bytes>>,
+    meter: Arc<Meter>,
+    failure: Option<Error>,
+}
+
+/// Gives the layer to `consume`, and sends it to `copy` on the way for as long as that listens.
+pub(super) async fn stream<T: Send + 'static>(
+    layer: &Layer,
+    copy: Option<mpsc::Sender<Bytes>>,
+    meter: Arc<Meter>,
+    consume: impl FnOnce(&mut Verified) -> Result<T, IndexError> + Send + 'static,
+) -> Result<T> {
+    let (sender, chunks) = mpsc::channel(2);
+    let blob = layer.blob.clone();
+    let verifier = blob.digest.verifier();
+    let mut bytes = Verified {
+        blob,
+        chunks,
+        current: Bytes::new(),
+        received: 0,
+        verifier,
+        copy,
+        meter,
+        failure: None,
+    };
+    let consumed = tokio::task::spawn_blocking(move || {
+        consume(&mut bytes).map_err(|error| {
+            // Damage on the way looks like a malformed layer until the digest tells them apart.
+            bytes.copy = None;
+            while bytes.advance() {}
+            bytes.failure.unwrap_or_else(|| Error::invalid(error))
+        })
+    });
+    let downloaded = layer.source.download(&layer.blob, sender).await;
+    let result = downloaded.and(consumed.await?);
+    result.map_err(|error| {
+        error.context(format!("reading layer {} of {}", layer.blob.digest, layer.source.name))
+    })
+}
+
+impl Verified {
+    /// Reads only for the sake of the copy.
+    pub(super) fn feed_copy(&mut self) -> Result<(), IndexError> {
+        while self.copy.is_some() && self.advance() {}
+        self.outcome().map_err(IndexError::Read)
+    }
+
+    /// Takes the next chunk. Returns false at the end, or on failure.
+    fn advance(&mut self) -> bool {
+        if self.failure.is_none() && self.received < self.blob.size {
+            self.failure = self.receive().err();
+            return self.failure.is_none();
+        }
+        false
+    }
+
+    fn receive(&mut self) -> Result<()> {
+        let chunk = self
+            .chunks
+            .blocking_recv()
+            .ok_or_else(|| Error::unavailable("the download stopped"))?;
+        self.received += chunk.len() as u64;
+        self.verifier.update(&chunk);
+        if self.received >= self.blob.size {
+            self.verifier.check()?;
+        }
+        if !chunk.is_empty() {
+            self.copy.take_if(|copy| copy.blocking_send(chunk.clone()).is_err());
+        }
+        self.meter.reach(&self.blob.digest, self.received);
+        self.current = chunk;
+        Ok(())
+    }
+
+    fn outcome(&self) -> io::Result<()> {
+        self.failure.clone().map_or(Ok(()), |failure| Err(io::Error::other(failure)))
+    }
+}
+
+impl Read for Verified {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.current.is_empty() && self.advance() {}
+        self.outcome()?;
+        let length = buffer.len().min(self.current.len());
+        self.current.copy_to_slice(&mut buffer[..length]);
+        Ok(length)
+    }
+}
