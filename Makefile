@@ -19,7 +19,7 @@ WORKSPACE := $(CARGO_FLAGS) --workspace
 SCRIPTS = $(shell grep -rlE '^\#!.*sh$$' .ci hack test manifests)
 
 CONTROL_PLANE := etcd kube-apiserver kube-controller-manager kubectl
-TEST_TOOLS := $(CONTROL_PLANE) crane docker-registry skopeo umoci systemctl systemd-tmpfiles
+TEST_TOOLS := $(CONTROL_PLANE) docker-registry skopeo umoci systemctl systemd-tmpfiles
 
 IMAGE ?= localhost/machinist:$(VERSION)
 IMAGE_MAX_BYTES ?= 25000000
@@ -28,16 +28,22 @@ CONTAINER_TOOL ?= $(firstword $(shell type -P buildah podman docker))
 BINARY ?= $(TARGET)/release/machinist
 DIST := machinist-$(VERSION)-linux-$(shell uname -m)
 
-.PHONY: help demo dev demo-build tools test conformance e2e lint image dist $(TARGET)/release/machinist
+.PHONY: help version demo dev dev-down demo-build tools test conformance e2e lint image dist $(TARGET)/release/machinist
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 16
 
+version:
+	@echo $(VERSION)
+
 demo: demo-build ## Run the examples on a local control plane, and show the results
 	@$(TARGET)/debug/examples/demo $(TARGET)/debug/machinist
 
-dev: demo-build ## The same, but keep it all running until Ctrl-C
-	@$(TARGET)/debug/examples/demo $(TARGET)/debug/machinist --keep
+dev: demo-build ## The same, but leave it all running, and print the KUBECONFIG
+	@hack/dev up $(TARGET)/debug/examples/demo $(TARGET)/debug/machinist
+
+dev-down: ## Stop what `make dev` started
+	@hack/dev down
 
 demo-build:
 	@hack/install-tools $(CONTROL_PLANE) crane

@@ -106,24 +106,28 @@ impl Cluster {
 
     /// Starts a control plane that the test may stop and restart. That takes seconds of CPU.
     pub async fn dedicated(crds: Crds) -> Self {
+        Self::dedicated_in(&fresh_namespace(), crds).await
+    }
+
+    /// [`dedicated`](Self::dedicated), with a namespace of this name.
+    pub async fn dedicated_in(namespace: &str, crds: Crds) -> Self {
         let plane = ControlPlane::start(&crds).await;
-        Self::open(plane.access(), Servers::Dedicated(plane), None).await
+        Self::open(namespace, plane.access(), Servers::Dedicated(plane), None).await
     }
 
     async fn from_pool(crds: Crds, permit: Option<SemaphorePermit<'static>>) -> Self {
         let pooled = Pooled::reuse_or_start(crds).await;
-        Self::open(pooled.plane.access(), Servers::Leased(pooled), permit).await
+        Self::open(&fresh_namespace(), pooled.plane.access(), Servers::Leased(pooled), permit).await
     }
 
     async fn open(
+        namespace: &str,
         access: Access,
         servers: Servers,
         permit: Option<SemaphorePermit<'static>>,
     ) -> Self {
-        static COUNT: AtomicU32 = AtomicU32::new(1);
-        let namespace = format!("test-{}", COUNT.fetch_add(1, Ordering::Relaxed));
         let mut cluster = Self {
-            api: access.api().create_namespace(&namespace).await,
+            api: access.api().create_namespace(namespace).await,
             audit: Audit::from_now(access.audit_log.clone()),
             access,
             servers,
@@ -179,6 +183,11 @@ impl Cluster {
             Servers::External => panic!("a node's control plane does not offer this"),
         }
     }
+}
+
+fn fresh_namespace() -> String {
+    static COUNT: AtomicU32 = AtomicU32::new(1);
+    format!("test-{}", COUNT.fetch_add(1, Ordering::Relaxed))
 }
 
 impl Access {

@@ -8,7 +8,7 @@ use std::{env, fs};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use super::{Access, Cluster, Crds, Servers, Snapshot};
+use super::{Access, Cluster, Crds, Servers, Snapshot, fresh_namespace};
 use crate::registry::{Image, RegistryClient};
 use crate::system::tool;
 
@@ -62,7 +62,8 @@ impl Node {
             machinist_token: read("machinist.token"),
             audit_log: state.join("audit.log"),
         };
-        let cluster = Cluster::open(access, Servers::External, Some(turn)).await;
+        let cluster =
+            Cluster::open(&fresh_namespace(), access, Servers::External, Some(turn)).await;
         cluster.install_crds(&crds.load()).await;
         cluster.wait_exists("ServiceAccount", "default").await;
         Self { cluster, registry: RegistryClient::new(&format!("{ADDRESS}:5000"), None) }
