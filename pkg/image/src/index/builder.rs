@@ -116,11 +116,11 @@ impl Builder {
     ) -> Result<Kind, IndexError> {
         let size = u32::try_from(member.size()).unwrap_or(u32::MAX);
         let fits = size <= keep::MAX_FILE_BYTES && self.kept_bytes < keep::MAX_LAYER_BYTES;
-        let by_name = keep::by_name(path);
-        if fits && (by_name || keep::is_ostree_object(path)) {
+        let is_wanted = size == 0 || keep::by_name(path);
+        if fits && (is_wanted || keep::is_ostree_object(path)) {
             let mut contents = Vec::with_capacity(size as usize);
             member.read_to_end(&mut contents).map_err(IndexError::malformed)?;
-            if by_name || keep::by_contents(&contents) {
+            if is_wanted || keep::by_contents(&contents) {
                 self.kept_bytes += contents.len();
                 return Ok(Kind::KeptFile { member: position, contents: self.store(&contents) });
             }

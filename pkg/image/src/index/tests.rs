@@ -178,11 +178,11 @@ fn small_system_files_are_kept_also_as_ostree_objects() {
 }
 
 #[test]
-fn an_index_takes_under_64_bytes_for_a_file() {
+fn an_index_takes_under_80_bytes_for_a_file() {
     let paths: Vec<_> =
         (0..10_000).map(|n| format!("usr/share/package-{}/some-file-{n}.txt =", n / 20)).collect();
     let archive = tar(&paths.iter().map(String::as_str).collect::<Vec<_>>());
-    assert!(index(&archive).heap_size() < 64 * paths.len(), "{}", index(&archive).heap_size());
+    assert!(index(&archive).heap_size() < 80 * paths.len(), "{}", index(&archive).heap_size());
 }
 
 #[test]

@@ -83,18 +83,24 @@ impl Contents {
 
     /// Appends `resource`, once its decompressed bytes are known to fit and to match its hash.
     pub(super) fn push_resource(&mut self, resource: &Resource, supplied: &Supplied) -> Step {
-        let room = MAX_CONTENT_BYTES.saturating_sub(self.size);
-        let decoded = match resource.remote() {
-            Some(url) => {
-                let body = supplied.remote(url, resource).ok_or("its source was not fetched")?;
-                resource.decode(&body, room)
-            }
-            None => resource.inline(room).map(Option::unwrap_or_default),
+        let bytes = match resource.remote() {
+            Some(url) => supplied.remote(url, resource).ok_or("its source was not fetched")?,
+            None => match resource.stored().map_err(|error| error.to_string())? {
+                Some(bytes) => bytes.into(),
+                None => return Ok(()),
+            },
         };
-        self.push(decoded.map_err(|error| match error {
+        let room = MAX_CONTENT_BYTES.saturating_sub(self.size);
+        let mut size = Counter(0);
+        resource.decode_into(&bytes, room, &mut size).map_err(|error| match error {
             ContentsError::TooLarge(_) => too_large(),
             other => other.to_string(),
-        })?);
+        })?;
+        let gzip = resource.compression.as_deref() == Some("gzip");
+        if size.0 > 0 {
+            self.size += size.0;
+            self.pieces.push(Piece { bytes, gzip });
+        }
         Ok(())
     }
 
@@ -136,6 +142,19 @@ impl Read for Concatenated<'_> {
             let Some(piece) = self.rest.next() else { return Ok(0) };
             self.current = piece.reader();
         }
+    }
+}
+
+struct Counter(u64);
+
+impl Write for Counter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0 += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -16,6 +16,7 @@ mod storage;
 mod stored;
 #[cfg(test)]
 mod tests;
+mod tmpfiles;
 mod tree;
 mod units;
 mod unsupported;

@@ -6,7 +6,6 @@ use machinist_ignition::User;
 
 use super::accounts::{Account, Database};
 use super::boot::Delivery;
-use super::contents::Contents;
 use super::tree::{Body, Claim, Tree};
 use super::{LayerError, Step, about};
 use crate::index::Metadata;
@@ -24,10 +23,10 @@ pub(super) fn apply(
     let file = keys_file(tree).map_err(about("directory", "/etc/ssh"))?;
     for user in users {
         let keys = user.ssh_authorized_keys.iter().map(|key| key.trim().replace("\r\n", "\n"));
-        let keys = keys.map(|key| key + "\n").collect();
+        let keys: String = keys.map(|key| key + "\n").collect();
         match accounts.get(&user.name) {
-            Some(account) => write(tree, account, file, keys, delivery),
-            None => write_at_boot(tree, &user.name, file, keys, delivery),
+            Some(account) => write(tree, account, file, &keys, delivery),
+            None => write_at_boot(tree, &user.name, file, &keys, delivery),
         }
         .map_err(about("user", user.name.escape_debug()))?;
     }
@@ -52,7 +51,7 @@ fn write(
     tree: &mut Tree,
     account: &Account,
     file: &Path,
-    keys: String,
+    keys: &str,
     delivery: &mut Delivery,
 ) -> Step {
     let home = tree.follow(&account.home)?;
@@ -70,11 +69,8 @@ fn write(
     }
     let path = tree.resolve(home.join(file))?;
     // Keys that the image or `storage.files` has there stay.
-    let mut text = tree.text(&path)?;
-    if !text.is_empty() && !text.ends_with('\n') {
-        text.push('\n');
-    }
-    tree.put(&path, Body::File(Contents::of(text + &keys)), private(0o600), Claim::Always)?;
+    let contents = tree.text_with(&path, keys)?;
+    tree.put(&path, Body::File(contents), private(0o600), Claim::Always)?;
     delivery.include(path);
     Ok(())
 }
@@ -84,7 +80,7 @@ fn write_at_boot(
     tree: &mut Tree,
     user: &str,
     file: &Path,
-    keys: String,
+    keys: &str,
     delivery: &mut Delivery,
 ) -> Step {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
@@ -98,7 +94,9 @@ fn write_at_boot(
         "user {user} is not in the image: the SSH keys reach {} only on hosts that have the user",
         home.display()
     ));
-    delivery.for_user(user, directories(&home, file), home.join(file), keys);
+    let path = home.join(file);
+    let contents = tree.text_with(&path, keys)?;
+    delivery.for_user(user, directories(&home, file), path, contents);
     Ok(())
 }
 

@@ -13,9 +13,8 @@ const URL_KEYS: [&str; 4] = ["source", "url", "httpProxy", "httpsProxy"];
 
 pub(super) fn write(tree: &mut Tree, name: &str, spec: &Value) -> Result<(), LayerError> {
     let mut spec = spec.clone();
-    // An inline config may hold anything, and what it says is in the image anyway.
-    if let Some(Value::Object(ignition)) = spec.pointer_mut("/config/ignition") {
-        ignition.remove("config");
+    if let Some(references) = spec.pointer_mut("/config/ignition/config") {
+        remove_inline_configs(references);
     }
     remove_credentials(&mut spec);
     let mut object = json!({
@@ -26,6 +25,18 @@ pub(super) fn write(tree: &mut Tree, name: &str, spec: &Value) -> Result<(), Lay
     object["spec"] = spec;
     object.sort_all_objects();
     tree.write(PATH, 0o600, Contents::of(object.to_string())).map_err(about("file", PATH))
+}
+
+/// A config in a data URL may hold credentials of its own.
+fn remove_inline_configs(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(remove_inline_configs),
+        Value::Object(fields) => {
+            fields.retain(|_, value| !value.as_str().is_some_and(|url| url.starts_with("data:")));
+            fields.values_mut().for_each(remove_inline_configs);
+        }
+        _ => {}
+    }
 }
 
 fn remove_credentials(value: &mut Value) {

@@ -62,15 +62,13 @@ fn write_preset(tree: &mut Tree, switches: &BTreeMap<UnitName, bool>) -> Step {
         let key = (template.unwrap_or_else(|| name.clone()), is_plain, !enabled);
         lines.entry(key).or_default().extend(name.instance());
     }
-    let path = tree.resolve(PRESET)?;
-    let mut text = tree.text(&path)?;
-    if !text.is_empty() && !text.ends_with('\n') {
-        text.push('\n');
-    }
+    let mut text = String::new();
     for ((name, _, disabled), instances) in lines {
         let verb = if disabled { "disable" } else { "enable" };
         text += &[&[verb, name.as_str()], &*instances].concat().join(" ");
         text.push('\n');
     }
-    tree.put(&path, Body::File(Contents::of(text)), Metadata::FILE, Claim::Always)
+    let path = tree.resolve(PRESET)?;
+    let contents = tree.text_with(&path, &text)?;
+    tree.put(&path, Body::File(contents), Metadata::FILE, Claim::Always)
 }

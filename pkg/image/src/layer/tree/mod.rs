@@ -1,0 +1,192 @@
+//! The foundation's filesystem with the config's changes laid over it.
+//!
+//! Paths here are absolute. Unless a method says otherwise they are also physical: no parent is a
+//! link, as [`Tree::resolve`] ensures.
+
+mod change;
+mod read;
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::ffi::OsString;
+use std::ops::Bound;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::Stage;
+use super::contents::{Contents, Supplied};
+use crate::index::{BaseFile, Filesystem, Found, Metadata, Object};
+
+/// Sorted so that a directory comes just before what it holds.
+pub(super) type Changes = BTreeMap<PathBuf, Change>;
+
+#[derive(Clone)]
+pub(super) struct Change {
+    /// `None` removes the path.
+    pub entry: Option<Entry>,
+    /// What the foundation has at the path must be removed first.
+    pub whiteout: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct Entry {
+    pub body: Body,
+    pub metadata: Metadata,
+    pub claim: Claim,
+}
+
+#[derive(Clone)]
+pub(super) enum Body {
+    Directory,
+    File(Contents),
+    Symlink(PathBuf),
+}
+
+/// How firmly the config asks for an entry.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Claim {
+    /// It is only the parent of another entry.
+    Parent,
+    /// A host's own file at that path is to be left alone.
+    IfAbsent,
+    Always,
+}
+
+/// What a path is at this point.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) enum Shape {
+    Directory,
+    File { size: u64 },
+    Symlink(PathBuf),
+    Special,
+}
+
+pub(super) struct Tree<'a> {
+    filesystem: &'a Filesystem,
+    supplied: &'a Supplied,
+    pub stage: Stage<'a>,
+    changes: Changes,
+    /// Lookups in the foundation, each of which would otherwise search every layer at every depth.
+    below: RefCell<HashMap<OsString, Option<Rc<Found<'a>>>>>,
+    reserved: HashSet<PathBuf>,
+    needs: BTreeSet<BaseFile>,
+    warnings: BTreeSet<String>,
+    bytes_written: u64,
+    bytes_asked_for: u64,
+}
+
+impl<'a> Tree<'a> {
+    pub(super) fn new(
+        filesystem: &'a Filesystem,
+        stage: Stage<'a>,
+        supplied: &'a Supplied,
+    ) -> Self {
+        Self {
+            filesystem,
+            supplied,
+            stage,
+            changes: Changes::new(),
+            below: RefCell::default(),
+            reserved: HashSet::new(),
+            needs: BTreeSet::new(),
+            warnings: BTreeSet::new(),
+            bytes_written: 0,
+            bytes_asked_for: 0,
+        }
+    }
+
+    pub(super) fn take_needs(&mut self) -> Vec<BaseFile> {
+        std::mem::take(&mut self.needs).into_iter().collect()
+    }
+
+    pub(super) fn finish(self) -> (Changes, Vec<String>) {
+        (self.changes, self.warnings.into_iter().collect())
+    }
+
+    pub(super) fn warn(&mut self, warning: String) {
+        self.warnings.insert(warning);
+    }
+
+    pub(super) fn is_provisional(&self) -> bool {
+        matches!(self.stage, Stage::Provisional)
+    }
+
+    pub(super) fn is_left_to_job(&self, path: &Path) -> bool {
+        matches!(self.stage, Stage::AfterJob { overridden, .. }
+            if overridden.contains(&*path.to_string_lossy()))
+    }
+
+    /// The entries that the config has made so far.
+    pub(super) fn entries(&self) -> impl Iterator<Item = (&Path, &Entry)> {
+        self.changes.iter().filter_map(|(path, change)| Some((&**path, change.entry.as_ref()?)))
+    }
+
+    pub(super) fn entry(&self, path: &Path) -> Option<&Entry> {
+        self.changes.get(path)?.entry.as_ref()
+    }
+
+    /// What the foundation has at `path`, whatever the config has done to it.
+    pub(super) fn below(&self, path: &Path) -> Option<Rc<Found<'a>>> {
+        if let Some(known) = self.below.borrow().get(path.as_os_str()) {
+            return known.clone();
+        }
+        let found = match path.parent().zip(path.file_name()) {
+            Some((parent, name)) => self.filesystem.child(&*self.below(parent)?, name),
+            None => Some(self.filesystem.root()),
+        };
+        let found = found.map(Rc::new);
+        self.below.borrow_mut().insert(path.into(), found.clone());
+        found
+    }
+
+    pub(super) fn stat(&self, path: &Path) -> Option<(Shape, Metadata)> {
+        if let Some(change) = self.changes.get(path) {
+            let entry = change.entry.as_ref()?;
+            let shape = match &entry.body {
+                Body::Directory => Shape::Directory,
+                Body::File(contents) => Shape::File { size: contents.size() },
+                Body::Symlink(target) => Shape::Symlink(target.clone()),
+            };
+            return Some((shape, entry.metadata));
+        }
+        let found = self.below(path)?;
+        let is_gone = |parent| {
+            let is_directory = |entry: &Entry| matches!(entry.body, Body::Directory);
+            self.changes.get(parent).is_some_and(|c| !c.entry.as_ref().is_some_and(is_directory))
+        };
+        if path.ancestors().skip(1).any(is_gone) {
+            return None;
+        }
+        let shape = match found.object {
+            Object::Directory => Shape::Directory,
+            Object::File { size, .. } => Shape::File { size },
+            Object::Symlink(target) => Shape::Symlink(target.into()),
+            Object::Special => Shape::Special,
+        };
+        Some((shape, found.metadata))
+    }
+
+    pub(super) fn shape(&self, path: &Path) -> Option<Shape> {
+        self.stat(path).map(|(shape, _)| shape)
+    }
+
+    /// The paths in `directory`, sorted.
+    pub(super) fn list(&self, directory: &Path) -> Vec<PathBuf> {
+        let mut paths: BTreeSet<_> = self.listed_below(directory).into_iter().collect();
+        let changed = self.changed_within(directory);
+        paths.extend(changed.filter(|path| path.parent() == Some(directory)).cloned());
+        paths.into_iter().filter(|path| self.stat(path).is_some()).collect()
+    }
+
+    fn listed_below(&self, directory: &Path) -> Vec<PathBuf> {
+        let Some(found) = self.below(directory) else { return Vec::new() };
+        let names = self.filesystem.names(&found).into_iter();
+        let present = names.filter(|name| self.filesystem.child(&found, name).is_some());
+        present.map(|name| directory.join(name)).collect()
+    }
+
+    fn changed_within(&self, directory: &Path) -> impl Iterator<Item = &PathBuf> {
+        let after = self.changes.range::<Path, _>((Bound::Excluded(directory), Bound::Unbounded));
+        after.map(|(path, _)| path).take_while(move |path| path.starts_with(directory))
+    }
+}
