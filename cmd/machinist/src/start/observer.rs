@@ -1,12 +1,38 @@
-use machinist_runtime::Manager;
+use std::path::PathBuf;
+
+use anyhow::Context;
+use machinist_runtime::{Manager, load_kubeconfig};
 
 use super::Args;
+
+/// What OpenShift's manifests hold until a release is cut from them.
+const UNRELEASED: &str = "0.0.1-snapshot";
 
 #[derive(clap::Args)]
 #[group(id = "observer")]
 #[command(next_help_heading = "Config observer")]
-pub(super) struct Flags {}
+pub(super) struct Flags {
+    /// The cluster whose objects are observed [default: the one that holds the sinks]
+    #[arg(long, value_name = "PATH")]
+    target_kubeconfig: Option<PathBuf>,
 
-pub(super) async fn register(_manager: &mut Manager, _args: &Args) -> anyhow::Result<()> {
+    /// The release whose feature gates are observed [default: the ClusterVersion's]
+    #[arg(long, env = "OPERATOR_IMAGE_VERSION", value_name = "VERSION")]
+    operator_image_version: Option<String>,
+}
+
+pub(super) async fn register(manager: &mut Manager, args: &Args) -> anyhow::Result<()> {
+    let Flags { target_kubeconfig, operator_image_version } = &args.observer;
+    let context = manager.context().clone();
+    let target = match target_kubeconfig {
+        Some(path) => context
+            .for_cluster(load_kubeconfig(Some(path)).await.context("--target-kubeconfig")?)?,
+        None => context.clone(),
+    };
+    let release =
+        operator_image_version.clone().filter(|version| !["", UNRELEASED].contains(&&**version));
+    for controller in machinist_observer::controllers(&context, &target, release)? {
+        manager.add(controller);
+    }
     Ok(())
 }

@@ -1,0 +1,75 @@
+//! Shows a change of config in logs and events.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use similar::TextDiff;
+
+use crate::config::Config;
+
+/// Past this, the diff is still right, only longer than it need be.
+const DEADLINE: Duration = Duration::from_millis(100);
+const SECRET_WORDS: [&str; 6] = ["AUTH", "CREDENTIAL", "KEY", "PASS", "SECRET", "TOKEN"];
+
+/// A unified diff of the two as JSON, without what looks like a credential.
+pub(crate) fn between(old: &Config, new: &Config) -> String {
+    let (old, new) = (shown(old), shown(new));
+    if old == new {
+        return "only hidden values changed".into();
+    }
+    TextDiff::configure()
+        .timeout(DEADLINE)
+        .diff_lines(&old, &new)
+        .unified_diff()
+        .context_radius(2)
+        .to_string()
+}
+
+fn shown(config: &Config) -> String {
+    let mut config = json!(config);
+    hide_credentials(&mut config);
+    format!("{config:#}\n")
+}
+
+fn hide_credentials(value: &mut Value) {
+    match value {
+        // A proxy's URL with a password.
+        Value::String(text) if text.contains("://") && text.contains('@') => {
+            *text = "(hidden)".into()
+        }
+        Value::Array(items) => items.iter_mut().for_each(hide_credentials),
+        Value::Object(fields) => {
+            let name =
+                fields.get("name").and_then(Value::as_str).unwrap_or_default().to_uppercase();
+            if SECRET_WORDS.iter().any(|word| name.contains(word)) {
+                fields.entry("value").and_modify(|value| *value = json!("(hidden)"));
+            }
+            fields.values_mut().for_each(hide_credentials);
+        }
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_shows_the_lines_that_changed() {
+        let config = |value| Config::default().with("a", value);
+        let diff = between(&config("old"), &config("new"));
+        assert_eq!(diff, "@@ -1,3 +1,3 @@\n {\n-  \"a\": \"old\"\n+  \"a\": \"new\"\n }\n");
+    }
+
+    #[test]
+    fn it_hides_credentials() {
+        let config = |secret: &str| {
+            let proxy = json!({"name": "HTTP_PROXY", "value": format!("http://me:{secret}@proxy")});
+            Config::default()
+                .with("env", [proxy, json!({"name": "npm_token", "value": secret})].as_slice())
+        };
+        let diff = between(&Config::default(), &config("hunter2"));
+        assert!(diff.contains("npm_token") && !diff.contains("hunter2"), "{diff}");
+        assert_eq!(between(&config("one"), &config("two")), "only hidden values changed");
+    }
+}
