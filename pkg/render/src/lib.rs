@@ -19,6 +19,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod controller;
 mod input;
 mod irreconcilable;
 mod problem;
@@ -28,6 +29,7 @@ mod select;
 #[cfg(test)]
 mod tests;
 
+pub use controller::{Options, register};
 pub use input::validate;
 pub use machinist_ignition::{FieldPath, Segment};
 pub use problem::{Failure, Problem};

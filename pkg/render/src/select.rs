@@ -1,7 +1,8 @@
 //! Which MachineConfigs a pool takes, and in what order.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::api::ObjectMeta;
-use kube::core::{Expression, Selector, SelectorExt};
+use kube::core::{ParseExpressionError, Selector, SelectorExt};
 use kube::{Resource, ResourceExt};
 use machinist_api::machineconfiguration::{MachineConfig, MachineConfigPool, ROLE_LABEL};
 
@@ -46,28 +47,25 @@ pub(crate) fn selector(pool: &MachineConfigPool) -> Result<Selector, Problem> {
     let problem = |message: &str| Problem::in_spec("machineConfigSelector", message);
     let written = pool.spec.machine_config_selector.as_ref();
     let written = written.ok_or_else(|| problem("is not set, so no MachineConfig matches"))?;
-    let labels = written.match_labels.iter().flatten();
-    let mut expressions: Vec<_> =
-        labels.map(|(key, value)| Expression::Equal(key.clone(), value.clone())).collect();
-    for requirement in written.match_expressions.iter().flatten() {
-        let key = requirement.key.clone();
-        let values = requirement.values.iter().flatten().cloned();
-        let has_values = requirement.values.as_ref().is_some_and(|values| !values.is_empty());
-        expressions.push(match (requirement.operator.as_str(), has_values) {
-            ("In", true) => Expression::In(key, values.collect()),
-            ("NotIn", true) => Expression::NotIn(key, values.collect()),
-            ("Exists", false) => Expression::Exists(key),
-            ("DoesNotExist", false) => Expression::DoesNotExist(key),
-            _ => {
-                return Err(problem(&format!(
-                    "the expression for {key:?} must be In or NotIn with values, \
-                     or Exists or DoesNotExist without"
-                )));
-            }
-        });
-    }
-    if expressions.is_empty() {
+    let selector = parse_selector(written).map_err(|cause| problem(&cause))?;
+    if selector.selects_all() {
         return Err(problem("is empty, which would select every MachineConfig"));
     }
-    Ok(expressions.into_iter().collect())
+    Ok(selector)
+}
+
+/// Unlike kube's conversion, this refuses the expressions that Kubernetes refuses.
+pub(crate) fn parse_selector(written: &LabelSelector) -> Result<Selector, String> {
+    for requirement in written.match_expressions.iter().flatten() {
+        let has_values = requirement.values.as_ref().is_some_and(|values| !values.is_empty());
+        let operators = if has_values { ["In", "NotIn"] } else { ["Exists", "DoesNotExist"] };
+        if !operators.contains(&requirement.operator.as_str()) {
+            return Err(format!(
+                "the expression for {:?} must be In or NotIn with values, \
+                 or Exists or DoesNotExist without",
+                requirement.key
+            ));
+        }
+    }
+    written.clone().try_into().map_err(|error: ParseExpressionError| error.0)
 }

@@ -32,6 +32,8 @@ pub const OS_IMAGE_OVERRIDDEN_ANNOTATION: &str =
     "machineconfiguration.openshift.io/os-image-url-overridden";
 /// The pool condition that says whether the last render failed.
 pub const RENDER_DEGRADED: &str = "RenderDegraded";
+/// The pool condition that lists the Ignition keys that were ignored. Absent if there are none.
+pub const RENDER_WARNING: &str = "RenderWarning";
 
 pub(crate) fn crds() -> Vec<CustomResourceDefinition> {
     let mut crds = vec![MachineConfig::crd(), MachineConfigPool::crd(), ControllerConfig::crd()];

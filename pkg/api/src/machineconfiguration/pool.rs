@@ -137,21 +137,17 @@ impl MachineConfigPool {
         self.status.as_ref()?.conditions.iter().find(|condition| condition.type_ == type_)
     }
 
-    /// A merge patch of the status subresource that sets one condition, or `None` if it is so set.
-    ///
-    /// Several controllers share the list, and a patch can only replace all of it. The patch
-    /// therefore carries this pool's resourceVersion: if that is stale, it fails with a conflict.
-    pub fn condition_patch(
-        &self,
+    /// Sets a condition in this copy, and says whether that changed it.
+    pub fn set_condition(
+        &mut self,
         type_: &str,
         is_true: bool,
         reason: &str,
         message: &str,
         now: Timestamp,
-    ) -> Option<Value> {
+    ) -> bool {
         let status = if is_true { "True" } else { "False" };
-        let old = self.condition(type_);
-        let unchanged_since = old.filter(|old| old.status == status);
+        let unchanged_since = self.condition(type_).filter(|old| old.status == status);
         let new = Condition {
             last_transition_time: unchanged_since
                 .map_or(Some(Time(now)), |old| old.last_transition_time.clone()),
@@ -160,17 +156,45 @@ impl MachineConfigPool {
             status: status.to_owned(),
             type_: type_.to_owned(),
         };
-        if old == Some(&new) {
-            return None;
-        }
-        let mut conditions: Vec<_> = self.status.iter().flat_map(|s| &s.conditions).collect();
+        let conditions = &mut self.status.get_or_insert_default().conditions;
         match conditions.iter_mut().find(|condition| condition.type_ == type_) {
-            Some(slot) => *slot = &new,
-            None => conditions.push(&new),
+            Some(old) if *old == new => return false,
+            Some(old) => *old = new,
+            None => conditions.push(new),
         }
-        Some(json!({
+        true
+    }
+
+    /// Removes a condition from this copy, and says whether it was there.
+    pub fn remove_condition(&mut self, type_: &str) -> bool {
+        let was_there = self.condition(type_).is_some();
+        if let Some(status) = &mut self.status {
+            status.conditions.retain(|condition| condition.type_ != type_);
+        }
+        was_there
+    }
+
+    /// A merge patch of the status subresource that stores this copy's conditions.
+    ///
+    /// Several controllers share the list, and a patch can only replace all of it. The patch
+    /// therefore carries this copy's resourceVersion: if that is stale, it fails with a conflict.
+    pub fn conditions_patch(&self) -> Value {
+        json!({
             "metadata": {"resourceVersion": self.metadata.resource_version},
-            "status": {"conditions": conditions},
-        }))
+            "status": {"conditions": self.status.as_ref().map(|status| &status.conditions)},
+        })
+    }
+
+    /// The [patch](Self::conditions_patch) that sets one condition, or `None` if it is so set.
+    pub fn condition_patch(
+        &self,
+        type_: &str,
+        is_true: bool,
+        reason: &str,
+        message: &str,
+        now: Timestamp,
+    ) -> Option<Value> {
+        let mut pool = self.clone();
+        pool.set_condition(type_, is_true, reason, message, now).then(|| pool.conditions_patch())
     }
 }

@@ -1,0 +1,259 @@
+//! Keeps each pool's rendered MachineConfig, `spec.configuration` and conditions up to date.
+
+mod collector;
+mod generators;
+mod membership;
+mod status;
+mod stored;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use kube::api::Patch;
+use machinist_api::machineconfiguration::{
+    ControllerConfig, MachineConfig, MachineConfigPool, OS_IMAGE_OVERRIDDEN_ANNOTATION,
+};
+use machinist_runtime::{
+    Controller, ControllerContext, Filter, Informer, Key, Manager, Recorder, SyncContext, Syncer,
+    Terminal, Undecodable, Writer,
+};
+use prometheus::{IntGaugeVec, Opts};
+use serde_json::{from_value, json, to_value};
+
+use self::generators::Generators;
+use self::membership::Membership;
+use self::status::Outcome;
+use crate::{Defaults, Failure, Problem, Rendered, render};
+
+/// One `kubectl apply` of many MachineConfigs should give one render.
+const QUIET: Duration = Duration::from_millis(100);
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
+const DEFAULT_WORKERS: usize = 4;
+
+/// The render controller's settings.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// The base image of pools for which neither a MachineConfig nor the ControllerConfig names one.
+    pub base_image: Option<String>,
+    /// How many pools may render at once. Default: 4.
+    pub workers: Option<usize>,
+}
+
+/// Adds the render controller and the collector of old renders.
+pub fn register(manager: &mut Manager, options: Options) -> anyhow::Result<()> {
+    let context = manager.context().clone();
+    manager.add(controller(&context, options)?);
+    manager.add(collector::controller(&context));
+    Ok(())
+}
+
+fn controller(context: &ControllerContext, options: Options) -> anyhow::Result<Controller> {
+    let factory = &context.factories().custom;
+    let pools = factory.informer::<MachineConfigPool>();
+    let machine_configs = factory.informer::<MachineConfig>();
+    let controller_configs = factory.informer::<ControllerConfig>();
+    let membership = Membership::new(&pools, &machine_configs);
+    let generators = Generators::new(factory);
+
+    let concerned = membership.clone();
+    let mut builder = Controller::builder(context, "render")
+        .informer(&pools, Filter::all().on_update(status::needs_sync))
+        .informer(
+            &machine_configs,
+            Filter::all()
+                .on_update(|old: &MachineConfig, new| {
+                    old.resource_version() != new.resource_version()
+                })
+                .to_keys_by_metadata(move |metadata| concerned.pools_of(metadata)),
+        )
+        .optional_informer(
+            &controller_configs,
+            Filter::by_names(&[ControllerConfig::NAME]).to_keys_by_metadata(all_keys(&pools)),
+        );
+    for informer in generators.informers() {
+        builder = builder
+            .optional_informer(informer, Filter::all().to_keys_by_metadata(all_keys(&pools)));
+    }
+
+    let help = "1 if a MachineConfig overrides the pool's default base image, else 0";
+    let overridden = IntGaugeVec::new(Opts::new("os_image_url_override", help), &["pool"])?;
+    Ok(builder
+        .debounce(QUIET, LONGEST_WAIT)
+        .workers(options.workers.unwrap_or(DEFAULT_WORKERS))
+        .recorder(context.recorder("machineconfigcontroller-rendercontroller"))
+        .build(Renderer {
+            pools,
+            machine_configs,
+            controller_configs,
+            membership,
+            generators,
+            base_image: options.base_image,
+            overridden: context.metrics().register(overridden)?,
+            writer: context.writer("render"),
+        }))
+}
+
+fn all_keys(
+    pools: &Informer<MachineConfigPool>,
+) -> impl Fn(&kube::api::ObjectMeta) -> Vec<Key> + use<> {
+    let pools = pools.clone();
+    move |_| pools.list().iter().map(|pool| Key::of(&**pool)).collect()
+}
+
+struct Renderer {
+    pools: Informer<MachineConfigPool>,
+    machine_configs: Informer<MachineConfig>,
+    controller_configs: Informer<ControllerConfig>,
+    membership: Membership,
+    generators: Generators,
+    base_image: Option<String>,
+    overridden: IntGaugeVec,
+    writer: Writer,
+}
+
+impl Syncer for Renderer {
+    async fn sync(&self, context: SyncContext) -> anyhow::Result<()> {
+        let (key, recorder) = (&context.key, &context.recorder);
+        let pool = self.pools.get(key).map_err(|error| Terminal(error.into()))?;
+        // A render made for a pool that is being deleted would hold up its deletion.
+        let Some(pool) = pool.filter(|pool| pool.metadata.deletion_timestamp.is_none()) else {
+            drop(self.overridden.remove_label_values(&[&key.name]));
+            return Ok(());
+        };
+        let controller_config = self.controller_configs.get(&Key::cluster(ControllerConfig::NAME));
+        let readable = controller_config.as_ref().ok().and_then(Option::as_deref);
+        if let Some(awaited) = self.generators.awaited(&pool, readable) {
+            tracing::info!(awaited, "not rendering until MachineConfigs have been generated");
+            return Ok(());
+        }
+
+        let result = match &controller_config {
+            Ok(_) => {
+                self.render(&pool, Defaults::new(readable, self.base_image.as_deref())).await?
+            }
+            Err(error) => Err(Problem::general(error).into()),
+        };
+        let mut pool = Arc::unwrap_or_clone(pool);
+        let mut stored = Ok(());
+        let outcome = match result {
+            Ok(rendered) => {
+                stored = self.store(&mut pool, &rendered, recorder).await;
+                match &stored {
+                    Ok(()) => Outcome { error: None, warnings: rendered.warnings },
+                    Err(error) if status::is_lasting(error) => {
+                        Outcome { error: Some(status::refusal(error)), warnings: rendered.warnings }
+                    }
+                    Err(_) => return Ok(stored?),
+                }
+            }
+            Err(failure) => {
+                Outcome { error: Some(failure.to_string()), warnings: failure.warnings }
+            }
+        };
+
+        if let Some(events) = status::update(&mut pool, &outcome, Timestamp::now()) {
+            let patch = pool.conditions_patch();
+            let written = self.writer.patch_status::<MachineConfigPool>(key, Patch::Merge(&patch));
+            let written = written.await?;
+            events.into_iter().for_each(|(reason, note)| recorder.warning(&pool, reason, note));
+            self.pools.wait_for_version(&written.metadata).await;
+        }
+        Ok(stored?)
+    }
+}
+
+impl Renderer {
+    async fn render(
+        &self,
+        pool: &Arc<MachineConfigPool>,
+        defaults: Defaults,
+    ) -> anyhow::Result<Result<Rendered, Failure>> {
+        let (mut inputs, undecodable) = self.membership.inputs_of(pool);
+        if !undecodable.is_empty() {
+            let errors = undecodable.iter().map(Problem::general).collect();
+            return Ok(Err(Failure { errors, warnings: Vec::new() }));
+        }
+        inputs.extend(self.current_render(pool).await?);
+        let pool = Arc::clone(pool);
+        // A large pool takes long enough to delay the lease's renewal.
+        let work = move || render(&pool, inputs.iter().map(|input| &**input), &defaults);
+        Ok(tokio::task::spawn_blocking(work).await?)
+    }
+
+    /// Asks the server if the cache lacks it, or lag would let an irreconcilable change through.
+    async fn current_render(
+        &self,
+        pool: &MachineConfigPool,
+    ) -> kube::Result<Option<Arc<MachineConfig>>> {
+        let key = Key::cluster(&pool.spec.configuration.name);
+        match self.machine_configs.get(&key) {
+            Ok(None) if stored::is_object_name(&key.name) => {
+                Ok(self.writer.get(&key).await?.map(Arc::new))
+            }
+            Ok(cached) => Ok(cached),
+            Err(_) => Ok(self.machine_configs.last_good(&key)),
+        }
+    }
+
+    /// Stores the render, and only then points the pool at it.
+    async fn store(
+        &self,
+        pool: &mut MachineConfigPool,
+        rendered: &Rendered,
+        recorder: &Recorder,
+    ) -> kube::Result<()> {
+        let Rendered { machine_config, configuration, .. } = rendered;
+        let (key, name) = (Key::of(machine_config), &configuration.name);
+        let is_overridden =
+            machine_config.annotations().contains_key(OS_IMAGE_OVERRIDDEN_ANNOTATION);
+        let wanted = stored::metadata(pool, machine_config);
+        let cached = self.machine_configs.get(&key);
+        let found = match &cached {
+            Ok(cached) => {
+                cached.as_ref().map(|found| (&found.metadata, found.spec == machine_config.spec))
+            }
+            Err(Undecodable { metadata, .. }) => Some((&**metadata, false)),
+        };
+        let mut written = None;
+        if let Some((found, has_spec)) = found {
+            let spec = (!has_spec).then_some(&machine_config.spec);
+            if let Some(repair) = stored::repair(found, &wanted, spec) {
+                let patch = Patch::Json(from_value(repair).map_err(kube::Error::SerdeError)?);
+                written = Some(self.writer.patch::<MachineConfig>(&key, patch).await?.metadata);
+            }
+        } else {
+            let mut object = to_value(machine_config).map_err(kube::Error::SerdeError)?;
+            object["metadata"] = json!(wanted);
+            let metadata = self.writer.create::<MachineConfig>(&object).await?.metadata;
+            let note =
+                format!("{name} generated from {} MachineConfigs", configuration.source.len());
+            recorder.normal(pool, "RenderedConfigGenerated", note);
+            if is_overridden {
+                let note = format!("The base image is {}", machine_config.spec.os_image_url);
+                let created = MachineConfig { metadata: metadata.clone(), ..Default::default() };
+                recorder.normal(&created, "OSImageURLOverridden", note);
+            }
+            written = Some(metadata);
+        }
+
+        if pool.spec.configuration != *configuration {
+            let patch = json!({
+                "metadata": {"resourceVersion": pool.metadata.resource_version},
+                "spec": {"configuration": configuration},
+            });
+            let key = Key::of(pool);
+            let patched =
+                self.writer.patch::<MachineConfigPool>(&key, Patch::Merge(&patch)).await?;
+            tracing::info!(render = name, "the pool has a new configuration");
+            *pool = patched.decode()?;
+            self.pools.wait_for_version(&patched.metadata).await;
+        }
+        self.overridden.with_label_values(&[&pool.name_any()]).set(is_overridden.into());
+        if let Some(written) = written {
+            self.machine_configs.wait_for_version(&written).await;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,68 @@
+//! What a pool's conditions say of its last render.
+
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use machinist_api::machineconfiguration::{MachineConfigPool, RENDER_DEGRADED, RENDER_WARNING};
+
+use crate::Problem;
+use crate::problem::summary;
+use crate::select::parse_selector;
+
+pub(super) struct Outcome {
+    pub(super) error: Option<String>,
+    pub(super) warnings: Vec<Problem>,
+}
+
+/// Whether an update of a pool concerns rendering. Most are a node controller's counts.
+pub(super) fn needs_sync(old: &MachineConfigPool, new: &MachineConfigPool) -> bool {
+    let is_resync = old.metadata.resource_version == new.metadata.resource_version;
+    is_resync
+        || old.metadata.generation != new.metadata.generation
+        || old.metadata.labels != new.metadata.labels
+        || [RENDER_DEGRADED, RENDER_WARNING].iter().any(|t| old.condition(t) != new.condition(t))
+}
+
+/// Sets the pool's conditions. If that changes them, gives the reason and note of each Warning
+/// event that is due, so that a restart or a resync repeats none.
+pub(super) fn update(
+    pool: &mut MachineConfigPool,
+    outcome: &Outcome,
+    now: Timestamp,
+) -> Option<Vec<(&'static str, String)>> {
+    let mut events = Vec::new();
+    let name = pool.name_any();
+    let failure = (outcome.error.as_ref())
+        .map(|cause| format!("Failed to render configuration for pool {name}: {cause}"));
+    let message = failure.as_deref().unwrap_or_default();
+    let mut changed = pool.set_condition(RENDER_DEGRADED, failure.is_some(), "", message, now);
+    if let Some(failure) = failure.filter(|_| changed) {
+        let selector = pool.spec.machine_config_selector.as_ref().map(parse_selector);
+        let selects_all = matches!(selector, Some(Ok(selector)) if selector.selects_all());
+        events.push((if selects_all { "SelectingAll" } else { "RenderFailed" }, failure));
+    }
+
+    let warnings = summary(&outcome.warnings);
+    if warnings.is_empty() {
+        changed |= pool.remove_condition(RENDER_WARNING);
+    } else if pool.set_condition(RENDER_WARNING, true, "IgnoredKeys", &warnings, now) {
+        changed = true;
+        events.push(("IgnoredKeys", warnings));
+    }
+    changed.then_some(events)
+}
+
+/// Whether the server would refuse the same write again, so that someone has to be told.
+pub(super) fn is_lasting(error: &kube::Error) -> bool {
+    let kube::Error::Api(status) = error else { return false };
+    // etcd's own limit comes back as an internal error.
+    let is_too_large = ["too large", "larger than max"].iter().any(|x| status.message.contains(x));
+    matches!(status.code, 400 | 403 | 413 | 422) || is_too_large
+}
+
+pub(super) fn refusal(error: &kube::Error) -> String {
+    let cause = match error {
+        kube::Error::Api(status) => status.message.clone(),
+        other => other.to_string(),
+    };
+    summary(&[Problem::general(format_args!("the API server refuses the render: {cause}"))])
+}

@@ -1,0 +1,64 @@
+//! What a render must look like in the cluster.
+
+use kube::api::ObjectMeta;
+use machinist_api::machineconfiguration::{
+    MachineConfig, MachineConfigPool, MachineConfigSpec, OS_IMAGE_OVERRIDDEN_ANNOTATION,
+};
+use serde_json::{Value, json};
+
+/// The pool's generation when it last turned to this render.
+///
+/// It orders old renders by last use. Writing it before a pool goes back to one also changes that
+/// render's resourceVersion, which voids any deletion that is under way.
+const SELECTED_AT: &str = "machinist/selected-at-generation";
+
+pub(super) fn selected_at(render: &ObjectMeta) -> Option<i64> {
+    render.annotations.as_ref()?.get(SELECTED_AT)?.parse().ok()
+}
+
+/// Whether a name that a user may have typed can be put into a request's path.
+pub(super) fn is_object_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
+}
+
+/// The metadata that `render` needs before `pool` may name it.
+pub(super) fn metadata(pool: &MachineConfigPool, render: &MachineConfig) -> ObjectMeta {
+    let mut metadata = render.metadata.clone();
+    if metadata.name.as_ref() != Some(&pool.spec.configuration.name) {
+        let generation = pool.metadata.generation.unwrap_or_default().to_string();
+        metadata.annotations.get_or_insert_default().insert(SELECTED_AT.to_owned(), generation);
+    }
+    metadata
+}
+
+/// A JSON patch that gives `found` the `wanted` annotations and owner, and `spec` if there is one.
+/// `None` if it has them. Other people's labels, annotations and owners stay.
+pub(super) fn repair(
+    found: &ObjectMeta,
+    wanted: &ObjectMeta,
+    spec: Option<&MachineConfigSpec>,
+) -> Option<Value> {
+    let set = |path: &str, value: Value| json!({"op": "add", "path": path, "value": value});
+    let mut steps = Vec::from_iter(spec.map(|spec| set("/spec", json!(spec))));
+
+    let mut annotations = found.annotations.clone().unwrap_or_default();
+    annotations.remove(OS_IMAGE_OVERRIDDEN_ANNOTATION);
+    annotations.extend(wanted.annotations.clone().unwrap_or_default());
+    if found.annotations.as_ref() != Some(&annotations) {
+        steps.push(set("/metadata/annotations", json!(annotations)));
+    }
+
+    let mut owners = found.owner_references.clone().unwrap_or_default();
+    if let Some(pool) = wanted.owner_references.iter().flatten().find(|o| !owners.contains(o)) {
+        owners.retain(|owner| owner.controller != Some(true) && owner.uid != pool.uid);
+        owners.push(pool.clone());
+        steps.push(set("/metadata/ownerReferences", json!(owners)));
+    }
+
+    if steps.is_empty() {
+        return None;
+    }
+    steps.push(set("/metadata/resourceVersion", json!(found.resource_version)));
+    Some(steps.into())
+}
