@@ -1,0 +1,99 @@
+//! How registries are reached: credentials, certificate authorities and proxies.
+
+use machinist_api::machineconfiguration::ControllerConfigSpec;
+use machinist_image::{CertificateAuthority, Credentials, Proxy, Reference, Remote, Settings};
+
+use crate::names;
+use crate::objects::Secret;
+use crate::options::Options;
+use crate::report::Problem;
+
+/// Used for the base image if a config names no Secret, and if it exists.
+pub(crate) const DEFAULT_PULL_SECRET: &str = "global-pull-secret-copy";
+
+/// Credentials, and the Secret that they are from.
+#[derive(Clone, Default)]
+pub(crate) struct Login {
+    pub(crate) secret: Option<String>,
+    pub(crate) credentials: Credentials,
+}
+
+impl Login {
+    /// Reads the Secret that `field` names.
+    pub(crate) fn new(field: &str, name: &str, secret: Option<&Secret>) -> Result<Self, Problem> {
+        let problem = |reason, cause: &dyn std::fmt::Display| {
+            Problem::new(reason, format!("{field}: Secret {name} {cause}"))
+        };
+        let secret = secret.ok_or_else(|| {
+            problem("SecretMissing", &"does not exist in the manager's namespace")
+        })?;
+        let credentials = Credentials::from_secret(&secret.type_, |key| secret.value(key))
+            .map_err(|error| problem("SecretInvalid", &format_args!("is invalid: {error}")))?;
+        Ok(Self { secret: Some(name.to_owned()), credentials })
+    }
+
+    pub(crate) fn at(&self, reference: Reference) -> Remote {
+        Remote::new(reference, self.credentials.clone())
+    }
+}
+
+/// All that is needed to talk to a build's registries.
+#[derive(Clone)]
+pub(crate) struct Access {
+    pub(crate) pull: Login,
+    pub(crate) push: Login,
+    pub(crate) settings: Settings,
+    pub(crate) job_proxy: Proxy,
+}
+
+impl Access {
+    pub(crate) fn new(
+        pull: Login,
+        push: Login,
+        options: &Options,
+        cluster: Option<&ControllerConfigSpec>,
+    ) -> Self {
+        let mut authorities = vec![(None, options.registry_ca.clone())];
+        if let Some(cluster) = cluster {
+            let general = [&cluster.root_ca_data, &cluster.additional_trust_bundle];
+            authorities.extend(general.into_iter().flatten().map(|pem| (None, pem.0.clone())));
+            let bundles =
+                [&cluster.image_registry_bundle_data, &cluster.image_registry_bundle_user_data];
+            for bundle in bundles.into_iter().flatten() {
+                authorities.push((Some(bundle.file.replace("..", ":")), bundle.data.0.clone()));
+            }
+        }
+        authorities.retain(|(_, pem)| !pem.trim_ascii().is_empty());
+
+        let proxy = cluster.and_then(|cluster| cluster.proxy.as_ref());
+        let proxy = proxy.filter(|p| !p.http_proxy.is_empty() || !p.https_proxy.is_empty());
+        let proxy = proxy.map(|proxy| Proxy {
+            http: proxy.http_proxy.clone(),
+            https: proxy.https_proxy.clone(),
+            no_proxy: proxy.no_proxy.clone(),
+        });
+        let authorities = authorities.into_iter();
+        Self {
+            pull,
+            push,
+            job_proxy: proxy.clone().unwrap_or_else(|| options.proxy.clone()),
+            settings: Settings {
+                insecure_registries: options.insecure_registries.clone(),
+                certificate_authorities: authorities
+                    .map(|(host, pem)| CertificateAuthority { host, pem })
+                    .collect(),
+                proxy,
+                ..Settings::default()
+            },
+        }
+    }
+
+    /// Changes whenever an attempt that failed might now succeed.
+    pub(crate) fn fingerprint(&self) -> String {
+        let logins = [&self.pull, &self.push].map(|login| login.credentials.to_docker_config());
+        let authorities = self.settings.certificate_authorities.iter();
+        let authorities: Vec<_> = authorities.map(|a| (&a.host, names::sha256(&a.pem))).collect();
+        let Proxy { http, https, no_proxy } = &self.job_proxy;
+        names::sha256(serde_json::json!([logins, authorities, http, https, no_proxy]).to_string())
+    }
+}

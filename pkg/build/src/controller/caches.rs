@@ -1,0 +1,148 @@
+//! What the build controller watches, and what wakes it.
+
+use k8s_openapi::api::core::v1;
+use kube::ResourceExt;
+use kube::core::{ObjectMeta, PartialObjectMeta};
+use machinist_api::machineconfiguration::{ControllerConfig, MachineConfig, MachineConfigPool};
+use machinist_api::os_build::{MachineOSBuild, MachineOSConfig};
+use machinist_runtime::{
+    ControllerBuilder, ControllerContext, Filter, Index, Informer, Key, Object,
+};
+
+use crate::access::DEFAULT_PULL_SECRET;
+use crate::names::{self, annotation};
+use crate::objects::{BootcNodePool, Job, Pod, Secret};
+use crate::retention::Usage;
+
+pub(super) type Node = PartialObjectMeta<v1::Node>;
+pub(super) type ConfigMap = PartialObjectMeta<v1::ConfigMap>;
+
+/// A key that queues every config. A burst of Node events thus costs one round, not one each.
+pub(super) const EVERY_CONFIG: Key = Key { namespace: String::new(), name: String::new() };
+
+pub(super) struct Caches {
+    pub(super) configs: Informer<MachineOSConfig>,
+    pub(super) configs_by_pool: Index<MachineOSConfig>,
+    pub(super) builds: Informer<MachineOSBuild>,
+    pub(super) builds_by_config: Index<MachineOSBuild>,
+    pub(super) pools: Informer<MachineConfigPool>,
+    pub(super) renders: Informer<MachineConfig>,
+    pub(super) cluster: Informer<ControllerConfig>,
+    pub(super) nodes: Informer<Node>,
+    pub(super) bootc_pools: Informer<BootcNodePool>,
+    pub(super) secrets: Informer<Secret>,
+    pub(super) config_maps: Informer<ConfigMap>,
+    pub(super) jobs: Informer<Job>,
+    pods: Informer<Pod>,
+    pub(super) pods_by_owner: Index<Pod>,
+}
+
+pub(super) fn node_images(node: &Node) -> impl Iterator<Item = &str> {
+    let keys = [names::NODE_CURRENT_IMAGE, names::NODE_DESIRED_IMAGE];
+    keys.into_iter().filter_map(|key| annotation(node, key))
+}
+
+fn keys(configs: &Index<MachineOSConfig>, value: &str) -> Vec<Key> {
+    configs.get(value).iter().map(|config| Key::of(&**config)).collect()
+}
+
+/// The config that a Job, a pod or an input was made for.
+fn made_for(metadata: &ObjectMeta) -> Vec<Key> {
+    let config = metadata.annotations.as_ref().and_then(|all| all.get(names::CONFIG));
+    config.map(Key::cluster).into_iter().collect()
+}
+
+fn ephemeral<K: Object>() -> Filter<K> {
+    Filter::all().to_keys_by_metadata(made_for)
+}
+
+fn name(metadata: &ObjectMeta) -> &str {
+    metadata.name.as_deref().unwrap_or_default()
+}
+
+impl Caches {
+    pub(super) fn new(context: &ControllerContext) -> Self {
+        let factories = context.factories();
+        let ephemeral = (names::EPHEMERAL_LABELS.iter())
+            .fold(factories.kube_namespaced.clone(), |factory, label| factory.having_label(label));
+        let configs = factories.custom.informer::<MachineOSConfig>();
+        let builds = factories.custom.informer::<MachineOSBuild>();
+        let pods = ephemeral.informer::<Pod>();
+        Self {
+            configs_by_pool: configs.index(|c| vec![c.spec.machine_config_pool.name.clone()]),
+            configs,
+            builds_by_config: builds.index(|b| vec![b.spec.machine_os_config.name.clone()]),
+            builds,
+            pools: factories.custom.informer(),
+            renders: factories.custom.informer(),
+            cluster: factories.custom.informer(),
+            nodes: factories.kube.informer(),
+            bootc_pools: factories.custom.informer(),
+            secrets: factories.kube_namespaced.informer(),
+            config_maps: ephemeral.informer(),
+            jobs: ephemeral.informer(),
+            pods_by_owner: pods.index(|pod| {
+                pod.owner_references().iter().map(|owner| owner.uid.clone()).collect()
+            }),
+            pods,
+        }
+    }
+
+    pub(super) fn wake(&self, builder: ControllerBuilder) -> ControllerBuilder {
+        let builds = Filter::all()
+            .to_keys(|b: &MachineOSBuild| vec![Key::cluster(&b.spec.machine_os_config.name)]);
+
+        let by_pool = self.configs_by_pool.clone();
+        // The pool's own key too, for a condition that has outlived its config.
+        let pools = Filter::all().to_keys_by_metadata(move |pool| {
+            [keys(&by_pool, name(pool)), vec![pool.into()]].concat()
+        });
+
+        let by_pool = self.configs_by_pool.clone();
+        let pools_by_render = self.pools.index(|pool| vec![pool.spec.configuration.name.clone()]);
+        let renders = Filter::all().to_keys_by_metadata(move |render| {
+            let pools = pools_by_render.get(name(render));
+            pools.iter().flat_map(|pool| keys(&by_pool, &pool.name_any())).collect()
+        });
+
+        let by_secret = self.configs.index(|config| {
+            let pull = config.spec.base_image_pull_secret.as_ref();
+            let pull = pull.map_or(DEFAULT_PULL_SECRET, |secret| &secret.name);
+            vec![pull.to_owned(), config.spec.rendered_image_push_secret.name.clone()]
+        });
+        let secrets = Filter::all().to_keys_by_metadata(move |secret| {
+            [keys(&by_secret, name(secret)), made_for(secret)].concat()
+        });
+
+        let nodes = Filter::all().on_update(|old: &Node, new| {
+            old.labels() != new.labels() || !node_images(old).eq(node_images(new))
+        });
+        let bootc_pools = Filter::all()
+            .on_update(|old: &BootcNodePool, new| old.images_in_use() != new.images_in_use());
+        let cluster = Filter::by_names(&[ControllerConfig::NAME]);
+
+        builder
+            .informer(&self.configs, Filter::all())
+            .informer(&self.builds, builds)
+            .informer(&self.pools, pools)
+            .informer(&self.renders, renders)
+            .informer(&self.secrets, secrets)
+            .informer(&self.jobs, ephemeral())
+            .informer(&self.pods, ephemeral())
+            .informer(&self.config_maps, ephemeral())
+            .informer(&self.nodes, nodes.to_key(EVERY_CONFIG))
+            .optional_informer(&self.cluster, cluster.to_key(EVERY_CONFIG))
+            .optional_informer(&self.bootc_pools, bootc_pools.to_key(EVERY_CONFIG))
+    }
+
+    /// Who names which images, as far as the caches know.
+    pub(super) fn usage(&self) -> Usage {
+        let mut usage = Usage::default();
+        self.builds.list().iter().for_each(|build| usage.add_build(build));
+        self.configs.list().iter().for_each(|config| usage.add_config(config));
+        let (nodes, bootc_pools) = (self.nodes.list(), self.bootc_pools.list());
+        usage.add_node_images(nodes.iter().flat_map(|node| node_images(node)));
+        usage.add_node_images(bootc_pools.iter().flat_map(|pool| pool.images_in_use()));
+        usage
+    }
+}

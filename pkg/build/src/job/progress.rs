@@ -1,0 +1,156 @@
+//! What a Job and its pods say about a build.
+
+use kube::ResourceExt;
+use machinist_api::os_build::BuildState;
+use machinist_image::Digest;
+
+use super::ATTEMPTS;
+use crate::names::is_terminating;
+use crate::objects::{Condition, Job, Pod, StateDetails};
+
+fn true_condition<'a>(job: &'a Job, type_: &str) -> Option<&'a Condition> {
+    job.status.conditions.iter().find(|c| c.type_ == type_ && c.status == "True")
+}
+
+pub(crate) fn state(job: &Job) -> BuildState {
+    let status = &job.status;
+    let complete = true_condition(job, "Complete").is_some() || status.conditions.is_empty();
+    let started = status.active + status.succeeded + status.failed > 0
+        || status.uncounted_terminated_pods.is_some();
+    if true_condition(job, "Failed").is_some() {
+        BuildState::Failed
+    } else if status.succeeded > 0 {
+        if complete { BuildState::Succeeded } else { BuildState::Building }
+    } else if status.failed >= ATTEMPTS {
+        BuildState::Failed
+    } else if is_terminating(job) {
+        BuildState::Interrupted
+    } else if started {
+        BuildState::Building
+    } else {
+        BuildState::Prepared
+    }
+}
+
+fn termination(pod: &Pod) -> Option<&StateDetails> {
+    pod.status.container_statuses.first()?.state.terminated.as_ref()
+}
+
+/// The digest that a successful pod left as its termination message.
+pub(crate) fn pushed_digest(pods: &[&Pod]) -> Option<Digest> {
+    let ends = pods.iter().filter_map(|pod| termination(pod));
+    ends.filter(|end| end.exit_code == 0).find_map(|end| end.message.trim().parse().ok())
+}
+
+/// Why the latest failed attempt failed: for a step, its last lines.
+pub(crate) fn last_failure(pods: &[&Pod]) -> Option<String> {
+    let failure = |pod: &Pod| match termination(pod) {
+        _ if !pod.status.message.is_empty() => Some(pod.status.message.clone()),
+        Some(StateDetails { exit_code, reason, message }) if *exit_code != 0 => {
+            Some(format!("the build exited with {exit_code} ({reason}):\n{}", message.trim()))
+        }
+        _ => None,
+    };
+    let failures = pods.iter().filter_map(|pod| {
+        Some(((pod.creation_timestamp(), pod.metadata.name.as_ref()), failure(pod)?))
+    });
+    failures.max_by(|a, b| a.0.cmp(&b.0)).map(|(_, failure)| failure)
+}
+
+/// Why a Job has failed for good.
+pub(crate) fn failure(job: &Job, pods: &[&Pod]) -> String {
+    let verdict = true_condition(job, "Failed").map_or_else(
+        || format!("{} attempts failed", job.status.failed),
+        |condition| format!("{}: {}", condition.reason, condition.message),
+    );
+    let cause = last_failure(pods).map(|cause| format!("; {cause}")).unwrap_or_default();
+    format!("Job {}: {verdict}{cause}", job.name_any())
+}
+
+/// What keeps a pod from starting, if it is more than the usual wait.
+pub(crate) fn holdup(pods: &[&Pod]) -> Option<String> {
+    pods.iter().find_map(|pod| {
+        let mut conditions = pod.status.conditions.iter();
+        let unscheduled = conditions.find(|c| c.type_ == "PodScheduled" && c.status == "False");
+        let waiting = pod.status.container_statuses.first().and_then(|c| c.state.waiting.as_ref());
+        let waiting = waiting.filter(|waiting| !waiting.message.is_empty());
+        let cause = unscheduled.map(|c| &c.message).or(waiting.map(|waiting| &waiting.message))?;
+        Some(format!("pod {} cannot start: {cause}", pod.name_any()))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use BuildState::*;
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    fn pod(created: u8, status: Value) -> Pod {
+        let created = format!("2026-01-01T00:00:0{created}Z");
+        from_value(
+            json!({"metadata": {"name": "p", "creationTimestamp": created}, "status": status}),
+        )
+        .unwrap()
+    }
+
+    fn ended(created: u8, code: i32, message: &str) -> Pod {
+        let end = json!({"exitCode": code, "reason": "Error", "message": message});
+        pod(created, json!({"containerStatuses": [{"state": {"terminated": end}}]}))
+    }
+
+    #[test]
+    fn a_jobs_status_gives_the_builds_state() {
+        let has = |type_| json!([{"type": type_, "status": "True"}]);
+        for (status, alive, deleted) in [
+            (json!({}), Prepared, Interrupted),
+            (json!({"uncountedTerminatedPods": {}}), Building, Interrupted),
+            (json!({"active": 1}), Building, Interrupted),
+            (json!({"failed": 3}), Building, Interrupted),
+            (json!({"failed": 4}), Failed, Failed),
+            (json!({"conditions": has("Failed")}), Failed, Failed),
+            (json!({"succeeded": 1}), Succeeded, Succeeded),
+            (
+                json!({"succeeded": 1, "failed": 3, "conditions": has("Complete")}),
+                Succeeded,
+                Succeeded,
+            ),
+            (json!({"succeeded": 1, "conditions": has("SuccessCriteriaMet")}), Building, Building),
+        ] {
+            let of = |metadata| {
+                state(&from_value(json!({"metadata": metadata, "status": status})).unwrap())
+            };
+            assert_eq!(of(json!({})), alive, "{status}");
+            assert_eq!(
+                of(json!({"deletionTimestamp": "2026-01-01T00:00:00Z"})),
+                deleted,
+                "{status}"
+            );
+        }
+    }
+
+    #[test]
+    fn only_a_successful_pod_gives_the_digest() {
+        let [a, b] = ["a", "b"].map(|digit| format!("sha256:{}", digit.repeat(64)));
+        let (failed, good) = (ended(1, 1, &a), ended(2, 0, &format!("{b}\n")));
+        assert_eq!(pushed_digest(&[&failed, &good]), Some(b.parse().unwrap()));
+        assert_eq!(pushed_digest(&[&failed, &ended(2, 0, "../latest")]), None);
+    }
+
+    #[test]
+    fn the_latest_failure_is_the_cause() {
+        let (first, second) = (ended(1, 1, "first"), ended(2, 7, "no such package\n"));
+        let cause = last_failure(&[&second, &first]).unwrap();
+        assert_eq!(cause, "the build exited with 7 (Error):\nno such package");
+        let evicted = pod(3, json!({"message": "low on ephemeral-storage"}));
+        assert_eq!(last_failure(&[&evicted, &second]).unwrap(), "low on ephemeral-storage");
+    }
+
+    #[test]
+    fn a_pod_that_cannot_start_says_why() {
+        let waiting = |state| pod(1, json!({"containerStatuses": [{"state": {"waiting": state}}]}));
+        assert_eq!(holdup(&[&waiting(json!({"reason": "ContainerCreating"}))]), None);
+        let stuck = waiting(json!({"reason": "ErrImagePull", "message": "not found"}));
+        assert_eq!(holdup(&[&stuck]).unwrap(), "pod p cannot start: not found");
+    }
+}

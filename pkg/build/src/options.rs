@@ -1,0 +1,37 @@
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use machinist_image::Proxy;
+
+/// How the build controller is set up.
+#[derive(Clone)]
+pub struct Options {
+    /// Registries, as `host[:port]`, that are reached over plain HTTP.
+    pub insecure_registries: Vec<String>,
+    /// PEM certificates to trust for every registry, besides the system's.
+    pub registry_ca: Vec<u8>,
+    /// The Jobs' proxy, unless the ControllerConfig names one.
+    pub proxy: Proxy,
+    /// Keeps the current image when only files, units or keys change.
+    pub reuse_image_for_file_changes: bool,
+    /// How many of a config's earlier successful builds are kept, besides those in use.
+    pub history_limit: usize,
+    /// `None` is the default.
+    pub workers: Option<usize>,
+    pub job: JobOptions,
+}
+
+/// What the pods of build Jobs run, and within which limits.
+#[derive(Clone, Debug)]
+pub struct JobOptions {
+    /// An image with `buildah` and `sh`.
+    pub image: String,
+    /// `None` is the namespace's default.
+    pub service_account: Option<String>,
+    /// Quantities by resource name.
+    pub requests: BTreeMap<String, String>,
+    /// Quantities by resource name.
+    pub limits: BTreeMap<String, String>,
+    /// For all of a Job's attempts together.
+    pub deadline: Duration,
+}

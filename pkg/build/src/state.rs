@@ -1,0 +1,169 @@
+//! The status of a build, which only moves forward.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use machinist_api::os_build::{
+    BuildState, Builder, MachineOSBuild, MachineOSBuildStatus, ResourceReference,
+};
+
+use crate::objects::Job;
+use crate::report::{bounded, set_condition};
+
+/// What has been learnt about a build.
+#[derive(Clone, Debug)]
+pub(crate) enum News {
+    Prepared,
+    Building,
+    Built {
+        image: String,
+        warnings: Vec<String>,
+    },
+    /// It takes the current image as it is, so it has no times.
+    Reused {
+        image: String,
+    },
+    Seeded {
+        image: String,
+    },
+    Failed {
+        cause: String,
+    },
+    Interrupted,
+}
+
+pub(crate) const SEEDED_REASON: &str = "PreBuiltImageSeeded";
+const READY_MESSAGE: &str = "Build Ready";
+
+impl News {
+    pub(crate) fn state(&self) -> BuildState {
+        match self {
+            Self::Prepared => BuildState::Prepared,
+            Self::Building => BuildState::Building,
+            Self::Built { .. } | Self::Reused { .. } | Self::Seeded { .. } => BuildState::Succeeded,
+            Self::Failed { .. } => BuildState::Failed,
+            Self::Interrupted => BuildState::Interrupted,
+        }
+    }
+
+    /// The reason and message of the condition for `state`.
+    fn wording(&self, state: BuildState) -> (&'static str, String) {
+        let (reason, message) = match state {
+            BuildState::Prepared => ("Prepared", "Build Prepared and Pending"),
+            BuildState::Building => ("Building", "Image Build In Progress"),
+            BuildState::Succeeded => ("Ready", READY_MESSAGE),
+            BuildState::Failed => ("Failed", "Build Failed"),
+            BuildState::Interrupted => ("Interrupted", "Build Interrupted"),
+        };
+        match (self, state) {
+            (Self::Seeded { image }, BuildState::Succeeded) => {
+                (SEEDED_REASON, format!("Pre-built image \"{image}\" successfully seeded"))
+            }
+            (Self::Seeded { .. }, _) => (SEEDED_REASON, "Skipped: using pre-built image".into()),
+            (Self::Failed { cause }, BuildState::Failed) => (reason, format!("{message}: {cause}")),
+            (Self::Built { warnings, .. }, BuildState::Succeeded) if !warnings.is_empty() => {
+                (reason, format!("{message}, with warnings: {}", warnings.join("; ")))
+            }
+            _ => (reason, message.to_owned()),
+        }
+    }
+}
+
+/// The build's status after `news`, or `None` if that changes nothing.
+pub(crate) fn advance(
+    build: &MachineOSBuild,
+    news: &News,
+    job: Option<&Job>,
+    now: Timestamp,
+) -> Option<MachineOSBuildStatus> {
+    let (before, state) = (build.state(), news.state());
+    if before.is_some_and(BuildState::has_ended) {
+        return None;
+    }
+    // The API keeps whole seconds.
+    let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
+    let mut status = build.status.clone().unwrap_or_default();
+    if let Some(job) = job {
+        let job = ResourceReference {
+            group: "batch".into(),
+            resource: "jobs".into(),
+            namespace: job.metadata.namespace.clone(),
+            name: job.metadata.name.clone().unwrap_or_default(),
+        };
+        status.builder = Some(Builder { image_builder_type: "Job".into(), job: Some(job) });
+    }
+    if before < Some(state) {
+        for each in BuildState::ALL {
+            let (reason, message) = news.wording(each);
+            let condition = Condition {
+                type_: each.as_str().into(),
+                status: if each == state { "True" } else { "False" }.into(),
+                reason: reason.into(),
+                message: bounded(message),
+                last_transition_time: Time(now),
+                observed_generation: None,
+            };
+            set_condition(&mut status.conditions, condition);
+        }
+    }
+    if let News::Built { image, .. } | News::Reused { image } | News::Seeded { image } = news {
+        status.digested_image_push_spec = Some(image.clone());
+    }
+    if !matches!(news, News::Reused { .. }) {
+        let job_start = job.and_then(|job| job.metadata.creation_timestamp.clone());
+        let start = status.build_start.get_or_insert(job_start.unwrap_or(Time(now))).0;
+        if state.has_ended() {
+            let earliest = start.saturating_add(SignedDuration::from_secs(1)).unwrap_or(now);
+            status.build_end.get_or_insert(Time(now.max(earliest)));
+        }
+    }
+    (build.status.as_ref() != Some(&status)).then_some(status)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn news(index: usize) -> News {
+        let image = || "example.com/os@sha256:0".to_owned();
+        match index {
+            0 => News::Prepared,
+            1 => News::Building,
+            2 => News::Built { image: image(), warnings: vec!["é".repeat(40_000)] },
+            3 => News::Reused { image: image() },
+            4 => News::Seeded { image: image() },
+            5 => News::Failed { cause: "no".into() },
+            _ => News::Interrupted,
+        }
+    }
+
+    proptest! {
+        /// These are the CRD's rules, under a clock that may also jump back.
+        #[test]
+        fn any_news_in_any_order_gives_a_valid_status(
+            steps in prop::collection::vec((0..7usize, 0..3_000i64), 1..8)
+        ) {
+            let mut build = MachineOSBuild::new("b", Default::default());
+            for (index, millis) in steps {
+                let (before, now) = (build.clone(), Timestamp::from_millisecond(millis).unwrap());
+                let Some(status) = advance(&build, &news(index), None, now) else { continue };
+                build.status = Some(status.clone());
+
+                prop_assert!(!before.state().is_some_and(BuildState::has_ended));
+                prop_assert!(before.state() < build.state());
+                prop_assert_eq!(status.conditions.len(), 5);
+                prop_assert_eq!(status.conditions.iter().filter(|c| c.status == "True").count(), 1);
+                prop_assert!(status.conditions.iter().all(|c| c.message.len() <= 32768));
+                prop_assert_eq!(build.image().is_some(), (2..=4).contains(&index));
+                if let Some(start) = before.status.and_then(|status| status.build_start) {
+                    prop_assert_eq!(Some(start), status.build_start.clone());
+                }
+                if let Some(end) = status.build_end {
+                    prop_assert!(status.build_start.unwrap().0.as_second() < end.0.as_second());
+                }
+                prop_assert_eq!(advance(&build, &news(index), None, now), None);
+            }
+        }
+    }
+}
