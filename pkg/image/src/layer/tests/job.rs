@@ -76,6 +76,16 @@ fn the_jobs_version_of_a_file_under_var_is_delivered() {
 }
 
 #[test]
+fn a_job_that_empties_var_does_not_stop_delivery_at_boot() {
+    let base = ["etc/passwd = core:x:1000:100::/var/home/core:/bin/sh", "var/home/"];
+    let mut config = files([file("/var/lib/a", "1")]);
+    config["passwd"] = json!({"users": [{"name": "core", "sshAuthorizedKeys": ["ssh-rsa A"]}]});
+    let (_, real) = after_job(&base, config.clone(), &["var/.wh.home =", "var/.wh.lib ="]);
+    assert_eq!(listing(&real), [""; 0]);
+    assert_eq!(text(&real, TMPFILES), text(&provisional(&base, config), TMPFILES));
+}
+
+#[test]
 fn the_fingerprint_follows_only_the_given_paths() {
     let paths = BTreeSet::from(["/etc/a".to_owned()]);
     let fingerprint = |list: Vec<Value>| provisional(&[], files(list)).fingerprint(&paths);

@@ -99,7 +99,17 @@ impl<'a> Tree<'a> {
         std::mem::take(&mut self.needs).into_iter().collect()
     }
 
-    pub(super) fn finish(self) -> (Changes, Vec<String>) {
+    pub(super) fn finish(mut self) -> (Changes, Vec<String>) {
+        if let Stage::AfterJob { .. } = self.stage {
+            // Deepest first, so that parents go once they hold nothing.
+            for path in self.changes.keys().rev().cloned().collect::<Vec<_>>() {
+                let is_parent = self.entry(&path).is_some_and(|e| e.claim == Claim::Parent);
+                let is_unwanted = is_parent || self.is_only_for_boot(&path);
+                if is_unwanted && self.changed_within(&path).next().is_none() {
+                    self.changes.remove(&path);
+                }
+            }
+        }
         (self.changes, self.warnings.into_iter().collect())
     }
 
@@ -112,6 +122,16 @@ impl<'a> Tree<'a> {
     }
 
     pub(super) fn is_left_to_job(&self, path: &Path) -> bool {
+        self.is_overridden(path) && !self.is_only_for_boot(path)
+    }
+
+    /// Containerfiles often end by emptying `/var`. What they remove stays out of the image, but
+    /// its delivery from `/usr`, which they did not touch, goes on.
+    fn is_only_for_boot(&self, path: &Path) -> bool {
+        path.starts_with("/var") && self.is_overridden(path) && self.below(path).is_none()
+    }
+
+    fn is_overridden(&self, path: &Path) -> bool {
         matches!(self.stage, Stage::AfterJob { overridden, .. }
             if overridden.contains(&*path.to_string_lossy()))
     }
