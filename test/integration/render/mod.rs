@@ -1,1 +1,8 @@
+//! The render controller, in the real binary.
 
+mod collection;
+mod failures;
+mod objects;
+mod renders;
+
+pub(crate) use objects::*;
