@@ -1,0 +1,105 @@
+//! `machinist build`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, bail, ensure};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use kube::ResourceExt;
+use machinist_image::{
+    CertificateAuthority, Credentials, Destination, Foundation, Images, Progress, Reference, Remote, Settings,
+};
+
+use crate::input::Files;
+use crate::problem::Report;
+use crate::target::Target;
+use crate::terminal;
+
+/// Makes a pool's image from files, and prints its digest.
+#[derive(Debug, Clone)]
+pub struct Build {
+    pub files: Files,
+    pub pool: String,
+    pub base_image: Option<String>,
+    pub output: Output,
+    /// Replaces Podman's and Docker's credential files.
+    pub auth_file: Option<PathBuf>,
+    /// PEM files of authorities to trust besides the system's.
+    pub ca_files: Vec<PathBuf>,
+    pub insecure_registries: Vec<String>,
+}
+
+/// Where the image goes.
+#[derive(Debug, Clone)]
+pub enum Output {
+    Push(String),
+    Layout { folder: PathBuf, tag: String },
+}
+
+impl Build {
+    pub async fn run(&self) -> anyhow::Result<()> {
+        let mut report = Report::default();
+        let manifests = self.files.load(&mut report);
+        let target = Target::render(&manifests, &self.pool, self.base_image.as_deref(), &mut report);
+        let target = report.finish(target)?;
+        if let Some(reasons) = target.job_reasons(None) {
+            bail!(
+                "this image needs a Job, since programs must run for {reasons}: \
+                 apply the files and a MachineOSConfig to a cluster that runs machinist"
+            );
+        }
+        let (name, spec) = (target.rendered.name_any(), &target.rendered.spec);
+        ensure!(!spec.os_image_url.is_empty(), "no base image: give --base-image");
+        if self.base_image.as_ref().is_some_and(|flag| *flag != spec.os_image_url) {
+            terminal::warn(format!("--base-image is not used, since the files name {}", spec.os_image_url));
+        }
+
+        let base = self.remote(&spec.os_image_url).context("the base image")?;
+        let destination = match &self.output {
+            Output::Push(reference) => Destination::Registry(self.remote(reference).context("--push")?),
+            Output::Layout { folder, tag } => Destination::Layout { path: folder.clone(), tag: tag.clone() },
+        };
+        terminal::note(format!("building {name} on {}", spec.os_image_url));
+        let bar = progress_bar()?;
+        let client = Images::new().client(self.settings()?)?.with_progress({
+            let bar = bar.clone();
+            move |Progress { done, total }| {
+                bar.set_length(total);
+                bar.set_position(done);
+            }
+        });
+        let content = machinist_build::layer_content(&self.pool, &name, spec);
+        let built = client.build(&content, &Foundation::Base(base), &destination).await;
+        bar.finish_and_clear();
+        let built = built?;
+        built.warnings.iter().for_each(terminal::warn);
+        terminal::print(&format!("{}\n", built.digest)).map(drop)
+    }
+
+    fn remote(&self, reference: &str) -> anyhow::Result<Remote> {
+        let reference: Reference = reference.parse()?;
+        let credentials = match &self.auth_file {
+            Some(path) => Credentials::from_auth_file(path, &reference)?,
+            None => Credentials::from_environment(&reference)?,
+        };
+        Ok(Remote::new(reference, credentials))
+    }
+
+    fn settings(&self) -> anyhow::Result<Settings> {
+        let authority = |path: &PathBuf| {
+            let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+            Ok(CertificateAuthority { host: None, pem })
+        };
+        Ok(Settings {
+            insecure_registries: self.insecure_registries.clone(),
+            certificate_authorities: self.ca_files.iter().map(authority).collect::<anyhow::Result<_>>()?,
+            ..Settings::default()
+        })
+    }
+}
+
+/// Drawn only if stderr is a terminal.
+fn progress_bar() -> anyhow::Result<ProgressBar> {
+    let style = ProgressStyle::with_template("reading the base {wide_bar} {bytes}/{total_bytes} {bytes_per_sec}")?;
+    let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr());
+    Ok(bar.with_style(style).with_finish(ProgressFinish::AndClear))
+}

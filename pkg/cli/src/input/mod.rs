@@ -1,0 +1,134 @@
+//! The objects that a command works on, from files, from the cluster, or from one laid over the other.
+
+mod apply;
+mod files;
+mod live;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use kube::api::ApiResource;
+use machinist_api::machineconfiguration::{ControllerConfig, MachineConfig, MachineConfigPool};
+use machinist_api::os_build::MachineOSConfig;
+use machinist_yaml::Document;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::problem::{Place, Problem, Report};
+pub use files::Files;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Kind {
+    MachineConfig,
+    Pool,
+    ControllerConfig,
+    OsConfig,
+}
+
+impl Kind {
+    const ALL: [Self; 4] = [Self::MachineConfig, Self::Pool, Self::ControllerConfig, Self::OsConfig];
+
+    fn resource(self) -> ApiResource {
+        match self {
+            Self::MachineConfig => ApiResource::erase::<MachineConfig>(&()),
+            Self::Pool => ApiResource::erase::<MachineConfigPool>(&()),
+            Self::ControllerConfig => ApiResource::erase::<ControllerConfig>(&()),
+            Self::OsConfig => ApiResource::erase::<MachineOSConfig>(&()),
+        }
+    }
+}
+
+/// Where in a file an object stands.
+#[derive(Debug, Clone)]
+struct Origin {
+    file: Arc<str>,
+    document: Arc<Document>,
+    /// The object's own field, if it is an item of a list.
+    prefix: String,
+}
+
+impl Origin {
+    fn place(&self, field: &str) -> Place {
+        let line = self.document.line_of(&format!("{}.{field}", self.prefix));
+        Place { file: self.file.to_string(), line: Some(line) }
+    }
+}
+
+/// One object, not yet decoded.
+#[derive(Debug, Clone)]
+pub(crate) struct Manifest {
+    kind: Kind,
+    name: String,
+    value: Value,
+    /// `None` for an object of the cluster.
+    origin: Option<Origin>,
+}
+
+impl Manifest {
+    pub(crate) fn place(&self, field: &str) -> Option<Place> {
+        self.origin.as_ref().map(|origin| origin.place(field))
+    }
+
+    pub(crate) fn problem(&self, field: &str, cause: impl ToString) -> Problem {
+        let object = format!("{} {}", self.kind.resource().kind, self.name);
+        Problem { place: self.place(field), object, field: field.to_owned(), cause: cause.to_string() }
+    }
+
+    /// The object as the API server would store it: without nulls and unknown fields.
+    pub(crate) fn decode<K: DeserializeOwned>(&self, report: &mut Report) -> Option<K> {
+        let mut value = self.value.clone();
+        drop_nulls(&mut value);
+        let mut warn_of_unknown = |path: serde_ignored::Path<'_>| {
+            let field = path.to_string();
+            // Of the other kinds we know only the fields that we use.
+            let is_ours = self.kind == Kind::MachineConfig && self.origin.is_some();
+            if is_ours && !["apiVersion", "kind", "status"].contains(&field.as_str()) {
+                report.warnings.push(self.problem(&field, "unknown field, which kubectl refuses or the API server drops"));
+            }
+        };
+        match serde_path_to_error::deserialize(serde_ignored::Deserializer::new(value, &mut warn_of_unknown)) {
+            Ok(object) => Some(object),
+            Err(error) => {
+                let field = error.path().to_string();
+                report.errors.push(self.problem(field.trim_start_matches('.'), error.inner()));
+                None
+            }
+        }
+    }
+}
+
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(map) => {
+            map.retain(|_, field| !field.is_null());
+            map.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Manifests(BTreeMap<(Kind, String), Manifest>);
+
+impl Manifests {
+    pub(crate) fn get(&self, kind: Kind, name: &str) -> Option<&Manifest> {
+        self.0.get(&(kind, name.to_owned()))
+    }
+
+    pub(crate) fn all(&self, kind: Kind) -> impl Iterator<Item = &Manifest> {
+        self.0.values().filter(move |manifest| manifest.kind == kind)
+    }
+
+    pub(crate) fn machine_configs(&self, report: &mut Report) -> Vec<MachineConfig> {
+        self.all(Kind::MachineConfig).filter_map(|manifest| manifest.decode(report)).collect()
+    }
+
+    pub(crate) fn decode<K: DeserializeOwned>(&self, kind: Kind, name: &str, report: &mut Report) -> Option<K> {
+        self.get(kind, name)?.decode(report)
+    }
+
+    fn insert(&mut self, manifest: Manifest) {
+        self.0.insert((manifest.kind, manifest.name.clone()), manifest);
+    }
+}

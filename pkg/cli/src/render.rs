@@ -1,0 +1,31 @@
+//! `machinist render`.
+
+use anyhow::ensure;
+
+use crate::input::Files;
+use crate::problem::Report;
+use crate::target::Target;
+use crate::terminal::Format;
+
+/// Prints the MachineConfig that the controller would render from these files.
+#[derive(Debug, Clone)]
+pub struct Render {
+    pub files: Files,
+    pub pool: String,
+    pub base_image: Option<String>,
+    pub format: Format,
+    /// Whether a warning fails the command.
+    pub strict: bool,
+}
+
+impl Render {
+    pub fn run(&self) -> anyhow::Result<()> {
+        let mut report = Report::default();
+        let manifests = self.files.load(&mut report);
+        let target = Target::render(&manifests, &self.pool, self.base_image.as_deref(), &mut report);
+        let has_warnings = !report.warnings.is_empty();
+        let target = report.finish(target)?;
+        ensure!(!(self.strict && has_warnings), "--strict allows no warning");
+        self.format.print(&target.rendered, false).map(drop)
+    }
+}

@@ -1,0 +1,72 @@
+//! Keeps credentials out of diffs, which end up in CI logs and reviews.
+
+const MASK: &str = "***";
+/// How the hashes of crypt(3), htpasswd and GRUB begin.
+const HASH_PREFIXES: [&str; 13] = [
+    "$1$", "$2a$", "$2b$", "$2y$", "$5$", "$6$", "$7$", "$y$", "$gy$", "$apr1$", "$argon2", "{SHA}", "grub.pbkdf2.",
+];
+/// A shell's `$1$2` is shorter than any hash.
+const SHORTEST_HASH: usize = 20;
+
+/// The value of a field, such as `contents.httpHeaders[0].value`, as it may be shown.
+pub(crate) fn mask_field(field: &str, value: &str) -> String {
+    let field = field.to_ascii_lowercase();
+    if field.ends_with("passwordhash") || (field.contains("httpheaders") && field.ends_with("value")) {
+        MASK.to_owned()
+    } else if field.ends_with("source") || field.ends_with("proxy") {
+        mask_url(value)
+    } else if field.contains("clevis.custom") {
+        MASK.to_owned()
+    } else {
+        mask_hashes(value)
+    }
+}
+
+/// Outside a file's contents, a data URL is a disk's key or a whole config with its own hashes.
+fn mask_url(url: &str) -> String {
+    if url.get(..5).is_some_and(|scheme| scheme.eq_ignore_ascii_case("data:")) {
+        return format!("data:{MASK}");
+    }
+    let (scheme, rest) = url.split_at(url.find("://").map_or(0, |at| at + 3));
+    let (rest, query) = rest.split_once('?').map_or((rest, String::new()), |(rest, _)| (rest, format!("?{MASK}")));
+    match rest[..rest.find('/').unwrap_or(rest.len())].rfind('@') {
+        Some(at) => format!("{scheme}{MASK}{}{query}", &rest[at..]),
+        None => format!("{scheme}{rest}{query}"),
+    }
+}
+
+/// A line of a file, such as /etc/shadow, without its password hashes.
+pub(crate) fn mask_hashes(line: &str) -> String {
+    let is_boundary = |c: char| c.is_whitespace() || matches!(c, ':' | '"' | '\'');
+    let mut masked = String::with_capacity(line.len());
+    for piece in line.split_inclusive(is_boundary) {
+        let word = piece.trim_end_matches(is_boundary);
+        match HASH_PREFIXES.iter().filter_map(|prefix| word.find(prefix)).min() {
+            Some(at) if word.len() - at >= SHORTEST_HASH => masked.extend([&word[..at], MASK, &piece[word.len()..]]),
+            _ => masked.push_str(piece),
+        }
+    }
+    masked
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credentials_are_masked_and_the_rest_is_kept() {
+        for (field, value, shown) in [
+            ("passwordHash", "short", "***"),
+            ("append[1].httpHeaders[0].value", "Bearer x", "***"),
+            ("append[1].httpHeaders[0].name", "Authorization", "Authorization"),
+            ("contents.source", "https://me:p@ss@host/a@b?token=x", "https://***@host/a@b?***"),
+            ("config.ignition.proxy.httpsProxy", "me:pass@host:3128", "***@host:3128"),
+            ("config.storage.luks[0].keyFile.source", "data:,key", "data:***"),
+            ("", "core:!$6$salt$0123456789abcdefghij:19000::", "core:!***:19000::"),
+            ("", "GRUB2_PASSWORD=grub.pbkdf2.sha512.10000.AB.CD", "GRUB2_PASSWORD=***"),
+            ("", "echo \"$1$2\" é", "echo \"$1$2\" é"),
+        ] {
+            assert_eq!(mask_field(field, value), shown);
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! `machinist status`: reads the cluster once, or follows it.
+
+mod summary;
+mod text;
+
+use std::time::Duration;
+
+use anyhow::anyhow;
+use futures::stream::{self, Stream};
+use futures::{StreamExt, future};
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, WatchParams};
+
+use crate::cluster::{Cluster, Connection, Query};
+use crate::terminal::{self, Format, Reader};
+use summary::{Observed, Summary};
+
+/// Changes that come this close together are shown as one.
+const SETTLE: Duration = Duration::from_millis(250);
+/// How often a kind that cannot be read is tried again, and the lease's expiry is judged.
+const RETRY: Duration = Duration::from_secs(5);
+/// A watch whose connection went silent is given up after this long.
+const LONGEST_WATCH: Duration = Duration::from_secs(60);
+
+/// Shows what each controller has done, and what holds it up.
+#[derive(Debug, Clone)]
+pub struct Status {
+    pub connection: Connection,
+    /// The manager's namespace.
+    pub namespace: String,
+    pub lease_namespace: String,
+    pub lease_name: String,
+    /// `None` is text for people.
+    pub format: Option<Format>,
+    pub watch: bool,
+}
+
+/// Each set of objects that the summary is made from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Part {
+    Pools,
+    OsConfigs,
+    Builds,
+    ClusterOverride,
+    Overrides,
+    SinkResource,
+    SinkConfigMap,
+    SinkDeployment,
+    Lease,
+}
+
+/// The objects of a part, or why they could not be read.
+type Reading = Result<Vec<DynamicObject>, String>;
+
+impl Status {
+    pub async fn run(&self) -> anyhow::Result<()> {
+        let cluster = self.connection.open().await?;
+        let queries = self.queries();
+        let first = queries.iter().map(async |(part, query)| (*part, read(&cluster, query).await.0));
+        let mut observed = Observed(future::join_all(first).await.into_iter().collect());
+        // Rights to read only some parts are common. No part at all means no cluster.
+        if let (true, Some(Err(cause))) = (observed.0.values().all(Result::is_err), observed.0.values().next()) {
+            return Err(anyhow!("{cause}"));
+        }
+        let mut shown = Summary::of(&observed, Timestamp::now());
+        if self.show(&shown)? == Reader::Gone || !self.watch {
+            return Ok(());
+        }
+        let mut changes = stream::select_all(
+            queries.iter().map(|(part, query)| follow(&cluster, query).map(|reading| (*part, reading)).boxed()),
+        );
+        loop {
+            if let Ok(Some(change)) = tokio::time::timeout(RETRY, changes.next()).await {
+                let more: Vec<_> = changes.by_ref().take_until(tokio::time::sleep(SETTLE)).collect().await;
+                observed.0.extend([change].into_iter().chain(more));
+            }
+            let summary = Summary::of(&observed, Timestamp::now());
+            if summary != shown && self.show(&summary)? == Reader::Gone {
+                return Ok(());
+            }
+            shown = summary;
+        }
+    }
+
+    fn show(&self, summary: &Summary) -> anyhow::Result<Reader> {
+        match self.format {
+            Some(format) => format.print(summary, self.watch),
+            None => text::page(summary, Timestamp::now(), self.watch).print(),
+        }
+    }
+
+    fn queries(&self) -> [(Part, Query); 9] {
+        let kind = |group, kind| Query::new(ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind)));
+        let machines = "machineconfiguration.openshift.io";
+        [
+            (Part::Pools, kind(machines, "MachineConfigPool")),
+            (Part::OsConfigs, kind(machines, "MachineOSConfig")),
+            (Part::Builds, kind(machines, "MachineOSBuild")),
+            (Part::ClusterOverride, kind("operator.autoscaling.openshift.io", "ClusterResourceOverride").named("cluster")),
+            (Part::Overrides, kind("autoscaling.openshift.io", "ResourceOverride")),
+            (Part::SinkResource, kind("operator.openshift.io", "OpenShiftControllerManager").named("cluster")),
+            (Part::SinkConfigMap, kind("", "ConfigMap").within(&self.namespace).named("openshift-controller-manager-config")),
+            (Part::SinkDeployment, kind("apps", "Deployment").within(&self.namespace).named("openshift-controller-manager")),
+            (Part::Lease, kind("coordination.k8s.io", "Lease").within(&self.lease_namespace).named(&self.lease_name)),
+        ]
+    }
+}
+
+async fn read(cluster: &Cluster, query: &Query) -> (Reading, Option<String>) {
+    match cluster.list(query).await {
+        Ok(listing) => (Ok(listing.objects), listing.version),
+        Err(error) => (Err(terminal::causes(&error)), None),
+    }
+}
+
+/// Reads now, and again whenever a watch says anything at all: a change, an error or its end.
+fn follow<'a>(cluster: &'a Cluster, query: &'a Query) -> impl Stream<Item = Reading> + 'a {
+    stream::unfold(None, async move |previous: Option<Option<String>>| {
+        if let Some(version) = previous {
+            let watched = async {
+                let params = WatchParams { field_selector: query.params.field_selector.clone(), ..WatchParams::default() };
+                cluster.api(query).watch(&params, &version?).await.ok()?.boxed().next().await?.ok()
+            };
+            let has_failed = matches!(tokio::time::timeout(LONGEST_WATCH, watched).await, Ok(None));
+            tokio::time::sleep(if has_failed { RETRY } else { SETTLE }).await;
+        }
+        let (reading, version) = read(cluster, query).await;
+        Some((reading, Some(version)))
+    })
+}

@@ -1,0 +1,66 @@
+//! The summary, for people.
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::summary::{Health, State, Summary};
+use crate::terminal::{BOLD, CYAN, GREEN, PLAIN, Page, RED, YELLOW};
+
+pub(super) fn page(summary: &Summary, now: Timestamp, is_one_of_many: bool) -> Page {
+    let mut page = Page::default();
+    let ago = |time: Option<Timestamp>| time.map_or("unknown".into(), |time| age(now.duration_since(time).as_secs()));
+    if is_one_of_many {
+        page.line(CYAN, format!("--- {now:.0}"));
+    }
+    for pool in &summary.pools {
+        let paused = if pool.paused { ", paused" } else { "" };
+        section(&mut page, &format!("pool {}", pool.name), &pool.health, &format!("{paused}, age {}", ago(pool.created)));
+        field(&mut page, "render", pool.render.as_deref().unwrap_or("none yet"));
+        if let Some(build) = &pool.build {
+            field(&mut page, "build", &format!("{} ({}, {} ago)", build.name, build.state, ago(build.since)));
+        }
+        if let Some(image) = &pool.image {
+            field(&mut page, "image", image);
+        }
+    }
+    if summary.pools.is_empty() && summary.pool_problems.is_empty() {
+        page.line(BOLD, "pools: none");
+    }
+    for problem in &summary.pool_problems {
+        page.line(YELLOW, format!("pools: {problem}"));
+    }
+    section(&mut page, "resource override", &summary.resource_override, "");
+    section(&mut page, "config observer", &summary.config_observer, "");
+    section(&mut page, "leader", &summary.leader.health, "");
+    if let Some(holder) = &summary.leader.holder {
+        field(&mut page, "holder", &format!("{holder} (for {})", ago(summary.leader.since)));
+    }
+    page
+}
+
+fn section(page: &mut Page, title: &str, health: &Health, details: &str) {
+    let style = match health.state {
+        State::Ready => GREEN,
+        State::Progressing | State::Unknown => YELLOW,
+        State::Degraded => RED,
+        State::Idle => PLAIN,
+    };
+    page.line(style.bold(), format!("{title}: {:?}{details}", health.state));
+    for cause in &health.causes {
+        field(page, "cause", cause);
+    }
+}
+
+fn field(page: &mut Page, name: &str, value: &str) {
+    for (index, line) in value.lines().enumerate() {
+        page.line(PLAIN, format!("  {:6}  {line}", if index == 0 { name } else { "" }));
+    }
+}
+
+fn age(seconds: i64) -> String {
+    match seconds.max(0) {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}

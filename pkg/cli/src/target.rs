@@ -1,0 +1,174 @@
+//! A pool with its render: the controllers' decisions, made on a command's input.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::ResourceExt;
+use machinist_api::machineconfiguration::{
+    ControllerConfig, MachineConfig, MachineConfigPool, OS_IMAGE_OVERRIDDEN_ANNOTATION, ROLE_LABEL,
+};
+use machinist_api::os_build::MachineOSConfig;
+use machinist_build::Recipe;
+use machinist_render::{Defaults, Failure};
+
+use crate::input::{Kind, Manifests};
+use crate::problem::{Problem, Report};
+use crate::terminal;
+
+const ARCHITECTURES: [&str; 4] = ["amd64", "arm64", "ppc64le", "s390x"];
+
+/// All that a pool's image is made from.
+#[derive(Debug, Default)]
+pub(crate) struct Target {
+    pub(crate) pool: MachineConfigPool,
+    pub(crate) rendered: MachineConfig,
+    pub(crate) os_config: Option<MachineOSConfig>,
+    pub(crate) controller_config: Option<ControllerConfig>,
+}
+
+impl Target {
+    /// Renders as the controller would.
+    pub(crate) fn render(manifests: &Manifests, pool: &str, base_image: Option<&str>, report: &mut Report) -> Option<Self> {
+        let configs = manifests.machine_configs(report);
+        let target = Self::unrendered(manifests, pool, report)?;
+        let selected = machinist_render::select(&target.pool, &configs).unwrap_or_default();
+        warn_of_others(manifests, &target.pool, &configs, &selected, report);
+        if selected.is_empty() && manifests.get(Kind::Pool, pool).is_none() {
+            // An unreadable file is the likelier cause, and has been reported.
+            report.errors.extend(report.errors.is_empty().then(|| nothing_selected(pool, &configs)));
+            return None;
+        }
+        let defaults = Defaults::new(target.controller_config.as_ref(), base_image);
+        match machinist_render::render(&target.pool, &configs, &defaults) {
+            Ok(rendered) => {
+                report.warnings.extend(placed(manifests, pool, rendered.warnings));
+                Some(Self { rendered: rendered.machine_config, ..target })
+            }
+            Err(failure) => {
+                report_failure(manifests, pool, failure, report);
+                None
+            }
+        }
+    }
+
+    /// The pool with the render that it names, which is empty if there is none.
+    pub(crate) fn current(manifests: &Manifests, pool: &str, report: &mut Report) -> Self {
+        let rendered = manifests.current_render(pool).and_then(|name| manifests.decode(Kind::MachineConfig, &name, report));
+        Self { rendered: rendered.unwrap_or_default(), ..Self::unrendered(manifests, pool, report).unwrap_or_default() }
+    }
+
+    fn unrendered(manifests: &Manifests, pool: &str, report: &mut Report) -> Option<Self> {
+        Some(Self {
+            os_config: manifests.decode(Kind::OsConfig, pool, report),
+            controller_config: manifests.decode(Kind::ControllerConfig, ControllerConfig::NAME, report),
+            pool: pool_or_default(manifests, pool, report)?,
+            rendered: MachineConfig::default(),
+        })
+    }
+
+    pub(crate) fn trust_bundle(&self) -> &[u8] {
+        let bundle = self.controller_config.as_ref().and_then(|config| config.spec.additional_trust_bundle.as_ref());
+        bundle.map_or(&[], |bundle| &bundle.0)
+    }
+
+    /// The base image that this render took for want of another.
+    pub(crate) fn default_base(&self) -> Option<&str> {
+        let is_default = !self.rendered.annotations().contains_key(OS_IMAGE_OVERRIDDEN_ANNOTATION);
+        (is_default && self.rendered.metadata.name.is_some()).then_some(&self.rendered.spec.os_image_url)
+    }
+
+    /// Why a Job would run, given an image of `earlier`. `None` if none would.
+    pub(crate) fn job_reasons(&self, earlier: Option<&Self>) -> Option<String> {
+        let labels = self.pool.spec.node_selector.as_ref().and_then(|selector| selector.match_labels.as_ref());
+        let fixed = labels.and_then(|labels| labels.get("kubernetes.io/arch"));
+        // If only its nodes can tell the pool's architecture, the answer covers each one.
+        let architectures = fixed.map_or(ARCHITECTURES.to_vec(), |architecture| vec![architecture]);
+        let reasons_on = |architecture: &str| {
+            let recipe = self.recipe(architecture);
+            let reasons = match earlier {
+                Some(earlier) => recipe.job_reasons_after(&earlier.recipe(architecture)),
+                None => recipe.job_reasons(),
+            };
+            reasons.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ")
+        };
+        let each: Vec<_> = architectures.into_iter().map(|name| (name, reasons_on(name))).collect();
+        let (_, first) = each.first()?;
+        if each.iter().all(|(_, reasons)| reasons == first) {
+            return Some(first.clone()).filter(|reasons| !reasons.is_empty());
+        }
+        let needing = each.iter().filter(|(_, reasons)| !reasons.is_empty());
+        Some(needing.map(|(name, reasons)| format!("{reasons} on {name}")).collect::<Vec<_>>().join(", "))
+    }
+
+    fn recipe(&self, architecture: &str) -> Recipe {
+        let config = self.os_config.as_ref().map(|config| &config.spec);
+        Recipe::new(&self.rendered.spec, config, architecture).with_trust_bundle(self.trust_bundle())
+    }
+}
+
+/// The pool among the objects, or else one that selects the role of its name.
+pub(crate) fn pool_or_default(manifests: &Manifests, name: &str, report: &mut Report) -> Option<MachineConfigPool> {
+    if let Some(manifest) = manifests.get(Kind::Pool, name) {
+        return manifest.decode(report);
+    }
+    let mut pool = MachineConfigPool::new(name, Default::default());
+    let match_labels = Some([(ROLE_LABEL.to_owned(), name.to_owned())].into());
+    pool.spec.machine_config_selector = Some(LabelSelector { match_labels, ..Default::default() });
+    Some(pool)
+}
+
+pub(crate) fn report_failure(manifests: &Manifests, pool: &str, failure: Failure, report: &mut Report) {
+    report.errors.extend(placed(manifests, pool, failure.errors));
+    report.warnings.extend(placed(manifests, pool, failure.warnings));
+}
+
+/// Gives the controller's problems their files and lines.
+fn placed(manifests: &Manifests, pool: &str, problems: Vec<machinist_render::Problem>) -> impl Iterator<Item = Problem> {
+    problems.into_iter().map(move |problem| {
+        let field = problem.path.to_string();
+        let manifest = match &problem.machine_config {
+            Some(name) => manifests.get(Kind::MachineConfig, name),
+            None => manifests.get(Kind::Pool, pool).filter(|_| field == "spec.machineConfigSelector"),
+        };
+        match manifest {
+            Some(manifest) => manifest.problem(&field, problem.message),
+            None => Problem { object: format!("pool {pool}"), field, ..Problem::new(problem.message) },
+        }
+    })
+}
+
+/// The MachineConfigs that the pool leaves out cannot fail its render, but may be mistakes.
+fn warn_of_others(
+    manifests: &Manifests,
+    pool: &MachineConfigPool,
+    configs: &[MachineConfig],
+    selected: &[&MachineConfig],
+    report: &mut Report,
+) {
+    let pool = pool.name_any();
+    let selected: std::collections::BTreeSet<_> = selected.iter().map(|config| config.name_any()).collect();
+    let is_other = |config: &&MachineConfig| !selected.contains(&config.name_any()) && !machinist_render::is_render(&config.metadata);
+    let mut leaves_out_workers = false;
+    for config in configs.iter().filter(is_other) {
+        leaves_out_workers |= config.labels().get(ROLE_LABEL).is_some_and(|role| role == "worker");
+        if let Some(manifest) = manifests.get(Kind::MachineConfig, &config.name_any()).filter(|_| config.labels().is_empty()) {
+            report.warnings.push(manifest.problem("metadata.labels", "there are none, so no pool takes it"));
+        }
+        if let Err(failure) = machinist_render::validate(config) {
+            report.warnings.extend(placed(manifests, &pool, failure.errors).map(|problem| Problem {
+                cause: format!("{} (not in pool {pool})", problem.cause),
+                ..problem
+            }));
+        }
+    }
+    // Custom pools often take the worker role as well, which would give another name.
+    if leaves_out_workers && !selected.is_empty() && pool != "master" && manifests.get(Kind::Pool, &pool).is_none() {
+        terminal::note(format!("the files have no MachineConfigPool {pool}, so it takes the role {pool} and not worker"));
+    }
+}
+
+fn nothing_selected(pool: &str, configs: &[MachineConfig]) -> Problem {
+    Problem::new(if configs.is_empty() {
+        "the files hold no MachineConfig (in a folder, .yaml, .yml and .json files are read, and subfolders with -R)".into()
+    } else {
+        format!("the files have no MachineConfigPool {pool}, and no MachineConfig labelled {ROLE_LABEL}={pool}")
+    })
+}
