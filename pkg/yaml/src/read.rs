@@ -37,13 +37,16 @@ impl Document {
     /// The line of a field such as `spec.files[2].path`, or else of its nearest parent that is there.
     pub fn line_of(&self, field: &str) -> usize {
         let Some(mut node) = self.root.as_ref() else { return self.line };
-        for name in field.split(['.', '[', ']']).filter(|name| !name.is_empty()) {
-            match node.child(name) {
-                Some(child) => node = child,
-                None => break,
-            }
+        const SEPARATORS: [char; 3] = ['.', '[', ']'];
+        let mut rest = field.trim_start_matches(SEPARATORS);
+        // The last key may itself hold dots, as a label's does.
+        while node.child(rest).is_none()
+            && let Some((name, after)) = rest.split_once(SEPARATORS)
+            && let Some(child) = node.child(name)
+        {
+            (node, rest) = (child, after.trim_start_matches(SEPARATORS));
         }
-        node.line
+        node.child(rest).unwrap_or(node).line
     }
 }
 
@@ -64,13 +67,35 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Document>, Error> {
             "not UTF-8 text; save the file as UTF-8",
         ));
     }
-    if !text.trim_start().starts_with('{') {
-        return yaml_documents(&text);
-    }
-    // A brace also opens YAML's flow style. If both fail, the reader that came further knows why.
-    json_documents(&text).or_else(|json| {
-        yaml_documents(&text).map_err(|yaml| if yaml.line > json.line { yaml } else { json })
-    })
+    let documents = match text.trim_start().strip_prefix('{') {
+        None => yaml_documents(&text),
+        // A brace also opens YAML's flow style, whose keys are seldom quoted.
+        Some(rest) => json_documents(&text).or_else(|json| {
+            let is_json = rest.trim_start().starts_with(['"', '/']);
+            yaml_documents(&text).map_err(|yaml| if is_json { json } else { yaml })
+        }),
+    };
+    documents.map_err(|error| with_hint(error, &text))
+}
+
+/// Names a slip that is hard to see, on the line of the error or the one before.
+fn with_hint(mut error: Error, text: &str) -> Error {
+    let is_json = text.trim_start().starts_with('{');
+    let hint = text.lines().take(error.line).skip(error.line.saturating_sub(2)).find_map(|line| {
+        if line.contains('\u{a0}') {
+            Some("replace the no-break space (U+00A0) with a plain one")
+        } else if line.trim_start_matches(' ').starts_with('\t') && !is_json {
+            Some("indent with spaces, not tabs")
+        } else if line.starts_with("```") {
+            Some("remove the Markdown fence")
+        } else if line.trim_start().starts_with("//") {
+            Some("// does not start a comment")
+        } else {
+            None
+        }
+    });
+    error.cause.extend(hint.into_iter().flat_map(|hint| ["; ", hint]));
+    error
 }
 
 /// Reads a text of one document, within the limits of [`read`]. An empty one is `null`.

@@ -136,6 +136,10 @@ fn bad_input_is_refused_with_its_line_and_cause() {
         (b"a: 1\n---\nb: .inf\n".to_vec(), 3, "not a finite number"),
         (b"a: {{ b }}\n".to_vec(), 1, "template"),
         (b"a: 1\nb: \x1b\n".to_vec(), 2, "U+001B"),
+        (b"a:\n\tb: 1\n".to_vec(), 2, "not tabs"),
+        ("a:\u{a0}1\nb: 2\n".into(), 2, "no-break space"),
+        (b"```yaml\na: 1\n```\n".to_vec(), 1, "Markdown fence"),
+        (b"{\n// note\n\"a\": 1}".to_vec(), 2, "not start a comment"),
         (b"a: [!b, c]\n".to_vec(), 1, "tag"),
         (b"a: 1\n--- {b: 2}\n".to_vec(), 2, "holds only ---"),
     ] {
