@@ -37,7 +37,8 @@ impl Blame {
     pub async fn run(&self) -> anyhow::Result<()> {
         let mut report = Report::default();
         let manifests = if self.files.paths.is_empty() {
-            Manifests::of_pool(&self.connection.open().await?, &self.pool, &Manifests::default()).await?
+            Manifests::of_pool(&self.connection.open().await?, &self.pool, &Manifests::default())
+                .await?
         } else {
             self.files.load(&mut report)
         };
@@ -46,7 +47,12 @@ impl Blame {
         let inputs = report.finish(inputs)?;
 
         let claims = self.claims(&inputs);
-        ensure!(!claims.is_empty(), "no MachineConfig of pool {} declares {}", self.pool, self.subject);
+        ensure!(
+            !claims.is_empty(),
+            "no MachineConfig of pool {} declares {}",
+            self.pool,
+            self.subject
+        );
         let mut page = Page::default();
         for (index, claims) in claims.values().enumerate() {
             if index > 0 {
@@ -58,10 +64,17 @@ impl Blame {
     }
 
     /// In merge order. An invalid one is only a warning: the others still have an answer.
-    fn inputs<'a>(&self, manifests: &Manifests, configs: &'a [MachineConfig], report: &mut Report) -> Option<Vec<&'a MachineConfig>> {
+    fn inputs<'a>(
+        &self,
+        manifests: &Manifests,
+        configs: &'a [MachineConfig],
+        report: &mut Report,
+    ) -> Option<Vec<&'a MachineConfig>> {
         let pool = pool_or_default(manifests, &self.pool, report)?;
         if pool.condition(RENDER_DEGRADED).is_some_and(|condition| condition.is_true()) {
-            report.warnings.push(Problem::new("the pool fails to render, so its current render may differ from this"));
+            report.warnings.push(Problem::new(
+                "the pool fails to render, so its current render may differ from this",
+            ));
         }
         let inputs = machinist_render::select(&pool, configs)
             .map_err(|problem| report_failure(manifests, &self.pool, problem.into(), report))
@@ -78,8 +91,16 @@ impl Blame {
     fn claims<'a>(&self, inputs: &[&'a MachineConfig]) -> BTreeMap<String, Vec<Claim<'a>>> {
         let mut claims = BTreeMap::<_, Vec<_>>::new();
         for &config in inputs {
-            for (subject, entry) in Entries::of(&config.spec).0.into_iter().filter(|(subject, _)| self.is_about(subject)) {
-                claims.entry(subject.name.clone()).or_default().push(Claim { config, subject, fields: fields(&entry) });
+            for (subject, entry) in Entries::of(&config.spec)
+                .0
+                .into_iter()
+                .filter(|(subject, _)| self.is_about(subject))
+            {
+                claims.entry(subject.name.clone()).or_default().push(Claim {
+                    config,
+                    subject,
+                    fields: fields(&entry),
+                });
             }
         }
         claims
@@ -92,9 +113,15 @@ impl Blame {
         let is_wanted = |name: &str| name == unit || name.strip_suffix(".service") == Some(unit);
         match subject.class {
             Class::File | Class::Directory | Class::Link => {
-                subject.name == wanted || subject.name.strip_prefix(UNIT_FOLDER).is_some_and(|name| is_wanted(name) || is_wanted(unit_of(name)))
+                subject.name == wanted
+                    || subject
+                        .name
+                        .strip_prefix(UNIT_FOLDER)
+                        .is_some_and(|name| is_wanted(name) || is_wanted(unit_of(name)))
             }
-            Class::Unit | Class::DropIn => is_wanted(&subject.name) || is_wanted(unit_of(&subject.name)),
+            Class::Unit | Class::DropIn => {
+                is_wanted(&subject.name) || is_wanted(unit_of(&subject.name))
+            }
             _ => false,
         }
     }
@@ -108,7 +135,9 @@ fn unit_of(name: &str) -> &str {
 /// The top-level fields that an entry sets. Contents without a source replace nothing.
 fn fields(entry: &Entry) -> BTreeSet<String> {
     let attributes = entry.attributes.iter().map(|attribute| &attribute.name);
-    let names = attributes.filter(|name| !name.starts_with("contents.") || *name == "contents.source").chain(entry.bodies.keys());
+    let names = attributes
+        .filter(|name| !name.starts_with("contents.") || *name == "contents.source")
+        .chain(entry.bodies.keys());
     names.filter_map(|name| name.split(['.', '[']).next()).map(str::to_owned).collect()
 }
 
@@ -120,10 +149,15 @@ fn show(page: &mut Page, claims: &[Claim<'_>], manifests: &Manifests) {
     let mut is_cut_off = false;
     let rows = claims.iter().rev().map(|claim| {
         is_cut_off |= claim.subject.class != last.subject.class;
-        let (supplies, overridden): (Vec<&str>, Vec<&str>) =
-            claim.fields.iter().map(String::as_str).partition(|&field| !is_cut_off && (taken.insert(field) || field == "append"));
-        let list = |fields: Vec<&str>| if fields.is_empty() { "-".to_owned() } else { fields.join(", ") };
-        let overridden = if is_cut_off { format!("the whole {}", claim.subject) } else { list(overridden) };
+        let (supplies, overridden): (Vec<&str>, Vec<&str>) = claim
+            .fields
+            .iter()
+            .map(String::as_str)
+            .partition(|&field| !is_cut_off && (taken.insert(field) || field == "append"));
+        let list =
+            |fields: Vec<&str>| if fields.is_empty() { "-".to_owned() } else { fields.join(", ") };
+        let overridden =
+            if is_cut_off { format!("the whole {}", claim.subject) } else { list(overridden) };
         [claim.config.name_any(), list(supplies), overridden, source(claim, manifests)]
     });
     page.line(BOLD, last.subject.to_string());
@@ -134,8 +168,11 @@ fn show(page: &mut Page, claims: &[Claim<'_>], manifests: &Manifests) {
 fn source(claim: &Claim<'_>, manifests: &Manifests) -> String {
     let name = &claim.subject.name;
     let name = if claim.subject.class == Class::DropIn { unit_of(name) } else { name };
-    let parsed = claim.config.spec.config.as_ref().and_then(|raw| machinist_ignition::parse(raw.get()).ok());
-    let field = parsed.and_then(|parsed| parsed.locate(name)).map_or("spec.config".into(), |path| format!("spec.config.{path}"));
+    let parsed =
+        claim.config.spec.config.as_ref().and_then(|raw| machinist_ignition::parse(raw.get()).ok());
+    let field = parsed
+        .and_then(|parsed| parsed.locate(name))
+        .map_or("spec.config".into(), |path| format!("spec.config.{path}"));
     let manifest = manifests.get(Kind::MachineConfig, &claim.config.name_any());
     manifest.and_then(|manifest| manifest.place(&field)).map_or(field, |place| place.to_string())
 }

@@ -6,7 +6,8 @@ use anyhow::{Context, bail, ensure};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use kube::ResourceExt;
 use machinist_image::{
-    CertificateAuthority, Credentials, Destination, Foundation, Images, Progress, Reference, Remote, Settings,
+    CertificateAuthority, Credentials, Destination, Foundation, Images, Progress, Reference,
+    Remote, Settings,
 };
 
 use crate::input::Files;
@@ -39,7 +40,8 @@ impl Build {
     pub async fn run(&self) -> anyhow::Result<()> {
         let mut report = Report::default();
         let manifests = self.files.load(&mut report);
-        let target = Target::render(&manifests, &self.pool, self.base_image.as_deref(), &mut report);
+        let target =
+            Target::render(&manifests, &self.pool, self.base_image.as_deref(), &mut report);
         let target = report.finish(target)?;
         if let Some(reasons) = target.job_reasons(None) {
             bail!(
@@ -50,13 +52,20 @@ impl Build {
         let (name, spec) = (target.rendered.name_any(), &target.rendered.spec);
         ensure!(!spec.os_image_url.is_empty(), "no base image: give --base-image");
         if self.base_image.as_ref().is_some_and(|flag| *flag != spec.os_image_url) {
-            terminal::warn(format!("--base-image is not used, since the files name {}", spec.os_image_url));
+            terminal::warn(format!(
+                "--base-image is not used, since the files name {}",
+                spec.os_image_url
+            ));
         }
 
         let base = self.remote(&spec.os_image_url).context("the base image")?;
         let destination = match &self.output {
-            Output::Push(reference) => Destination::Registry(self.remote(reference).context("--push")?),
-            Output::Layout { folder, tag } => Destination::Layout { path: folder.clone(), tag: tag.clone() },
+            Output::Push(reference) => {
+                Destination::Registry(self.remote(reference).context("--push")?)
+            }
+            Output::Layout { folder, tag } => {
+                Destination::Layout { path: folder.clone(), tag: tag.clone() }
+            }
         };
         terminal::note(format!("building {name} on {}", spec.os_image_url));
         let bar = progress_bar()?;
@@ -86,12 +95,17 @@ impl Build {
 
     fn settings(&self) -> anyhow::Result<Settings> {
         let authority = |path: &PathBuf| {
-            let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+            let pem =
+                std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
             Ok(CertificateAuthority { host: None, pem })
         };
         Ok(Settings {
             insecure_registries: self.insecure_registries.clone(),
-            certificate_authorities: self.ca_files.iter().map(authority).collect::<anyhow::Result<_>>()?,
+            certificate_authorities: self
+                .ca_files
+                .iter()
+                .map(authority)
+                .collect::<anyhow::Result<_>>()?,
             ..Settings::default()
         })
     }
@@ -99,7 +113,9 @@ impl Build {
 
 /// Drawn only if stderr is a terminal.
 fn progress_bar() -> anyhow::Result<ProgressBar> {
-    let style = ProgressStyle::with_template("reading the base {wide_bar} {bytes}/{total_bytes} {bytes_per_sec}")?;
+    let style = ProgressStyle::with_template(
+        "reading the base {wide_bar} {bytes}/{total_bytes} {bytes_per_sec}",
+    )?;
     let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr());
     Ok(bar.with_style(style).with_finish(ProgressFinish::AndClear))
 }

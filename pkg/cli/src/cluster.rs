@@ -20,16 +20,24 @@ pub struct Connection {
 
 impl Connection {
     pub(crate) async fn open(&self) -> anyhow::Result<Cluster> {
-        let config = self.config().await.context("cannot find a cluster (see --kubeconfig and --context)")?;
+        let mut config = self
+            .config()
+            .await
+            .context("cannot find a cluster (see --kubeconfig and --context)")?;
+        // Someone is waiting: tell them of a failure rather than retry for minutes.
+        config.default_retry = false;
         let address = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-        let client = Client::try_from(config).with_context(|| format!("cannot connect to {address}"))?;
+        let client =
+            Client::try_from(config).with_context(|| format!("cannot connect to {address}"))?;
         Ok(Cluster { client, address })
     }
 
     async fn config(&self) -> anyhow::Result<Config> {
         let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
         Ok(match (&self.kubeconfig, &self.context) {
-            (Some(path), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
+            (Some(path), _) => {
+                Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?
+            }
             (None, Some(_)) => Config::from_kubeconfig(&options).await?,
             (None, None) => Config::infer().await?,
         })
@@ -75,13 +83,17 @@ pub(crate) struct Listing {
 impl Cluster {
     pub(crate) fn api(&self, query: &Query) -> Api<DynamicObject> {
         match &query.namespace {
-            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &query.resource),
+            Some(namespace) => {
+                Api::namespaced_with(self.client.clone(), namespace, &query.resource)
+            }
             None => Api::all_with(self.client.clone(), &query.resource),
         }
     }
 
     pub(crate) async fn list(&self, query: &Query) -> anyhow::Result<Listing> {
-        self.list_pages(query).await.with_context(|| format!("cannot read {} from {}", query.resource.plural, self.address))
+        self.list_pages(query)
+            .await
+            .with_context(|| format!("cannot read {} from {}", query.resource.plural, self.address))
     }
 
     async fn list_pages(&self, query: &Query) -> anyhow::Result<Listing> {
@@ -89,7 +101,9 @@ impl Cluster {
         loop {
             let page = match tokio::time::timeout(REQUEST_TIMEOUT, api.list(&params)).await {
                 Ok(Ok(page)) => page,
-                Ok(Err(kube::Error::Api(status))) if status.code == 404 => return Ok(Listing::default()),
+                Ok(Err(kube::Error::Api(status))) if status.code == 404 => {
+                    return Ok(Listing::default());
+                }
                 Ok(Err(kube::Error::Api(status))) => return Err(anyhow!("{}", status.message)),
                 Ok(Err(error)) => return Err(error.into()),
                 Err(_) => return Err(anyhow!("no answer in {} s", REQUEST_TIMEOUT.as_secs())),

@@ -96,7 +96,8 @@ impl Entry {
             }
             Value::Array(items) => {
                 for (index, item) in items.iter().enumerate() {
-                    let position = if item.is_object() { format!("[{index}]") } else { String::new() };
+                    let position =
+                        if item.is_object() { format!("[{index}]") } else { String::new() };
                     self.add(class, &format!("{field}{position}"), item);
                 }
                 return;
@@ -106,7 +107,10 @@ impl Entry {
                 return;
             }
             Value::String(text) => text.clone(),
-            other => other.as_u64().filter(|_| field == "mode").map_or(other.to_string(), |mode| format!("{mode:04o}")),
+            other => other
+                .as_u64()
+                .filter(|_| field == "mode")
+                .map_or(other.to_string(), |mode| format!("{mode:04o}")),
         };
         self.attributes.push(Attribute { name: field.to_owned(), value: text });
     }
@@ -114,7 +118,11 @@ impl Entry {
 
 fn inline_resource(value: &Value) -> Option<Resource> {
     let text = |key: &str| value[key].as_str().map(str::to_owned);
-    let resource = Resource { source: Some(text("source")?), compression: text("compression"), ..Resource::default() };
+    let resource = Resource {
+        source: Some(text("source")?),
+        compression: text("compression"),
+        ..Resource::default()
+    };
     resource.remote().is_none().then_some(resource)
 }
 
@@ -126,7 +134,9 @@ impl Entries {
         let mut entries = Self::default();
         let mut rest = json!(spec);
         // Parsing brings every version to one form. A stored render that fails it has that form.
-        if let Some(Ok(parsed)) = spec.config.as_ref().map(|raw| machinist_ignition::parse(raw.get())) {
+        if let Some(Ok(parsed)) =
+            spec.config.as_ref().map(|raw| machinist_ignition::parse(raw.get()))
+        {
             rest["config"] = json!(parsed.config);
         }
         for (class, list, key) in [
@@ -143,7 +153,9 @@ impl Entries {
                     entries.insert(Class::DropIn, &format!("{name}.d/{file}"), drop_in);
                 }
                 // A unit that is listed only for its drop-ins is itself left alone.
-                if drop_ins.is_empty() || item.as_object().into_iter().flatten().any(|(_, value)| !value.is_null()) {
+                if drop_ins.is_empty()
+                    || item.as_object().into_iter().flatten().any(|(_, value)| !value.is_null())
+                {
                     entries.insert(class, &name, &item);
                 }
             }
@@ -171,6 +183,8 @@ fn take(value: &mut Value, pointer: &str) -> Value {
 /// Removes a list, and gives each item apart from its key.
 fn take_keyed(value: &mut Value, pointer: &str, key: &str) -> Vec<(String, Value)> {
     let Value::Array(items) = take(value, pointer) else { return Vec::new() };
-    let split = |mut item: Value| (take(&mut item, &format!("/{key}")).as_str().unwrap_or_default().to_owned(), item);
+    let split = |mut item: Value| {
+        (take(&mut item, &format!("/{key}")).as_str().unwrap_or_default().to_owned(), item)
+    };
     items.into_iter().map(split).collect()
 }

@@ -39,7 +39,8 @@ impl fmt::Display for Place {
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let place = self.place.as_ref().map(Place::to_string).unwrap_or_default();
-        for part in [&place, &self.object, &self.field].into_iter().filter(|part| !part.is_empty()) {
+        for part in [&place, &self.object, &self.field].into_iter().filter(|part| !part.is_empty())
+        {
             write!(f, "{part}: ")?;
         }
         f.write_str(&self.cause)
@@ -62,7 +63,7 @@ impl Report {
         self.warnings.iter().for_each(terminal::warn);
         self.errors.sort();
         self.errors.dedup();
- result.filter(|_| self.errors.is_empty()).ok_or_else(|| Problems(self.errors).into())
+        result.filter(|_| self.errors.is_empty()).ok_or_else(|| Problems(self.errors).into())
     }
 }
 

@@ -22,7 +22,8 @@ impl Render {
     pub fn run(&self) -> anyhow::Result<()> {
         let mut report = Report::default();
         let manifests = self.files.load(&mut report);
-        let target = Target::render(&manifests, &self.pool, self.base_image.as_deref(), &mut report);
+        let target =
+            Target::render(&manifests, &self.pool, self.base_image.as_deref(), &mut report);
         let has_warnings = !report.warnings.is_empty();
         let target = report.finish(target)?;
         ensure!(!(self.strict && has_warnings), "--strict allows no warning");

@@ -3,7 +3,19 @@
 const MASK: &str = "***";
 /// How the hashes of crypt(3), htpasswd and GRUB begin.
 const HASH_PREFIXES: [&str; 13] = [
-    "$1$", "$2a$", "$2b$", "$2y$", "$5$", "$6$", "$7$", "$y$", "$gy$", "$apr1$", "$argon2", "{SHA}", "grub.pbkdf2.",
+    "$1$",
+    "$2a$",
+    "$2b$",
+    "$2y$",
+    "$5$",
+    "$6$",
+    "$7$",
+    "$y$",
+    "$gy$",
+    "$apr1$",
+    "$argon2",
+    "{SHA}",
+    "grub.pbkdf2.",
 ];
 /// A shell's `$1$2` is shorter than any hash.
 const SHORTEST_HASH: usize = 20;
@@ -11,7 +23,9 @@ const SHORTEST_HASH: usize = 20;
 /// The value of a field, such as `contents.httpHeaders[0].value`, as it may be shown.
 pub(crate) fn mask_field(field: &str, value: &str) -> String {
     let field = field.to_ascii_lowercase();
-    if field.ends_with("passwordhash") || (field.contains("httpheaders") && field.ends_with("value")) {
+    if field.ends_with("passwordhash")
+        || (field.contains("httpheaders") && field.ends_with("value"))
+    {
         MASK.to_owned()
     } else if field.ends_with("source") || field.ends_with("proxy") {
         mask_url(value)
@@ -28,7 +42,8 @@ fn mask_url(url: &str) -> String {
         return format!("data:{MASK}");
     }
     let (scheme, rest) = url.split_at(url.find("://").map_or(0, |at| at + 3));
-    let (rest, query) = rest.split_once('?').map_or((rest, String::new()), |(rest, _)| (rest, format!("?{MASK}")));
+    let (rest, query) =
+        rest.split_once('?').map_or((rest, String::new()), |(rest, _)| (rest, format!("?{MASK}")));
     match rest[..rest.find('/').unwrap_or(rest.len())].rfind('@') {
         Some(at) => format!("{scheme}{MASK}{}{query}", &rest[at..]),
         None => format!("{scheme}{rest}{query}"),
@@ -42,7 +57,9 @@ pub(crate) fn mask_hashes(line: &str) -> String {
     for piece in line.split_inclusive(is_boundary) {
         let word = piece.trim_end_matches(is_boundary);
         match HASH_PREFIXES.iter().filter_map(|prefix| word.find(prefix)).min() {
-            Some(at) if word.len() - at >= SHORTEST_HASH => masked.extend([&word[..at], MASK, &piece[word.len()..]]),
+            Some(at) if word.len() - at >= SHORTEST_HASH => {
+                masked.extend([&word[..at], MASK, &piece[word.len()..]])
+            }
             _ => masked.push_str(piece),
         }
     }

@@ -1,5 +1,7 @@
 //! A pool with its render: the controllers' decisions, made on a command's input.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
 use machinist_api::machineconfiguration::{
@@ -26,14 +28,24 @@ pub(crate) struct Target {
 
 impl Target {
     /// Renders as the controller would.
-    pub(crate) fn render(manifests: &Manifests, pool: &str, base_image: Option<&str>, report: &mut Report) -> Option<Self> {
+    pub(crate) fn render(
+        manifests: &Manifests,
+        pool: &str,
+        base_image: Option<&str>,
+        report: &mut Report,
+    ) -> Option<Self> {
         let configs = manifests.machine_configs(report);
         let target = Self::unrendered(manifests, pool, report)?;
         let selected = machinist_render::select(&target.pool, &configs).unwrap_or_default();
         warn_of_others(manifests, &target.pool, &configs, &selected, report);
         if selected.is_empty() && manifests.get(Kind::Pool, pool).is_none() {
             // An unreadable file is the likelier cause, and has been reported.
-            report.errors.extend(report.errors.is_empty().then(|| nothing_selected(pool, &configs)));
+            if report.errors.is_empty() {
+                let cause = format!(
+                    "the files have no MachineConfigPool {pool}, and no MachineConfig labelled {ROLE_LABEL}={pool}"
+                );
+                report.errors.push(Problem::new(cause));
+            }
             return None;
         }
         let defaults = Defaults::new(target.controller_config.as_ref(), base_image);
@@ -51,33 +63,51 @@ impl Target {
 
     /// The pool with the render that it names, which is empty if there is none.
     pub(crate) fn current(manifests: &Manifests, pool: &str, report: &mut Report) -> Self {
-        let rendered = manifests.current_render(pool).and_then(|name| manifests.decode(Kind::MachineConfig, &name, report));
-        Self { rendered: rendered.unwrap_or_default(), ..Self::unrendered(manifests, pool, report).unwrap_or_default() }
+        let rendered = manifests
+            .current_render(pool)
+            .and_then(|name| manifests.decode(Kind::MachineConfig, &name, report));
+        Self {
+            rendered: rendered.unwrap_or_default(),
+            ..Self::unrendered(manifests, pool, report).unwrap_or_default()
+        }
     }
 
     fn unrendered(manifests: &Manifests, pool: &str, report: &mut Report) -> Option<Self> {
         Some(Self {
             os_config: manifests.decode(Kind::OsConfig, pool, report),
-            controller_config: manifests.decode(Kind::ControllerConfig, ControllerConfig::NAME, report),
+            controller_config: manifests.decode(
+                Kind::ControllerConfig,
+                ControllerConfig::NAME,
+                report,
+            ),
             pool: pool_or_default(manifests, pool, report)?,
             rendered: MachineConfig::default(),
         })
     }
 
     pub(crate) fn trust_bundle(&self) -> &[u8] {
-        let bundle = self.controller_config.as_ref().and_then(|config| config.spec.additional_trust_bundle.as_ref());
+        let bundle = self
+            .controller_config
+            .as_ref()
+            .and_then(|config| config.spec.additional_trust_bundle.as_ref());
         bundle.map_or(&[], |bundle| &bundle.0)
     }
 
     /// The base image that this render took for want of another.
     pub(crate) fn default_base(&self) -> Option<&str> {
         let is_default = !self.rendered.annotations().contains_key(OS_IMAGE_OVERRIDDEN_ANNOTATION);
-        (is_default && self.rendered.metadata.name.is_some()).then_some(&self.rendered.spec.os_image_url)
+        (is_default && self.rendered.metadata.name.is_some())
+            .then_some(&self.rendered.spec.os_image_url)
     }
 
     /// Why a Job would run, given an image of `earlier`. `None` if none would.
     pub(crate) fn job_reasons(&self, earlier: Option<&Self>) -> Option<String> {
-        let labels = self.pool.spec.node_selector.as_ref().and_then(|selector| selector.match_labels.as_ref());
+        let labels = self
+            .pool
+            .spec
+            .node_selector
+            .as_ref()
+            .and_then(|selector| selector.match_labels.as_ref());
         let fixed = labels.and_then(|labels| labels.get("kubernetes.io/arch"));
         // If only its nodes can tell the pool's architecture, the answer covers each one.
         let architectures = fixed.map_or(ARCHITECTURES.to_vec(), |architecture| vec![architecture]);
@@ -95,17 +125,27 @@ impl Target {
             return Some(first.clone()).filter(|reasons| !reasons.is_empty());
         }
         let needing = each.iter().filter(|(_, reasons)| !reasons.is_empty());
-        Some(needing.map(|(name, reasons)| format!("{reasons} on {name}")).collect::<Vec<_>>().join(", "))
+        Some(
+            needing
+                .map(|(name, reasons)| format!("{reasons} on {name}"))
+                .collect::<Vec<_>>()
+                .join(", "),
+        )
     }
 
     fn recipe(&self, architecture: &str) -> Recipe {
         let config = self.os_config.as_ref().map(|config| &config.spec);
-        Recipe::new(&self.rendered.spec, config, architecture).with_trust_bundle(self.trust_bundle())
+        Recipe::new(&self.rendered.spec, config, architecture)
+            .with_trust_bundle(self.trust_bundle())
     }
 }
 
 /// The pool among the objects, or else one that selects the role of its name.
-pub(crate) fn pool_or_default(manifests: &Manifests, name: &str, report: &mut Report) -> Option<MachineConfigPool> {
+pub(crate) fn pool_or_default(
+    manifests: &Manifests,
+    name: &str,
+    report: &mut Report,
+) -> Option<MachineConfigPool> {
     if let Some(manifest) = manifests.get(Kind::Pool, name) {
         return manifest.decode(report);
     }
@@ -115,22 +155,35 @@ pub(crate) fn pool_or_default(manifests: &Manifests, name: &str, report: &mut Re
     Some(pool)
 }
 
-pub(crate) fn report_failure(manifests: &Manifests, pool: &str, failure: Failure, report: &mut Report) {
+pub(crate) fn report_failure(
+    manifests: &Manifests,
+    pool: &str,
+    failure: Failure,
+    report: &mut Report,
+) {
     report.errors.extend(placed(manifests, pool, failure.errors));
     report.warnings.extend(placed(manifests, pool, failure.warnings));
 }
 
 /// Gives the controller's problems their files and lines.
-fn placed(manifests: &Manifests, pool: &str, problems: Vec<machinist_render::Problem>) -> impl Iterator<Item = Problem> {
+fn placed(
+    manifests: &Manifests,
+    pool: &str,
+    problems: Vec<machinist_render::Problem>,
+) -> impl Iterator<Item = Problem> {
     problems.into_iter().map(move |problem| {
         let field = problem.path.to_string();
         let manifest = match &problem.machine_config {
             Some(name) => manifests.get(Kind::MachineConfig, name),
-            None => manifests.get(Kind::Pool, pool).filter(|_| field == "spec.machineConfigSelector"),
+            None => {
+                manifests.get(Kind::Pool, pool).filter(|_| field == "spec.machineConfigSelector")
+            }
         };
         match manifest {
             Some(manifest) => manifest.problem(&field, problem.message),
-            None => Problem { object: format!("pool {pool}"), field, ..Problem::new(problem.message) },
+            None => {
+                Problem { object: format!("pool {pool}"), field, ..Problem::new(problem.message) }
+            }
         }
     })
 }
@@ -144,31 +197,35 @@ fn warn_of_others(
     report: &mut Report,
 ) {
     let pool = pool.name_any();
-    let selected: std::collections::BTreeSet<_> = selected.iter().map(|config| config.name_any()).collect();
-    let is_other = |config: &&MachineConfig| !selected.contains(&config.name_any()) && !machinist_render::is_render(&config.metadata);
+    let selected: BTreeSet<_> = selected.iter().map(|config| config.name_any()).collect();
+    let is_other = |config: &&MachineConfig| {
+        !selected.contains(&config.name_any()) && !machinist_render::is_render(&config.metadata)
+    };
     let mut leaves_out_workers = false;
     for config in configs.iter().filter(is_other) {
         leaves_out_workers |= config.labels().get(ROLE_LABEL).is_some_and(|role| role == "worker");
-        if let Some(manifest) = manifests.get(Kind::MachineConfig, &config.name_any()).filter(|_| config.labels().is_empty()) {
-            report.warnings.push(manifest.problem("metadata.labels", "there are none, so no pool takes it"));
+        if let Some(manifest) = manifests
+            .get(Kind::MachineConfig, &config.name_any())
+            .filter(|_| config.labels().is_empty())
+        {
+            report
+                .warnings
+                .push(manifest.problem("metadata.labels", "there are none, so no pool takes it"));
         }
         if let Err(failure) = machinist_render::validate(config) {
-            report.warnings.extend(placed(manifests, &pool, failure.errors).map(|problem| Problem {
-                cause: format!("{} (not in pool {pool})", problem.cause),
-                ..problem
+            report.warnings.extend(placed(manifests, &pool, failure.errors).map(|problem| {
+                Problem { cause: format!("{} (not in pool {pool})", problem.cause), ..problem }
             }));
         }
     }
     // Custom pools often take the worker role as well, which would give another name.
-    if leaves_out_workers && !selected.is_empty() && pool != "master" && manifests.get(Kind::Pool, &pool).is_none() {
-        terminal::note(format!("the files have no MachineConfigPool {pool}, so it takes the role {pool} and not worker"));
+    if leaves_out_workers
+        && !selected.is_empty()
+        && pool != "master"
+        && manifests.get(Kind::Pool, &pool).is_none()
+    {
+        terminal::note(format!(
+            "the files have no MachineConfigPool {pool}, so it takes the role {pool} and not worker"
+        ));
     }
-}
-
-fn nothing_selected(pool: &str, configs: &[MachineConfig]) -> Problem {
-    Problem::new(if configs.is_empty() {
-        "the files hold no MachineConfig (in a folder, .yaml, .yml and .json files are read, and subfolders with -R)".into()
-    } else {
-        format!("the files have no MachineConfigPool {pool}, and no MachineConfig labelled {ROLE_LABEL}={pool}")
-    })
 }

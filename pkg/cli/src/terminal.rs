@@ -26,12 +26,18 @@ impl Page {
     }
 
     /// Aligns rows under a bold first one.
-    pub(crate) fn table<const N: usize>(&mut self, header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+    pub(crate) fn table<const N: usize>(
+        &mut self,
+        header: [&str; N],
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) {
         let rows: Vec<_> = [header.map(str::to_owned)].into_iter().chain(rows).collect();
-        let widths: [usize; N] =
-            std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+        let widths: [usize; N] = std::array::from_fn(|column| {
+            rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+        });
         for (index, row) in rows.iter().enumerate() {
-            let line: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}   ")).collect();
+            let line: String =
+                row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}   ")).collect();
             self.line(if index == 0 { BOLD } else { PLAIN }, line.trim_end());
         }
     }
@@ -62,7 +68,11 @@ pub enum Format {
 
 impl Format {
     /// One of a stream is a JSON line, or a YAML document with its separator.
-    pub(crate) fn print(self, value: &impl serde::Serialize, is_one_of_many: bool) -> anyhow::Result<Reader> {
+    pub(crate) fn print(
+        self,
+        value: &impl serde::Serialize,
+        is_one_of_many: bool,
+    ) -> anyhow::Result<Reader> {
         let value = serde_json::to_value(value)?;
         print(&match (self, is_one_of_many) {
             (Self::Yaml, false) => machinist_yaml::to_string(&value),
@@ -110,15 +120,20 @@ pub(crate) fn causes(error: &anyhow::Error) -> String {
 
 fn tell(style: Style, level: &str, message: impl Display) {
     // With stderr closed there is nowhere left to complain.
-    let _ = writeln!(anstream::stderr(), "{style}{level}:{style:#} {}", visible(&message.to_string()));
+    let _ =
+        writeln!(anstream::stderr(), "{style}{level}:{style:#} {}", visible(&message.to_string()));
 }
 
 /// Spells out control characters, and the ones that reorder text.
 fn visible(text: &str) -> Cow<'_, str> {
-    let is_hidden =
-        |c: char| (c.is_control() && c != '\t') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let is_hidden = |c: char| {
+        (c.is_control() && c != '\t')
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
     if !text.contains(is_hidden) {
         return text.into();
     }
-    text.chars().map(|c| if is_hidden(c) { c.escape_default().to_string() } else { c.into() }).collect()
+    text.chars()
+        .map(|c| if is_hidden(c) { c.escape_default().to_string() } else { c.into() })
+        .collect()
 }

@@ -37,11 +37,13 @@ impl Diff {
     pub async fn run(&self) -> anyhow::Result<bool> {
         let (old, new) = match &self.comparison {
             Comparison::Apply { files, pool } => self.before_and_after(files, pool).await?,
-            Comparison::Renders { old, new, pool, recursive } => {
-                (self.side(old, pool.as_deref(), *recursive).await?, self.side(new, pool.as_deref(), *recursive).await?)
-            }
+            Comparison::Renders { old, new, pool, recursive } => (
+                self.side(old, pool.as_deref(), *recursive).await?,
+                self.side(new, pool.as_deref(), *recursive).await?,
+            ),
         };
-        let [old_name, new_name] = [&old, &new].map(|side| side.rendered.metadata.name.as_deref().unwrap_or("(no render)"));
+        let [old_name, new_name] = [&old, &new]
+            .map(|side| side.rendered.metadata.name.as_deref().unwrap_or("(no render)"));
         let mut page = Page::default();
         page.line(BOLD, format!("--- {old_name}"));
         page.line(BOLD, format!("+++ {new_name}"));
@@ -58,38 +60,66 @@ impl Diff {
         Ok(true)
     }
 
-    async fn before_and_after(&self, files: &Files, pool: &str) -> anyhow::Result<(Target, Target)> {
+    async fn before_and_after(
+        &self,
+        files: &Files,
+        pool: &str,
+    ) -> anyhow::Result<(Target, Target)> {
         let mut report = Report::default();
         let files = files.load(&mut report);
         let live = Manifests::of_pool(&self.connection.open().await?, pool, &files).await?;
         let old = Target::current(&live, pool, &mut report);
         let base_image = self.base_image.as_deref().or_else(|| old.default_base());
-        let new = Target::render(&live.after_applying(&files, &mut report), pool, base_image, &mut report);
+        let new = Target::render(
+            &live.after_applying(&files, &mut report),
+            pool,
+            base_image,
+            &mut report,
+        );
         let new = report.finish(new)?;
         if base_image.is_none() && new.rendered.spec.os_image_url.is_empty() {
-            terminal::note("the manager's --base-image is not known here: give it, for an exact name and base");
+            terminal::note(
+                "the manager's --base-image is not known here: give it, for an exact name and base",
+            );
         }
         Ok((old, new))
     }
 
-    async fn side(&self, name: &str, pool: Option<&str>, recursive: bool) -> anyhow::Result<Target> {
+    async fn side(
+        &self,
+        name: &str,
+        pool: Option<&str>,
+        recursive: bool,
+    ) -> anyhow::Result<Target> {
         let mut report = Report::default();
         let mut manifests = Manifests::default();
         if name == "-" || name.contains('/') || Path::new(name).exists() {
             manifests = Files { paths: vec![name.into()], recursive }.load(&mut report);
             if let Some(pool) = pool {
-                let target = Target::render(&manifests, pool, self.base_image.as_deref(), &mut report);
+                let target =
+                    Target::render(&manifests, pool, self.base_image.as_deref(), &mut report);
                 return report.finish(target);
             }
         } else {
-            let fetch = async { manifests.fetch_named(&self.connection.open().await?, Kind::MachineConfig, name).await };
-            fetch.await.with_context(|| format!("{name} is not a file, so it is sought in the cluster"))?;
-            manifests.get(Kind::MachineConfig, name).with_context(|| format!("{name} is neither a file nor a MachineConfig in the cluster"))?;
+            let fetch = async {
+                manifests
+                    .fetch_named(&self.connection.open().await?, Kind::MachineConfig, name)
+                    .await
+            };
+            fetch
+                .await
+                .with_context(|| format!("{name} is not a file, so it is sought in the cluster"))?;
+            manifests.get(Kind::MachineConfig, name).with_context(|| {
+                format!("{name} is neither a file nor a MachineConfig in the cluster")
+            })?;
         }
         let rendered = match manifests.all(Kind::MachineConfig).collect::<Vec<_>>()[..] {
             [only] => only.decode(&mut report),
             _ if !report.errors.is_empty() => None,
-            ref all => bail!("{name} holds {} MachineConfigs: give one render, or --pool to render them", all.len()),
+            ref all => bail!(
+                "{name} holds {} MachineConfigs: give one render, or --pool to render them",
+                all.len()
+            ),
         };
         report.finish(rendered.map(|rendered| Target { rendered, ..Target::default() }))
     }
@@ -98,8 +128,12 @@ impl Diff {
         if matches!(self.comparison, Comparison::Apply { .. }) && new.os_config.is_none() {
             let pool = new.pool.name_any();
             return match new.job_reasons(None) {
-                Some(reasons) => format!("Pool {pool} has no MachineOSConfig, so no image is built. One would need a Job, for {reasons}."),
-                None => format!("Pool {pool} has no MachineOSConfig, so no image is built. One would need no Job."),
+                Some(reasons) => format!(
+                    "Pool {pool} has no MachineOSConfig, so no image is built. One would need a Job, for {reasons}."
+                ),
+                None => format!(
+                    "Pool {pool} has no MachineOSConfig, so no image is built. One would need no Job."
+                ),
             };
         }
         // In a cluster, only an image that exists can spare a Job.
@@ -107,7 +141,9 @@ impl Diff {
             || old.os_config.as_ref().is_some_and(|config| config.image().is_some());
         match (new.job_reasons(Some(old).filter(|_| has_image)), new.job_reasons(None)) {
             (Some(reasons), _) => format!("A Job would run, for {reasons}."),
-            (None, Some(_)) => "No Job would run, unless the last Job rewrote one of these files.".into(),
+            (None, Some(_)) => {
+                "No Job would run, unless the last Job rewrote one of these files.".into()
+            }
             (None, None) => "No Job would run: only the config layer is written.".into(),
         }
     }
@@ -119,7 +155,11 @@ fn entries(target: &Target) -> Entries {
         entries.insert(Class::OsConfig, &config.name_any(), &json!(config.spec));
     }
     if !target.trust_bundle().is_empty() {
-        entries.insert(Class::TrustBundle, "", &json!({"contents": String::from_utf8_lossy(target.trust_bundle())}));
+        entries.insert(
+            Class::TrustBundle,
+            "",
+            &json!({"contents": String::from_utf8_lossy(target.trust_bundle())}),
+        );
     }
     entries
 }

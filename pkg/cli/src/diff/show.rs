@@ -34,7 +34,9 @@ pub(super) fn entries(page: &mut Page, old: &Entries, new: &Entries) -> bool {
 }
 
 fn entry(page: &mut Page, old: &Entry, new: &Entry) {
-    for operation in similar::capture_diff_slices(Algorithm::Myers, &old.attributes, &new.attributes) {
+    for operation in
+        similar::capture_diff_slices(Algorithm::Myers, &old.attributes, &new.attributes)
+    {
         for change in operation.iter_changes(&old.attributes, &new.attributes) {
             if change.tag() != ChangeTag::Equal {
                 line(page, change.tag(), &change.value().to_string());
@@ -61,7 +63,9 @@ fn body(page: &mut Page, field: &str, old: Option<&Body>, new: Option<&Body>) {
                 let summary = match contents {
                     None => continue,
                     Some(Contents::Text(text)) => format!("{} bytes of text", text.len()),
-                    Some(Contents::Binary(bytes)) => format!("{} bytes of binary data", bytes.len()),
+                    Some(Contents::Binary(bytes)) => {
+                        format!("{} bytes of binary data", bytes.len())
+                    }
                     Some(Contents::Unreadable(cause)) => format!("not shown: {cause}"),
                 };
                 line(page, tag, &format!("{field}: {summary}"));
@@ -107,11 +111,14 @@ impl Contents {
     fn of(body: &Body) -> Self {
         match body {
             Body::Text(text) => Self::Text(text.clone()),
-            Body::Encoded(resource) => match resource.inline(MAX_SHOWN_BYTES).map(Option::unwrap_or_default) {
-                Ok(bytes) if bytes.contains(&0) => Self::Binary(bytes),
-                Ok(bytes) => String::from_utf8(bytes).map_or_else(|error| Self::Binary(error.into_bytes()), Self::Text),
-                Err(error) => Self::Unreadable(error.to_string()),
-            },
+            Body::Encoded(resource) => {
+                match resource.inline(MAX_SHOWN_BYTES).map(Option::unwrap_or_default) {
+                    Ok(bytes) if bytes.contains(&0) => Self::Binary(bytes),
+                    Ok(bytes) => String::from_utf8(bytes)
+                        .map_or_else(|error| Self::Binary(error.into_bytes()), Self::Text),
+                    Err(error) => Self::Unreadable(error.to_string()),
+                }
+            }
         }
     }
 
@@ -148,8 +155,16 @@ mod tests {
             ("data:,a%0A", "data:;base64,YQo=", " contents: the same bytes, encoded differently\n"),
             ("data:,a%0A", "data:,a", "@@ -1 +1 @@\n-a\n+a\n\\ No newline at end of file\n"),
             ("data:,a%0A", "data:,a%0D%1B%5B2J%0A", "@@ -1 +1 @@\n-a\n+a\\r\\u{1b}[2J\n"),
-            ("data:,a", "data:,%00%FF", "-contents: 1 bytes of text\n+contents: 2 bytes of binary data\n"),
-            ("data:,", "https://host/a", "+contents.source: https://host/a\n-contents: 0 bytes of text\n"),
+            (
+                "data:,a",
+                "data:,%00%FF",
+                "-contents: 1 bytes of text\n+contents: 2 bytes of binary data\n",
+            ),
+            (
+                "data:,",
+                "https://host/a",
+                "+contents.source: https://host/a\n-contents: 0 bytes of text\n",
+            ),
         ] {
             let [old, new] = [old, new].map(|source| json!({"contents": {"source": source}}));
             assert_eq!(diff_of_file(old, new), shown);

@@ -16,7 +16,9 @@ impl Manifests {
             if let Some(live) = self.get(file.kind, &file.name) {
                 applied.value = merge(&live.value, &last_applied(live), &file.value);
                 let as_written = merge(&Value::Null, &Value::Null, &file.value);
-                if file.kind == super::Kind::MachineConfig && applied.value["spec"] != as_written["spec"] {
+                if file.kind == super::Kind::MachineConfig
+                    && applied.value["spec"] != as_written["spec"]
+                {
                     let cause = "the cluster's object has fields that kubectl apply did not set, and they would stay";
                     report.warnings.push(file.problem("spec", cause));
                 }
@@ -34,8 +36,11 @@ fn last_applied(live: &Manifest) -> Value {
         return serde_json::from_str(text).unwrap_or_default();
     }
     let managers = metadata["managedFields"].as_array().into_iter().flatten();
-    let applied = managers.filter(|manager| manager["operation"] == "Apply" && manager["subresource"].is_null());
-    applied.fold(Value::Null, |all, manager| merge(&all, &Value::Null, &field_names(&manager["fieldsV1"])))
+    let applied = managers
+        .filter(|manager| manager["operation"] == "Apply" && manager["subresource"].is_null());
+    applied.fold(Value::Null, |all, manager| {
+        merge(&all, &Value::Null, &field_names(&manager["fieldsV1"]))
+    })
 }
 
 /// Turns a server-side field set, `{"f:spec": {"f:fips": {}}}`, into `{"spec": {"fips": {}}}`.
@@ -65,7 +70,9 @@ mod tests {
     fn only_what_was_applied_before_is_removed() {
         let live = json!({"spec": {"mine": 1, "theirs": 2, "list": [1, 2], "nulled": 3}});
         let file = json!({"spec": {"list": [3], "nulled": null}});
-        for last in [json!({"spec": {"mine": 1}}), field_names(&json!({"f:spec": {".": {}, "f:mine": {}}}))] {
+        for last in
+            [json!({"spec": {"mine": 1}}), field_names(&json!({"f:spec": {".": {}, "f:mine": {}}}))]
+        {
             assert_eq!(merge(&live, &last, &file), json!({"spec": {"theirs": 2, "list": [3]}}));
         }
     }

@@ -11,7 +11,11 @@ use crate::problem::Report;
 
 impl Manifests {
     /// The pool, what it selects now or once `files` are applied, its render, and its settings.
-    pub(crate) async fn of_pool(cluster: &Cluster, name: &str, files: &Self) -> anyhow::Result<Self> {
+    pub(crate) async fn of_pool(
+        cluster: &Cluster,
+        name: &str,
+        files: &Self,
+    ) -> anyhow::Result<Self> {
         let mut live = Self::default();
         live.fetch_named(cluster, Kind::Pool, name).await?;
         live.fetch_named(cluster, Kind::ControllerConfig, ControllerConfig::NAME).await?;
@@ -20,7 +24,10 @@ impl Manifests {
         // Whoever renders these objects reports their problems.
         let quiet = &mut Report::default();
         let after = live.after_applying(files, quiet);
-        ensure!(after.get(Kind::Pool, name).is_some(), "the cluster has no MachineConfigPool {name}");
+        ensure!(
+            after.get(Kind::Pool, name).is_some(),
+            "the cluster has no MachineConfigPool {name}"
+        );
         let pool: MachineConfigPool = after.decode(Kind::Pool, name, quiet).unwrap_or_default();
         if let Some(Ok(selector)) = pool.spec.machine_config_selector.map(Selector::try_from) {
             let mut selected = Query::new(Kind::MachineConfig.resource());
@@ -39,14 +46,20 @@ impl Manifests {
         Some(pool.spec.configuration.name).filter(|name| !name.is_empty())
     }
 
-    pub(crate) async fn fetch_named(&mut self, cluster: &Cluster, kind: Kind, name: &str) -> anyhow::Result<()> {
+    pub(crate) async fn fetch_named(
+        &mut self,
+        cluster: &Cluster,
+        kind: Kind,
+        name: &str,
+    ) -> anyhow::Result<()> {
         self.fetch(cluster, kind, &Query::new(kind.resource()).named(name)).await
     }
 
     async fn fetch(&mut self, cluster: &Cluster, kind: Kind, query: &Query) -> anyhow::Result<()> {
         for object in cluster.list(query).await?.objects {
             let name = object.name_any();
-            let value = serde_json::to_value(object).with_context(|| format!("cannot read {name}"))?;
+            let value =
+                serde_json::to_value(object).with_context(|| format!("cannot read {name}"))?;
             self.insert(Manifest { kind, name, value, origin: None });
         }
         Ok(())

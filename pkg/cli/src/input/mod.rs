@@ -3,6 +3,7 @@
 mod apply;
 mod files;
 mod live;
+mod objects;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -26,7 +27,8 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    const ALL: [Self; 4] = [Self::MachineConfig, Self::Pool, Self::ControllerConfig, Self::OsConfig];
+    const ALL: [Self; 4] =
+        [Self::MachineConfig, Self::Pool, Self::ControllerConfig, Self::OsConfig];
 
     fn resource(self) -> ApiResource {
         match self {
@@ -71,7 +73,12 @@ impl Manifest {
 
     pub(crate) fn problem(&self, field: &str, cause: impl ToString) -> Problem {
         let object = format!("{} {}", self.kind.resource().kind, self.name);
-        Problem { place: self.place(field), object, field: field.to_owned(), cause: cause.to_string() }
+        Problem {
+            place: self.place(field),
+            object,
+            field: field.to_owned(),
+            cause: cause.to_string(),
+        }
     }
 
     /// The object as the API server would store it: without nulls and unknown fields.
@@ -83,10 +90,16 @@ impl Manifest {
             // Of the other kinds we know only the fields that we use.
             let is_ours = self.kind == Kind::MachineConfig && self.origin.is_some();
             if is_ours && !["apiVersion", "kind", "status"].contains(&field.as_str()) {
-                report.warnings.push(self.problem(&field, "unknown field, which kubectl refuses or the API server drops"));
+                report.warnings.push(self.problem(
+                    &field,
+                    "unknown field, which kubectl refuses or the API server drops",
+                ));
             }
         };
-        match serde_path_to_error::deserialize(serde_ignored::Deserializer::new(value, &mut warn_of_unknown)) {
+        match serde_path_to_error::deserialize(serde_ignored::Deserializer::new(
+            value,
+            &mut warn_of_unknown,
+        )) {
             Ok(object) => Some(object),
             Err(error) => {
                 let field = error.path().to_string();
@@ -124,7 +137,12 @@ impl Manifests {
         self.all(Kind::MachineConfig).filter_map(|manifest| manifest.decode(report)).collect()
     }
 
-    pub(crate) fn decode<K: DeserializeOwned>(&self, kind: Kind, name: &str, report: &mut Report) -> Option<K> {
+    pub(crate) fn decode<K: DeserializeOwned>(
+        &self,
+        kind: Kind,
+        name: &str,
+        report: &mut Report,
+    ) -> Option<K> {
         self.get(kind, name)?.decode(report)
     }
 

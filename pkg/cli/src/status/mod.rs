@@ -1,5 +1,6 @@
 //! `machinist status`: reads the cluster once, or follows it.
 
+mod components;
 mod summary;
 mod text;
 
@@ -56,22 +57,27 @@ impl Status {
     pub async fn run(&self) -> anyhow::Result<()> {
         let cluster = self.connection.open().await?;
         let queries = self.queries();
-        let first = queries.iter().map(async |(part, query)| (*part, read(&cluster, query).await.0));
+        let first =
+            queries.iter().map(async |(part, query)| (*part, read(&cluster, query).await.0));
         let mut observed = Observed(future::join_all(first).await.into_iter().collect());
         // Rights to read only some parts are common. No part at all means no cluster.
-        if let (true, Some(Err(cause))) = (observed.0.values().all(Result::is_err), observed.0.values().next()) {
+        if let (true, Some(Err(cause))) =
+            (observed.0.values().all(Result::is_err), observed.0.values().next())
+        {
             return Err(anyhow!("{cause}"));
         }
         let mut shown = Summary::of(&observed, Timestamp::now());
         if self.show(&shown)? == Reader::Gone || !self.watch {
             return Ok(());
         }
-        let mut changes = stream::select_all(
-            queries.iter().map(|(part, query)| follow(&cluster, query).map(|reading| (*part, reading)).boxed()),
-        );
+        let mut changes =
+            stream::select_all(queries.iter().map(|(part, query)| {
+                follow(&cluster, query).map(|reading| (*part, reading)).boxed()
+            }));
         loop {
             if let Ok(Some(change)) = tokio::time::timeout(RETRY, changes.next()).await {
-                let more: Vec<_> = changes.by_ref().take_until(tokio::time::sleep(SETTLE)).collect().await;
+                let more: Vec<_> =
+                    changes.by_ref().take_until(tokio::time::sleep(SETTLE)).collect().await;
                 observed.0.extend([change].into_iter().chain(more));
             }
             let summary = Summary::of(&observed, Timestamp::now());
@@ -90,18 +96,42 @@ impl Status {
     }
 
     fn queries(&self) -> [(Part, Query); 9] {
-        let kind = |group, kind| Query::new(ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind)));
+        let kind = |group, kind| {
+            Query::new(ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind)))
+        };
         let machines = "machineconfiguration.openshift.io";
         [
             (Part::Pools, kind(machines, "MachineConfigPool")),
             (Part::OsConfigs, kind(machines, "MachineOSConfig")),
             (Part::Builds, kind(machines, "MachineOSBuild")),
-            (Part::ClusterOverride, kind("operator.autoscaling.openshift.io", "ClusterResourceOverride").named("cluster")),
+            (
+                Part::ClusterOverride,
+                kind("operator.autoscaling.openshift.io", "ClusterResourceOverride")
+                    .named("cluster"),
+            ),
             (Part::Overrides, kind("autoscaling.openshift.io", "ResourceOverride")),
-            (Part::SinkResource, kind("operator.openshift.io", "OpenShiftControllerManager").named("cluster")),
-            (Part::SinkConfigMap, kind("", "ConfigMap").within(&self.namespace).named("openshift-controller-manager-config")),
-            (Part::SinkDeployment, kind("apps", "Deployment").within(&self.namespace).named("openshift-controller-manager")),
-            (Part::Lease, kind("coordination.k8s.io", "Lease").within(&self.lease_namespace).named(&self.lease_name)),
+            (
+                Part::SinkResource,
+                kind("operator.openshift.io", "OpenShiftControllerManager").named("cluster"),
+            ),
+            (
+                Part::SinkConfigMap,
+                kind("", "ConfigMap")
+                    .within(&self.namespace)
+                    .named("openshift-controller-manager-config"),
+            ),
+            (
+                Part::SinkDeployment,
+                kind("apps", "Deployment")
+                    .within(&self.namespace)
+                    .named("openshift-controller-manager"),
+            ),
+            (
+                Part::Lease,
+                kind("coordination.k8s.io", "Lease")
+                    .within(&self.lease_namespace)
+                    .named(&self.lease_name),
+            ),
         ]
     }
 }
@@ -118,7 +148,10 @@ fn follow<'a>(cluster: &'a Cluster, query: &'a Query) -> impl Stream<Item = Read
     stream::unfold(None, async move |previous: Option<Option<String>>| {
         if let Some(version) = previous {
             let watched = async {
-                let params = WatchParams { field_selector: query.params.field_selector.clone(), ..WatchParams::default() };
+                let params = WatchParams {
+                    field_selector: query.params.field_selector.clone(),
+                    ..WatchParams::default()
+                };
                 cluster.api(query).watch(&params, &version?).await.ok()?.boxed().next().await?.ok()
             };
             let has_failed = matches!(tokio::time::timeout(LONGEST_WATCH, watched).await, Ok(None));

@@ -7,16 +7,27 @@ use crate::terminal::{BOLD, CYAN, GREEN, PLAIN, Page, RED, YELLOW};
 
 pub(super) fn page(summary: &Summary, now: Timestamp, is_one_of_many: bool) -> Page {
     let mut page = Page::default();
-    let ago = |time: Option<Timestamp>| time.map_or("unknown".into(), |time| age(now.duration_since(time).as_secs()));
+    let ago = |time: Option<Timestamp>| {
+        time.map_or("unknown".into(), |time| age(now.duration_since(time).as_secs()))
+    };
     if is_one_of_many {
         page.line(CYAN, format!("--- {now:.0}"));
     }
     for pool in &summary.pools {
         let paused = if pool.paused { ", paused" } else { "" };
-        section(&mut page, &format!("pool {}", pool.name), &pool.health, &format!("{paused}, age {}", ago(pool.created)));
+        section(
+            &mut page,
+            &format!("pool {}", pool.name),
+            &pool.health,
+            &format!("{paused}, age {}", ago(pool.created)),
+        );
         field(&mut page, "render", pool.render.as_deref().unwrap_or("none yet"));
         if let Some(build) = &pool.build {
-            field(&mut page, "build", &format!("{} ({}, {} ago)", build.name, build.state, ago(build.since)));
+            field(
+                &mut page,
+                "build",
+                &format!("{} ({}, {} ago)", build.name, build.state, ago(build.since)),
+            );
         }
         if let Some(image) = &pool.image {
             field(&mut page, "image", image);

@@ -1,0 +1,147 @@
+//! Picks the objects of our kinds out of a file's documents.
+
+use kube::Resource;
+use machinist_api::machineconfiguration::MachineConfig;
+use serde_json::Value;
+
+use super::files::{Loader, TRANSPILE};
+use super::{Kind, Manifest, Origin};
+use crate::problem::Problem;
+
+/// The rest of the API group. Anything else in it is likely a slip of the pen.
+const OTHER_KINDS: [&str; 7] = [
+    "ContainerRuntimeConfig",
+    "InternalReleaseImage",
+    "KubeletConfig",
+    "MachineConfigNode",
+    "MachineOSBuild",
+    "OSImageStream",
+    "PinnedImageSet",
+];
+
+impl Loader<'_> {
+    /// Whether `value` is, or lists, an object that we keep.
+    pub(super) fn object(&mut self, mut value: Value, origin: &Origin) -> bool {
+        let text = |field: &str| value[field].as_str().unwrap_or_default().to_owned();
+        let (api_version, kind_name) = (text("apiVersion"), text("kind"));
+        let problem = |field: &str, cause: &str| Problem {
+            place: Some(origin.place(field)),
+            ..Problem::new(cause)
+        };
+
+        if let Some(item_kind) = kind_name.strip_suffix("List")
+            && let Some(Value::Array(items)) = value.get_mut("items").map(Value::take)
+        {
+            let mut keeps_any = false;
+            for (index, mut item) in items.into_iter().enumerate() {
+                // The API server leaves the type out of the items of a typed list.
+                if let Some(fields) = item.as_object_mut().filter(|_| !item_kind.is_empty()) {
+                    fields.entry("kind").or_insert(item_kind.into());
+                    fields.entry("apiVersion").or_insert(api_version.as_str().into());
+                }
+                let prefix = format!("{}.items[{index}]", origin.prefix);
+                keeps_any |= self.object(item, &Origin { prefix, ..origin.clone() });
+            }
+            return keeps_any;
+        }
+        if kind_name.is_empty() {
+            self.report
+                .errors
+                .extend(self.why_not_an_object(&value).map(|cause| problem("", cause)));
+            return false;
+        }
+        let Some(kind) = Kind::ALL
+            .into_iter()
+            .find(|kind| kind.resource().kind.eq_ignore_ascii_case(&kind_name))
+        else {
+            if api_version == MachineConfig::api_version(&())
+                && !OTHER_KINDS.contains(&kind_name.as_str())
+            {
+                self.report.warnings.push(problem(
+                    "kind",
+                    &format!("the unknown kind {kind_name:?} is passed over"),
+                ));
+            }
+            return false;
+        };
+        let expected = kind.resource();
+        if api_version.split_once('/').is_some_and(|(group, _)| group != expected.group) {
+            let cause = format!(
+                "{kind_name} is passed over, since its apiVersion is not {}",
+                expected.api_version
+            );
+            self.report.warnings.push(problem("apiVersion", &cause));
+            return false;
+        }
+        let name = value["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+        let fault = if api_version != expected.api_version {
+            problem("apiVersion", &format!("apiVersion must be {}", expected.api_version))
+        } else if kind_name != expected.kind {
+            problem("kind", &format!("kind must be spelt {}", expected.kind))
+        } else if !is_object_name(&name) {
+            problem(
+                "metadata.name",
+                "metadata.name must be text of 1 to 253 lower-case letters, digits, '-' and '.'",
+            )
+        } else if let Some(key) = bad_label(&value["metadata"]["labels"]) {
+            let cause = format!(
+                "the label {key} must be at most 63 letters and digits, with '-', '_' or '.' between them"
+            );
+            problem(&format!("metadata.labels.{key}"), &cause)
+        } else {
+            self.keep(Manifest { kind, name, value, origin: Some(origin.clone()) });
+            return true;
+        };
+        self.report.errors.push(fault);
+        false
+    }
+
+    /// `None` if the document can be passed over.
+    fn why_not_an_object(&self, value: &Value) -> Option<&'static str> {
+        let looks_like_ours = value["apiVersion"].as_str()
+            == Some(&MachineConfig::api_version(&()))
+            || value["spec"]["config"]["ignition"].is_object();
+        if value["variant"].is_string() && !value["version"].is_null() {
+            Some(TRANSPILE)
+        } else if self.in_folder && !looks_like_ours {
+            None
+        } else if value["ignition"].is_object() {
+            Some("this is a bare Ignition config: put it under spec.config of a MachineConfig")
+        } else if value.is_array() {
+            Some("this is a bare list: make it the items of a `kind: List`")
+        } else {
+            Some("this is not a Kubernetes object: it has no kind")
+        }
+    }
+
+    fn keep(&mut self, manifest: Manifest) {
+        if let Some(earlier) = self.manifests.get(manifest.kind, &manifest.name)
+            && earlier.value != manifest.value
+            && let Some(place) = earlier.place("")
+        {
+            self.report.warnings.push(manifest.problem("", format!("replaces the one at {place}")));
+        }
+        self.manifests.insert(manifest);
+    }
+}
+
+fn is_object_name(name: &str) -> bool {
+    let is_label = |label: &str| {
+        !label.is_empty()
+            && label.trim_matches('-') == label
+            && label.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+    };
+    name.len() <= 253 && name.split('.').all(is_label)
+}
+
+/// The key of a label whose value the API server would refuse, and no pool would select.
+fn bad_label(labels: &Value) -> Option<&String> {
+    let is_valid = |text: &str| {
+        text.len() <= 63
+            && text.trim_matches(['-', '_', '.']) == text
+            && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
+    };
+    let (key, _) =
+        labels.as_object()?.iter().find(|(_, value)| !value.as_str().is_none_or(is_valid))?;
+    Some(key)
+}

@@ -1,0 +1,134 @@
+//! The health of the override, the observer and the leader.
+
+use k8s_openapi::api::coordination::v1::LeaseSpec;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use machinist_api::machineconfiguration::Condition;
+use md5::{Digest, Md5};
+use serde::Deserialize;
+
+use super::Part;
+use super::summary::{Health, Leader, Observed, State};
+
+const OBSERVATION_ERRORS: &str = "machinist/observation-errors";
+
+pub(super) fn resource_override(observed: &Observed) -> Health {
+    let unread = observed.errors(&[Part::ClusterOverride]);
+    let Some(object) = observed.objects(Part::ClusterOverride).first() else {
+        return Health::without_object(unread);
+    };
+    let failure = condition(object, "InstallReadinessFailure").filter(Condition::is_true);
+    let available = condition(object, "Available");
+    let state = match (&failure, &available) {
+        (Some(failure), _) if failure.reason != "DeploymentNotReady" => State::Degraded,
+        (None, Some(available)) if available.is_true() => State::Ready,
+        _ => State::Progressing,
+    };
+    let mut causes: Vec<_> =
+        failure.or(available.filter(|c| !c.is_true())).iter().map(cause).collect();
+    causes.extend(observed.errors(&[Part::Overrides]));
+    for object in observed.objects(Part::Overrides) {
+        let faults =
+            ["ValidationFailure", "Ignored"].into_iter().filter_map(|name| condition(object, name));
+        causes.extend(faults.filter(Condition::is_true).map(|fault| {
+            let namespace = object.namespace().unwrap_or_default();
+            format!(
+                "ResourceOverride {namespace}/{} is not in effect: {}",
+                object.name_any(),
+                cause(&fault)
+            )
+        }));
+    }
+    Health { state, causes }
+}
+
+pub(super) fn config_observer(observed: &Observed) -> Health {
+    let unread = observed.errors(&[Part::SinkResource, Part::SinkConfigMap, Part::SinkDeployment]);
+    let resource = observed.objects(Part::SinkResource).first();
+    let config_map = observed.objects(Part::SinkConfigMap).first();
+    if !unread.is_empty() || (resource.is_none() && config_map.is_none()) {
+        return Health::without_object(unread);
+    }
+    let degraded = resource.map(|resource| condition(resource, "ConfigObservationDegraded"));
+    let mut causes: Vec<_> = degraded.iter().flatten().filter(|c| c.is_true()).map(cause).collect();
+    let text =
+        config_map.map(|object| object.data["data"]["config.yaml"].as_str().unwrap_or_default());
+    if let Some((config_map, text)) = config_map.zip(text) {
+        causes.extend(config_map.annotations().get(OBSERVATION_ERRORS).cloned());
+        causes.extend(match machinist_yaml::from_str(text) {
+            Ok(value) if value.is_object() || value.is_null() => None,
+            Ok(_) => Some("config.yaml is not a mapping".to_owned()),
+            Err(error) => Some(format!("config.yaml: {error}")),
+        });
+    }
+    let deployment = observed.objects(Part::SinkDeployment).first();
+    let awaits_roll = text.zip(deployment).is_some_and(|(text, deployment)| {
+        let annotations = &deployment.data["spec"]["template"]["metadata"]["annotations"];
+        annotations["config-checksum"] != hex::encode(Md5::digest(text))
+    });
+    let state = match degraded {
+        _ if !causes.is_empty() => State::Degraded,
+        _ if awaits_roll => {
+            causes.push("the Deployment has not been rolled to the new config.yaml".into());
+            State::Progressing
+        }
+        Some(None) => State::Progressing,
+        _ => State::Ready,
+    };
+    Health { state, causes }
+}
+
+impl Health {
+    fn without_object(unread: Vec<String>) -> Self {
+        Self { state: if unread.is_empty() { State::Idle } else { State::Unknown }, causes: unread }
+    }
+}
+
+impl Leader {
+    pub(super) fn of(observed: &Observed, now: Timestamp) -> Self {
+        let none =
+            |state, causes| Self { health: Health { state, causes }, holder: None, since: None };
+        let unread = observed.errors(&[Part::Lease]);
+        if !unread.is_empty() {
+            return none(State::Unknown, unread);
+        }
+        let Some(lease) = observed.objects(Part::Lease).first() else {
+            return none(
+                State::Idle,
+                vec![
+                    "no Lease: machinist has not run in this namespace, or runs without election"
+                        .into(),
+                ],
+            );
+        };
+        let spec = LeaseSpec::deserialize(&lease.data["spec"]).unwrap_or_default();
+        let Some(holder) = spec.holder_identity.filter(|holder| !holder.is_empty()) else {
+            return none(
+                State::Degraded,
+                vec!["the last leader has stopped, and nothing is being reconciled".into()],
+            );
+        };
+        let renewed = spec.renew_time.map(|time| time.0).unwrap_or_default();
+        if now.duration_since(renewed).as_secs()
+            > spec.lease_duration_seconds.unwrap_or_default().into()
+        {
+            return none(
+                State::Degraded,
+                vec![format!("{holder} has not renewed the Lease since {renewed:.0}")],
+            );
+        }
+        let health = Health { state: State::Ready, causes: Vec::new() };
+        Self { health, holder: Some(holder), since: spec.acquire_time.map(|time| time.0) }
+    }
+}
+
+fn condition(object: &DynamicObject, name: &str) -> Option<Condition> {
+    let conditions = object.data["status"]["conditions"].as_array()?;
+    Condition::deserialize(conditions.iter().find(|condition| condition["type"] == name)?).ok()
+}
+
+pub(super) fn cause(condition: &Condition) -> String {
+    let parts = [&condition.message, &condition.reason];
+    parts.into_iter().find(|part| !part.is_empty()).unwrap_or(&condition.type_).clone()
+}
