@@ -86,7 +86,8 @@ impl Manifest {
         let mut value = self.value.clone();
         drop_nulls(&mut value);
         let mut warn_of_unknown = |path: serde_ignored::Path<'_>| {
-            let field = path.to_string();
+            // A step into an Option shows as "?".
+            let field = path.to_string().replace("?.", "");
             // Of the other kinds we know only the fields that we use.
             let is_ours = self.kind == Kind::MachineConfig && self.origin.is_some();
             if is_ours && !["apiVersion", "kind", "status"].contains(&field.as_str()) {
