@@ -14,6 +14,8 @@ use crate::resolve::{Plain, resolve};
 const MAX_DEPTH: usize = 100;
 /// What the aliases of one file may add to it.
 const MAX_ALIAS_BYTES: usize = 32 << 20;
+/// Keys and values in one file. Real files have one for every 20 bytes or more.
+const MAX_NODES: usize = 4_000_000;
 /// Roughly what a value costs in memory besides its text.
 const NODE_BYTES: usize = 128;
 
@@ -76,20 +78,26 @@ impl Placed {
     }
 }
 
+/// What the documents of one file have used of its limits.
+#[derive(Default)]
+pub(crate) struct Spent {
+    alias_bytes: usize,
+    nodes: usize,
+}
+
 /// Builds the nodes of one document. go-yaml's parser is libyaml's, so the same syntax passes here.
 pub(crate) struct Builder<'a> {
     parser: Parser<&'a [u8]>,
     lines_before: usize,
     last_line: usize,
     anchors: HashMap<String, Arc<Node>>,
-    alias_bytes: &'a mut usize,
+    spent: &'a mut Spent,
     /// The line of each key that replaces an equal one, and that key.
     pub(crate) repeated_keys: Vec<(usize, String)>,
 }
 
 impl<'a> Builder<'a> {
-    /// `alias_bytes` counts across the documents of a file.
-    pub(crate) fn new(text: &'a str, lines_before: usize, alias_bytes: &'a mut usize) -> Self {
+    pub(crate) fn new(text: &'a str, lines_before: usize, spent: &'a mut Spent) -> Self {
         let mut parser = Parser::new();
         parser.set_input(text.as_bytes());
         Self {
@@ -97,7 +105,7 @@ impl<'a> Builder<'a> {
             lines_before,
             last_line: lines_before + 1,
             anchors: HashMap::new(),
-            alias_bytes,
+            spent,
             repeated_keys: Vec::new(),
         }
     }
@@ -149,13 +157,17 @@ impl<'a> Builder<'a> {
         if depth > MAX_DEPTH {
             return Err(too_deep());
         }
+        self.spent.nodes += 1;
+        if self.spent.nodes > MAX_NODES {
+            return Err(Error::at(line, format!("more than {MAX_NODES} keys and values")));
+        }
         let (content, anchor) = match event {
             Event::Alias { anchor } => {
                 let node = self.anchors.get(&anchor).ok_or_else(|| {
                     Error::at(line, format!("*{anchor} does not follow a complete &{anchor}"))
                 })?;
-                *self.alias_bytes += node.bytes;
-                if *self.alias_bytes > MAX_ALIAS_BYTES {
+                self.spent.alias_bytes += node.bytes;
+                if self.spent.alias_bytes > MAX_ALIAS_BYTES {
                     return Err(Error::at(
                         line,
                         format!("aliases expand to more than {} MiB", MAX_ALIAS_BYTES >> 20),
@@ -279,5 +291,18 @@ pub(crate) fn whole_or_float(number: f64) -> Option<Number> {
         Some((number as i64).into())
     } else {
         Number::from_f64(number)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_counted_across_the_documents_of_a_file() {
+        let mut spent = Spent { alias_bytes: 0, nodes: MAX_NODES - 4 };
+        assert!(Builder::new("[a, b]\n", 0, &mut spent).document().is_ok());
+        let error = Builder::new("[a, b]\n", 2, &mut spent).document().unwrap_err();
+        assert_eq!(error, Error::at(3, "more than 4000000 keys and values"));
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::node::{Builder, Placed, whole_or_float};
+use crate::node::{Builder, Placed, Spent, whole_or_float};
 
 /// The largest input that is read.
 pub const MAX_BYTES: usize = 64 << 20;
@@ -53,7 +53,8 @@ impl Document {
 /// Reads every document of a file that is not empty. The file is UTF-8, or UTF-16 with a
 /// byte-order mark, and holds YAML or a series of JSON objects.
 ///
-/// Refused: more than [`MAX_BYTES`], more than 100 levels, and aliases that add more than 32 MiB.
+/// Refused: more than [`MAX_BYTES`]; YAML with more than 100 levels, 4 million keys and values, or
+/// aliases that add more than 32 MiB; JSON with 128 levels.
 pub fn read(bytes: &[u8]) -> Result<Vec<Document>, Error> {
     if bytes.len() > MAX_BYTES {
         return Err(Error::at(1, format!("larger than {} MiB", MAX_BYTES >> 20)));
@@ -109,7 +110,7 @@ pub fn from_str(text: &str) -> Result<Value, Error> {
 
 fn yaml_documents(text: &str) -> Result<Vec<Document>, Error> {
     let mut documents = Vec::new();
-    let mut alias_bytes = 0;
+    let mut spent = Spent::default();
     // kubectl cuts the file at separators before it parses, and ends every line with LF.
     let mut lines = text.lines().enumerate().peekable();
     let mut part = String::new();
@@ -128,7 +129,7 @@ fn yaml_documents(text: &str) -> Result<Vec<Document>, Error> {
             part.extend([line, "\n"]);
         }
         let mut builder =
-            Builder::new(part.trim_start_matches('\u{feff}'), lines_before, &mut alias_bytes);
+            Builder::new(part.trim_start_matches('\u{feff}'), lines_before, &mut spent);
         let Some(root) = builder.document()? else { continue };
         let value = root.to_value();
         if !value.is_null() {
@@ -153,6 +154,7 @@ fn json_documents(text: &str) -> Result<Vec<Document>, Error> {
     let mut documents = Vec::new();
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Value>();
     let (mut start, mut lines_before) = (0, 0);
+    let mut spent = Spent::default();
     while let Some(value) = stream.next() {
         let mut value = value.map_err(|error| {
             let cause = error.to_string();
@@ -164,8 +166,7 @@ fn json_documents(text: &str) -> Result<Vec<Document>, Error> {
         make_numbers_whole(&mut value);
         let source = &text[start..stream.byte_offset()];
         // JSON is nearly all valid YAML, whose parser tells lines. Without it they are less exact.
-        let mut no_aliases = 0;
-        let mut builder = Builder::new(source, lines_before, &mut no_aliases);
+        let mut builder = Builder::new(source, lines_before, &mut spent);
         let root = builder.document().ok().flatten();
         let line = root.as_ref().map_or(lines_before + 1, |root| root.line);
         documents.push(Document { value, repeated_keys: builder.repeated_keys, line, root });
