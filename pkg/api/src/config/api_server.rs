@@ -18,6 +18,8 @@ foreign_kind!(ApiServer, "config.openshift.io", "APIServer", "apiservers");
 #[serde(default, rename_all = "camelCase")]
 pub struct ApiServerSpec {
     pub tls_security_profile: Option<TlsSecurityProfile>,
+    /// Which components must follow the profile. Empty means those that always have.
+    pub tls_adherence: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
