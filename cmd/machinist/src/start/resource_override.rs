@@ -1,12 +1,125 @@
+use std::time::Duration;
+
+use machinist_resource_override::{InProcess, Operand, OperandKind, Options, Pods, add_operator};
 use machinist_runtime::Manager;
+use url::{Host, Url};
 
 use super::Args;
+use crate::flags::duration;
 
 #[derive(clap::Args)]
 #[group(id = "resource_override")]
 #[command(next_help_heading = "Resource override")]
-pub(super) struct Flags {}
+pub(super) struct Flags {
+    /// The machinist image that the webhook's pods run
+    #[arg(long, env = "OPERAND_IMAGE", value_name = "REF")]
+    operand_image: Option<String>,
 
-pub(super) async fn register(_manager: &mut Manager, _args: &Args) -> anyhow::Result<()> {
-    Ok(())
+    /// What makes those pods
+    #[arg(long, value_enum, default_value = "deployment", value_name = "KIND")]
+    operand_kind: Kind,
+
+    /// A Secret in --namespace with which to pull that image; repeatable
+    #[arg(long, value_name = "NAME")]
+    operand_image_pull_secret: Vec<String>,
+
+    /// The version that the status shows. A change rolls the pods
+    #[arg(long, env = "OPERAND_VERSION", default_value = env!("CARGO_PKG_VERSION"), value_name = "TEXT")]
+    operand_version: String,
+
+    /// Serve the webhook in this process, at this address, and deploy no pods for it
+    #[arg(long, value_parser = webhook_url, value_name = "https://HOST:PORT")]
+    webhook_url: Option<Url>,
+
+    /// Where to listen for --webhook-url [default: its port, on its IP address or else on all]
+    #[arg(long, requires = "webhook_url", value_name = "HOST:PORT")]
+    webhook_listen_address: Option<String>,
+
+    /// How long the webhook's certificate is valid. It is replaced after two thirds of that
+    #[arg(long, default_value = "365days", value_parser = lifetime, value_name = "DURATION")]
+    webhook_certificate_lifetime: Duration,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Kind {
+    /// On any nodes
+    Deployment,
+    /// On the host network of each control-plane node
+    Daemonset,
+}
+
+fn webhook_url(text: &str) -> Result<Url, &'static str> {
+    let is_origin =
+        |url: &Url| url.as_str().trim_end_matches('/') == url.origin().ascii_serialization();
+    let url = Url::parse(text)
+        .ok()
+        .filter(|url| url.scheme() == "https" && url.port() != Some(0) && is_origin(url));
+    url.ok_or("write it as https://HOST:PORT, with no path")
+}
+
+fn lifetime(text: &str) -> Result<Duration, String> {
+    // Certificates count in seconds, and a rotation takes a few.
+    match duration(text)?.as_secs() {
+        ..30 => Err("shorter than 30s".into()),
+        seconds => Ok(Duration::from_secs(seconds)),
+    }
+}
+
+fn listen_address(url: &Url) -> String {
+    let host = match url.host() {
+        Some(Host::Domain("localhost")) => "127.0.0.1".into(),
+        Some(Host::Domain(_)) | None => String::new(),
+        Some(address) => address.to_string(),
+    };
+    format!("{host}:{}", url.port().unwrap_or(443))
+}
+
+pub(super) async fn register(manager: &mut Manager, args: &Args) -> anyhow::Result<()> {
+    let flags = &args.resource_override;
+    let operand = match &flags.webhook_url {
+        Some(url) => Operand::InProcess(InProcess {
+            url: url.clone(),
+            address: flags.webhook_listen_address.clone().unwrap_or_else(|| listen_address(url)),
+            tls: args.endpoints.tls()?,
+        }),
+        None => Operand::Pods(Pods {
+            kind: match flags.operand_kind {
+                Kind::Deployment => OperandKind::Deployment,
+                Kind::Daemonset => OperandKind::DaemonSet,
+            },
+            image: flags.operand_image.clone().filter(|image| !image.is_empty()),
+            pull_secrets: flags.operand_image_pull_secret.clone(),
+        }),
+    };
+    let options = Options {
+        operand,
+        version: flags.operand_version.clone(),
+        certificate_lifetime: flags.webhook_certificate_lifetime,
+    };
+    add_operator(manager, options, args.workers().unwrap_or(2)).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_webhook_listens_where_its_url_points() {
+        for (url, address) in [
+            ("https://127.0.0.1:9400/", Some("127.0.0.1:9400")),
+            ("https://[::1]:9400", Some("[::1]:9400")),
+            ("https://LocalHost:1", Some("127.0.0.1:1")),
+            ("https://webhook.example", Some(":443")),
+            ("http://127.0.0.1:9400", None),
+            ("https://127.0.0.1:9400/mutate", None),
+            ("https://user@127.0.0.1:9400", None),
+            ("127.0.0.1:9400", None),
+        ] {
+            assert_eq!(
+                webhook_url(url).ok().as_ref().map(listen_address).as_deref(),
+                address,
+                "{url}"
+            );
+        }
+    }
 }

@@ -1,0 +1,88 @@
+//! Says in each ResourceOverride's status whether the webhook can use it.
+
+use kube::ResourceExt;
+use kube::api::Patch;
+use machinist_api::autoscaling::OverrideCondition;
+use machinist_runtime::{
+    Controller, ControllerContext, Filter, Informer, Key, SyncContext, Syncer, Writer,
+};
+use serde_json::json;
+
+use crate::conditions::{self, Problem};
+use crate::names::OPT_IN_LABEL;
+use crate::policy::validate_namespaced;
+use crate::watched::{NamespacedPolicy, OptedIn};
+
+const NAME: &str = "resource-override-status";
+
+pub(crate) fn controller(context: &ControllerContext, workers: usize) -> Controller {
+    let (policies, namespaces) =
+        (context.factories().custom.informer::<NamespacedPolicy>(), OptedIn::informer(context));
+    let listed = policies.clone();
+    let policies_in = move |namespace: &OptedIn| {
+        listed.list_in(&namespace.name_any()).iter().map(|it| Key::of(&**it)).collect()
+    };
+    Controller::builder(context, NAME)
+        .informer(&policies, Filter::all())
+        .informer(&namespaces, Filter::all().on_update(|_, _| false).to_keys(policies_in))
+        .workers(workers)
+        .recorder(context.recorder(NAME))
+        .build(Status { policies, namespaces, writer: context.writer(NAME) })
+}
+
+struct Status {
+    policies: Informer<NamespacedPolicy>,
+    namespaces: Informer<OptedIn>,
+    writer: Writer,
+}
+
+impl Syncer for Status {
+    async fn sync(&self, context: SyncContext) -> anyhow::Result<()> {
+        let key = &context.key;
+        let Some(policy) = self.policies.get(key)? else { return Ok(()) };
+        let is_cached = self.namespaces.last_good(&Key::cluster(&key.namespace)).is_some();
+        if assess(&policy, is_cached).0 == policy.status.conditions {
+            return Ok(());
+        }
+        // A namespace that was made a moment ago may not be in the cache yet.
+        let (conditions, new_problems) =
+            assess(&policy, is_cached || OptedIn::is_so(&self.writer, &key.namespace).await?);
+        if conditions == policy.status.conditions {
+            return Ok(());
+        }
+        let patch = conditions::status_patch(&policy.metadata, json!({"conditions": conditions}));
+        let written =
+            self.writer.patch_status::<NamespacedPolicy>(key, Patch::Merge(&patch)).await?;
+        for problem in new_problems {
+            context.recorder.warning(&*policy, problem.reason, problem.message);
+        }
+        self.policies.wait_for_version(&written.metadata).await;
+        Ok(())
+    }
+}
+
+/// The conditions, and the problems that they newly report.
+fn assess(policy: &NamespacedPolicy, is_opted_in: bool) -> (Vec<OverrideCondition>, Vec<Problem>) {
+    let invalid = validate_namespaced(&policy.spec)
+        .err()
+        .map(|cause| Problem::new("InvalidParameters", cause));
+    let ignored = (!is_opted_in).then(|| {
+        Problem::new(
+            "NamespaceNotOptedIn",
+            format!("the namespace lacks the label {OPT_IN_LABEL}=true"),
+        )
+    });
+    let (mut all, mut new_problems) = (policy.status.conditions.clone(), Vec::new());
+    for (type_, problem) in [("ValidationFailure", invalid), ("Ignored", ignored)] {
+        if conditions::set(
+            &mut all,
+            type_,
+            problem.is_some(),
+            problem.as_ref(),
+            policy.metadata.generation,
+        ) {
+            new_problems.extend(problem);
+        }
+    }
+    (all, new_problems)
+}

@@ -1,0 +1,249 @@
+//! One pass over everything that a ClusterResourceOverride installs.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail};
+use k8s_openapi::jiff::Timestamp;
+use machinist_api::autoscaling::DeploymentOverrides;
+use machinist_api::config::ApiServer;
+use machinist_runtime::Recorder;
+use serde_json::{Value, json};
+
+use super::manifests;
+use super::objects::Objects;
+use super::parts::*;
+use super::rotation::{Rotation, Step, Waiting};
+use super::workload::{self, Workload};
+use crate::certificate::{Material, decode};
+use crate::options::{Operand, OperandKind, Options, Pods};
+use crate::policy;
+use crate::watched::ClusterPolicy;
+
+pub(super) const INVALID: &str = "InvalidParameters";
+
+/// What outlives a pass. Losing it only repeats a wait, or some reads.
+#[derive(Default)]
+pub(super) struct Memory {
+    /// With the time since which it has not changed.
+    trust: Option<(Trust, Instant)>,
+    /// The UID of the ClusterResourceOverride for which leftovers were removed.
+    swept_for: Option<String>,
+}
+
+/// The served certificate, and the registered bundle.
+type Trust = (Option<Material>, Option<Vec<u8>>);
+
+/// A step that failed, with the reason that the status gives.
+pub(super) type Failure = (&'static str, anyhow::Error);
+
+pub(super) struct Pass<'a, 'b> {
+    pub(super) options: &'a Options,
+    pub(super) namespace: &'a str,
+    pub(super) owner: &'a ClusterPolicy,
+    pub(super) api_server: Option<&'a ApiServer>,
+    /// What an in-process webhook presents.
+    pub(super) served: Option<Material>,
+    pub(super) has_admission_policies: bool,
+    pub(super) now: Timestamp,
+    pub(super) recorder: &'a Recorder,
+    pub(super) memory: &'a mut Memory,
+    pub(super) objects: &'a mut Objects<'b>,
+    /// Set by the certificate's step.
+    pub(super) waiting: Option<Waiting>,
+}
+
+impl Pass<'_, '_> {
+    /// A step that fails stops no other: a bad toleration must not let the certificate expire.
+    pub(super) async fn run(&mut self) -> Vec<Failure> {
+        let outcomes = [
+            (INVALID, self.validate()),
+            ("ConfigurationCheckFailed", self.publish_configuration().await),
+            ("CertNotAvailable", self.keep_certificate().await),
+            ("InternalError", self.install_operand().await),
+            ("AdmissionWebhookNotAvailable", self.register().await),
+            ("InternalError", self.exempt_system_namespaces().await),
+            ("InternalError", self.remove_unused().await),
+        ];
+        outcomes
+            .into_iter()
+            .filter_map(|(reason, outcome)| Some((reason, outcome.err()?)))
+            .collect()
+    }
+
+    fn validate(&self) -> Result<()> {
+        policy::validate(&self.owner.spec.policy(), "spec.podResourceOverride.spec")
+            .map_err(anyhow::Error::msg)?;
+        if let Some(replicas) =
+            self.overrides().replicas.filter(|replicas| !(0..=i32::MAX.into()).contains(replicas))
+        {
+            bail!(
+                "spec.deploymentOverrides.replicas: {replicas} is not between 0 and {}",
+                i32::MAX
+            );
+        }
+        if let Operand::Pods(Pods { image: None, .. }) = self.options.operand {
+            bail!(
+                "nothing can run the webhook: start machinist with --operand-image or --webhook-url"
+            );
+        }
+        Ok(())
+    }
+
+    async fn publish_configuration(&mut self) -> Result<()> {
+        self.ensure(CONFIGURATION, manifests::configuration(&self.owner.spec.policy())).await
+    }
+
+    async fn keep_certificate(&mut self) -> Result<()> {
+        // No state needs as many steps, unless something changes our Secrets as they are written.
+        for _ in 0..5 {
+            let serving = self.objects.get(CERTIFICATE).map(Material::of_secret);
+            match self.next_certificate_step()? {
+                Step::Serve(material) => {
+                    self.ensure(CERTIFICATE, manifests::secret(&material)).await?;
+                    if serving.is_none_or(|old| old.certificate != material.certificate) {
+                        let note = format!(
+                            "the webhook's new certificate expires at {}",
+                            material.load()?.expiry
+                        );
+                        self.recorder.normal(self.owner, "CertificateIssued", note);
+                    }
+                }
+                Step::Announce(material) => {
+                    self.ensure(NEXT_CERTIFICATE, manifests::secret(&material)).await?
+                }
+                Step::DropSuccessor => self.objects.remove(NEXT_CERTIFICATE).await?,
+                Step::Wait(waiting) => {
+                    self.waiting = Some(waiting);
+                    let Some(sound) = serving.filter(|material| material.load().is_ok()) else {
+                        return Ok(());
+                    };
+                    return self.ensure(CERTIFICATE, manifests::secret(&sound)).await;
+                }
+            }
+        }
+        bail!("{CERTIFICATE} does not keep what is written to it")
+    }
+
+    fn next_certificate_step(&mut self) -> Result<Step> {
+        let [serving, successor] = [CERTIFICATE, NEXT_CERTIFICATE]
+            .map(|part| self.objects.get(part).map(Material::of_secret));
+        let state = (serving, self.registered_bundle());
+        self.memory.trust.take_if(|(known, _)| *known != state);
+        let ((serving, registered), since) =
+            self.memory.trust.get_or_insert((state, Instant::now()));
+        let rotation = Rotation {
+            host: &self.options.operand.host(self.namespace),
+            lifetime: self.options.certificate_lifetime,
+            now: self.now,
+            serving: serving.as_ref(),
+            successor: successor.as_ref(),
+            registered: registered.as_deref(),
+            unchanged_for: since.elapsed(),
+        };
+        rotation.next_step().context("cannot issue a certificate")
+    }
+
+    async fn install_operand(&mut self) -> Result<()> {
+        if self.is_switched_off() {
+            // Before the pods go, or no pod could be created meanwhile.
+            self.objects.remove(REGISTRATION).await?;
+        }
+        let Operand::Pods(pods @ Pods { image: Some(image), .. }) = &self.options.operand else {
+            return Ok(());
+        };
+        for (part, manifest) in [
+            (ACCOUNT, json!({})),
+            (ROLE, manifests::role()),
+            (ROLE_BINDING, manifests::binding(ROLE, self.namespace)),
+            (CLUSTER_ROLE, manifests::cluster_role()),
+            (CLUSTER_ROLE_BINDING, manifests::binding(CLUSTER_ROLE, self.namespace)),
+            (SERVICE, manifests::service()),
+        ] {
+            self.ensure(part, manifest).await?;
+        }
+        match pods.kind {
+            OperandKind::Deployment => self.ensure(BUDGET, manifests::budget()).await?,
+            OperandKind::DaemonSet if self.is_switched_off() => {
+                return self.objects.remove(DAEMON_SET).await;
+            }
+            OperandKind::DaemonSet => {}
+        }
+        if self.validate().is_err() {
+            return Ok(());
+        }
+        let (version, overrides) = (&self.options.version, &self.overrides());
+        let workload = Workload {
+            pods,
+            image,
+            version,
+            namespace: self.namespace,
+            overrides,
+            api_server: self.api_server,
+        };
+        self.ensure(workload::part(pods.kind), workload.manifest()).await
+    }
+
+    /// Once registered, the webhook stays so while it is down: pods then wait rather than escape.
+    async fn register(&mut self) -> Result<()> {
+        let Some(bundle) = self.waiting.as_ref().map(|waiting| &waiting.bundle) else {
+            return Ok(());
+        };
+        let has_backend = !matches!(self.options.operand, Operand::Pods(Pods { image: None, .. }));
+        let is_ready = || self.rollout().is_current && self.check_backend(bundle).is_ok();
+        if self.is_switched_off()
+            || !has_backend
+            || self.objects.get(REGISTRATION).is_none() && !is_ready()
+        {
+            return Ok(());
+        }
+        self.ensure(
+            REGISTRATION,
+            manifests::registration(&self.options.operand, self.namespace, bundle),
+        )
+        .await
+    }
+
+    async fn exempt_system_namespaces(&mut self) -> Result<()> {
+        if self.has_admission_policies {
+            self.ensure(POLICY, manifests::policy()).await?;
+            self.ensure(POLICY_BINDING, manifests::policy_binding()).await?;
+        }
+        Ok(())
+    }
+
+    async fn remove_unused(&mut self) -> Result<()> {
+        let unused: &[Part] = match &self.options.operand {
+            Operand::InProcess(_) => &OPERAND_PARTS,
+            Operand::Pods(Pods { kind: OperandKind::Deployment, .. }) => &[DAEMON_SET],
+            Operand::Pods(Pods { kind: OperandKind::DaemonSet, .. }) => &[DEPLOYMENT, BUDGET],
+        };
+        // A workload of the other kind serves until its replacement does.
+        if self.is_switched_off() || self.check_available().is_ok() {
+            self.objects.remove_owned(unused.iter().copied()).await?;
+        }
+        if self.memory.swept_for != self.owner.metadata.uid {
+            self.objects.remove_leftovers().await?;
+            self.memory.swept_for.clone_from(&self.owner.metadata.uid);
+        }
+        Ok(())
+    }
+
+    async fn ensure(&mut self, part: Part, manifest: Value) -> Result<()> {
+        let owner_uid = self.owner.metadata.uid.as_deref().unwrap_or_default();
+        self.objects.ensure(part, &manifests::owned(manifest, owner_uid)).await
+    }
+
+    fn overrides(&self) -> DeploymentOverrides {
+        self.owner.spec.deployment_overrides.clone().unwrap_or_default()
+    }
+
+    pub(super) fn is_switched_off(&self) -> bool {
+        self.overrides().replicas == Some(0)
+    }
+
+    pub(super) fn registered_bundle(&self) -> Option<Vec<u8>> {
+        self.objects
+            .get(REGISTRATION)
+            .map(|stored| decode(&stored["webhooks"][0]["clientConfig"]["caBundle"]))
+    }
+}

@@ -1,0 +1,126 @@
+//! Uninstalls the webhook while the ClusterResourceOverride stays.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{ListParams, Patch, PatchParams};
+use kube::core::Request;
+use kube::{Client, Resource};
+use machinist_runtime::{ApiErrorExt, ControllerContext, Key, Writer};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::objects::Objects;
+use super::{parts, status, write_status};
+use crate::names::CLUSTER;
+use crate::watched::ClusterPolicy;
+
+const PAUSE: Duration = Duration::from_millis(250);
+const TRIES: u32 = 8;
+
+/// What [`cleanup`] stops first.
+#[derive(Clone, Debug)]
+pub struct Cleanup {
+    /// The manager's Deployment, which need not exist.
+    pub manager: String,
+    /// How long to wait for its pods to end.
+    pub timeout: Duration,
+}
+
+/// Stops the manager, which would undo the rest, then removes the webhook configuration and
+/// everything else that the operator installed. It can be repeated.
+pub async fn cleanup(context: &ControllerContext, options: &Cleanup) -> Result<()> {
+    let (client, namespace) = (context.clients().unfenced_client("cleanup"), context.namespace());
+    let name = &options.manager;
+    let stop = || stop_manager(&client, namespace, name, Instant::now() + options.timeout);
+    retried(stop)
+        .await
+        .with_context(|| format!("cannot stop the Deployment {namespace}/{name}"))?;
+    retried(|| uninstall(&client, namespace)).await
+}
+
+async fn retried<F: Future<Output = Result<()>>>(attempt: impl Fn() -> F) -> Result<()> {
+    for tried in 1..TRIES {
+        match attempt().await {
+            Err(error)
+                if !matches!(error.downcast_ref().and_then(kube::Error::code), Some(401 | 403)) =>
+            {
+                tracing::warn!(error = format!("{error:#}"), "trying again");
+                sleep(PAUSE * tried).await;
+            }
+            outcome => return outcome,
+        }
+    }
+    attempt().await
+}
+
+async fn stop_manager(
+    client: &Client,
+    namespace: &str,
+    name: &str,
+    deadline: Instant,
+) -> Result<()> {
+    let deployments = Request::new(Deployment::url_path(&(), Some(namespace)));
+    let to_zero = Patch::Merge(json!({"spec": {"replicas": 0}}));
+    let scale: Value = match client
+        .request(deployments.patch_subresource("scale", name, &PatchParams::default(), &to_zero)?)
+        .await
+    {
+        Err(error) if error.is_not_found() => {
+            tracing::warn!(deployment = name, "there is no such manager to stop");
+            return Ok(());
+        }
+        scale => scale?,
+    };
+
+    // A Deployment's status leaves out pods that are terminating, and those can still write.
+    let selected = ListParams::default()
+        .labels(scale["status"]["selector"].as_str().context("it has no selector")?);
+    let is_running = |pod: &&Value| {
+        pod["metadata"]["ownerReferences"][0]["kind"] == "ReplicaSet"
+            && !matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"))
+    };
+    loop {
+        let pods: Value = client
+            .request(Request::new(Pod::url_path(&(), Some(namespace))).list(&selected)?)
+            .await?;
+        match pods["items"].as_array().into_iter().flatten().filter(is_running).count() {
+            0 => break tracing::info!(deployment = name, "stopped the manager"),
+            // Their node is probably gone, and a webhook configuration left behind would block pods.
+            left if Instant::now() >= deadline => {
+                break tracing::warn!(left, "going on although pods of the manager remain");
+            }
+            _ => sleep(PAUSE).await,
+        }
+    }
+    Ok(())
+}
+
+async fn uninstall(client: &Client, namespace: &str) -> Result<()> {
+    let mut objects = Objects::live(namespace, client).await?;
+    for part in parts::all() {
+        objects.remove(part).await?;
+    }
+    objects.remove_leftovers().await?;
+
+    let writer = Writer::new(client.clone(), "machinist-cleanup");
+    let Some(owner) = writer.get::<ClusterPolicy>(&Key::cluster(CLUSTER)).await? else {
+        return Ok(());
+    };
+    let mut status = owner.status.clone();
+    status.resources.clear();
+    status.certs_rotate_at = None;
+    status::set_available(
+        &mut status,
+        Some("machinist cleanup has removed the webhook".into()),
+        owner.metadata.generation,
+    );
+    if status != owner.status {
+        write_status(&writer, &owner, &status)
+            .await
+            .context("cannot update the ClusterResourceOverride's status")?;
+    }
+    Ok(())
+}

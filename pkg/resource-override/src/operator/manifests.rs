@@ -1,0 +1,155 @@
+//! The fields that the operator owns in each object but the workload, in the notation of
+//! [`drift`](super::drift). Where a whole value is compared, the server's defaults are spelled out.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use machinist_api::autoscaling::OverridePolicy;
+use serde_json::{Value, json};
+
+use super::parts::{POLICY, Part, RBAC};
+use crate::certificate::{BUNDLE_KEY, CERTIFICATE_KEY, Material, PRIVATE_KEY_KEY};
+use crate::names::{CLUSTER, OPERAND, OPT_IN_LABEL, SERVING_SECRET, WEBHOOK, WEBHOOK_PATH};
+use crate::options::{METRICS_PORT, Operand, WEBHOOK_PORT};
+
+pub(super) const OWNER_KIND: &str = "ClusterResourceOverride";
+
+/// Adds what every installed object has.
+pub(super) fn owned(mut manifest: Value, owner_uid: &str) -> Value {
+    let metadata = &mut manifest["metadata"];
+    metadata["labels"]["operator.autoscaling.openshift.io/clusterresourceoverride"] = "true".into();
+    metadata["ownerReferences"] = json!([{
+        "apiVersion": "operator.autoscaling.openshift.io/v1", "kind": OWNER_KIND,
+        "name": CLUSTER, "uid": owner_uid, "controller": true,
+    }]);
+    manifest
+}
+
+/// Removes annotations by which OpenShift's service CA would overwrite our certificates.
+fn without_service_ca(names: &[&str]) -> Value {
+    let keys = names.iter().flat_map(|name| {
+        ["alpha", "beta"].map(|stage| format!("service.{stage}.openshift.io/{name}"))
+    });
+    json!({"annotations": keys.map(|key| (key, Value::Null)).collect::<Value>()})
+}
+
+pub(super) fn configuration(policy: &OverridePolicy) -> Value {
+    json!({"immutable": null, "data": {"configuration.yaml": machinist_yaml::to_string(&json!({"spec": policy}))}})
+}
+
+pub(super) fn secret(material: &Material) -> Value {
+    json!({
+        "metadata": without_service_ca(&["originating-service-name", "originating-service-uid", "expiry"]),
+        "type": "kubernetes.io/tls",
+        "immutable": null,
+        "data": {
+            CERTIFICATE_KEY: BASE64_STANDARD.encode(&material.certificate),
+            PRIVATE_KEY_KEY: BASE64_STANDARD.encode(&material.key),
+            BUNDLE_KEY: BASE64_STANDARD.encode(&material.bundle),
+        },
+    })
+}
+
+pub(super) fn service() -> Value {
+    json!({
+        "metadata": without_service_ca(&["serving-cert-secret-name", "serving-cert-signed-by"]),
+        "spec": {
+            "type": "ClusterIP", "externalName": null, "publishNotReadyAddresses": null,
+            "internalTrafficPolicy": "Cluster",
+            "selector": {OPERAND: "true"},
+            "ports": [
+                {"name": "https", "protocol": "TCP", "port": 443, "targetPort": WEBHOOK_PORT},
+                {"name": "metrics", "protocol": "TCP", "port": METRICS_PORT, "targetPort": METRICS_PORT},
+            ],
+        },
+    })
+}
+
+pub(super) fn budget() -> Value {
+    json!({"spec": {
+        "selector": {"matchLabels": {OPERAND: "true"}},
+        "maxUnavailable": 1, "minAvailable": null, "unhealthyPodEvictionPolicy": "AlwaysAllow",
+    }})
+}
+
+pub(super) fn cluster_role() -> Value {
+    let read = ["get", "list", "watch"];
+    json!({"aggregationRule": null, "rules": [
+        {"apiGroups": [""], "resources": ["namespaces"], "verbs": read},
+        {"apiGroups": [""], "resources": ["limitranges"], "verbs": ["list", "watch"]},
+        {"apiGroups": ["autoscaling.openshift.io"], "resources": ["resourceoverrides"], "verbs": ["list", "watch"]},
+        {
+            "apiGroups": ["operator.autoscaling.openshift.io"], "resources": ["clusterresourceoverrides"],
+            "resourceNames": [CLUSTER], "verbs": read,
+        },
+        {"apiGroups": ["apiextensions.k8s.io"], "resources": ["customresourcedefinitions"], "verbs": ["list", "watch"]},
+        {"apiGroups": ["events.k8s.io"], "resources": ["events"], "verbs": ["create", "patch"]},
+    ]})
+}
+
+pub(super) fn role() -> Value {
+    json!({"rules": [
+        {"apiGroups": [""], "resources": ["secrets"], "resourceNames": [SERVING_SECRET], "verbs": ["list", "watch"]},
+    ]})
+}
+
+pub(super) fn binding(role: Part, namespace: &str) -> Value {
+    json!({
+        "roleRef": {"apiGroup": RBAC, "kind": role.kind.name, "name": role.name},
+        "subjects": [{"apiGroup": null, "kind": "ServiceAccount", "name": OPERAND, "namespace": namespace}],
+    })
+}
+
+pub(super) fn registration(operand: &Operand, namespace: &str, bundle: &[u8]) -> Value {
+    let mut client = match operand {
+        Operand::InProcess(in_process) => {
+            json!({"url": format!("{}{WEBHOOK_PATH}", in_process.url.origin().ascii_serialization())})
+        }
+        Operand::Pods(_) => {
+            json!({"service": {"namespace": namespace, "name": OPERAND, "path": WEBHOOK_PATH, "port": 443}})
+        }
+    };
+    client["caBundle"] = BASE64_STANDARD.encode(bundle).into();
+    json!({
+        "metadata": without_service_ca(&["inject-cabundle"]),
+        "webhooks": [{
+            "name": WEBHOOK,
+            "clientConfig": client,
+            "rules": [{
+                "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"],
+                "operations": ["CREATE"], "scope": "Namespaced",
+            }],
+            "namespaceSelector": {
+                "matchLabels": {OPT_IN_LABEL: "true"},
+                "matchExpressions": [
+                    {"key": "openshift.io/run-level", "operator": "NotIn", "values": ["0", "1"]},
+                    // Or the webhook could block the creation of its own pods.
+                    {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": [namespace]},
+                ],
+            },
+            "objectSelector": {}, "matchConditions": null,
+            "failurePolicy": "Fail", "matchPolicy": "Equivalent", "sideEffects": "None",
+            "reinvocationPolicy": "IfNeeded", "timeoutSeconds": 5, "admissionReviewVersions": ["v1"],
+        }],
+    })
+}
+
+pub(super) fn policy() -> Value {
+    json!({"spec": {
+        "failurePolicy": "Fail", "paramKind": null, "matchConditions": null, "variables": null,
+        "matchConstraints": {
+            "matchPolicy": "Equivalent", "namespaceSelector": {}, "objectSelector": {},
+            "resourceRules": [{
+                "apiGroups": ["autoscaling.openshift.io"], "apiVersions": ["v1"], "resources": ["resourceoverrides"],
+                "operations": ["CREATE"], "scope": "Namespaced",
+            }],
+        },
+        "validations": [{
+            "expression": "!request.namespace.matches('^(openshift|kube|kubernetes)(-|$)')",
+            "message": "a ResourceOverride is not allowed in a system namespace: \
+                openshift, kube, kubernetes, or one of those followed by a dash",
+        }],
+    }})
+}
+
+pub(super) fn policy_binding() -> Value {
+    json!({"spec": {"policyName": POLICY.name, "validationActions": ["Deny"], "matchResources": null, "paramRef": null}})
+}

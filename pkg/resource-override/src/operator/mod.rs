@@ -1,0 +1,183 @@
+//! The operator: it installs the webhook for the ClusterResourceOverride named `cluster`.
+
+mod chain;
+mod cleanup;
+mod drift;
+mod manifests;
+mod objects;
+mod parts;
+mod rotation;
+mod status;
+mod workload;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{DynamicObject, Patch};
+use kube::{Client, ResourceExt};
+use machinist_api::autoscaling::ClusterResourceOverrideStatus;
+use machinist_api::config::ApiServer;
+use machinist_runtime::{
+    CacheState, Controller, ControllerContext, Filter, Informer, Key, SyncContext, Syncer, Writer,
+};
+use serde_json::json;
+use tokio::sync::Mutex;
+
+use self::chain::{Memory, Pass};
+pub use self::cleanup::{Cleanup, cleanup};
+use self::objects::{Objects, is_race};
+use self::parts::{CERTIFICATE, POLICY, Part};
+use crate::certificate::{self, Material};
+use crate::conditions::status_patch;
+use crate::names::CLUSTER;
+use crate::options::Options;
+use crate::watched::ClusterPolicy;
+use crate::webhook::Served;
+
+const NAME: &str = "resource-override";
+/// Timers stand still while a machine sleeps, and certificates do not.
+const LONGEST_TIMER: Duration = Duration::from_secs(3600);
+
+pub(crate) fn controller(
+    context: &ControllerContext,
+    options: Options,
+    served: Option<Served>,
+) -> Result<Controller> {
+    let (factories, namespace) = (context.factories(), context.namespace());
+    let (owner, api_server) =
+        (ClusterPolicy::informer(context), factories.config.named(CLUSTER).informer());
+    let mut builder = Controller::builder(context, NAME)
+        .informer(&owner, Filter::all())
+        .optional_informer(&api_server, Filter::all())
+        .initial_event(Key::cluster(CLUSTER))
+        .recorder(context.recorder(NAME));
+
+    // Each of these names can have only one owner, even after its owner reference is stripped.
+    let mut installed = Vec::new();
+    for part in parts::all() {
+        let factory = if part.namespace(namespace).is_some() {
+            &factories.kube_namespaced
+        } else {
+            &factories.kube
+        };
+        let informer = factory.named(part.name).informer_with(&part.resource());
+        builder = builder.optional_informer(&informer, Filter::all().to_key(Key::cluster(CLUSTER)));
+        installed.push((part, informer));
+    }
+
+    let (secret, key) =
+        (certificate::informer(context), Key::namespaced(namespace, CERTIFICATE.name));
+    let presented = served.clone();
+    certificate::export_expiry(context.metrics(), move || match &presented {
+        Some(served) => served.material(),
+        None => secret.last_good(&key).map(|secret| Material::of_secret(&secret.data)),
+    })?;
+
+    Ok(builder.build(Operator {
+        options,
+        namespace: namespace.into(),
+        owner,
+        api_server,
+        installed,
+        served,
+        client: context.clients().client(NAME),
+        writer: context.writer(NAME),
+        memory: Mutex::default(),
+    }))
+}
+
+struct Operator {
+    options: Options,
+    namespace: String,
+    owner: Informer<ClusterPolicy>,
+    api_server: Informer<ApiServer>,
+    installed: Vec<(Part, Informer<DynamicObject>)>,
+    served: Option<Served>,
+    client: Client,
+    writer: Writer,
+    memory: Mutex<Memory>,
+}
+
+impl Syncer for Operator {
+    /// Makes a pass over the caches and, only if that calls for a write, another over the server's state.
+    async fn sync(&self, context: SyncContext) -> Result<()> {
+        let key = Key::cluster(CLUSTER);
+        let cached = self
+            .installed
+            .iter()
+            .filter_map(|(part, informer)| Some((*part, json!(informer.list().first()?))));
+        let mut cached = Objects::cached(&self.namespace, cached.collect());
+        let outcome = self.converge(self.owner.get(&key)?.as_deref(), &mut cached, &context).await;
+        if !cached.wants_write {
+            return outcome;
+        }
+        // The owner is read last, so that objects which went with it are not made again.
+        let mut live = Objects::live(&self.namespace, &self.client).await?;
+        self.converge(self.writer.get(&key).await?.as_ref(), &mut live, &context).await
+    }
+}
+
+impl Operator {
+    async fn converge(
+        &self,
+        owner: Option<&ClusterPolicy>,
+        objects: &mut Objects<'_>,
+        context: &SyncContext,
+    ) -> Result<()> {
+        let owner = match owner {
+            Some(owner) if owner.metadata.deletion_timestamp.is_none() => owner,
+            Some(owner) if owner.finalizers().iter().any(|finalizer| finalizer == "orphan") => {
+                return Ok(());
+            }
+            // The garbage collector would do this too, but in any order, and not on every cluster.
+            _ => return objects.remove_owned(parts::all()).await,
+        };
+        let api_server = self.api_server.last_good(&Key::cluster(CLUSTER));
+        let is_policy_served = |(part, informer): &(Part, Informer<_>)| {
+            *part == POLICY && informer.state() == CacheState::Synced
+        };
+        let mut pass = Pass {
+            options: &self.options,
+            namespace: &self.namespace,
+            owner,
+            api_server: api_server.as_deref(),
+            served: self.served.as_ref().and_then(Served::material),
+            has_admission_policies: self.installed.iter().any(is_policy_served),
+            now: Timestamp::now(),
+            recorder: &context.recorder,
+            memory: &mut *self.memory.lock().await,
+            objects,
+            waiting: None,
+        };
+        let mut failures = pass.run().await;
+        if let Some(waiting) = &pass.waiting {
+            context.queue.add_after(context.key.clone(), waiting.next_step_in.min(LONGEST_TIMER));
+        }
+        if let Some(race) = failures.iter().position(|(_, error)| is_race(error)) {
+            return Err(failures.swap_remove(race).1);
+        }
+
+        let status = pass.status(&failures);
+        if status != owner.status {
+            pass.objects.require_live()?;
+            write_status(&self.writer, owner, &status).await?;
+        }
+        // Only an edit can mend invalid parameters.
+        failures
+            .into_iter()
+            .find(|(reason, _)| *reason != chain::INVALID)
+            .map_or(Ok(()), |(_, error)| Err(error))
+    }
+}
+
+async fn write_status(
+    writer: &Writer,
+    owner: &ClusterPolicy,
+    status: &ClusterResourceOverrideStatus,
+) -> Result<()> {
+    let patch =
+        status_patch(&owner.metadata, drift::merge_patch(&json!(owner.status), &json!(status)));
+    writer.patch_status::<ClusterPolicy>(&Key::of(owner), Patch::Merge(&patch)).await?;
+    Ok(())
+}

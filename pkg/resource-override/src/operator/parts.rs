@@ -1,0 +1,130 @@
+//! The objects that the operator keeps or removes. Each has a fixed name, so it can be watched,
+//! and access to it granted, by that name.
+
+use std::fmt;
+
+use kube::api::{ApiResource, GroupVersionKind};
+
+use crate::names::{OPERAND, SERVING_SECRET, WEBHOOK};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Part {
+    pub(super) kind: Kind,
+    pub(super) name: &'static str,
+    pub(super) place: Place,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Kind {
+    group: &'static str,
+    pub(super) name: &'static str,
+    plural: &'static str,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Place {
+    Cluster,
+    OwnNamespace,
+    KubeSystem,
+}
+
+impl Kind {
+    const fn new(group: &'static str, name: &'static str, plural: &'static str) -> Self {
+        Self { group, name, plural }
+    }
+
+    const fn local(self, name: &'static str) -> Part {
+        Part { kind: self, name, place: Place::OwnNamespace }
+    }
+
+    const fn global(self, name: &'static str) -> Part {
+        Part { kind: self, name, place: Place::Cluster }
+    }
+}
+
+impl Part {
+    pub(super) fn resource(&self) -> ApiResource {
+        let Kind { group, name, plural } = self.kind;
+        ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, "v1", name), plural)
+    }
+
+    pub(super) fn namespace<'a>(&self, own: &'a str) -> Option<&'a str> {
+        match self.place {
+            Place::Cluster => None,
+            Place::OwnNamespace => Some(own),
+            Place::KubeSystem => Some("kube-system"),
+        }
+    }
+}
+
+impl fmt::Display for Part {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {}", self.kind.name, self.name)
+    }
+}
+
+const ADMISSION: &str = "admissionregistration.k8s.io";
+pub(super) const RBAC: &str = "rbac.authorization.k8s.io";
+const SECRETS: Kind = Kind::new("", "Secret", "secrets");
+const CONFIG_MAPS: Kind = Kind::new("", "ConfigMap", "configmaps");
+const ROLE_BINDINGS: Kind = Kind::new(RBAC, "RoleBinding", "rolebindings");
+const CLUSTER_ROLES: Kind = Kind::new(RBAC, "ClusterRole", "clusterroles");
+const CLUSTER_ROLE_BINDINGS: Kind = Kind::new(RBAC, "ClusterRoleBinding", "clusterrolebindings");
+
+pub(super) const REGISTRATION: Part =
+    Kind::new(ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations")
+        .global(WEBHOOK);
+pub(super) const POLICY: Part =
+    Kind::new(ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies")
+        .global("resourceoverride-exempt-namespace");
+pub(super) const POLICY_BINDING: Part =
+    Kind::new(ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings")
+        .global(POLICY.name);
+pub(super) const CONFIGURATION: Part = CONFIG_MAPS.local("clusterresourceoverride-configuration");
+pub(super) const CERTIFICATE: Part = SECRETS.local(SERVING_SECRET);
+pub(super) const NEXT_CERTIFICATE: Part =
+    SECRETS.local("server-serving-cert-clusterresourceoverride-next");
+pub(super) const DEPLOYMENT: Part = Kind::new("apps", "Deployment", "deployments").local(OPERAND);
+pub(super) const DAEMON_SET: Part = Kind::new("apps", "DaemonSet", "daemonsets").local(OPERAND);
+pub(super) const BUDGET: Part =
+    Kind::new("policy", "PodDisruptionBudget", "poddisruptionbudgets").local(OPERAND);
+pub(super) const SERVICE: Part = Kind::new("", "Service", "services").local(OPERAND);
+pub(super) const ACCOUNT: Part = Kind::new("", "ServiceAccount", "serviceaccounts").local(OPERAND);
+pub(super) const ROLE: Part = Kind::new(RBAC, "Role", "roles").local(OPERAND);
+pub(super) const ROLE_BINDING: Part = ROLE_BINDINGS.local(OPERAND);
+pub(super) const CLUSTER_ROLE: Part =
+    CLUSTER_ROLES.global("default-aggregated-apiserver-clusterresourceoverride");
+pub(super) const CLUSTER_ROLE_BINDING: Part = CLUSTER_ROLE_BINDINGS.global(CLUSTER_ROLE.name);
+
+/// What only a webhook in pods of its own needs, in the order of removal.
+pub(super) const OPERAND_PARTS: [Part; 9] = [
+    DEPLOYMENT,
+    DAEMON_SET,
+    BUDGET,
+    SERVICE,
+    CLUSTER_ROLE_BINDING,
+    CLUSTER_ROLE,
+    ROLE_BINDING,
+    ROLE,
+    ACCOUNT,
+];
+
+/// Everything, in the order of removal: first what makes API servers call the rest.
+pub(super) fn all() -> impl Iterator<Item = Part> {
+    let last = [NEXT_CERTIFICATE, CERTIFICATE, CONFIGURATION];
+    [REGISTRATION, POLICY_BINDING, POLICY].into_iter().chain(OPERAND_PARTS).chain(last)
+}
+
+/// What the Go operator installed, and nothing uses here.
+pub(super) const LEFTOVERS: [Part; 5] = [
+    Kind::new("apiregistration.k8s.io", "APIService", "apiservices")
+        .global("v1.admission.autoscaling.openshift.io"),
+    CLUSTER_ROLE_BINDINGS.global("auth-delegator-clusterresourceoverride"),
+    CLUSTER_ROLES.global("system:clusterresourceoverride-requester"),
+    Part {
+        kind: ROLE_BINDINGS,
+        name: "extension-server-authentication-reader-clusterresourceoverride",
+        place: Place::KubeSystem,
+    },
+    CONFIG_MAPS.local("clusterresourceoverride-service-serving"),
+];
