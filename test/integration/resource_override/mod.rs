@@ -1,1 +1,11 @@
+//! The resource-override operator and its webhook.
 
+mod admission;
+mod cases;
+mod certificates;
+pub(crate) mod helpers;
+mod namespaced;
+mod operand;
+mod operator;
+mod removal;
+mod webhook;

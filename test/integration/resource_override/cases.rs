@@ -1,0 +1,72 @@
+//! The recorded cases, through an API server.
+
+use std::collections::HashMap;
+
+use machinist_harness::{Cluster, eventually_eq, repository_root};
+use serde_json::{Value, json};
+
+use super::helpers::*;
+
+/// In the shape of a case's `viaApiServer`. Quantities are compared as spelled.
+fn outcome(pod: &Value) -> Value {
+    let containers = ["initContainers", "containers"]
+        .iter()
+        .filter_map(|list| pod["spec"][list].as_array())
+        .flatten();
+    let resources = containers
+        .map(|container| (container["name"].as_str().unwrap(), container["resources"].clone()));
+    without_blanks(json!({
+        "resources": resources.collect::<Value>(),
+        "annotations": pod["metadata"]["annotations"],
+        "seLinuxOptions": pod["spec"]["securityContext"]["seLinuxOptions"],
+    }))
+}
+
+fn without_blanks(mut outcome: Value) -> Value {
+    if let Some(annotations) = outcome["annotations"].as_object_mut() {
+        annotations.retain(|key, value| !(key.contains("/original-cpu-request-") && value == "0"));
+    }
+    outcome.as_object_mut().unwrap().retain(|_, value| !value.is_null() && *value != json!({}));
+    outcome
+}
+
+pub(crate) async fn run_all(cluster: &Cluster) {
+    let text =
+        std::fs::read_to_string(repository_root().join("test/data/override/cases.jsonl")).unwrap();
+    let cases: Vec<Value> = text.lines().map(|line| line.parse().unwrap()).collect();
+    assert_eq!(cases.len(), 317);
+    let (_machinist, _) = start_in_process(cluster).await;
+
+    let mut namespaces = HashMap::new();
+    let surroundings =
+        |case: &Value| json!([case["namespaceLabels"], case["limitRanges"]]).to_string();
+    for (index, case) in cases.iter().enumerate() {
+        if !namespaces.contains_key(&surroundings(case)) {
+            let api = namespace(cluster, &format!("case-{index}"), &case["namespaceLabels"]).await;
+            for limit_range in case["limitRanges"].as_array().unwrap() {
+                api.create(limit_range.clone()).await;
+            }
+            namespaces.insert(surroundings(case), api);
+        }
+    }
+
+    for case in &cases {
+        let description = case["description"].as_str().unwrap();
+        let applied = cluster
+            .try_apply(cluster_override(json!({"podResourceOverride": {"spec": case["config"]}})))
+            .await;
+        let Some(expected) = case.get("correctViaApiServer").or(case.get("viaApiServer")) else {
+            assert_eq!(applied.unwrap_err().code, 422, "{description}");
+            continue;
+        };
+        applied.unwrap();
+        let api = &namespaces[&surroundings(case)];
+        let create = async || {
+            api.dry_run(case["pod"].clone())
+                .await
+                .map_or_else(|error| error.message.into(), |pod| outcome(&pod))
+        };
+        eventually_eq(description, without_blanks(expected.clone()), create).await;
+    }
+    assert_nothing_forbidden(cluster);
+}
