@@ -77,6 +77,8 @@ pub struct BuildOverrides {
 pub struct ImageLabel {
     /// The label's key.
     #[serde(default)]
+    // Keeps the default out of the CRD, so that the object is stored as it was written.
+    #[schemars(skip_serializing_if = "String::is_empty")]
     pub name: String,
     /// The label's text.
     #[serde(default, skip_serializing_if = "String::is_empty")]
