@@ -77,6 +77,9 @@ impl SharedKeys {
 }
 
 pub(crate) fn drop_replaced_entries(layers: &mut [Storage]) {
+    if layers.iter().all(|storage| storage.directories.is_empty() && storage.links.is_empty()) {
+        return;
+    }
     let mut paths = SharedKeys::default();
     for storage in layers.iter_mut().rev() {
         paths.prune("files", &mut storage.files);
@@ -107,7 +110,7 @@ pub(crate) fn pin_compression(layers: &mut [File]) {
 pub(crate) fn drop_replaced_sources(layers: &mut [Resource]) {
     let Some(last) = layers.iter().rposition(|layer| layer.source.is_some()) else { return };
     let (earlier, [winner, ..]) = layers.split_at_mut(last) else { return };
-    let mut is_replaced = false;
+    let (mut is_replaced, mut keeps_headers) = (false, winner.is_http());
     for layer in earlier.iter_mut().rev() {
         let is_recompressed = matches!(
             (&layer.compression, &winner.compression), (Some(old), Some(new)) if old != new
@@ -117,7 +120,8 @@ pub(crate) fn drop_replaced_sources(layers: &mut [Resource]) {
             layer.compression = None;
             layer.verification.hash = None;
         }
-        if !winner.is_http() {
+        keeps_headers &= layer.source.is_none() || layer.is_http();
+        if !keeps_headers {
             layer.http_headers.clear();
         }
     }

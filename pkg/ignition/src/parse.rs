@@ -82,7 +82,7 @@ pub fn parse_unchecked(json: &str) -> Option<Config> {
 }
 
 impl Config {
-    /// Checks a config that was merged or edited. Hashes are not compared.
+    /// Checks a merged config. Inline contents, which [`parse`] has checked, are not decoded again.
     pub fn validate(&self) -> Result<(), Invalid> {
         let mut report = Report::default();
         report.minor = u8::MAX;

@@ -83,7 +83,7 @@ pub(crate) struct Report {
     pub(crate) minor: u8,
     /// Set while a 2.2 config still holds the repeats that its conversion folds.
     pub(crate) allow_repeats: bool,
-    /// How many more bytes may be decoded to compare hashes. `None` compares none.
+    /// How many more bytes may be decoded to compare hashes. With `None`, no source is decoded.
     pub(crate) hash_budget: Option<u64>,
     here: FieldPath,
     errors: Vec<Problem>,

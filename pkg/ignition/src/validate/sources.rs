@@ -67,6 +67,9 @@ impl Rules for Resource {
         if let Some(Err(cause)) = self.remote().map(|url| check_remote(url, report.minor)) {
             report.error_at("source", cause);
         }
+        if report.hash_budget.is_none() {
+            return;
+        }
         match self.stored() {
             Ok(Some(stored)) => self.check_hash(&stored, report),
             Ok(None) => {}

@@ -1,0 +1,162 @@
+use serde_json::{Value, json, to_value};
+
+use super::{config, storage, versioned};
+use crate::parse;
+
+#[track_caller]
+fn assert_refused(version: &str, sections: Value, field: &str) {
+    let Err(invalid) = versioned(version, sections.clone()) else { panic!("accepted {sections}") };
+    let fields: Vec<_> = invalid.errors.iter().map(|error| error.path.to_string()).collect();
+    assert_eq!(fields, [field], "{sections}: {invalid}");
+}
+
+#[test]
+fn only_released_versions_are_read() {
+    for version in ["2.0.0", "2.2.0", "3.0.0", "3.5.0"] {
+        assert_eq!(versioned(version, json!({})).unwrap().config.ignition.version, "3.5.0");
+    }
+    for version in ["", "3", "3.2", "3.2.1", "2.3.0", "3.6.0", "3.6.0-experimental", "v3.2.0"] {
+        assert_refused(version, json!({}), "ignition.version");
+    }
+    for text in ["", "[]", "null", "{}", r#"{"ignition": 3}"#, &"[".repeat(100_000)] {
+        assert!(parse(text).is_err());
+    }
+}
+
+#[test]
+fn a_bad_entry_is_refused_at_its_field() {
+    let luks = |extra: Value| json!({"name": "v", "device": "/dev/a", "clevis": extra});
+    let partitions = |list: Value| json!({"device": "/dev/a", "partitions": list});
+    let extent = |number, start| json!({"number": number, "startMiB": start, "sizeMiB": 10});
+    for (list, entry, field) in [
+        ("files", json!({}), "path"),
+        ("files", json!({"path": "/a/"}), "path"),
+        ("files", json!({"path": "/a/../b"}), "path"),
+        ("files", json!({"path": "/a\0"}), "path"),
+        ("files", json!({"path": "/a".repeat(3000)}), "path"),
+        ("files", json!({"path": "/a", "Mode": -1}), "Mode"),
+        ("files", json!({"path": "/a", "mode": 1.5}), "mode"),
+        ("files", json!({"path": "/a", "overwrite": true}), "overwrite"),
+        ("files", json!({"path": "/a", "user": {"id": 0, "name": "root"}}), "user"),
+        ("files", json!({"path": "/a", "append": {}}), "append"),
+        ("directories", json!({"path": "/a", "mode": 4096}), "mode"),
+        ("links", json!({"path": "/a"}), "target"),
+        ("disks", partitions(json!([{}])), "partitions[0].number"),
+        ("disks", partitions(json!([{"number": 1}, {"number": 1}])), "partitions[1]"),
+        ("disks", partitions(json!([extent(1, 10), extent(2, 19)])), "partitions[1]"),
+        ("disks", partitions(json!([{"number": 1, "guid": "x"}])), "partitions[0].guid"),
+        ("filesystems", json!({"device": "/dev/a", "path": "/var"}), "format"),
+        (
+            "filesystems",
+            json!({"device": "/a", "format": "xfs", "label": "thirteen-long"}),
+            "label",
+        ),
+        ("raid", json!({"name": "r", "level": "raid7", "devices": ["/a"]}), "level"),
+        ("luks", luks(json!({"tang": [{"url": "http://t"}]})), "clevis.tang[0].thumbprint"),
+        ("luks", luks(json!({"custom": {"pin": "tpm2"}})), "clevis.custom.config"),
+    ] {
+        assert_refused("3.5.0", storage(list, entry), &format!("storage.{list}[0].{field}"));
+    }
+}
+
+#[test]
+fn a_bad_resource_is_refused_at_its_field() {
+    let hashed =
+        |source: Value, hash: &str| json!({"source": source, "verification": {"hash": hash}});
+    let zeros = format!("sha256-{}", "0".repeat(64));
+    for (version, contents, field) in [
+        ("3.5.0", json!({"source": "plain text"}), "source"),
+        ("3.5.0", json!({"source": "file:///etc/shadow"}), "source"),
+        ("3.5.0", json!({"source": "https://h/a\n"}), "source"),
+        ("3.5.0", json!({"source": "arn:aws:iam:::bucket/key"}), "source"),
+        ("3.5.0", json!({"source": "s3://b/k?versionId="}), "source"),
+        ("3.1.0", json!({"source": "gs://b/k"}), "source"),
+        ("3.3.0", json!({"source": "arn:aws:s3:::bucket/key"}), "source"),
+        ("3.5.0", json!({"source": "data:,", "compression": "xz"}), "compression"),
+        ("3.5.0", json!({"source": "data:,", "httpHeaders": [{"name": "a"}]}), "httpHeaders"),
+        ("3.5.0", hashed(json!(null), &zeros), "verification"),
+        ("3.5.0", hashed(json!("https://h"), "sha256-00"), "verification.hash"),
+        ("3.0.0", hashed(json!("https://h"), &zeros), "verification.hash"),
+        ("3.5.0", hashed(json!("data:,other"), &zeros), "verification.hash"),
+    ] {
+        let file = storage("files", json!({"path": "/a", "contents": contents}));
+        assert_refused(version, file, &format!("storage.files[0].contents.{field}"));
+    }
+    for source in ["", "tftp://h/a", "s3://b/k", "gs://b/k", "arn:aws:s3:::bucket/key"] {
+        config(storage("files", json!({"path": "/a", "contents": {"source": source}})));
+    }
+}
+
+#[test]
+fn entries_that_contradict_one_another_are_refused() {
+    let link = json!({"path": "/l", "target": "/d/.", "hard": true});
+    let unit = json!({"name": "u.service", "dropins": [{"name": "a.conf", "contents": "[Unit]"}]});
+    let dropin = json!({"path": "/etc/systemd/system/u.service.d/a.conf"});
+    let keys = json!([{"name": "core", "sshAuthorizedKeys": ["k", "k"]}]);
+    for (sections, field) in [
+        (json!({"storage": {"files": [{"path": "/a"}, {"path": "/a"}]}}), "storage.files[1]"),
+        (
+            json!({"storage": {"links": [link], "files": [{"path": "/l/a"}]}}),
+            "storage.files[0].path",
+        ),
+        (
+            json!({"storage": {"links": [link], "directories": [{"path": "/d"}]}}),
+            "storage.links[0].target",
+        ),
+        (
+            json!({"storage": {"files": [dropin]}, "systemd": {"units": [unit]}}),
+            "storage.files[0].path",
+        ),
+        (json!({"passwd": {"users": keys}}), "passwd.users[0].sshAuthorizedKeys[1]"),
+        (json!({"systemd": {"units": [{"name": "../u.service"}]}}), "systemd.units[0].name"),
+        (
+            json!({"kernelArguments": {"shouldExist": ["a"], "shouldNotExist": ["a"]}}),
+            "kernelArguments.shouldNotExist[0]",
+        ),
+    ] {
+        assert_refused("3.5.0", sections, field);
+    }
+}
+
+#[test]
+fn errors_quote_no_contents_or_urls() {
+    for source in ["data:,secret text", "ftp://user:secret@host/", "data:;base64,secret"] {
+        let file = storage("files", json!({"path": "/a", "contents": {"source": source}}));
+        assert!(!versioned("3.5.0", file).unwrap_err().to_string().contains("secret"));
+    }
+}
+
+#[test]
+fn a_misspelt_key_is_reported_beside_the_error_that_it_causes() {
+    let invalid = versioned("3.5.0", storage("files", json!({"paht": "/a"}))).unwrap_err();
+    assert_eq!(invalid.to_string(), "storage.files[0].path: is required");
+    let warning = "storage.files[0].paht: unknown key, ignored: did you mean \"path\"?";
+    assert_eq!(invalid.warnings[0].to_string(), warning);
+}
+
+#[test]
+fn version_2_is_converted_and_keeps_the_users_positions() {
+    let file =
+        |path, extra: (&str, Value)| json!({"filesystem": "root", "path": path, extra.0: extra.1});
+    let files = [file("/a//b", ("append", json!(true))), file("/c", ("user", json!({"name": ""})))];
+    let parsed = versioned("2.2.0", json!({"storage": {"files": files}})).unwrap();
+    let expected = json!([
+        {"path": "/c", "contents": {"source": ""}, "overwrite": true},
+        {"path": "/a/b", "append": [{"source": ""}], "overwrite": false},
+    ]);
+    assert_eq!(to_value(&parsed.config.storage.files).unwrap(), expected);
+    assert_eq!(parsed.locate("/c").unwrap().to_string(), "storage.files[1]");
+
+    let relative = [file("a", ("mode", json!(0))), file("/b", ("mode", json!(0)))];
+    let sized = json!({"device": "/dev/a", "partitions": [{"number": 1, "size": 2048}]});
+    for (sections, field) in [
+        (json!({"storage": {"files": relative}}), "storage.files[0].path"),
+        (storage("files", json!({"path": "/a"})), "storage.files[0].filesystem"),
+        (storage("filesystems", json!({"name": "var"})), "storage.filesystems"),
+        (storage("disks", sized), "storage.disks"),
+        (json!({"networkd": {"units": [{"name": "a.network"}]}}), "networkd"),
+        (json!({"passwd": {"users": [{"name": "ada"}]}}), "passwd.users[0].name"),
+    ] {
+        assert_refused("2.2.0", sections, field);
+    }
+}
