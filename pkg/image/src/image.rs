@@ -155,6 +155,12 @@ impl Layer {
         let compression = Compression::of_media_type(&blob.media_type).ok_or_else(|| {
             Error::invalid(format!("layers of type \"{:.100}\" are not supported", blob.media_type))
         })?;
+        if blob.size == 0 {
+            return Err(Error::invalid(format!(
+                "the manifest gives layer {} no bytes",
+                blob.digest
+            )));
+        }
         let media_type = match compression {
             Compression::None => oci::LAYER,
             Compression::Gzip => oci::LAYER_GZIP,

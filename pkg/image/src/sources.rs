@@ -206,31 +206,22 @@ impl Fetcher {
                 .map_err(Error::invalid),
         };
         let bytes = self.client.compute(decode).await?;
-        self.spend(bytes.len())?;
-        Ok(bytes)
+        if self.spend(bytes.len() as u64) { Ok(bytes) } else { Err(too_large(MAX_CONFIG_BYTES)) }
     }
 
     async fn file(&self, path: &str, source: &Resource) -> Result<(Resource, Bytes)> {
-        let limit = layer::MAX_CONTENT_BYTES.saturating_sub(self.budget.lock().bytes);
-        let served = self
-            .fetch(source, limit)
-            .await
-            .and_then(|served| self.spend(served.len()).map(|()| served));
+        let served = self.fetch(source, layer::MAX_CONTENT_BYTES).await;
         Ok((source.clone(), served.map_err(|error| error.context(format!("file {path}")))?))
     }
 
-    fn spend(&self, bytes: usize) -> Result<()> {
+    /// Returns whether the build is still within its budget.
+    fn spend(&self, bytes: u64) -> bool {
         let mut budget = self.budget.lock();
-        budget.bytes += bytes as u64;
-        if budget.bytes > layer::MAX_CONTENT_BYTES {
-            return Err(Error::invalid(format!(
-                "the sources add up to more than {} MiB",
-                layer::MAX_CONTENT_BYTES >> 20
-            )));
-        }
-        Ok(())
+        budget.bytes += bytes;
+        budget.bytes <= layer::MAX_CONTENT_BYTES
     }
 
+    /// Bytes are charged as they arrive, so that parallel fetches share one bound on memory.
     async fn fetch(&self, source: &Resource, limit: u64) -> Result<Bytes> {
         let request = request_for(source)?;
         let fetch = retried(|| async {
@@ -238,15 +229,25 @@ impl Fetcher {
             if !reply.status().is_success() {
                 return Err(reply.failure());
             }
-            reply
-                .bytes(limit)
-                .await?
-                .ok_or_else(|| Error::invalid(format!("it is over the limit of {limit} bytes")))
+            let mut charged = 0;
+            let body = reply.bytes_while(limit, |length| {
+                charged += length;
+                self.spend(length)
+            });
+            let body = body.await.inspect_err(|_| self.budget.lock().bytes -= charged)?;
+            body.ok_or_else(|| too_large(limit))
         });
         fetch.await.map_err(|error| {
             error.context(format!("fetching {}{:.200}", server(&request.url), request.url.path()))
         })
     }
+}
+
+fn too_large(limit: u64) -> Error {
+    let [own, total] = [limit, layer::MAX_CONTENT_BYTES].map(|bytes| bytes >> 20);
+    Error::invalid(format!(
+        "over the limit of {own} MiB, or of {total} MiB for all sources together"
+    ))
 }
 
 fn request_for(source: &Resource) -> Result<Request> {

@@ -55,7 +55,16 @@ impl Reply {
     }
 
     /// The whole body, or `None` as soon as it is known to be over `limit`.
-    pub(crate) async fn bytes(mut self, limit: u64) -> Result<Option<Bytes>> {
+    pub(crate) async fn bytes(self, limit: u64) -> Result<Option<Bytes>> {
+        self.bytes_while(limit, |_| true).await
+    }
+
+    /// Like [`Self::bytes`], but also gives `None` once `admit` refuses a chunk's length.
+    pub(crate) async fn bytes_while(
+        mut self,
+        limit: u64,
+        mut admit: impl FnMut(u64) -> bool,
+    ) -> Result<Option<Bytes>> {
         if self.response.content_length().is_some_and(|length| length > limit) {
             return Ok(None);
         }
@@ -65,7 +74,7 @@ impl Reply {
         let read = async {
             let mut body = Vec::new();
             while let Some(chunk) = self.chunk().await? {
-                if (body.len() + chunk.len()) as u64 > limit {
+                if (body.len() + chunk.len()) as u64 > limit || !admit(chunk.len() as u64) {
                     return Ok(None);
                 }
                 body.extend_from_slice(&chunk);

@@ -34,11 +34,8 @@ pub(super) fn parse_bundle(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
 
 pub(super) fn client_config(trusted: Vec<CertificateDer<'static>>) -> Result<ClientConfig> {
     let provider = Arc::new(provider());
-    let verifier = Verifier {
-        roots: store(trusted.clone()),
-        trusted,
-        algorithms: provider.signature_verification_algorithms,
-    };
+    let verifier =
+        Verifier { roots: store(trusted), algorithms: provider.signature_verification_algorithms };
     let builder =
         ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     Ok(builder
@@ -62,13 +59,18 @@ fn store(certificates: Vec<CertificateDer<'static>>) -> RootCertStore {
     store
 }
 
-/// Verifies as rustls does, but also lets a server present the very certificate that was
-/// configured. `openssl req -x509` marks its certificates as authorities, which rustls refuses
+/// Whoever holds the key of an unconstrained root could vouch for any name anyway.
+fn is_root(certificate: &CertificateDer<'_>, store: &RootCertStore) -> bool {
+    webpki::anchor_from_trusted_cert(certificate)
+        .is_ok_and(|anchor| anchor.name_constraints.is_none() && store.roots.contains(&anchor))
+}
+
+/// Verifies as rustls does, but also lets a server present a trusted root itself.
+/// `openssl req -x509` marks its certificates as authorities, which rustls refuses
 /// from a server, and many private registries run on one.
 #[derive(Debug)]
 struct Verifier {
     roots: RootCertStore,
-    trusted: Vec<CertificateDer<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -97,7 +99,7 @@ impl ServerCertVerifier for Verifier {
             Err(rustls::Error::InvalidCertificate(CertificateError::Other(cause)))
                 if matches!(cause.0.downcast_ref(), Some(webpki::Error::CaUsedAsEndEntity)) =>
             {
-                if !self.trusted.contains(end_entity) {
+                if !is_root(end_entity, &self.roots) && !is_root(end_entity, &SYSTEM_ROOTS) {
                     return Err(CertificateError::UnknownIssuer.into());
                 }
             }
@@ -144,11 +146,11 @@ mod tests {
     }
 
     #[test]
-    fn a_self_signed_server_must_be_the_configured_one_in_date_and_rightly_named() {
+    fn a_self_signed_server_must_be_trusted_in_date_and_rightly_named() {
         let [good, expired, stranger] = [4000, 2001, 4000].map(self_signed_authority);
         let trusted = vec![good.clone(), expired.clone()];
         let algorithms = provider().signature_verification_algorithms;
-        let verifier = Verifier { roots: store(trusted.clone()), trusted, algorithms };
+        let verifier = Verifier { roots: store(trusted), algorithms };
         let accepts = |certificate, name: &str| {
             verifier
                 .verify_server_cert(

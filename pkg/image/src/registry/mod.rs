@@ -96,29 +96,33 @@ impl Repository {
         self.send_with(request, &self.scope).await
     }
 
-    /// Sends a request, and once more if the registry asks for other authorization.
+    /// Sends a request, and again if the registry asks for other authorization.
     async fn send_with(&self, mut request: Request, scopes: &str) -> Result<Reply> {
         // An upload may be directed to a storage service, which gets no credentials.
         if request.url.origin() != self.url.origin() {
             return self.http.send(request).await;
         }
-        let first = self.authorization(scopes).await?;
-        request.secrets.extend(first.clone().map(|header| (AUTHORIZATION, header)));
-        let reply = self.http.send(request.clone()).await?;
-        let challenged =
-            reply.status() == StatusCode::UNAUTHORIZED && reply.url().origin() == self.url.origin();
-        let Some(challenge) = challenged.then(|| Challenge::of(&reply)).flatten() else {
-            return Ok(reply);
-        };
-        let second = self.reauthorization(challenge, scopes, first.as_ref()).await?;
-        let Some(second) = second.filter(|second| Some(second) != first.as_ref()) else {
-            return Ok(reply);
-        };
-        if !request.is_repeatable() {
-            return Err(Error::unavailable("the token expired during an upload"));
+        let mut current = self.authorization(scopes).await?;
+        // The first answer to a challenge may be a remembered token that has been revoked.
+        let mut answers_left = 2;
+        loop {
+            request.secrets.extend(current.clone().map(|header| (AUTHORIZATION, header)));
+            let reply = self.http.send(request.clone()).await?;
+            let challenged = reply.status() == StatusCode::UNAUTHORIZED
+                && reply.url().origin() == self.url.origin();
+            let Some(challenge) = Challenge::of(&reply).filter(|_| challenged && answers_left > 0)
+            else {
+                return Ok(reply);
+            };
+            let next = self.reauthorization(challenge, scopes, current.as_ref()).await?;
+            if next.is_none() || next == current {
+                return Ok(reply);
+            }
+            if !request.is_repeatable() {
+                return Err(Error::unavailable("the token expired during an upload"));
+            }
+            (current, answers_left) = (next, answers_left - 1);
         }
-        request.secrets.insert(AUTHORIZATION, second);
-        self.http.send(request).await
     }
 
     /// Passes a successful reply on, and explains any other.

@@ -3,7 +3,7 @@
 mod progress;
 mod stream;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryStreamExt, future::OptionFuture, stream::iter};
@@ -31,9 +31,9 @@ const LAYERS_AT_ONCE: usize = 8;
 pub(crate) struct Layers {
     indexes: Cache<Digest, Arc<LayerIndex>, { 32 << 20 }>,
     files: Cache<(Digest, String), Bytes, { 4 << 20 }>,
-    /// By source repository, layer and destination host. A failure to read is left inside, for
-    /// those who were waiting for the same read.
-    reading: Locks<(Arc<str>, Digest, String), Option<Error>>,
+    /// By source repository, layer and destination host. A failure to read is left inside with
+    /// its time, for those who were waiting for the same read.
+    reading: Locks<(Arc<str>, Digest, String), Option<(Instant, Error)>>,
     extracting: Locks<(Arc<str>, Digest)>,
     routes: Rendezvous<(String, String), Semaphore>,
 }
@@ -103,6 +103,7 @@ impl Transfer {
     async fn read_in_turn(&self, layer: &Layer, is_stored: bool) -> Result<Arc<LayerIndex>> {
         let digest = &layer.blob.digest;
         let key = (layer.source.name.clone(), digest.clone(), self.destination_host());
+        let arrival = Instant::now();
         let mut turn = self.known().reading.lock(key).await;
         // Whoever had the turn before may have done all or part of the work.
         let is_stored = is_stored || self.link(layer, false).await?;
@@ -110,7 +111,7 @@ impl Transfer {
         if let Some(index) = index.clone().filter(|_| is_stored) {
             return Ok(index);
         }
-        if let Some(error) = &*turn {
+        if let Some((_, error)) = turn.as_ref().filter(|(time, _)| *time >= arrival) {
             return Err(error.clone());
         }
         let slot = self.stream_slot(layer).await?;
@@ -121,7 +122,7 @@ impl Transfer {
             this.read(&layer, index, is_stored).await.map_err(|failure| match failure {
                 // The next in line may have better credentials.
                 Failure::Source(error) if error.kind() != ErrorKind::Denied => {
-                    turn.insert(error).clone()
+                    turn.insert((Instant::now(), error)).1.clone()
                 }
                 Failure::Source(error) | Failure::Store(error) => error,
             })
