@@ -83,6 +83,19 @@ async fn a_declined_mount_becomes_a_copy_from_the_same_read() {
 }
 
 #[tokio::test]
+async fn a_mount_that_is_denied_or_breaks_becomes_a_copy() {
+    let (registry, front, base, _) = registry_with_base().await;
+    for status in [403, 500] {
+        front.on("POST", "mount=", usize::MAX, move || Act::status(status));
+        let to = format!("os{status}:v1");
+
+        build(&client(&[&front.host]), &motd("x"), &base, &remote(&front.host, &to)).await.unwrap();
+
+        assert_eq!(registry.pull(&to).await.layers.len(), 4);
+    }
+}
+
+#[tokio::test]
 async fn a_superseded_build_leaves_its_read_to_the_next() {
     let (registry, front, base, layers) = registry_with_base().await;
     let client = client(&[&front.host]);

@@ -10,7 +10,7 @@ use url::Url;
 
 use super::Repository;
 use crate::{
-    Digest, Error, ErrorKind, Result,
+    Digest, Error, Result,
     net::{Body, Request, retried},
     oci::Descriptor,
 };
@@ -164,7 +164,8 @@ impl Repository {
                 }
                 Ok(false)
             }
-            Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
+            Err(error) if error.timed_out || error.retry_after.is_some() => Err(error),
+            // Even a 5xx may concern mounts alone. If not, the copy will fail before it reads.
             Err(_) => Ok(false),
         }
     }

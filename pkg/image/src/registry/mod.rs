@@ -106,7 +106,8 @@ impl Repository {
         // The first answer to a challenge may be a remembered token that has been revoked.
         let mut answers_left = 2;
         loop {
-            request.secrets.extend(current.clone().map(|header| (AUTHORIZATION, header)));
+            request.secrets =
+                current.iter().map(|header| (AUTHORIZATION, header.clone())).collect();
             let reply = self.http.send(request.clone()).await?;
             let challenged = reply.status() == StatusCode::UNAUTHORIZED
                 && reply.url().origin() == self.url.origin();
