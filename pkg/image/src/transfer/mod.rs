@@ -31,12 +31,14 @@ const LAYERS_AT_ONCE: usize = 8;
 pub(crate) struct Layers {
     indexes: Cache<Digest, Arc<LayerIndex>, { 32 << 20 }>,
     files: Cache<(Digest, String), Bytes, { 4 << 20 }>,
-    /// By source repository, layer and destination host. A failure to read is left inside with
-    /// its time, for those who were waiting for the same read.
-    reading: Locks<(Arc<str>, Digest, String), Option<(Instant, Error)>>,
+    /// A failure is left inside with its time, for those who were waiting for the same read.
+    reading: Locks<ReadKey, Option<(Instant, Error)>>,
     extracting: Locks<(Arc<str>, Digest)>,
     routes: Rendezvous<(String, String), Semaphore>,
 }
+
+/// The source repository, the layer and the destination's host.
+type ReadKey = (Arc<str>, Digest, String);
 
 /// One build's view of [`Layers`].
 #[derive(Clone)]
