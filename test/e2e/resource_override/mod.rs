@@ -1,7 +1,7 @@
 //! The webhook in real pods, which the API server calls through their Service.
 
 #[path = "../../integration/resource_override/helpers.rs"]
-mod helpers;
+pub(crate) mod helpers;
 
 use machinist_harness::{Api, Node, condition};
 use serde_json::{Value, json};
