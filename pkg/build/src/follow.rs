@@ -118,7 +118,15 @@ impl Syncer for Follow {
             let follower_key = Key::of(&*follower);
             match self.writer.patch::<BootcNodePool>(&follower_key, Patch::Merge(&patch)).await {
                 Ok(_) => events.normal(&*follower, "ImageHandedOver", image),
-                Err(error) => outcome = Err(error.into()),
+                Err(error) => {
+                    // A retry alone will not mend these, so the user must hear of them.
+                    if let kube::Error::Api(status) = &error
+                        && matches!(status.code, 400 | 403 | 422)
+                    {
+                        events.warning(&*follower, "HandOverRefused", &status.message);
+                    }
+                    outcome = Err(error.into());
+                }
             }
         }
         outcome

@@ -7,6 +7,8 @@ use machinist_api::os_build::{BuildState, MachineOSBuild};
 use prometheus::core::{MetricVec, MetricVecBuilder};
 use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts};
 
+use crate::state::News;
+
 const POOL: &[&str] = &["pool"];
 const POOL_AND_STATE: &[&str] = &["pool", "state"];
 const STATES: [&str; 7] =
@@ -14,6 +16,7 @@ const STATES: [&str; 7] =
 
 pub(crate) struct Metrics {
     pub(crate) configs: IntGauge,
+    pub(crate) degraded: IntGaugeVec,
     build_state: IntGaugeVec,
     job_state: IntGaugeVec,
     push_state: IntGaugeVec,
@@ -72,6 +75,10 @@ impl Metrics {
         };
         Ok(Self {
             configs: registry.register(IntGauge::new("mco_mosc_count", "MachineOSConfigs")?)?,
+            degraded: registry.register(IntGaugeVec::new(
+                Opts::new("machinist_build_degraded", "1 while the pool has ImageBuildDegraded"),
+                POOL,
+            )?)?,
             build_state: gauge("build_state", POOL_AND_STATE, "1 for the current build's state")?,
             job_state: gauge("build_job_state", POOL_AND_STATE, "1 for the state of its Job")?,
             push_state: gauge("image_push_state", POOL_AND_STATE, "1 for the state of its push")?,
@@ -113,6 +120,15 @@ impl Metrics {
         set(&self.total_nodes, machines.map_or(0, |status| status.machine_count.into()));
         set(&self.updated_nodes, machines.map_or(0, |status| status.updated_machine_count.into()));
 
+        // Prometheus sees no increase in a counter that appears at 1.
+        for state in ["succeeded", "failed"] {
+            self.pushes.with_label_values(&[name, state]);
+            self.builds.with_label_values(&[name, state]);
+        }
+        self.builds.with_label_values(&[name, "interrupted"]);
+        self.retries.with_label_values(&[name]);
+        self.config_changes.with_label_values(&[name]);
+
         let state = build.map(|build| build.state().unwrap_or(BuildState::Prepared));
         let status = build.and_then(|build| build.status.as_ref());
         set(&self.active, state.is_some_and(|state| !state.has_ended()).into());
@@ -135,8 +151,9 @@ impl Metrics {
         set_only(&self.push_state, name, stage("pushing"));
     }
 
-    /// Counts a build's move from its state in `before` to `state`.
-    pub(crate) fn count(&self, pool: &str, before: &MachineOSBuild, state: BuildState) {
+    /// Counts a build's move from its state in `before` to that of `news`.
+    pub(crate) fn count(&self, pool: &str, before: &MachineOSBuild, news: &News) {
+        let state = news.state();
         let since = |time: Option<&Time>| {
             time.map_or(0.0, |time| Timestamp::now().duration_since(time.0).as_secs_f64().max(0.0))
         };
@@ -150,11 +167,12 @@ impl Metrics {
         let labels = [pool, state_label(state)];
         self.builds.with_label_values(&labels).inc();
         self.duration.with_label_values(&labels).observe(age);
-        if let Some((BuildState::Building, condition)) = before.state_condition() {
+        // A build on an earlier foundation pushes without ever being seen to build.
+        if before.state() == Some(BuildState::Building) || matches!(news, News::Built { .. }) {
             let labels =
                 [pool, if state == BuildState::Succeeded { "succeeded" } else { "failed" }];
             self.pushes.with_label_values(&labels).inc();
-            let duration = since(Some(&condition.last_transition_time));
+            let duration = since(before.state_condition().map(|(_, c)| &c.last_transition_time));
             self.push_duration.with_label_values(&labels).observe(duration);
         }
     }
@@ -162,7 +180,7 @@ impl Metrics {
     pub(crate) fn forget(&self, pool: &str) {
         let states = [&self.build_state, &self.job_state, &self.push_state, &self.end];
         let numbers = [&self.start, &self.active, &self.updated_nodes, &self.total_nodes];
-        for gauge in states.into_iter().chain(numbers) {
+        for gauge in states.into_iter().chain(numbers).chain([&self.degraded]) {
             clear(gauge, pool, None);
         }
         for counter in [&self.builds, &self.pushes, &self.retries, &self.config_changes] {

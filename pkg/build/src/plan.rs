@@ -230,7 +230,8 @@ mod tests {
     #[test]
     fn a_pools_architecture_is_its_selectors_then_its_nodes() {
         let of = |selector| {
-            let pool = from_value(json!({"spec": {"nodeSelector": selector}})).unwrap();
+            let pool =
+                from_value(json!({"metadata": {}, "spec": {"nodeSelector": selector}})).unwrap();
             selected_architecture(&pool).map(str::to_owned)
         };
         let among = |operator, values| json!({"matchExpressions": [{"key": ARCHITECTURE_LABEL, "operator": operator, "values": values}]});

@@ -1,1 +1,16 @@
+//! The build controller on other projects' CRDs, and OpenShift's validation suites on ours.
 
+mod bootc;
+mod openshift;
+#[path = "../../integration/build/pool.rs"]
+mod pool;
+#[path = "../../integration/build/site.rs"]
+mod site;
+mod validation;
+
+use std::path::PathBuf;
+
+fn shared(path: &str) -> PathBuf {
+    PathBuf::from(std::env::var_os("CONFORMANCE_DIR").expect("CONFORMANCE_DIR is not set"))
+        .join(path)
+}

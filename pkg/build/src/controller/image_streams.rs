@@ -34,6 +34,11 @@ fn is_out_of_reach(error: &kube::Error) -> bool {
 
 /// Without the Route API, or the right to look, every registry is external.
 pub(super) async fn is_internal(shared: &Shared, image: &Reference) -> kube::Result<bool> {
+    // Anyone may ask discovery, whereas listing a kind that does not exist is refused.
+    match shared.client.list_api_group_resources("route.openshift.io/v1").await {
+        Err(error) if is_out_of_reach(&error) => return Ok(false),
+        outcome => outcome?,
+    };
     for resource in [resource("route.openshift.io", "Route"), resource("", "Service")] {
         let api =
             Api::<DynamicObject>::namespaced_with(shared.client.clone(), NAMESPACE, &resource);

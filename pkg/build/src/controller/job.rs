@@ -1,7 +1,10 @@
 //! Starts a build's Job and follows it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Event;
+use k8s_openapi::jiff::Timestamp;
 use kube::api::{ListParams, PropagationPolicy};
 use kube::core::ObjectMeta;
 use kube::{Api, ResourceExt};
@@ -19,6 +22,10 @@ use crate::names::{self, annotation, is_owned_by, is_terminating};
 use crate::objects::{Job, Pod, Secret};
 use crate::report::{Problem, Progress};
 use crate::state::News;
+
+/// The pauses between looks at the events of a Job that has no pod.
+const FIRST_LOOK: Duration = Duration::from_secs(3);
+const RAREST_LOOK: Duration = Duration::from_secs(60);
 
 impl Pass<'_> {
     /// The news from a build's Job. `None` if it has none, or if that has succeeded.
@@ -55,12 +62,16 @@ impl Pass<'_> {
         if let (Some(provisional), Ok(access)) = (provisional, self.access(&run.inputs.config)) {
             self.write_inputs(run, checked, &access, &provisional).await?;
         }
-        if let Some(holdup) = progress::holdup(&pods) {
+        let holdup = match job.status.active + job.status.succeeded {
+            0 if pods.is_empty() => self.pod_refusal(&job).await,
+            _ => progress::holdup(&pods),
+        };
+        if let Some(holdup) = holdup {
             return Ok(run.blocked(Problem::new("JobNotStarting", holdup), news));
         }
         let activity = match job.status.failed {
             0 if pods.is_empty() && job.status.active + job.status.succeeded == 0 => {
-                "has no pod yet; if that lasts, see its events".to_owned()
+                "has no pod yet".to_owned()
             }
             0 => "is running".to_owned(),
             failed => format!("is on attempt {} of {ATTEMPTS}", failed + 1),
@@ -168,6 +179,20 @@ impl Pass<'_> {
         let pods = pods.list(&selector).await?.items;
         let pods: Vec<_> = pods.iter().filter(|pod| is_owned_by(*pod, job)).collect();
         Ok(progress::failure(job, &pods))
+    }
+
+    /// Why a Job has no pod. Only its events tell, and nothing that we watch changes with them.
+    async fn pod_refusal(&self, job: &Job) -> Option<String> {
+        // The older the Job, the rarer the Job controller's own tries.
+        let age = Timestamp::now().duration_since(job.creation_timestamp()?.0).unsigned_abs();
+        self.shared.queue.add_after(self.key.clone(), age.clamp(FIRST_LOOK, RAREST_LOOK));
+
+        let fields = format!("involvedObject.uid={},reason=FailedCreate", job.uid()?);
+        let events = Api::<Event>::namespaced(self.shared.client.clone(), &self.shared.namespace);
+        let events = events.list(&ListParams::default().fields(&fields)).await;
+        let events =
+            events.inspect_err(|error| tracing::warn!(%error, "cannot list a Job's events"));
+        progress::refusal(&events.ok()?.items)
     }
 
     fn note_retries(&mut self, run: &Run<'_>, job: &Job, pods: &[&Pod]) {

@@ -89,7 +89,7 @@ impl Pass<'_> {
             self.memory.verified = updated.uid().filter(|_| updated.image().is_some());
         }
         if build.state() != updated.state() {
-            self.shared.metrics.count(&inputs.pool.name_any(), &build, news.state());
+            self.shared.metrics.count(&inputs.pool.name_any(), &build, &news);
             self.announce(&updated, &news, job.as_deref());
         }
         Ok((updated, progress))

@@ -32,12 +32,11 @@ impl Pass<'_> {
             return Ok(());
         };
         self.shared.metrics.show(&pool, target.as_deref());
-        let Some((degraded, reason, message)) =
-            report::pool_condition(&pool, target.as_deref(), progress)
-        else {
-            return Ok(());
-        };
         let before = pool.condition(IMAGE_BUILD_DEGRADED).filter(|condition| condition.is_true());
+        let wanted = report::pool_condition(&pool, target.as_deref(), progress);
+        let degraded = wanted.as_ref().map_or(before.is_some(), |(degraded, ..)| *degraded);
+        self.shared.metrics.degraded.with_label_values(&[pool.name_any()]).set(degraded.into());
+        let Some((_, reason, message)) = wanted else { return Ok(()) };
         if self.write_pool_condition(&pool, degraded, reason, &message).await? {
             let events = &self.shared.events;
             if degraded && before.is_none_or(|before| before.reason != reason) {

@@ -83,7 +83,10 @@ impl Pass<'_> {
                 return Ok(replacing(&name));
             }
             (Some(build), _) if !plan::is_outdated(&build, &inputs.config, &inputs.recipe) => build,
-            (_, Some(hold)) => return Ok(hold),
+            (_, Some(hold)) => {
+                self.stop_unfinished().await?;
+                return Ok(hold);
+            }
             (Some(old), None) => {
                 self.delete_build(&old, "it is to be built anew").await?;
                 return Ok(replacing(&name));
@@ -107,6 +110,16 @@ impl Pass<'_> {
                 Progress::Building(format!("MachineOSBuild {} is in progress", build.name_any()))
             }),
         })
+    }
+
+    /// Nothing follows a build that is not the wanted one, so it would seem to run for ever.
+    async fn stop_unfinished(&mut self) -> anyhow::Result<()> {
+        for build in self.builds.clone() {
+            if !is_terminating(&*build) && !build.state().is_some_and(BuildState::has_ended) {
+                self.delete_build(&build, "it is superseded").await?;
+            }
+        }
+        Ok(())
     }
 
     async fn render(&self, name: &str) -> anyhow::Result<Option<Arc<MachineConfig>>> {

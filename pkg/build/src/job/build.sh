@@ -3,27 +3,39 @@
 set -eu
 
 inputs=/run/machinist
-context=$(mktemp -d)
-cp -L "$inputs"/context/* "$context"
+work=$(mktemp -d)
+mkdir "$work/context"
+cp -L "$inputs"/context/* "$work/context"
+
+# curl, and so dnf, reads http_proxy only in lower case.
+export http_proxy="$HTTP_PROXY" https_proxy="$HTTPS_PROXY" no_proxy="$NO_PROXY"
+
+# Runs a command and, if it fails, leaves its last lines as the termination message. They are cut
+# short because buildah ends by quoting the whole step, which would crowd out what that printed.
+run() {
+  { "$@" 2>&1 || echo $? >"$work/status"; } | tee "$work/log"
+  [ -e "$work/status" ] || return 0
+  tail -n 40 "$work/log" | cut -c 1-250 | tail -c 2048 >/dev/termination-log
+  exit "$(cat "$work/status")"
+}
 
 set --
-for folder in $EXTRA_MOUNTS; do
+for folder in $EXTRA_MOUNTS /run/secrets/rhsm; do
+  [ -d "$folder" ] || continue
   # Steps get a copy, since the mount is read-only and consists of links.
   copy=$(mktemp -d)
-  cp -RL "$folder"/* "$copy"
+  chmod 755 "$copy"
+  for entry in "$folder"/* "$folder"/.[!.]*; do
+    [ ! -e "$entry" ] || cp -RL "$entry" "$copy"
+  done
   set -- "$@" --volume "$copy:$folder"
 done
-if [ -d /run/secrets/rhsm ]; then
-  copy=$(mktemp -d)
-  cp -RL /run/secrets/rhsm/. "$copy"
-  set -- "$@" --volume "$copy:/run/secrets/rhsm"
-fi
 
 # The stage "configs" starts from the repository that is pushed to, so it takes those credentials.
-buildah pull --quiet --authfile "$FINAL_IMAGE_PUSH_CREDS" "$CONFIGS_IMAGE"
+run buildah pull --quiet --authfile "$FINAL_IMAGE_PUSH_CREDS" "$CONFIGS_IMAGE"
 # The label gives the result a digest of its own, which makes it safe to delete afterwards.
-buildah build "$@" --authfile "$BASE_IMAGE_PULL_CREDS" --label "machinist.job=$BUILD" \
-  --tag localhost/foundation "$context"
-buildah push --quiet --authfile "$FINAL_IMAGE_PUSH_CREDS" --digestfile "$context/digest" \
+run buildah build "$@" --authfile "$BASE_IMAGE_PULL_CREDS" --label "machinist.job=$BUILD" \
+  --tag localhost/foundation "$work/context"
+run buildah push --quiet --authfile "$FINAL_IMAGE_PUSH_CREDS" --digestfile "$work/digest" \
   localhost/foundation "docker://$TAG"
-cat "$context/digest" >/dev/termination-log
+cat "$work/digest" >/dev/termination-log

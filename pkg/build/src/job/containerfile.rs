@@ -1,6 +1,7 @@
 //! The Containerfile that a Job builds: the stage `configs`, then the user's text.
 
 use machinist_image::Reference;
+use parse_dockerfile::{Command, Instruction};
 
 use crate::foundation::Recipe;
 
@@ -79,13 +80,26 @@ impl Steps {
 }
 
 fn validate(text: &str) -> Result<(), String> {
-    match parse_dockerfile::parse(&format!("FROM scratch AS configs\n{text}\n")) {
-        Ok(_) => Ok(()),
-        Err(error) => {
-            let line = error.line().saturating_sub(1).max(1);
-            Err(format!("spec.containerFile is invalid at line {line}: {error:#}"))
+    let text = format!("FROM scratch AS configs\n{text}\n");
+    let invalid = |line: usize, cause: &str| {
+        format!("spec.containerFile is invalid at line {}: {cause}", line.saturating_sub(1).max(1))
+    };
+    let parsed =
+        parse_dockerfile::parse(&text).map_err(|e| invalid(e.line(), &format!("{e:#}")))?;
+    // The parser lets these through without a command.
+    for instruction in &parsed.instructions {
+        let (keyword, command) = match instruction {
+            Instruction::Cmd(cmd) => (&cmd.cmd, &cmd.arguments),
+            Instruction::Entrypoint(entrypoint) => (&entrypoint.entrypoint, &entrypoint.arguments),
+            Instruction::Run(run) if run.here_docs.is_empty() => (&run.run, &run.arguments),
+            _ => continue,
+        };
+        if matches!(command, Command::Shell(shell) if shell.value.trim().is_empty()) {
+            let line = text.get(..keyword.span.end).unwrap_or_default().lines().count();
+            return Err(invalid(line, "the instruction needs a command"));
         }
     }
+    Ok(())
 }
 
 fn packages(table: &[(&str, &'static str)], field: &str, name: &str) -> Result<String, String> {

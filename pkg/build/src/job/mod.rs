@@ -267,6 +267,7 @@ impl Blueprint<'_> {
             metadata["annotations"][key] = json!("");
         }
 
+        let architecture = &self.recipe.architecture;
         let container = json!({
             "name": "image-build",
             "image": options.image,
@@ -293,7 +294,9 @@ impl Blueprint<'_> {
                         "serviceAccountName": options.service_account,
                         "automountServiceAccountToken": false,
                         "enableServiceLinks": false,
-                        "nodeSelector": {ARCHITECTURE_LABEL: self.recipe.architecture},
+                        "nodeSelector": {"kubernetes.io/os": "linux", ARCHITECTURE_LABEL: architecture},
+                        // Some clouds taint every node of a less common architecture with it.
+                        "tolerations": [{"key": ARCHITECTURE_LABEL, "value": architecture}],
                         "containers": [container],
                         "volumes": volumes,
                     },

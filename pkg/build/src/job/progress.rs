@@ -1,5 +1,6 @@
 //! What a Job and its pods say about a build.
 
+use k8s_openapi::api::core::v1::Event;
 use kube::ResourceExt;
 use machinist_api::os_build::BuildState;
 use machinist_image::Digest;
@@ -77,6 +78,15 @@ pub(crate) fn holdup(pods: &[&Pod]) -> Option<String> {
         let cause = unscheduled.map(|c| &c.message).or(waiting.map(|waiting| &waiting.message))?;
         Some(format!("pod {} cannot start: {cause}", pod.name_any()))
     })
+}
+
+/// Why the API server last refused to create a Job's pod, given the Job's `FailedCreate` events.
+pub(crate) fn refusal(events: &[Event]) -> Option<String> {
+    let latest = events.iter().max_by_key(|event| (&event.last_timestamp, &event.metadata.name))?;
+    let message = latest.message.as_deref()?;
+    // What comes before names the pod, which is another at each try.
+    let cause = message.split_once(" is forbidden: ").map_or(message, |(_, cause)| cause);
+    Some(format!("the Job's pod is refused: {cause}"))
 }
 
 #[cfg(test)]

@@ -55,6 +55,8 @@ pub struct RegistryOptions {
     pub tls: bool,
     /// Require [`Account::FIRST`].
     pub basic_auth: bool,
+    /// The IP address to listen on instead of loopback: that of a [`Node`](crate::Node), for its pods.
+    pub address: Option<&'static str>,
     /// Top-level sections that replace those of the registry's configuration, such as `auth`.
     pub config: Map<String, Value>,
 }
@@ -83,7 +85,8 @@ impl Registry {
     /// Starts a registry.
     pub async fn start_with(options: RegistryOptions) -> Self {
         let dir = scratch_dir();
-        let host = format!("127.0.0.1:{}", free_port());
+        let address = options.address.unwrap_or("127.0.0.1");
+        let host = format!("{address}:{}", free_port());
         let mut config = json!({
             "version": "0.1",
             "log": {"level": "error"},
@@ -92,7 +95,7 @@ impl Registry {
         });
         let ca_pem = options.tls.then(|| {
             let authority = Authority::generate();
-            let serving = authority.loopback_server();
+            let serving = authority.issue("localhost", &["localhost", address]);
             write(&dir, "tls.crt", &serving.certificate);
             write(&dir, "tls.key", &serving.key);
             config["http"]["tls"] = json!({"certificate": "tls.crt", "key": "tls.key"});

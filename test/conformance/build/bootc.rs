@@ -1,0 +1,112 @@
+//! The hand-over to BootcNodePools, on bootc-operator's CRD.
+
+use std::time::{Duration, Instant};
+
+use machinist_harness::{Crds, consistently, eventually};
+use serde_json::{Value, json};
+
+use super::pool::{BUILD, POOL, steps, text};
+use super::shared;
+use super::site::Site;
+
+const BOOTC: &str = "BootcNodePool";
+const SETTLING_TIME: Duration = Duration::from_secs(5);
+
+fn spec(image: &str) -> Value {
+    json!({"image": {"ref": image}, "nodeSelector": {"matchLabels": {"a": "b"}}, "rollout": {"maxUnavailable": 2}})
+}
+
+/// A site whose manager was running before the CRD came, with one BootcNodePool that follows.
+async fn site() -> Site {
+    let site = Site::start(&[]).await;
+    site.install_crds(&Crds::Folder(shared("crds/bootc")).load()).await;
+    for (name, annotations) in
+        [("follower", json!({"machinist/follows": "worker"})), ("other", json!({}))]
+    {
+        let metadata = json!({"name": name, "annotations": annotations});
+        let api_version = "node.bootc.dev/v1alpha1";
+        site.create(json!({"apiVersion": api_version, "kind": BOOTC, "metadata": metadata, "spec": spec("old")})).await;
+    }
+    site
+}
+
+async fn wait_follows(site: &Site, image: &str) {
+    site.wait_for(BOOTC, "follower", |pool| pool["spec"] == spec(image)).await;
+}
+
+async fn assert_stays(site: &Site, image: &str) {
+    consistently(
+        SETTLING_TIME + Duration::from_secs(2),
+        "the follower keeps its image",
+        async || {
+            let actual = site.get(BOOTC, "follower").await["spec"].clone();
+            if actual == spec(image) { Ok(()) } else { Err(actual) }
+        },
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn only_the_image_follows_and_only_once_it_has_settled() {
+    let site = site().await;
+    let start = Instant::now();
+    let built = site.worker.first_build().await;
+    wait_follows(&site, &built.image).await;
+    assert!(start.elapsed() >= SETTLING_TIME);
+    assert_eq!(site.get(BOOTC, "other").await["spec"], spec("old"));
+    site.assert_at_rest().await;
+
+    site.worker.configure(steps("INVALID")).await;
+    site.worker.wait_reason("BuildFailed").await;
+    assert_stays(&site, &built.image).await;
+}
+
+#[tokio::test]
+async fn a_paused_pool_holds_the_follower_back_and_its_image_in_the_registry() {
+    let site = site().await;
+    let first = site.worker.first_build().await;
+    wait_follows(&site, &first.image).await;
+    site.patch(POOL, "worker", json!({"spec": {"paused": true}})).await;
+    let second = site.worker.edit(&first, "two").await;
+    site.delete(BUILD, &first.name).await;
+    assert_stays(&site, &first.image).await;
+    assert!(site.registry.has(&first.image).await);
+
+    site.patch(POOL, "worker", json!({"spec": {"paused": false}})).await;
+    wait_follows(&site, &second.image).await;
+    site.wait_pruned(&first.image).await;
+}
+
+#[tokio::test]
+async fn a_missing_config_and_a_refused_hand_over_are_reported_on_the_follower() {
+    let site = site().await;
+    site.wait_event("follower", "MachineOSConfigMissing").await;
+    site.apply_yaml(
+        r#"
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: freeze}
+spec:
+  matchConstraints:
+    resourceRules: [{apiGroups: [node.bootc.dev], apiVersions: ["*"], operations: [UPDATE], resources: [bootcnodepools]}]
+  validations: [{expression: "false", message: not this week}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: freeze}
+spec: {policyName: freeze, validationActions: [Deny]}
+"#,
+    )
+    .await;
+    eventually("the policy is in force", async || {
+        let outcome = site.try_patch(BOOTC, "other", json!({"spec": spec("new")})).await;
+        outcome.err().ok_or("not yet")
+    })
+    .await;
+
+    let built = site.worker.first_build().await;
+    let event = site.wait_event("follower", "HandOverRefused").await;
+    assert!(text(&event["message"]).contains("not this week"), "{event}");
+    site.delete("ValidatingAdmissionPolicyBinding", "freeze").await;
+    wait_follows(&site, &built.image).await;
+}

@@ -1,0 +1,298 @@
+//! Builds that need a Job.
+
+use machinist_harness::{Cluster, Image, Registry, condition, eventually_eq};
+use serde_json::{Value, json};
+
+use super::pool::{BUILD, CONFIG, MOTD, POOL, Pool, key, name, secret, steps, text};
+use super::site::{Site, build_of, launcher};
+
+const MADE: (&str, &str) = ("/usr/made", "by the Job");
+
+#[tokio::test]
+async fn a_job_makes_the_foundation_that_later_edits_reuse() {
+    let flags = [
+        "--build-requests=cpu=1,memory=2Gi",
+        "--build-deadline=10m",
+        "--builder-image=example.com/b:1",
+    ];
+    let site = Site::start(&flags).await;
+    site.apply(
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "etc-yum-repos-d"}}),
+    )
+    .await;
+    site.worker.configure(steps("FROM configs AS final\nRUN make")).await;
+
+    let job = site.job().await;
+    let (build, pod) = (build_of(&job), &job["spec"]["template"]["spec"]);
+    assert_eq!(job["spec"]["activeDeadlineSeconds"], 600);
+    assert_eq!(job["metadata"]["annotations"][key("has-etc-yum-repos-d")], "");
+    assert_eq!(pod["automountServiceAccountToken"], false);
+    assert_eq!(pod["containers"][0]["image"], "example.com/b:1");
+    assert_eq!(pod["containers"][0]["resources"]["requests"], json!({"cpu": "1", "memory": "2Gi"}));
+    let is_the_jobs = |input: &Value| input["metadata"]["ownerReferences"][0]["kind"] == "Job";
+    let files = site.wait_for("ConfigMap", &format!("containerfile-{build}"), is_the_jobs).await;
+    assert!(
+        text(&files["data"]["Containerfile"])
+            .contains(" AS configs\nFROM configs AS final\nRUN make")
+    );
+    site.wait_condition(BUILD, &build, "Prepared", "True").await;
+    site.worker.wait_pool_reason("Building").await;
+
+    site.patch_status("Job", &name(&job), json!({"active": 1})).await;
+    let building = site.wait_condition(BUILD, &build, "Building", "True").await;
+    assert_eq!(building["status"]["builder"]["job"]["name"], name(&job));
+    site.apply(secret("push", &json!({"auths": {"example.com": {"auth": "YTpi"}}}))).await;
+    let rotated = site.get("Secret", "push").await["data"].clone();
+    site.wait_for("Secret", &format!("final-{build}"), |copy| copy["data"] == rotated).await;
+
+    site.succeed(&job, &[MADE]).await;
+    let first = site.worker.wait_ready().await;
+    for kind in ["Job", "Pod"] {
+        site.wait_list(kind, <[Value]>::is_empty).await;
+    }
+    site.wait_gone("Secret", &format!("final-{build}")).await;
+    assert_eq!(site.registry.tags("os").await, [build.as_str()]);
+
+    let second = site.registry.pull(&site.worker.edit(&first, "two").await.image).await;
+    assert_eq!((second.text(MOTD), second.text(MADE.0)), ("two", MADE.1));
+    assert_eq!(second.layers.len(), site.registry.pull(&site.base).await.layers.len() + 2);
+    assert_eq!(site.jobs_created(), 1);
+
+    let metrics = site.machinist.metrics().await;
+    let of = |name, state| metrics.value(name, &[("pool", "worker"), ("state", state)]);
+    for name in ["ocl_build_total", "ocl_image_push_total"] {
+        assert_eq!((of(name, "succeeded"), of(name, "failed")), (Some(2.0), Some(0.0)), "{name}");
+    }
+    for name in ["ocl_build_duration_seconds_count", "ocl_image_push_duration_seconds_count"] {
+        assert_eq!(of(name, "succeeded"), Some(2.0), "{name}");
+    }
+    assert_eq!(metrics.value("ocl_build_queue_duration_seconds_count", &[]), Some(1.0));
+}
+
+#[tokio::test]
+async fn a_degraded_pool_lets_its_build_finish_but_not_one_that_is_outdated() {
+    let site = Site::start(&[]).await;
+    site.worker.configure(steps("RUN make")).await;
+    let job = site.job().await;
+    site.worker.machine_config("bad", json!({"extensions": ["unknown"]})).await;
+    site.wait_condition(POOL, "worker", "RenderDegraded", "True").await;
+    site.succeed(&job, &[MADE]).await;
+    let first = site.worker.wait_ready().await;
+
+    site.delete("MachineConfig", "worker-bad").await;
+    site.worker.configure(steps("RUN old")).await;
+    site.job_after(&job).await;
+    site.worker.machine_config("bad", json!({"extensions": ["unknown"]})).await;
+    site.wait_condition(POOL, "worker", "RenderDegraded", "True").await;
+    site.worker.configure(steps("RUN new")).await;
+    site.worker.wait_reason("PoolDegraded").await;
+    site.wait_builds(&[&first.name]).await;
+    assert!(site.list("Job").await.is_empty());
+}
+
+#[tokio::test]
+async fn a_file_that_the_job_rewrote_is_an_input_of_the_foundation() {
+    let site = Site::start(&[]).await;
+    site.worker.configure(steps("RUN sed -i s/one/ONE/ /etc/motd")).await;
+    let job = site.job().await;
+    site.succeed(&job, &[(MOTD, "ONE")]).await;
+    let first = site.worker.wait_ready().await;
+
+    site.worker.set_file("/etc/other", "x").await;
+    let second = site.worker.wait_ready_after(&first).await;
+    assert_eq!(site.file(&second.image, MOTD).await, "ONE");
+    site.worker.set_motd("two").await;
+    site.succeed(&site.job_after(&job).await, &[(MOTD, "TWO")]).await;
+    assert_eq!(site.file(&site.worker.wait_ready_after(&second).await.image, MOTD).await, "TWO");
+}
+
+#[tokio::test]
+async fn a_failed_job_is_reported_once_with_its_cause_and_retries_are_not_failures() {
+    let site = Site::start(&[]).await;
+    site.worker.configure(steps("RUN false")).await;
+    let job = site.job().await;
+    let build = build_of(&job);
+    site.pod(&job, json!({"waiting": {"reason": "ErrImagePull", "message": "no such image"}}))
+        .await;
+    assert!(site.worker.wait_reason("JobNotStarting").await.contains("no such image"));
+    site.delete("Pod", &name(&site.list("Pod").await[0])).await;
+
+    site.patch_status("Job", &name(&job), json!({"active": 1, "failed": 1})).await;
+    site.wait_event(&build, "JobRetrying").await;
+    site.wait_condition(BUILD, &build, "Building", "True").await;
+    assert!(!site.events(&build).await.iter().any(|event| event["reason"] == "JobFailed"));
+
+    site.fail(&job, &format!("{}No match for argument: vim", "noise\n".repeat(300))).await;
+    let failed = site.wait_condition(BUILD, &build, "Failed", "True").await;
+    assert!(text(&condition(&failed, "Failed")["message"]).ends_with("No match for argument: vim"));
+    assert!(text(&site.wait_event(&build, "BuildFailed").await["message"]).ends_with("vim"));
+    site.wait_event(&build, "JobFailed").await;
+    site.worker.annotate("unrelated", "wakes the controller").await;
+    site.assert_at_rest().await;
+
+    let events = site.events("worker").await;
+    let degraded = events
+        .iter()
+        .filter(|e| e["reason"] == "BuildDegraded" && text(&e["message"]).contains("vim"));
+    assert_eq!(degraded.map(|event| event["series"].is_null()).collect::<Vec<_>>(), [true]);
+    let metrics = site.machinist.metrics().await;
+    assert_eq!(metrics.value("ocl_build_total", &[("state", "failed")]), Some(1.0));
+    assert_eq!(metrics.value("ocl_active_builds", &[]), Some(0.0));
+    for name in ["ocl_build_state", "ocl_build_job_state", "ocl_image_push_state"] {
+        let series = [&[][..], &[("state", "failed")]].map(|labels| metrics.value(name, labels));
+        assert_eq!(series, [Some(1.0); 2], "{name}");
+    }
+    let [start, end] = ["start", "end"]
+        .map(|which| metrics.value(&format!("ocl_build_{which}_timestamp_seconds"), &[]).unwrap());
+    assert!(start < end);
+    assert_eq!(metrics.value("ocl_build_retries_total", &[]), Some(1.0));
+    assert_eq!(site.list("Job").await.len(), 1, "it stays to be looked at");
+}
+
+#[tokio::test]
+async fn a_rebuild_replaces_a_failed_or_interrupted_builds_job() {
+    let site = Site::start(&[]).await;
+    site.worker.configure(steps("RUN make")).await;
+    let failed = site.job().await;
+    site.fail(&failed, "no").await;
+    site.worker.wait_reason("BuildFailed").await;
+
+    site.worker.annotate("rebuild", "").await;
+    let deleted = site.job_after(&failed).await;
+    site.wait_for(BUILD, &build_of(&deleted), |build| !build["status"]["builder"].is_null()).await;
+    site.try_delete("Job", &name(&deleted), json!({"propagationPolicy": "Background"}))
+        .await
+        .unwrap();
+    site.worker.wait_reason("BuildInterrupted").await;
+    site.wait_event(&build_of(&deleted), "BuildInterrupted").await;
+
+    site.worker.annotate("rebuild", "").await;
+    site.succeed(&site.job_after(&deleted).await, &[MADE]).await;
+    assert_eq!(site.file(&site.worker.wait_ready().await.image, MADE.0).await, MADE.1);
+    assert_eq!(site.jobs_created(), 3);
+}
+
+#[tokio::test]
+async fn an_outdated_build_gives_way_and_never_cancels_the_valid_one() {
+    let site = Site::start(&[]).await;
+    site.worker.configure(steps("RUN old")).await;
+    let old = site.job().await;
+    let mut outdated = site.get(BUILD, &build_of(&old)).await;
+    // Both Jobs start from the same provisional image, which must outlive the first.
+    site.worker.configure(steps("RUN new")).await;
+    let valid = site.job_after(&old).await;
+    site.wait_builds(&[&build_of(&valid)]).await;
+
+    outdated["metadata"]["resourceVersion"] = Value::Null;
+    site.create(outdated).await;
+    site.wait_builds(&[&build_of(&valid)]).await;
+    site.succeed(&valid, &[MADE]).await;
+    let built = site.worker.wait_ready().await;
+    assert_eq!(built.name, build_of(&valid));
+    assert_eq!(site.jobs_created(), 2);
+    eventually_eq("the tags", vec![built.name], async || site.registry.tags("os").await).await;
+}
+
+#[tokio::test]
+async fn a_job_that_ends_while_the_controller_is_down_is_recorded_at_start() {
+    let mut site = Site::start(&[]).await;
+    site.worker.configure(steps("RUN make")).await;
+    let job = site.job().await;
+    site.machinist.kill();
+    // Its pod has been collected too, and the digest with it.
+    site.push_result(&job, &[MADE]).await;
+    site.complete(&job).await;
+
+    site.machinist.restart().await;
+    assert_eq!(site.file(&site.worker.wait_ready().await.image, MADE.0).await, MADE.1);
+    assert_eq!(site.jobs_created(), 1);
+}
+
+#[tokio::test]
+async fn a_long_pool_name_still_gets_a_job() {
+    let site = Site::start(&[]).await;
+    let pool =
+        Pool::create(&site, &"long".repeat(14), &site.base, site.worker.repository.clone()).await;
+    pool.configure(steps("RUN make")).await;
+    site.succeed(&site.job().await, &[MADE]).await;
+    assert_eq!(site.file(&pool.wait_ready().await.image, MADE.0).await, MADE.1);
+}
+
+#[tokio::test]
+async fn a_job_builds_the_containerfile_of_its_nodes_architecture() {
+    let site = Site::start(&[]).await;
+    let images =
+        ["amd64", "s390x"].map(|architecture| Image::minimal_os().architecture(architecture));
+    let base = site.registry.push_index("base:multi", &images).await;
+    let pool = json!({"osImageURL": base});
+    site.worker.machine_config("base", pool).await;
+    site.node("s390x", "").await;
+    site.assert_at_rest().await;
+    let entries = json!([{"content": "RUN generic"}, {"containerfileArch": "S390X", "content": "RUN mainframe"}]);
+    site.worker.configure(json!({"containerFile": entries})).await;
+
+    let job = site.job().await;
+    assert_eq!(
+        job["spec"]["template"]["spec"]["nodeSelector"],
+        json!({"kubernetes.io/os": "linux", "kubernetes.io/arch": "s390x"})
+    );
+    assert_eq!(job["spec"]["template"]["spec"]["tolerations"][0]["value"], "s390x");
+    let files = site.get("ConfigMap", &format!("containerfile-{}", build_of(&job))).await;
+    assert!(text(&files["data"]["Containerfile"]).ends_with("AS configs\nRUN mainframe\n"));
+}
+
+#[tokio::test]
+async fn a_new_trust_bundle_rebuilds_a_build_of_the_same_name() {
+    let site = Site::start(&[]).await;
+    let first = site.worker.first_build().await;
+    let pem = Registry::start_secure().await.ca_pem().to_owned();
+    let spec = json!({"additionalTrustBundle": base64::Engine::encode(&base64::prelude::BASE64_STANDARD, pem)});
+    let metadata = json!({"name": "machine-config-controller"});
+    site.create(json!({"apiVersion": key("v1"), "kind": "ControllerConfig", "metadata": metadata, "spec": spec})).await;
+
+    let job = site.job().await;
+    assert!(site.registry.has(&first.image).await, "the config still names it");
+    site.succeed(&job, &[MADE]).await;
+    assert_eq!(site.worker.wait_ready_after(&first).await.name, first.name);
+    site.wait_pruned(&first.image).await;
+}
+
+#[tokio::test]
+async fn the_documented_rights_are_enough() {
+    let (cluster, registry) = (Cluster::lease().await, Registry::start().await);
+    let manual = include_str!("../../../docs/images.md").split_once("## RBAC").unwrap().1;
+    let roles = manual.split_once("```yaml").unwrap().1.split_once("```").unwrap().0;
+    for role in cluster.apply_yaml(roles).await {
+        let (kind, group) = (text(&role["kind"]), "rbac.authorization.k8s.io");
+        let binding = json!({
+            "apiVersion": role["apiVersion"], "kind": format!("{kind}Binding"), "metadata": {"name": name(&role)},
+            "roleRef": {"apiGroup": group, "kind": kind, "name": name(&role)},
+            "subjects": [{"apiGroup": group, "kind": "User", "name": "builder"}],
+        });
+        cluster.create(binding).await;
+    }
+    let builder = launcher(&cluster, "build").args(&["--insecure-registry", registry.host()]);
+    let site =
+        Site::with(builder.kubeconfig(cluster.kubeconfig_for_user("builder")), cluster, registry)
+            .await;
+    let _render = launcher(&site, "render").start().await;
+
+    site.worker.configure(steps("RUN make")).await;
+    let failed = site.job().await;
+    site.fail(&failed, "no").await;
+    site.worker.wait_reason("BuildFailed").await;
+    site.worker.annotate("rebuild", "").await;
+    site.succeed(&site.job_after(&failed).await, &[MADE]).await;
+    let built = site.worker.wait_ready().await;
+    site.delete(CONFIG, "worker").await;
+    site.wait_builds(&[]).await;
+    assert!(!site.registry.has(&built.image).await);
+
+    // The rights to watch may have been granted late.
+    let mut refused = site.audit().requests();
+    refused.retain(|r| {
+        r.code == 403
+            && (r.is_write() || r.verb == "get" || ["events", "routes"].contains(&&*r.resource))
+    });
+    assert!(refused.is_empty(), "{refused:#?}");
+}

@@ -1,0 +1,186 @@
+//! A cluster, a registry and a manager. With no kubelet, the test plays the part of a Job's pod.
+
+#![allow(dead_code, reason = "each suite uses a part")]
+
+use std::ops::Deref;
+
+use machinist_harness::{
+    Cluster, Image, Launcher, Machinist, Registry, eventually_eq, sha256_digest,
+};
+use serde_json::{Value, json};
+
+use super::pool::{BUILD, Pool, key, name, text};
+
+const LONG_AGO: &str = "2020-01-01T00:00:00Z";
+
+pub(crate) struct Site {
+    pub(crate) machinist: Machinist,
+    pub(crate) registry: Registry,
+    /// By digest. It is also tagged `base:latest`.
+    pub(crate) base: String,
+    pub(crate) worker: Pool,
+    cluster: Cluster,
+}
+
+impl Deref for Site {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
+
+pub(crate) fn launcher(cluster: &Cluster, controllers: &str) -> Launcher {
+    Machinist::launcher(env!("CARGO_BIN_EXE_machinist"), cluster).args(&[
+        "--controllers",
+        controllers,
+        "--leader-elect=false",
+    ])
+}
+
+/// The build that a Job belongs to.
+pub(crate) fn build_of(job: &Value) -> String {
+    text(&job["metadata"]["annotations"][key("machine-os-build")])
+}
+
+pub(crate) fn variable(job: &Value, name: &str) -> String {
+    let variables = job["spec"]["template"]["spec"]["containers"][0]["env"].as_array().unwrap();
+    text(&variables.iter().find(|variable| variable["name"] == name).unwrap()["value"])
+}
+
+fn conditions(types: [&str; 2], reason: &str) -> Value {
+    json!(
+        types.map(
+            |type_| json!({"type": type_, "status": "True", "reason": reason, "message": "over"})
+        )
+    )
+}
+
+impl Site {
+    /// Has the pool `worker`, without a MachineOSConfig.
+    pub(crate) async fn start(flags: &[&str]) -> Self {
+        Self::on(Cluster::lease().await, Registry::start().await, flags).await
+    }
+
+    pub(crate) async fn on(cluster: Cluster, registry: Registry, flags: &[&str]) -> Self {
+        let launcher =
+            launcher(&cluster, "render,build").args(&["--insecure-registry", registry.host()]);
+        Self::with(launcher.args(flags), cluster, registry).await
+    }
+
+    pub(crate) async fn with(launcher: Launcher, cluster: Cluster, registry: Registry) -> Self {
+        let base = registry.push("base:latest", &Image::minimal_os()).await;
+        let worker =
+            Pool::create(&cluster, "worker", &base, format!("{}/os", registry.host())).await;
+        let account =
+            json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}});
+        cluster.apply(account).await;
+        Self { machinist: launcher.start().await, registry, base, worker, cluster }
+    }
+
+    pub(crate) async fn file(&self, image: &str, path: &str) -> String {
+        self.registry.pull(image).await.text(path).to_owned()
+    }
+
+    pub(crate) async fn wait_pruned(&self, image: &str) {
+        eventually_eq(&format!("{image} exists"), false, async || self.registry.has(image).await)
+            .await;
+    }
+
+    pub(crate) async fn wait_builds(&self, expected: &[&str]) {
+        let mut expected = expected.to_vec();
+        expected.sort_unstable();
+        self.wait_list(BUILD, |builds| builds.iter().map(name).eq(expected.iter().copied())).await;
+    }
+
+    /// Creates a node of the pool `worker` that is moving to `image`.
+    pub(crate) async fn node(&self, architecture: &str, image: &str) {
+        let labels = json!({key("role"): "worker", "kubernetes.io/arch": architecture});
+        let metadata =
+            json!({"name": "node", "labels": labels, "annotations": {key("desiredImage"): image}});
+        self.apply(json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata})).await;
+    }
+
+    pub(crate) fn jobs_created(&self) -> usize {
+        let writes = self.audit().writes();
+        writes
+            .iter()
+            .filter(|w| w.resource == "jobs" && w.verb == "create" && w.code == 201)
+            .count()
+    }
+
+    /// Waits until there is just one Job, which is not `earlier`.
+    pub(crate) async fn job_after(&self, earlier: &Value) -> Value {
+        let is_new = |jobs: &[Value]| matches!(jobs, [job] if job["metadata"]["uid"] != earlier["metadata"]["uid"]);
+        self.wait_list("Job", is_new).await.remove(0)
+    }
+
+    pub(crate) async fn job(&self) -> Value {
+        self.job_after(&Value::Null).await
+    }
+
+    /// Creates a pod of the Job whose container is in this state.
+    pub(crate) async fn pod(&self, job: &Value, state: Value) {
+        let mut pod = job["spec"]["template"].clone();
+        let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": name(job), "uid": job["metadata"]["uid"]});
+        let metadata = json!({"generateName": "build-", "ownerReferences": [owner]});
+        json_patch::merge(
+            &mut pod,
+            &json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata}),
+        );
+        let container = json!({
+            "name": "image-build", "image": "", "imageID": "", "ready": false, "restartCount": 0, "state": state,
+        });
+        let pod = name(&self.create(pod).await);
+        self.patch_status("Pod", &pod, json!({"containerStatuses": [container]})).await;
+    }
+
+    /// Pushes what a Job would whose steps wrote these files, and gives its digest.
+    pub(crate) async fn push_result(&self, job: &Value, files: &[(&str, &str)]) -> String {
+        let mut layer = tar::Builder::new(Vec::new());
+        for (path, contents) in files {
+            let mut header = tar::Header::new_gnu();
+            header.set_size(contents.len() as u64);
+            header.set_mode(0o644);
+            header.set_uid(0);
+            header.set_gid(0);
+            layer.append_data(&mut header, &path[1..], contents.as_bytes()).unwrap();
+        }
+        let layer = layer.into_inner().unwrap();
+        let start = self.registry.pull(&variable(job, "CONFIGS_IMAGE")).await;
+        let (mut manifest, mut config) = (start.manifest, start.config);
+        config["rootfs"]["diff_ids"].as_array_mut().unwrap().push(json!(sha256_digest(&layer)));
+        config["history"].as_array_mut().into_iter().for_each(|history| history.push(json!({})));
+
+        let push = async |kind, bytes| {
+            self.registry.push_blob("os", &format!("application/vnd.oci.image.{kind}"), bytes).await
+        };
+        manifest["layers"].as_array_mut().unwrap().push(push("layer.v1.tar", layer).await);
+        manifest["config"] = push("config.v1+json", config.to_string().into_bytes()).await;
+        text(&self.registry.push_manifest(&variable(job, "TAG"), &manifest).await["digest"])
+    }
+
+    pub(crate) async fn complete(&self, job: &Value) {
+        let conditions = conditions(["SuccessCriteriaMet", "Complete"], "CompletionsReached");
+        let status = json!({
+            "active": 0, "succeeded": 1, "conditions": conditions,
+            "startTime": LONG_AGO, "completionTime": LONG_AGO,
+        });
+        self.patch_status("Job", &name(job), status).await;
+    }
+
+    pub(crate) async fn succeed(&self, job: &Value, files: &[(&str, &str)]) {
+        let digest = self.push_result(job, files).await;
+        self.pod(job, json!({"terminated": {"exitCode": 0, "message": digest}})).await;
+        self.complete(job).await;
+    }
+
+    pub(crate) async fn fail(&self, job: &Value, last_lines: &str) {
+        let end = json!({"exitCode": 1, "reason": "Error", "message": last_lines});
+        self.pod(job, json!({"terminated": end})).await;
+        let conditions = conditions(["FailureTarget", "Failed"], "BackoffLimitExceeded");
+        let status =
+            json!({"active": 0, "failed": 4, "conditions": conditions, "startTime": LONG_AGO});
+        self.patch_status("Job", &name(job), status).await;
+    }
+}
