@@ -20,4 +20,4 @@ mod tests;
 
 pub use emit::to_string;
 pub use name::name_hash;
-pub use read::{Document, Error, MAX_BYTES, from_str, read};
+pub use read::{Document, Error, MAX_BYTES, from_str, read, read_each};

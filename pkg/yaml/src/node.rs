@@ -85,6 +85,12 @@ pub(crate) struct Spent {
     nodes: usize,
 }
 
+impl Spent {
+    pub(crate) fn is_over_a_limit(&self) -> bool {
+        self.alias_bytes > MAX_ALIAS_BYTES || self.nodes > MAX_NODES
+    }
+}
+
 /// Builds the nodes of one document. go-yaml's parser is libyaml's, so the same syntax passes here.
 pub(crate) struct Builder<'a> {
     parser: Parser<&'a [u8]>,

@@ -1,11 +1,14 @@
 //! Files of YAML or JSON documents, read as kubectl reads them.
 
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::node::{Builder, Placed, Spent, whole_or_float};
 
 /// The largest input that is read.
 pub const MAX_BYTES: usize = 64 << 20;
+/// A file with this many broken documents is read no further.
+const MAX_ERRORS: usize = 20;
 
 /// Why a text could not be read.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -53,30 +56,38 @@ impl Document {
 /// Reads every document of a file that is not empty. The file is UTF-8, or UTF-16 with a
 /// byte-order mark, and holds YAML or a series of JSON objects.
 ///
-/// Refused: more than [`MAX_BYTES`]; YAML with more than 100 levels, 4 million keys and values, or
+/// Refused: more than [`MAX_BYTES`] or 4 million keys and values; YAML with more than 100 levels, or
 /// aliases that add more than 32 MiB; JSON with 128 levels.
 pub fn read(bytes: &[u8]) -> Result<Vec<Document>, Error> {
+    read_each(bytes).into_iter().collect()
+}
+
+/// As [`read`], but a YAML document with a syntax error does not hide those around it.
+pub fn read_each(bytes: &[u8]) -> Vec<Result<Document, Error>> {
     if bytes.len() > MAX_BYTES {
-        return Err(Error::at(1, format!("larger than {} MiB", MAX_BYTES >> 20)));
+        return vec![Err(Error::at(1, format!("larger than {} MiB", MAX_BYTES >> 20)))];
     }
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     // NULs are how UTF-16 without its mark shows.
     if let Some(at) = text.find(|c| c == '\0' || (is_malformed && c == char::REPLACEMENT_CHARACTER))
     {
-        return Err(Error::at(
-            1 + count_lines(&text[..at]),
-            "not UTF-8 text; save the file as UTF-8",
-        ));
+        let line = 1 + count_lines(&text[..at]);
+        return vec![Err(Error::at(line, "not UTF-8 text; save the file as UTF-8"))];
     }
     let documents = match text.trim_start().strip_prefix('{') {
         None => yaml_documents(&text),
-        // A brace also opens YAML's flow style, whose keys are seldom quoted.
-        Some(rest) => json_documents(&text).or_else(|json| {
-            let is_json = rest.trim_start().starts_with(['"', '/']);
-            yaml_documents(&text).map_err(|yaml| if is_json { json } else { yaml })
-        }),
+        Some(rest) => match json_documents(&text) {
+            Ok(documents) => documents.into_iter().map(Ok).collect(),
+            // A brace also opens YAML's flow style, whose keys are seldom quoted.
+            Err(error) => {
+                let is_json = rest.trim_start().starts_with(['"', '/']);
+                let yaml = yaml_documents(&text);
+                let fails_at_once = yaml.first().is_none_or(Result::is_err);
+                if is_json && fails_at_once { vec![Err(error)] } else { yaml }
+            }
+        },
     };
-    documents.map_err(|error| with_hint(error, &text))
+    documents.into_iter().map(|each| each.map_err(|error| with_hint(error, &text))).collect()
 }
 
 /// Names a slip that is hard to see, on the line of the error or the one before.
@@ -108,40 +119,46 @@ pub fn from_str(text: &str) -> Result<Value, Error> {
     }
 }
 
-fn yaml_documents(text: &str) -> Result<Vec<Document>, Error> {
-    let mut documents = Vec::new();
+fn yaml_documents(text: &str) -> Vec<Result<Document, Error>> {
+    let (mut documents, mut errors) = (Vec::new(), 0);
     let mut spent = Spent::default();
     // kubectl cuts the file at separators before it parses, and ends every line with LF.
     let mut lines = text.lines().enumerate().peekable();
     let mut part = String::new();
-    while let Some(&(lines_before, _)) = lines.peek() {
+    while let Some(&(lines_before, _)) = lines.peek()
+        && errors < MAX_ERRORS
+        && !spent.is_over_a_limit()
+    {
         part.clear();
-        for (index, line) in lines.by_ref().take_while(|(_, line)| !is_separator(line)) {
-            // The parser refuses these too, but without a line.
-            if let Some(c) =
-                line.chars().find(|c| c.is_control() && !matches!(c, '\t' | '\r' | '\u{85}'))
-            {
-                return Err(Error::at(
-                    index + 1,
-                    format!("control character U+{:04X} is not allowed", u32::from(c)),
-                ));
-            }
+        for (_, line) in lines.by_ref().take_while(|(_, line)| !is_separator(line)) {
             part.extend([line, "\n"]);
         }
-        let mut builder =
-            Builder::new(part.trim_start_matches('\u{feff}'), lines_before, &mut spent);
-        let Some(root) = builder.document()? else { continue };
-        let value = root.to_value();
-        if !value.is_null() {
-            documents.push(Document {
-                value,
-                repeated_keys: builder.repeated_keys,
-                line: root.line,
-                root: Some(root),
-            });
-        }
+        let document = yaml_document(&part, lines_before, &mut spent);
+        errors += usize::from(document.is_err());
+        documents.extend(document.transpose());
     }
-    Ok(documents)
+    documents
+}
+
+fn yaml_document(
+    text: &str,
+    lines_before: usize,
+    spent: &mut Spent,
+) -> Result<Option<Document>, Error> {
+    // The parser refuses these too, but without a line.
+    let is_refused = |c: char| c.is_control() && !matches!(c, '\t' | '\n' | '\r' | '\u{85}');
+    if let Some((at, c)) = text.char_indices().find(|&(_, c)| is_refused(c)) {
+        let cause = format!("control character U+{:04X} is not allowed", u32::from(c));
+        return Err(Error::at(lines_before + count_lines(&text[..at]) + 1, cause));
+    }
+    if text.is_empty() {
+        return Ok(None);
+    }
+    let mut builder = Builder::new(text.trim_start_matches('\u{feff}'), lines_before, spent);
+    let Some(root) = builder.document()? else { return Ok(None) };
+    let (value, line) = (root.to_value(), root.line);
+    let repeated_keys = builder.repeated_keys;
+    Ok((!value.is_null()).then_some(Document { value, repeated_keys, line, root: Some(root) }))
 }
 
 fn is_separator(line: &str) -> bool {
@@ -152,28 +169,32 @@ fn is_separator(line: &str) -> bool {
 
 fn json_documents(text: &str) -> Result<Vec<Document>, Error> {
     let mut documents = Vec::new();
-    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Value>();
+    // This finds where each value ends, and keeps nothing.
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
     let (mut start, mut lines_before) = (0, 0);
     let mut spent = Spent::default();
-    while let Some(value) = stream.next() {
-        let mut value = value.map_err(|error| {
-            let cause = error.to_string();
-            Error::at(
-                error.line(),
-                cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause),
-            )
-        })?;
-        make_numbers_whole(&mut value);
+    while let Some(found) = stream.next() {
+        found.map_err(|error| json_error(&error, 0))?;
         let source = &text[start..stream.byte_offset()];
         // JSON is nearly all valid YAML, whose parser tells lines. Without it they are less exact.
         let mut builder = Builder::new(source, lines_before, &mut spent);
-        let root = builder.document().ok().flatten();
+        let (root, repeated_keys) = (builder.document(), builder.repeated_keys);
+        let root = if spent.is_over_a_limit() { root? } else { root.ok().flatten() };
+        let mut value =
+            serde_json::from_str(source).map_err(|error| json_error(&error, lines_before))?;
+        make_numbers_whole(&mut value);
         let line = root.as_ref().map_or(lines_before + 1, |root| root.line);
-        documents.push(Document { value, repeated_keys: builder.repeated_keys, line, root });
+        documents.push(Document { value, repeated_keys, line, root });
         lines_before += count_lines(source);
         start = stream.byte_offset();
     }
     Ok(documents)
+}
+
+fn json_error(error: &serde_json::Error, lines_before: usize) -> Error {
+    let cause = error.to_string();
+    let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
+    Error::at(lines_before + error.line(), cause)
 }
 
 fn make_numbers_whole(value: &mut Value) {

@@ -148,6 +148,16 @@ fn bad_input_is_refused_with_its_line_and_cause() {
     }
 }
 
+#[test]
+fn a_broken_document_hides_no_other() {
+    let lines = |text: &str| -> Vec<_> {
+        let each = read_each(text.as_bytes()).into_iter();
+        each.map(|read| read.map(|document| document.line_of("a")).map_err(|e| e.line)).collect()
+    };
+    assert_eq!(lines("a: 1\n---\na: b: c\n---\na: 3\n---\n\u{1}"), [Ok(1), Err(3), Ok(5), Err(7)]);
+    assert_eq!(lines(&"a: b: c\n---\n".repeat(1000)).len(), 20);
+}
+
 fn any_text() -> impl Strategy<Value = String> {
     prop_oneof![
         "[ a\n]{0,12}",
