@@ -132,6 +132,9 @@ pub(crate) struct Status {
     /// Print again whenever something changes
     #[arg(short, long)]
     watch: bool,
+    /// Exit with 1 unless there is a leader, and nothing is Degraded or Unknown
+    #[arg(long, conflicts_with = "watch")]
+    check: bool,
     /// The manager's namespace
     #[arg(short, long, default_value = "machinist")]
     namespace: String,
@@ -248,6 +251,7 @@ impl From<Status> for cli::Status {
             namespace: flags.namespace,
             format: flags.output.map(Into::into),
             watch: flags.watch,
+            check: flags.check,
         }
     }
 }

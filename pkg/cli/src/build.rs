@@ -3,15 +3,14 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use kube::ResourceExt;
 use machinist_image::{
-    CertificateAuthority, Credentials, Destination, Foundation, Images, Progress, Reference,
-    Remote, Settings,
+    CertificateAuthority, Credentials, Destination, Foundation, Images, Reference, Remote, Settings,
 };
 
 use crate::input::Files;
 use crate::problem::Report;
+use crate::progress::Meter;
 use crate::target::Target;
 use crate::terminal;
 
@@ -68,17 +67,11 @@ impl Build {
             }
         };
         terminal::note(format!("building {name} on {}", spec.os_image_url));
-        let bar = progress_bar()?;
-        let client = Images::new().client(self.settings()?)?.with_progress({
-            let bar = bar.clone();
-            move |Progress { done, total }| {
-                bar.set_length(total);
-                bar.set_position(done);
-            }
-        });
+        let meter = Meter::new()?;
+        let client = Images::new().client(self.settings()?)?.with_progress(meter.reporter());
         let content = machinist_build::layer_content(&self.pool, &name, spec);
         let built = client.build(&content, &Foundation::Base(base), &destination).await;
-        bar.finish_and_clear();
+        drop(meter);
         let built = built?;
         built.warnings.iter().for_each(terminal::warn);
         terminal::print(&format!("{}\n", built.digest)).map(drop)
@@ -109,13 +102,4 @@ impl Build {
             ..Settings::default()
         })
     }
-}
-
-/// Drawn only if stderr is a terminal.
-fn progress_bar() -> anyhow::Result<ProgressBar> {
-    let style = ProgressStyle::with_template(
-        "reading the base {wide_bar} {bytes}/{total_bytes} {bytes_per_sec}",
-    )?;
-    let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr());
-    Ok(bar.with_style(style).with_finish(ProgressFinish::AndClear))
 }

@@ -85,11 +85,10 @@ impl Entry {
         let text = match value {
             Value::Null => return,
             Value::Object(fields) => {
-                if let Some(resource) = inline_resource(value).filter(|_| class == Class::File) {
-                    self.bodies.insert(field.to_owned(), Body::Encoded(resource));
-                    return;
-                }
-                for (key, value) in fields {
+                let inline = inline_resource(value).filter(|_| class == Class::File);
+                let in_body = if inline.is_some() { &["source", "compression"][..] } else { &[] };
+                self.bodies.extend(inline.map(|data| (field.to_owned(), Body::Encoded(data))));
+                for (key, value) in fields.iter().filter(|(key, _)| !in_body.contains(&&***key)) {
                     self.add(class, format!("{field}.{key}").trim_start_matches('.'), value);
                 }
                 return;

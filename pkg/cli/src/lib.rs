@@ -10,6 +10,7 @@ mod diff;
 mod entries;
 mod input;
 mod problem;
+mod progress;
 mod render;
 mod secrets;
 mod status;

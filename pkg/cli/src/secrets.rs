@@ -2,16 +2,20 @@
 
 const MASK: &str = "***";
 /// How the hashes of crypt(3), htpasswd and GRUB begin.
-const HASH_PREFIXES: [&str; 13] = [
+const HASH_PREFIXES: [&str; 17] = [
     "$1$",
     "$2a$",
     "$2b$",
+    "$2x$",
     "$2y$",
+    "$3$",
     "$5$",
     "$6$",
     "$7$",
     "$y$",
     "$gy$",
+    "$md5",
+    "$sha1$",
     "$apr1$",
     "$argon2",
     "{SHA}",

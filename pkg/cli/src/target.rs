@@ -74,7 +74,7 @@ impl Target {
 
     fn unrendered(manifests: &Manifests, pool: &str, report: &mut Report) -> Option<Self> {
         Some(Self {
-            os_config: manifests.decode(Kind::OsConfig, pool, report),
+            os_config: manifests.os_config_of(pool).and_then(|config| config.decode(report)),
             controller_config: manifests.decode(
                 Kind::ControllerConfig,
                 ControllerConfig::NAME,

@@ -1,19 +1,18 @@
 //! `machinist diff`.
 
 mod show;
+mod side;
 
-use std::path::Path;
-
-use anyhow::{Context, bail};
 use kube::ResourceExt;
 use serde_json::json;
 
 use crate::cluster::Connection;
 use crate::entries::{Class, Entries};
-use crate::input::{Files, Kind, Manifests};
+use crate::input::{Files, Manifests};
 use crate::problem::Report;
 use crate::target::Target;
 use crate::terminal::{self, BOLD, PLAIN, Page};
+use side::Side;
 
 /// Shows how one configuration differs from another.
 #[derive(Debug, Clone)]
@@ -28,19 +27,25 @@ pub enum Comparison {
     /// The cluster's pool now, and once the files are applied.
     Apply { files: Files, pool: String },
     /// Each side is a path, or else the name of a MachineConfig in the cluster. With a pool, a path
-    /// is rendered first; without, it holds one MachineConfig.
+    /// that is not yet a render is rendered first; without, it holds one MachineConfig.
     Renders { old: String, new: String, pool: Option<String>, recursive: bool },
 }
 
 impl Diff {
     /// Whether there is a difference.
     pub async fn run(&self) -> anyhow::Result<bool> {
-        let (old, new) = match &self.comparison {
-            Comparison::Apply { files, pool } => self.before_and_after(files, pool).await?,
-            Comparison::Renders { old, new, pool, recursive } => (
-                self.side(old, pool.as_deref(), *recursive).await?,
-                self.side(new, pool.as_deref(), *recursive).await?,
-            ),
+        let (old, new, knows_pool) = match &self.comparison {
+            Comparison::Apply { files, pool } => {
+                let (old, new) = self.before_and_after(files, pool).await?;
+                (old, new, true)
+            }
+            Comparison::Renders { old, new, pool, recursive } => {
+                let old = Side::read(old, pool.as_deref(), *recursive, &self.connection).await?;
+                let new = Side::read(new, pool.as_deref(), *recursive, &self.connection).await?;
+                let knows_pool = old.has_pool() || new.has_pool();
+                let (old, new) = Side::targets(old, new, self.base_image.as_deref())?;
+                (old, new, knows_pool)
+            }
         };
         let [old_name, new_name] = [&old, &new]
             .map(|side| side.rendered.metadata.name.as_deref().unwrap_or("(no render)"));
@@ -55,7 +60,7 @@ impl Diff {
             page.line(PLAIN, "The same entries, in another order or form.");
         }
         page.line(PLAIN, "");
-        page.line(BOLD, self.verdict(&old, &new));
+        page.line(BOLD, self.verdict(&old, &new, knows_pool));
         page.print()?;
         Ok(true)
     }
@@ -85,46 +90,7 @@ impl Diff {
         Ok((old, new))
     }
 
-    async fn side(
-        &self,
-        name: &str,
-        pool: Option<&str>,
-        recursive: bool,
-    ) -> anyhow::Result<Target> {
-        let mut report = Report::default();
-        let mut manifests = Manifests::default();
-        if name == "-" || name.contains('/') || Path::new(name).exists() {
-            manifests = Files { paths: vec![name.into()], recursive }.load(&mut report);
-            if let Some(pool) = pool {
-                let target =
-                    Target::render(&manifests, pool, self.base_image.as_deref(), &mut report);
-                return report.finish(target);
-            }
-        } else {
-            let fetch = async {
-                manifests
-                    .fetch_named(&self.connection.open().await?, Kind::MachineConfig, name)
-                    .await
-            };
-            fetch
-                .await
-                .with_context(|| format!("{name} is not a file, so it is sought in the cluster"))?;
-            manifests.get(Kind::MachineConfig, name).with_context(|| {
-                format!("{name} is neither a file nor a MachineConfig in the cluster")
-            })?;
-        }
-        let rendered = match manifests.all(Kind::MachineConfig).collect::<Vec<_>>()[..] {
-            [only] => only.decode(&mut report),
-            _ if !report.errors.is_empty() => None,
-            ref all => bail!(
-                "{name} holds {} MachineConfigs: give one render, or --pool to render them",
-                all.len()
-            ),
-        };
-        report.finish(rendered.map(|rendered| Target { rendered, ..Target::default() }))
-    }
-
-    fn verdict(&self, old: &Target, new: &Target) -> String {
+    fn verdict(&self, old: &Target, new: &Target, knows_pool: bool) -> String {
         if matches!(self.comparison, Comparison::Apply { .. }) && new.os_config.is_none() {
             let pool = new.pool.name_any();
             return match new.job_reasons(None) {
@@ -141,6 +107,9 @@ impl Diff {
             || old.os_config.as_ref().is_some_and(|config| config.image().is_some());
         match (new.job_reasons(Some(old).filter(|_| has_image)), new.job_reasons(None)) {
             (Some(reasons), _) => format!("A Job would run, for {reasons}."),
+            (None, _) if !knows_pool && old.rendered.spec.os_image_url != new.rendered.spec.os_image_url => {
+                "A Job would run for the base image, if the pool has a Containerfile or a trust bundle.".into()
+            }
             (None, Some(_)) => {
                 "No Job would run, unless the last Job rewrote one of these files.".into()
             }

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use machinist_yaml::MAX_BYTES;
+use machinist_yaml::{Document, MAX_BYTES};
 use walkdir::WalkDir;
 
 use super::{Manifests, Origin};
@@ -14,6 +14,7 @@ use crate::problem::{Problem, Report};
 
 const EXTENSIONS: [&str; 3] = ["json", "yaml", "yml"];
 const NOTHING_FOUND: &str = "the files hold no MachineConfig; in a folder, .yaml, .yml and .json files are read, and subfolders with -R";
+const URL: &str = "URLs are not read: pipe the file in, with `curl URL | machinist … -f -`";
 pub(super) const TRANSPILE: &str =
     "this is Butane source: transpile it first, with `butane FILE.bu -o FILE.yaml`";
 
@@ -78,33 +79,34 @@ impl Loader<'_> {
     fn file(&mut self, path: &Path) {
         let (file, bytes): (Arc<str>, _) = match path.to_string_lossy().as_ref() {
             "-" => ("<stdin>".into(), read_bounded(io::stdin())),
+            // A URL may hold a login, so it is not repeated.
+            name if name.starts_with("https://") || name.starts_with("http://") => {
+                return self.report.errors.push(Problem::new(URL));
+            }
             name => (name.into(), File::open(path).and_then(read_bounded)),
         };
-        let documents = match bytes.map(|bytes| machinist_yaml::read(&bytes)) {
-            Ok(Ok(documents)) => documents,
-            Ok(Err(error)) => {
-                return self.report.errors.push(Problem::in_file(
-                    &file,
-                    Some(error.line),
-                    error.cause,
-                ));
-            }
+        let bytes = match bytes {
+            Ok(bytes) => bytes,
             Err(error) => return self.report.errors.push(Problem::in_file(&file, None, error)),
         };
-        for mut document in documents {
-            let value = document.value.take();
-            let origin =
-                Origin { file: file.clone(), document: Arc::new(document), prefix: String::new() };
-            if self.object(value, &origin) {
-                self.report.warnings.extend(origin.document.repeated_keys.iter().map(
-                    |(line, key)| {
-                        Problem::in_file(
-                            &file,
-                            Some(*line),
-                            format!("{key} is repeated, and only this last one counts"),
-                        )
-                    },
-                ));
+        for document in machinist_yaml::read_each(&bytes) {
+            match document {
+                Ok(document) => self.document(&file, document),
+                Err(error) => {
+                    self.report.errors.push(Problem::in_file(&file, Some(error.line), error.cause));
+                }
+            }
+        }
+    }
+
+    fn document(&mut self, file: &Arc<str>, mut document: Document) {
+        let value = document.value.take();
+        let origin =
+            Origin { file: file.clone(), document: Arc::new(document), prefix: String::new() };
+        if self.object(value, &origin) {
+            for (line, key) in &origin.document.repeated_keys {
+                let cause = format!("{key} is repeated, and only this last one counts");
+                self.report.warnings.push(Problem::in_file(file, Some(*line), cause));
             }
         }
     }

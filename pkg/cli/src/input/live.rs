@@ -19,7 +19,7 @@ impl Manifests {
         let mut live = Self::default();
         live.fetch_named(cluster, Kind::Pool, name).await?;
         live.fetch_named(cluster, Kind::ControllerConfig, ControllerConfig::NAME).await?;
-        live.fetch_named(cluster, Kind::OsConfig, name).await?;
+        live.fetch(cluster, Kind::OsConfig, &Query::new(Kind::OsConfig.resource())).await?;
 
         // Whoever renders these objects reports their problems.
         let quiet = &mut Report::default();

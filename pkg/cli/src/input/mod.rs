@@ -72,7 +72,7 @@ impl Manifest {
     }
 
     pub(crate) fn problem(&self, field: &str, cause: impl ToString) -> Problem {
-        let object = format!("{} {}", self.kind.resource().kind, self.name);
+        let object = format!("{} {}", self.kind.resource().kind, self.name).trim_end().to_owned();
         Problem {
             place: self.place(field),
             object,
@@ -136,6 +136,14 @@ impl Manifests {
 
     pub(crate) fn machine_configs(&self, report: &mut Report) -> Vec<MachineConfig> {
         self.all(Kind::MachineConfig).filter_map(|manifest| manifest.decode(report)).collect()
+    }
+
+    /// The MachineOSConfig that builds this pool. Older CRDs let it have a name of its own.
+    pub(crate) fn os_config_of(&self, pool: &str) -> Option<&Manifest> {
+        self.all(Kind::OsConfig).find(|config| {
+            config.value["spec"]["machineConfigPool"]["name"].as_str().unwrap_or(&config.name)
+                == pool
+        })
     }
 
     pub(crate) fn decode<K: DeserializeOwned>(

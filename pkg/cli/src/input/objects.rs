@@ -19,6 +19,9 @@ const OTHER_KINDS: [&str; 7] = [
     "PinnedImageSet",
 ];
 
+const NAME_RULE: &str = "text of 1 to 253 lower-case letters, digits, '-' and '.'";
+const LABEL_RULE: &str = "at most 63 letters and digits, with '-', '_' or '.' between them";
+
 impl Loader<'_> {
     /// Whether `value` is, or lists, an object that we keep.
     pub(super) fn object(&mut self, mut value: Value, origin: &Origin) -> bool {
@@ -74,26 +77,23 @@ impl Loader<'_> {
             return false;
         }
         let name = value["metadata"]["name"].as_str().unwrap_or_default().to_owned();
-        let fault = if api_version != expected.api_version {
-            problem("apiVersion", &format!("apiVersion must be {}", expected.api_version))
-        } else if kind_name != expected.kind {
-            problem("kind", &format!("kind must be spelt {}", expected.kind))
-        } else if !is_object_name(&name) {
-            problem(
-                "metadata.name",
-                "metadata.name must be text of 1 to 253 lower-case letters, digits, '-' and '.'",
-            )
-        } else if let Some(key) = bad_label(&value["metadata"]["labels"]) {
-            let cause = format!(
-                "the label {key} must be at most 63 letters and digits, with '-', '_' or '.' between them"
-            );
-            problem(&format!("metadata.labels.{key}"), &cause)
-        } else {
-            self.keep(Manifest { kind, name, value, origin: Some(origin.clone()) });
-            return true;
-        };
-        self.report.errors.push(fault);
-        false
+        let manifest = Manifest { kind, name, value, origin: Some(origin.clone()) };
+        let faults = [
+            ("apiVersion", api_version != expected.api_version, &*expected.api_version),
+            ("kind", kind_name != expected.kind, &expected.kind),
+            ("metadata.name", !is_object_name(&manifest.name), NAME_RULE),
+        ];
+        for (field, _, rule) in faults.into_iter().filter(|(_, is_broken, _)| *is_broken) {
+            self.report.errors.push(manifest.problem(field, format!("must be {rule}")));
+        }
+        for (key, cause) in bad_labels(&manifest.value["metadata"]["labels"]) {
+            self.report.errors.push(manifest.problem(&format!("metadata.labels.{key}"), cause));
+        }
+        // It is kept even so, since the rest of it may have faults too.
+        if !manifest.name.is_empty() {
+            self.keep(manifest);
+        }
+        true
     }
 
     /// `None` if the document can be passed over.
@@ -134,14 +134,20 @@ fn is_object_name(name: &str) -> bool {
     name.len() <= 253 && name.split('.').all(is_label)
 }
 
-/// The key of a label whose value the API server would refuse, and no pool would select.
-fn bad_label(labels: &Value) -> Option<&String> {
-    let is_valid = |text: &str| {
+/// The labels that the API server would refuse, each with the cause.
+fn bad_labels(labels: &Value) -> impl Iterator<Item = (&String, String)> {
+    let is_word = |text: &str| {
         text.len() <= 63
             && text.trim_matches(['-', '_', '.']) == text
             && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
     };
-    let (key, _) =
-        labels.as_object()?.iter().find(|(_, value)| !value.as_str().is_none_or(is_valid))?;
-    Some(key)
+    labels.as_object().into_iter().flatten().filter_map(move |(key, value)| {
+        let (domain, name) = key.split_once('/').unwrap_or(("none", key));
+        if !is_object_name(domain) || name.is_empty() || !is_word(name) {
+            Some((key, format!("the key must be {LABEL_RULE}, after an optional DOMAIN/")))
+        } else {
+            let is_valid = value.as_str().is_none_or(is_word);
+            (!is_valid).then(|| (key, format!("must be {LABEL_RULE}")))
+        }
+    })
 }

@@ -18,11 +18,15 @@ pub(super) fn resource_override(observed: &Observed) -> Health {
     let Some(object) = observed.objects(Part::ClusterOverride).first() else {
         return Health::without_object(unread);
     };
-    let failure = condition(object, "InstallReadinessFailure").filter(Condition::is_true);
+    let install = condition(object, "InstallReadinessFailure");
+    let failure = install.clone().filter(Condition::is_true);
     let available = condition(object, "Available");
     let state = match (&failure, &available) {
         (Some(failure), _) if failure.reason != "DeploymentNotReady" => State::Degraded,
+        _ if is_outdated(object) => State::Progressing,
         (None, Some(available)) if available.is_true() => State::Ready,
+        // Unavailable, and nothing is awaited: it has been scaled to zero.
+        (None, Some(_)) if install.is_some() => State::Idle,
         _ => State::Progressing,
     };
     let mut causes: Vec<_> =
@@ -97,7 +101,7 @@ impl Leader {
             return none(
                 State::Idle,
                 vec![
-                    "no Lease: machinist has not run in this namespace, or runs without election"
+                    "no Lease: machinist runs in another namespace (see -n), without election, or not at all"
                         .into(),
                 ],
             );
@@ -126,6 +130,13 @@ impl Leader {
 fn condition(object: &DynamicObject, name: &str) -> Option<Condition> {
     let conditions = object.data["status"]["conditions"].as_array()?;
     Condition::deserialize(conditions.iter().find(|condition| condition["type"] == name)?).ok()
+}
+
+/// Whether the conditions describe an earlier spec.
+fn is_outdated(object: &DynamicObject) -> bool {
+    let conditions = object.data["status"]["conditions"].as_array().into_iter().flatten();
+    let seen = conditions.filter_map(|condition| condition["observedGeneration"].as_i64()).max();
+    seen.is_some() && seen < object.metadata.generation
 }
 
 pub(super) fn cause(condition: &Condition) -> String {

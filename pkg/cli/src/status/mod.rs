@@ -6,7 +6,7 @@ mod text;
 
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{anyhow, ensure};
 use futures::stream::{self, Stream};
 use futures::{StreamExt, future};
 use k8s_openapi::jiff::Timestamp;
@@ -34,6 +34,8 @@ pub struct Status {
     /// `None` is text for people.
     pub format: Option<Format>,
     pub watch: bool,
+    /// Whether a fault, or the lack of a leader, fails the command.
+    pub check: bool,
 }
 
 /// Each set of objects that the summary is made from.
@@ -68,6 +70,8 @@ impl Status {
         }
         let mut shown = Summary::of(&observed, Timestamp::now());
         if self.show(&shown)? == Reader::Gone || !self.watch {
+            let faults = shown.faults();
+            ensure!(!self.check || faults.is_empty(), "--check fails on {}", faults.join(", "));
             return Ok(());
         }
         let mut changes =

@@ -136,6 +136,20 @@ impl Summary {
             leader: Leader::of(observed, now),
         }
     }
+
+    /// The parts that need a person's attention.
+    pub(super) fn faults(&self) -> Vec<String> {
+        let is_faulty = |health: &Health| matches!(health.state, State::Degraded | State::Unknown);
+        let pools = self.pools.iter().filter(|pool| is_faulty(&pool.health));
+        let others = [
+            ("the pools", !self.pool_problems.is_empty()),
+            ("the resource override", is_faulty(&self.resource_override)),
+            ("the config observer", is_faulty(&self.config_observer)),
+            ("the leader", self.leader.health.state != State::Ready),
+        ];
+        let others = others.into_iter().filter(|(_, fails)| *fails).map(|(part, _)| part.into());
+        pools.map(|pool| format!("pool {}", pool.name)).chain(others).collect()
+    }
 }
 
 impl Pool {
