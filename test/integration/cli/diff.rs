@@ -1,0 +1,178 @@
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::*;
+
+#[tokio::test]
+async fn a_diff_foretells_what_apply_then_does() {
+    let cluster = Cluster::lease().await;
+    let _manager = renderer(&cluster).await;
+    let desk = Desk::at(&cluster);
+    let tuning = machine_config("60-tuning", json!({"kernelArguments": ["quiet"]}));
+    let untouched = with_file("10-untouched", json!({"path": "/etc/untouched"}));
+    desk.write_yaml(
+        "old.yaml",
+        &[pool("worker", &["worker"]), untouched, motd("data:,one%0Atwo%0A"), tuning],
+    );
+    let old = desk.rendered("-f old.yaml")["metadata"]["name"].take();
+    assert_holds(desk.run("diff -f old.yaml --pool worker").exits(1), "--- (no render)");
+    desk.kubectl("apply -f old.yaml");
+    wait_render(&cluster, &old).await;
+    assert_eq!(desk.run("diff -f old.yaml --pool worker").exits(0), "");
+
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    gzip.write_all(b"one\nthree\n").unwrap();
+    let source = format!("data:;base64,{}", BASE64_STANDARD.encode(gzip.finish().unwrap()));
+    let file = json!({"path": "/etc/motd", "mode": 0o600, "contents": {"compression": "gzip", "source": source}});
+    let units = json!([{"name": "a.service", "enabled": true, "contents": "[Unit]\n"}]);
+    let tuning = machine_config("60-tuning", json!({"config": {"systemd": {"units": units}}}));
+    desk.write_yaml("new.yaml", &[with_file("50-motd", file), tuning]);
+    let run = desk.run("diff -f new.yaml --pool worker");
+    let changes = "
+changed file /etc/motd
+-mode: 0644
++mode: 0600
+@@ -1,2 +1,2 @@
+ one
+-two
++three
+
+added unit a.service
++enabled: true
+@@ -0,0 +1 @@
++[Unit]
+
+changed kernel arguments
+-quiet
+
+";
+    let old = old.as_str().unwrap();
+    let new = run.exits(1).lines().nth(1).unwrap().strip_prefix("+++ ").unwrap();
+    let body = format!("--- {old}\n+++ {new}\n{changes}");
+    assert_holds(&run.stdout, &format!("{body}Pool worker has no MachineOSConfig"));
+
+    desk.kubectl("apply -f new.yaml");
+    wait_render(&cluster, &new.into()).await;
+    assert_holds(
+        desk.run(&format!("diff {old} {new}")).exits(1),
+        &format!("{body}No Job would run"),
+    );
+    assert_eq!(desk.run(&format!("diff {new} {new}")).exits(0), "");
+    desk.run(&format!("diff {old} absent"))
+        .fails(2, "absent is neither a file nor a MachineConfig");
+
+    desk.write_yaml("fips.yaml", &[machine_config("fips", json!({"fips": true}))]);
+    desk.run("diff -f fips.yaml --pool worker")
+        .fails(2, "fips.yaml:8: MachineConfig fips: spec.fips: differs");
+}
+
+#[test]
+fn a_job_is_foretold_only_when_the_foundation_changes() {
+    let with_containerfile = |architecture: &str, step: &str| {
+        let mut config = os_config("registry.example.com/os/worker:latest");
+        config["spec"]["containerFile"] = json!([{"containerfileArch": architecture, "content": format!("FROM configs\nRUN {step}\n")}]);
+        config
+    };
+    let desk = Desk::offline();
+    desk.write_yaml("old.yaml", &[motd("data:,a"), with_containerfile("NoArch", "true")]);
+    for (objects, ending) in [
+        (
+            vec![motd("data:,b"), with_containerfile("NoArch", "true")],
+            "No Job would run, unless the last Job rewrote one of these files.\n",
+        ),
+        (
+            vec![motd("data:,a"), with_containerfile("NoArch", "date")],
+            "-RUN true\n+RUN date\n\nA Job would run, for the Containerfile.\n",
+        ),
+        (
+            vec![motd("data:,a"), with_containerfile("ARM64", "date")],
+            "A Job would run, for the Containerfile on arm64.\n",
+        ),
+        (
+            vec![machine_config("a", json!({"kernelType": "realtime"}))],
+            "A Job would run, for the Containerfile and the kernel type.\n",
+        ),
+        (vec![motd("data:,b")], "No Job would run: only the config layer is written.\n"),
+    ] {
+        desk.write_yaml("new.yaml", &objects);
+        assert_holds(desk.run("diff --pool worker old.yaml new.yaml").exits(1), ending);
+    }
+}
+
+#[test]
+fn what_a_render_cannot_say_of_its_pool_is_not_shown_as_a_change() {
+    let desk = Desk::offline();
+    let mut config = os_config("registry.example.com/os/worker:latest");
+    config["spec"]["containerFile"] = json!([{"content": "FROM configs\nRUN true\n"}]);
+    desk.write_yaml("inputs.yaml", &[motd("data:,a"), config]);
+    desk.write("render.json", desk.rendered("-f inputs.yaml").to_string());
+    for sides in ["render.json inputs.yaml", "inputs.yaml render.json"] {
+        assert_eq!(desk.run(&format!("diff --pool worker {sides}")).exits(0), "");
+    }
+
+    let rebased = desk.run("render -f inputs.yaml --pool worker --base-image other.example/os");
+    desk.write("rebased.yaml", rebased.exits(0));
+    let run = desk.run("diff render.json rebased.yaml");
+    assert_holds(run.exits(1), "A Job would run for the base image, if the pool has a");
+}
+
+#[test]
+fn a_changed_secret_shows_as_a_change_and_never_as_itself() {
+    let desk = Desk::offline();
+    for side in ["old", "new"] {
+        let secret = format!("s3cret-{side}");
+        let headers = json!([{"name": "Authorization", "value": secret}]);
+        let config = json!({
+            "ignition": {"config": {"merge": [{"source": format!("data:,{secret}")}]}},
+            "passwd": {"users": [{"name": "core", "passwordHash": secret}]},
+            "storage": {"files": [
+                {"path": "/a", "contents": {"source": format!("https://me:{secret}@files.example/a?{secret}"), "httpHeaders": headers}},
+                {"path": "/etc/shadow", "contents": {"source": format!("data:,core:$6$saltsalt${secret}:1%0A")}},
+            ]},
+        });
+        desk.write_yaml("input.yaml", &[machine_config("secrets", json!({"config": config}))]);
+        desk.write(side, desk.run("render --pool worker -f input.yaml").exits(0));
+    }
+    let run = desk.run("diff old new");
+    assert_holds(run.exits(1), "changed user core\n-passwordHash: ***\n+passwordHash: ***\n");
+    assert_holds(&run.stdout, "-core:***:1\n+core:***:1\n");
+    assert!(!format!("{run:?}").contains("s3cret"), "{}", run.stdout);
+}
+
+#[test]
+fn colour_is_for_terminals_and_yields_to_no_color() {
+    let desk = Desk::offline();
+    desk.write_yaml("a.yaml", &[motd("data:,a")]);
+    desk.write_yaml("b.yaml", &[motd("data:,b")]);
+    let on_terminal = |no_color: &str| {
+        let mut script = desk.program("script");
+        script.args([
+            "--quiet",
+            "--return",
+            "--command",
+            "\"$BIN\" diff a.yaml b.yaml",
+            "/dev/null",
+        ]);
+        Run::of(script.envs([("BIN", BIN), ("TERM", "xterm"), ("NO_COLOR", no_color)]), b"")
+    };
+    assert_holds(on_terminal("").exits(1), "\x1b[32m+b\x1b[0m");
+    assert!(!on_terminal("1").exits(1).contains('\x1b'));
+    assert!(!desk.run("diff a.yaml b.yaml").exits(1).contains('\x1b'));
+}
+
+#[test]
+fn an_error_is_never_mistaken_for_a_difference() {
+    let desk = Desk::offline();
+    desk.write_yaml("one.yaml", &[motd("data:,a")]);
+    desk.write_yaml("two.yaml", &[motd("data:,a"), machine_config("b", json!({}))]);
+    desk.write_yaml("bad.yaml", &[with_file("bad", json!({"path": "relative"}))]);
+    for (args, message) in [
+        ("diff -f one.yaml --pool worker", "cannot find a cluster"),
+        ("diff one.yaml two.yaml", "two.yaml holds 2 MachineConfigs"),
+        ("diff one.yaml ./absent.yaml", "No such file"),
+        ("diff --pool worker one.yaml bad.yaml", "bad.yaml:13: MachineConfig bad"),
+        ("diff -f one.yaml", "--pool"),
+        ("diff one.yaml", "<B>"),
+    ] {
+        desk.run(args).fails(2, message);
+    }
+}
