@@ -32,6 +32,8 @@ pub mod logging;
 mod manager;
 mod metrics;
 mod queue;
+#[cfg(test)]
+mod tests;
 
 pub use client::{ApiErrorExt, ClientBuilder, Writer, Written, load_kubeconfig};
 pub use context::{ContextOptions, ControllerContext, Factories};

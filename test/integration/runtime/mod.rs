@@ -1,1 +1,20 @@
+//! The runtime against a real API server: as a library, and inside the binary.
 
+mod client;
+mod election;
+mod endpoints;
+mod informers;
+mod relay;
+mod replicas;
+
+use std::time::Duration;
+
+use machinist_runtime::{ContextOptions, ControllerContext};
+
+const BIN: &str = env!("CARGO_BIN_EXE_machinist");
+
+fn context(config: kube::Config, namespace: &str) -> ControllerContext {
+    let mut options = ContextOptions::new("library", "1.0", namespace);
+    options.watch_timeout = Duration::from_secs(4);
+    ControllerContext::new(config, options).unwrap()
+}

@@ -1,0 +1,108 @@
+//! A loopback relay in front of a real API server, through which a test breaks the network.
+
+use std::sync::Arc;
+
+use axum::body::{Body, to_bytes};
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use futures::StreamExt;
+use machinist_harness::Cluster;
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+#[derive(Clone, Default)]
+struct Route {
+    upstream: Option<kube::Client>,
+    /// Ends the open watches.
+    closed: CancellationToken,
+    /// Keeps the open watches open, with nothing on them.
+    silenced: CancellationToken,
+    expire_watches: bool,
+}
+
+#[derive(Default)]
+struct Shared {
+    route: Route,
+    requests: Vec<String>,
+}
+
+pub(super) struct Relay {
+    shared: Arc<Mutex<Shared>>,
+    url: String,
+    _server: AbortOnDropHandle<()>,
+}
+
+impl Relay {
+    pub(super) async fn to(cluster: &Cluster) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (url, shared) = (format!("http://{}", listener.local_addr().unwrap()), Arc::default());
+        let router = axum::Router::new().fallback(forward).with_state(Arc::clone(&shared));
+        let server = tokio::spawn(async move { axum::serve(listener, router).await.unwrap() });
+        let relay = Self { shared, url, _server: AbortOnDropHandle::new(server) };
+        relay.connect(cluster).await;
+        relay
+    }
+
+    pub(super) fn config(&self) -> kube::Config {
+        kube::Config::new(self.url.parse().unwrap())
+    }
+
+    /// Ends the open watches, and leads to `cluster` from now on.
+    pub(super) async fn connect(&self, cluster: &Cluster) {
+        let upstream = Some(cluster.kube_config().await.try_into().unwrap());
+        self.reroute(Route { upstream, ..Route::default() });
+    }
+
+    /// Ends the open watches, and answers 502 from now on.
+    pub(super) fn cut(&self) {
+        self.reroute(Route::default());
+    }
+
+    pub(super) fn silence_open_watches(&self) {
+        std::mem::take(&mut self.shared.lock().route.silenced).cancel();
+    }
+
+    /// Makes the server answer every watch with 410, by asking it for a version that it no longer has.
+    pub(super) fn expire_watches(&self) {
+        let upstream = self.shared.lock().route.upstream.clone();
+        self.reroute(Route { upstream, expire_watches: true, ..Route::default() });
+    }
+
+    /// The method and URI of each request since the last call.
+    pub(super) fn take_requests(&self) -> Vec<String> {
+        std::mem::take(&mut self.shared.lock().requests)
+    }
+
+    fn reroute(&self, route: Route) {
+        std::mem::replace(&mut self.shared.lock().route, route).closed.cancel();
+    }
+}
+
+async fn forward(State(shared): State<Arc<Mutex<Shared>>>, request: Request) -> Response {
+    let (mut head, body) = request.into_parts();
+    shared.lock().requests.push(format!("{} {}", head.method, head.uri));
+    let route = shared.lock().route.clone();
+    let Some(upstream) = route.upstream else { return StatusCode::BAD_GATEWAY.into_response() };
+    let uri = head.uri.to_string();
+    if let Some((before, _)) = uri.split_once("resourceVersion=").filter(|_| route.expire_watches) {
+        head.uri = format!("{before}resourceVersion=1").parse().unwrap();
+    }
+    let body = to_bytes(body, usize::MAX).await.unwrap();
+    let response = upstream.send(Request::from_parts(head, body.into())).await.unwrap();
+    if !uri.contains("watch=true") {
+        return response.map(Body::new);
+    }
+    response.map(|body| {
+        let events =
+            Body::new(body).into_data_stream().take_until(route.silenced.clone().cancelled_owned());
+        let silence = futures::stream::pending().take_until(async move {
+            if route.silenced.is_cancelled() {
+                std::future::pending().await
+            }
+        });
+        Body::from_stream(events.chain(silence).take_until(route.closed.cancelled_owned()))
+    })
+}
