@@ -184,7 +184,7 @@ proptest! {
     #![proptest_config(crate::tests::seeded())]
 
     #[test]
-    fn an_index_always_equals_a_scan(steps in prop::collection::vec((0..3, 0..5, 0..2u32, 0..3), 0..60)) {
+    fn an_index_always_equals_a_scan(steps in prop::collection::vec((0..3u8, 0..5u8, 0..2u32, 0..3u8), 0..60)) {
         let (informer, mut feed) = informer();
         let index = informer.index(|object| vec![value(object), "any".into()]);
         for (version, (step, name, uid, content)) in (1..).zip(steps) {

@@ -160,7 +160,7 @@ proptest! {
 
     #[test]
     fn no_key_runs_twice_at_once_and_every_add_is_followed_by_a_run(
-        steps in prop::collection::vec((0..6, 0..4), 0..100),
+        steps in prop::collection::vec((0..6u8, 0..4u8), 0..100),
     ) {
         let (mut schedule, mut now) = (Schedule::default(), Instant::now());
         let (mut running, mut owed) = (HashSet::new(), HashSet::new());
