@@ -49,7 +49,7 @@ impl ClusterFlags {
             ContextOptions::new("machinist", env!("CARGO_PKG_VERSION"), &self.namespace());
         options.resync_period = self.resync_period;
         options.watch_timeout = self.watch_timeout;
-        ControllerContext::new(load_kubeconfig(self.kubeconfig.as_deref()).await?, options)
+        ControllerContext::new(load_kubeconfig(self.kubeconfig.as_deref(), None).await?, options)
     }
 }
 

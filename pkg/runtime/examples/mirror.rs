@@ -34,7 +34,7 @@ impl Syncer for Mirror {
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     logging::init("mirror", 0, logging::Format::Text)?;
-    let config = load_kubeconfig(None).await?;
+    let config = load_kubeconfig(None, None).await?;
     let namespace = config.default_namespace.clone();
     let context = ControllerContext::new(config, ContextOptions::new("mirror", "1.0", &namespace))?;
 

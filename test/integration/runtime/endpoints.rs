@@ -14,9 +14,12 @@ async fn a_standby_is_ready_serves_metrics_logs_json_and_drops_slow_clients() {
     let cluster = Cluster::lease().await;
     let spec = json!({"holderIdentity": "another", "leaseDurationSeconds": 3600});
     cluster.apply(json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "machinist"}, "spec": spec})).await;
-    let standby =
-        Machinist::start(BIN, &cluster, &["--controllers=render", "--log-format=json", "--v=6"])
-            .await;
+    let standby = Machinist::launcher(BIN, &cluster)
+        .args(&["--controllers=render", "--log-format=json", "--v=6"])
+        // Nothing listens there, and a server on loopback is not reached through it.
+        .env("HTTPS_PROXY", format!("http://127.0.0.1:{}", free_port()))
+        .start()
+        .await;
     let mut slow_clients = Vec::new();
     for address in [standby.health_address(), standby.metrics_address()] {
         let mut stream = TcpStream::connect(address).await.unwrap();

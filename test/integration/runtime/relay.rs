@@ -9,6 +9,7 @@ use axum::response::{IntoResponse, Response};
 use futures::StreamExt;
 use machinist_harness::Cluster;
 use parking_lot::Mutex;
+use serde_json::json;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -65,7 +66,7 @@ impl Relay {
         std::mem::take(&mut self.shared.lock().route.silenced).cancel();
     }
 
-    /// Makes the server answer every watch with 410, by asking it for a version that it no longer has.
+    /// Ends every watch as a server does that no longer has the version asked for.
     pub(super) fn expire_watches(&self) {
         let upstream = self.shared.lock().route.upstream.clone();
         self.reroute(Route { upstream, expire_watches: true, ..Route::default() });
@@ -82,13 +83,15 @@ impl Relay {
 }
 
 async fn forward(State(shared): State<Arc<Mutex<Shared>>>, request: Request) -> Response {
-    let (mut head, body) = request.into_parts();
+    let (head, body) = request.into_parts();
     shared.lock().requests.push(format!("{} {}", head.method, head.uri));
     let route = shared.lock().route.clone();
     let Some(upstream) = route.upstream else { return StatusCode::BAD_GATEWAY.into_response() };
     let uri = head.uri.to_string();
-    if let Some((before, _)) = uri.split_once("resourceVersion=").filter(|_| route.expire_watches) {
-        head.uri = format!("{before}resourceVersion=1").parse().unwrap();
+    if route.expire_watches && uri.contains("watch=true") {
+        let status =
+            json!({"kind": "Status", "status": "Failure", "reason": "Expired", "code": 410});
+        return format!("{}\n", json!({"type": "ERROR", "object": status})).into_response();
     }
     let body = to_bytes(body, usize::MAX).await.unwrap();
     let response = upstream.send(Request::from_parts(head, body.into())).await.unwrap();

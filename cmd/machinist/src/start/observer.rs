@@ -26,7 +26,7 @@ pub(super) async fn register(manager: &mut Manager, args: &Args) -> anyhow::Resu
     let context = manager.context().clone();
     let target = match target_kubeconfig {
         Some(path) => context
-            .for_cluster(load_kubeconfig(Some(path)).await.context("--target-kubeconfig")?)?,
+            .for_cluster(load_kubeconfig(Some(path), None).await.context("--target-kubeconfig")?)?,
         None => context.clone(),
     };
     let release =

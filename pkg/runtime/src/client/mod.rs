@@ -1,42 +1,27 @@
 //! API clients that share one connection pool, each with its own User-Agent.
 
+mod kubeconfig;
 mod writer;
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
 use bytes::Bytes;
 use http::header::{RETRY_AFTER, USER_AGENT};
 use http::request::Parts;
 use http::{HeaderValue, Request, Response, StatusCode};
 use kube::client::Body;
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use prometheus::IntCounterVec;
 use tower::BoxError;
 
+pub use self::kubeconfig::load_kubeconfig;
 pub use self::writer::{ApiErrorExt, Writer, Written};
 use crate::Leadership;
 
 const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
 const THROTTLED_RETRIES: u32 = 3;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(5);
-
-/// Reads the kubeconfig at `path`. Without one: `$KUBECONFIG`, `~/.kube/config`, then the pod's credentials.
-pub async fn load_kubeconfig(path: Option<&Path>) -> anyhow::Result<Config> {
-    let Some(path) = path else {
-        return Config::infer()
-            .await
-            .context("no cluster to talk to: set --kubeconfig or KUBECONFIG");
-    };
-    let load = async {
-        let file = Kubeconfig::read_from(path)?;
-        Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await
-    };
-    load.await.with_context(|| format!("cannot use the kubeconfig {}", path.display()))
-}
 
 /// Makes the clients for one cluster.
 ///
