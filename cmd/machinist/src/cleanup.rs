@@ -12,7 +12,7 @@ pub(crate) struct Args {
     #[arg(long, default_value = "machinist", value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     manager_deployment: String,
 
-    /// How long to wait for the manager's pods to end
+    /// How long to wait for the manager's pods to end, and then for the webhook's
     #[arg(long, default_value = "90s", value_parser = duration, value_name = "DURATION")]
     timeout: Duration,
 

@@ -41,7 +41,11 @@ async fn a_wrong_type_in_a_status_is_rewritten_and_stops_no_override() {
             )
             .await;
         apps.patch_status("ResourceOverride", "low", json!({"conditions": wrong})).await;
-        cluster.wait_condition(CRO, "cluster", "Available", "True").await;
+        let owner = cluster.wait_condition(CRO, "cluster", "Available", "True").await;
+        assert_eq!(
+            owner["status"]["hash"].as_object().unwrap().keys().collect::<Vec<_>>(),
+            ["configuration"]
+        );
         apps.wait_condition("ResourceOverride", "low", "Ignored", "False").await;
         wait_memory_request(&apps, "100Mi").await;
         cluster.assert_at_rest().await;

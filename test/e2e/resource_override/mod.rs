@@ -63,6 +63,9 @@ async fn no_pod_escapes_or_is_refused_through_an_edit_a_rotation_and_a_roll() {
         apps.delete("Pod", created["metadata"]["name"].as_str().unwrap()).await;
     };
     throughout(create, changes).await;
+
+    assert!(spawn_cleanup(&node).await.wait_exit().await.success());
+    assert_eq!((node.list("Pod").await.len(), &*admitted(&apps, pod()).await), (0, "1000Mi"));
     assert_nothing_forbidden(&node);
 }
 
@@ -87,5 +90,5 @@ async fn a_daemon_set_serves_from_the_host_network_and_goes_with_its_resource() 
 
     node.delete(CRO, "cluster").await;
     wait_memory_request(&apps, "1000Mi").await;
-    node.wait_gone("DaemonSet", OPERAND).await;
+    node.wait_list("Pod", <[Value]>::is_empty).await;
 }

@@ -1,9 +1,10 @@
 //! Pods on their way through an API server and a webhook in the manager.
 
-use machinist_harness::{Cluster, Machinist, eventually};
+use machinist_harness::{Cluster, Machinist, free_port, http_client};
 use serde_json::json;
 
 use super::helpers::*;
+use super::operand::{PATH, review};
 
 #[tokio::test]
 async fn every_recorded_case_gives_the_right_pod() {
@@ -47,19 +48,19 @@ async fn a_standby_serves_too() {
     let cluster = Cluster::lease().await;
     let replica = Machinist::launcher(BIN, &cluster)
         .args(&["--controllers=resource-override", &loopback_url()]);
-    let leader = replica.start().await;
+    let _leader = replica.start().await;
     set_memory_percent(&cluster, 50).await;
     cluster.wait_condition(CRO, "cluster", "Available", "True").await;
-    let standby = replica.start().await;
+    opted_in(&cluster, "apps").await;
 
-    // Killed, it keeps the lease for a while.
-    leader.kill();
-    wait_memory_request(&opted_in(&cluster, "apps").await, "500Mi").await;
-    eventually("the standby has counted a review", async || {
-        let metrics = standby.metrics().await;
-        let overridden =
-            metrics.value("machinist_webhook_reviews_total", &[("result", "overridden")]);
-        (overridden > Some(0.0)).then_some(()).ok_or(metrics.text)
-    })
-    .await;
+    let address = format!("127.0.0.1:{}", free_port());
+    let standby = replica.args(&["--webhook-listen-address", &address]).start().await;
+    let client = http_client(Some(&ca_bundle(&cluster.get(MWC, WEBHOOK).await)));
+    client.post(format!("https://{address}{PATH}")).json(&review("apps")).send().await.unwrap();
+    let metrics = standby.metrics().await;
+    assert_eq!(
+        metrics.value("machinist_webhook_reviews_total", &[("result", "overridden")]),
+        Some(1.0)
+    );
+    assert_eq!(metrics.value("leader_election_master_status", &[]), Some(0.0));
 }

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 
 use machinist_harness::{Cluster, eventually_eq, repository_root};
+use machinist_quantity::Quantity;
 use serde_json::{Value, json};
 
 use super::helpers::*;
 
-/// In the shape of a case's `viaApiServer`. Quantities are compared as spelled.
+/// In the shape of a case's `viaApiServer`.
 fn outcome(pod: &Value) -> Value {
     let containers = ["initContainers", "containers"]
         .iter()
@@ -15,14 +16,21 @@ fn outcome(pod: &Value) -> Value {
         .flatten();
     let resources = containers
         .map(|container| (container["name"].as_str().unwrap(), container["resources"].clone()));
-    without_blanks(json!({
+    comparable(json!({
         "resources": resources.collect::<Value>(),
         "annotations": pod["metadata"]["annotations"],
         "seLinuxOptions": pod["spec"]["securityContext"]["seLinuxOptions"],
     }))
 }
 
-fn without_blanks(mut outcome: Value) -> Value {
+/// Quantities are respelled canonically, which still tells their formats apart.
+fn comparable(mut outcome: Value) -> Value {
+    fn children(value: &mut Value) -> impl Iterator<Item = &mut Value> {
+        value.as_object_mut().into_iter().flat_map(|fields| fields.values_mut())
+    }
+    for quantity in children(&mut outcome["resources"]).flat_map(children).flat_map(children) {
+        *quantity = quantity.as_str().unwrap().parse::<Quantity>().unwrap().to_string().into();
+    }
     if let Some(annotations) = outcome["annotations"].as_object_mut() {
         annotations.retain(|key, value| !(key.contains("/original-cpu-request-") && value == "0"));
     }
@@ -66,7 +74,7 @@ pub(crate) async fn run_all(cluster: &Cluster) {
                 .await
                 .map_or_else(|error| error.message.into(), |pod| outcome(&pod))
         };
-        eventually_eq(description, without_blanks(expected.clone()), create).await;
+        eventually_eq(description, comparable(expected.clone()), create).await;
     }
     assert_nothing_forbidden(cluster);
 }

@@ -7,7 +7,8 @@ use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use machinist_harness::{
-    Api, Cluster, Launcher, Machinist, eventually_eq, free_port, parse_yaml, repository_root,
+    Api, Cluster, Launcher, Machinist, Process, eventually_eq, free_port, parse_yaml,
+    repository_root,
 };
 use serde_json::{Value, json};
 
@@ -93,6 +94,13 @@ pub(crate) async fn documented_rights(cluster: &Cluster) -> PathBuf {
 pub(crate) async fn operator(cluster: &Cluster, args: &[&str]) -> Launcher {
     let launcher = Machinist::launcher(BIN, cluster).kubeconfig(documented_rights(cluster).await);
     launcher.args(&["--controllers=resource-override", "--leader-elect=false"]).args(args)
+}
+
+/// `machinist cleanup`, with the documented rights.
+pub(crate) async fn spawn_cleanup(cluster: &Cluster) -> Process {
+    let mut command = Machinist::command(BIN);
+    command.args(["cleanup", "--manager-deployment=machinist", "--namespace", cluster.namespace()]);
+    Process::spawn(command.arg("--kubeconfig").arg(documented_rights(cluster).await))
 }
 
 pub(crate) fn loopback_url() -> String {
@@ -205,7 +213,11 @@ pub(crate) async fn wait_rotated(api: &Api, old: &Value) {
 }
 
 pub(crate) fn assert_nothing_forbidden(cluster: &Cluster) {
-    let requests = cluster.audit().requests_by("machinist");
+    let mut requests = cluster.audit().requests();
+    // On a node, an earlier test's pods may still be ending.
+    requests.retain(|request| {
+        request.user.starts_with(&format!("system:serviceaccount:{}:", cluster.namespace()))
+    });
     assert!(!requests.is_empty());
     let forbidden: Vec<_> = requests.iter().filter(|request| request.code == 403).collect();
     assert!(forbidden.is_empty(), "{forbidden:#?}");

@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 
 use super::helpers::*;
 
-const PATH: &str = "/apis/admission.autoscaling.openshift.io/v1/clusterresourceoverrides";
+pub(super) const PATH: &str =
+    "/apis/admission.autoscaling.openshift.io/v1/clusterresourceoverrides";
 
 /// Reports that the Deployment is up to date, with so many available pods.
 pub(super) async fn report_available(cluster: &Cluster, available: u32) {

@@ -1,6 +1,6 @@
 //! Leaving nothing behind: of ours, or of the Go operator's.
 
-use machinist_harness::{Cluster, Machinist, Process, condition, eventually_eq};
+use machinist_harness::{Cluster, condition, eventually_eq};
 use serde_json::{Value, json};
 
 use super::helpers::*;
@@ -52,16 +52,7 @@ async fn cleanup_waits_for_the_manager_and_keeps_users_resources() {
     ]});
     cluster.create(manager_pod).await;
 
-    let mut command = Machinist::command(BIN);
-    command.args([
-        "cleanup",
-        "--manager-deployment=machinist",
-        "--namespace",
-        cluster.namespace(),
-        "--kubeconfig",
-    ]);
-    let (audit, cleanup) =
-        (cluster.audit_from_now(), Process::spawn(command.arg(documented_rights(&cluster).await)));
+    let (audit, cleanup) = (cluster.audit_from_now(), spawn_cleanup(&cluster).await);
     cluster.wait_for("Deployment", "machinist", |it| it["spec"]["replicas"] == 0).await;
     let polls = async || {
         audit
@@ -86,7 +77,7 @@ async fn cleanup_waits_for_the_manager_and_keeps_users_resources() {
     cluster.get("ResourceOverride", "mine").await;
 
     cluster.delete("Deployment", "machinist").await;
-    assert!(Process::spawn(&mut command).wait_exit().await.success(), "it can be repeated");
+    assert!(spawn_cleanup(&cluster).await.wait_exit().await.success(), "it can be repeated");
     assert_nothing_forbidden(&cluster);
 }
 
@@ -130,6 +121,13 @@ async fn the_go_operators_objects_are_adopted_or_removed() {
         ),
     ];
     let service = json!({"name": OPERAND, "annotations": {"service.alpha.openshift.io/serving-cert-secret-name": SECRET}});
+    let mut workload = deployment(
+        OPERAND,
+        OPERAND,
+        json!({"name": OPERAND, "image": "old", "command": ["/usr/bin/old"]}),
+    );
+    workload["metadata"]["annotations"]["clusterresourceoverride.operator.autoscaling.openshift.io/configuration.hash"] =
+        "0".into();
     let adopted = [
         object("v1", "Secret", json!({"name": SECRET}), json!({"stringData": {"tls.crt": "old"}})),
         object("v1", "Service", service, json!({"spec": {"ports": [{"port": 443}]}})),
@@ -140,15 +138,12 @@ async fn the_go_operators_objects_are_adopted_or_removed() {
             json!({"secrets": [{"name": "token"}]}),
         ),
         object(rbac, "ClusterRoleBinding", json!({"name": CLUSTER_ROLE}), binds),
-        deployment(
-            OPERAND,
-            OPERAND,
-            json!({"name": OPERAND, "image": "old", "command": ["/usr/bin/old"]}),
-        ),
+        workload,
     ];
     for object in leftovers.iter().chain(&adopted) {
         cluster.create(object.clone()).await;
     }
+    report_available(&cluster, 1).await;
     cluster.create(cluster_override(json!({}))).await;
     cluster
         .patch_status(CRO, "cluster", json!({"resources": {"apiServiceRef": {"name": "old"}}}))
@@ -165,6 +160,7 @@ async fn the_go_operators_objects_are_adopted_or_removed() {
         )
         .await;
     }
+    cluster.wait_condition(CRO, "cluster", "Available", "False").await;
     report_available(&cluster, 2).await;
     let owner = cluster.wait_condition(CRO, "cluster", FAILURE, "False").await;
     assert_eq!(owner["status"]["resources"].get("apiServiceRef"), None);

@@ -6,7 +6,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{OverrideCondition, OverridePolicy, or_default};
+use super::{OverrideCondition, OverridePolicy, each_or_default, or_default};
 
 /// The cluster's policy, and where its webhook runs.
 #[derive(Clone, Debug, Default, PartialEq, CustomResource, Serialize, Deserialize, JsonSchema)]
@@ -103,10 +103,18 @@ pub struct ClusterResourceOverrideStatus {
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
     /// Under configuration, a SHA-256 of the spec that was last acted on.
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(
+        default,
+        deserialize_with = "each_or_default",
+        skip_serializing_if = "BTreeMap::is_empty"
+    )]
     pub hash: BTreeMap<String, String>,
     /// The installed objects, under keys such as deploymentRef.
-    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(
+        default,
+        deserialize_with = "each_or_default",
+        skip_serializing_if = "BTreeMap::is_empty"
+    )]
     pub resources: BTreeMap<String, InstalledObject>,
     /// When the webhook's certificate is next replaced, in RFC 3339 form.
     #[serde(rename = "certsRotateAt")]

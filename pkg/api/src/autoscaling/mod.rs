@@ -3,6 +3,8 @@
 mod cluster;
 mod namespaced;
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 use schemars::JsonSchema;
@@ -79,4 +81,15 @@ fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(
     input: D,
 ) -> Result<T, D::Error> {
     Ok(serde_json::from_value(serde_json::Value::deserialize(input)?).unwrap_or_default())
+}
+
+/// Keeps every key, so that a merge patch can remove one whose value is wrong.
+fn each_or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(
+    input: D,
+) -> Result<BTreeMap<String, T>, D::Error> {
+    let entries: BTreeMap<String, serde_json::Value> = or_default(input)?;
+    Ok(entries
+        .into_iter()
+        .map(|(key, value)| (key, or_default(value).unwrap_or_default()))
+        .collect())
 }

@@ -180,7 +180,11 @@ impl Pass<'_, '_> {
             overrides,
             api_server: self.api_server,
         };
-        self.ensure(workload::part(pods.kind), workload.manifest()).await
+        let (part, manifest) = (workload::part(pods.kind), workload.manifest());
+        if self.objects.get(part).is_some_and(workload::is_of_go_operator) {
+            self.objects.remove(part).await?;
+        }
+        self.ensure(part, manifest).await
     }
 
     /// Once registered, the webhook stays so while it is down: pods then wait rather than escape.

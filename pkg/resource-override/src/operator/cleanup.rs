@@ -13,8 +13,9 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::objects::Objects;
-use super::{parts, status, write_status};
-use crate::names::CLUSTER;
+use super::parts::{self, DAEMON_SET, DEPLOYMENT, REGISTRATION};
+use super::{status, write_status};
+use crate::names::{CLUSTER, OPERAND};
 use crate::watched::ClusterPolicy;
 
 const PAUSE: Duration = Duration::from_millis(250);
@@ -25,7 +26,7 @@ const TRIES: u32 = 8;
 pub struct Cleanup {
     /// The manager's Deployment, which need not exist.
     pub manager: String,
-    /// How long to wait for its pods to end.
+    /// How long to wait for its pods to end, and then for the webhook's.
     pub timeout: Duration,
 }
 
@@ -34,11 +35,11 @@ pub struct Cleanup {
 pub async fn cleanup(context: &ControllerContext, options: &Cleanup) -> Result<()> {
     let (client, namespace) = (context.clients().unfenced_client("cleanup"), context.namespace());
     let name = &options.manager;
-    let stop = || stop_manager(&client, namespace, name, Instant::now() + options.timeout);
+    let stop = || stop_manager(&client, namespace, name, options.timeout);
     retried(stop)
         .await
         .with_context(|| format!("cannot stop the Deployment {namespace}/{name}"))?;
-    retried(|| uninstall(&client, namespace)).await
+    retried(|| uninstall(&client, namespace, options.timeout)).await
 }
 
 async fn retried<F: Future<Output = Result<()>>>(attempt: impl Fn() -> F) -> Result<()> {
@@ -60,7 +61,7 @@ async fn stop_manager(
     client: &Client,
     namespace: &str,
     name: &str,
-    deadline: Instant,
+    timeout: Duration,
 ) -> Result<()> {
     let deployments = Request::new(Deployment::url_path(&(), Some(namespace)));
     let to_zero = Patch::Merge(json!({"spec": {"replicas": 0}}));
@@ -75,22 +76,40 @@ async fn stop_manager(
         scale => scale?,
     };
 
-    // A Deployment's status leaves out pods that are terminating, and those can still write.
-    let selected = ListParams::default()
-        .labels(scale["status"]["selector"].as_str().context("it has no selector")?);
+    wait_for_pods(
+        client,
+        namespace,
+        scale["status"]["selector"].as_str().context("it has no selector")?,
+        timeout,
+    )
+    .await
+}
+
+/// A workload's status leaves out pods that are terminating, and those still make requests.
+async fn wait_for_pods(
+    client: &Client,
+    namespace: &str,
+    selector: &str,
+    timeout: Duration,
+) -> Result<()> {
+    let (pods, deadline) =
+        (Request::new(Pod::url_path(&(), Some(namespace))), Instant::now() + timeout);
+    // A Job's pod that has the same labels may be the one that runs this.
     let is_running = |pod: &&Value| {
-        pod["metadata"]["ownerReferences"][0]["kind"] == "ReplicaSet"
-            && !matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"))
+        matches!(
+            pod["metadata"]["ownerReferences"][0]["kind"].as_str(),
+            Some("ReplicaSet" | "DaemonSet")
+        ) && !matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"))
     };
+    tracing::info!(selector, "waiting for pods to end");
     loop {
-        let pods: Value = client
-            .request(Request::new(Pod::url_path(&(), Some(namespace))).list(&selected)?)
-            .await?;
-        match pods["items"].as_array().into_iter().flatten().filter(is_running).count() {
-            0 => break tracing::info!(deployment = name, "stopped the manager"),
+        let listed: Value =
+            client.request(pods.list(&ListParams::default().labels(selector))?).await?;
+        match listed["items"].as_array().into_iter().flatten().filter(is_running).count() {
+            0 => break,
             // Their node is probably gone, and a webhook configuration left behind would block pods.
             left if Instant::now() >= deadline => {
-                break tracing::warn!(left, "going on although pods of the manager remain");
+                break tracing::warn!(selector, left, "going on although pods remain");
             }
             _ => sleep(PAUSE).await,
         }
@@ -98,7 +117,13 @@ async fn stop_manager(
     Ok(())
 }
 
-async fn uninstall(client: &Client, namespace: &str) -> Result<()> {
+async fn uninstall(client: &Client, namespace: &str, timeout: Duration) -> Result<()> {
+    let mut objects = Objects::live(namespace, client).await?;
+    for part in [REGISTRATION, DEPLOYMENT, DAEMON_SET] {
+        objects.remove(part).await?;
+    }
+    // They keep their rights while they drain.
+    wait_for_pods(client, namespace, &format!("{OPERAND}=true"), timeout).await?;
     let mut objects = Objects::live(namespace, client).await?;
     for part in parts::all() {
         objects.remove(part).await?;

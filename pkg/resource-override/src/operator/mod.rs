@@ -48,7 +48,7 @@ pub(crate) fn controller(
     let (owner, api_server) =
         (ClusterPolicy::informer(context), factories.config.named(CLUSTER).informer());
     let mut builder = Controller::builder(context, NAME)
-        .informer(&owner, Filter::all())
+        .optional_informer(&owner, Filter::all())
         .optional_informer(&api_server, Filter::all())
         .initial_event(Key::cluster(CLUSTER))
         .recorder(context.recorder(NAME));

@@ -29,6 +29,13 @@ pub(super) fn part(kind: OperandKind) -> Part {
     }
 }
 
+/// Such a workload is replaced, not rolled: its pods would count as available though they cannot
+/// answer on our path, and their anti-affinity could keep ours off every node.
+pub(super) fn is_of_go_operator(workload: &Value) -> bool {
+    let hash = "clusterresourceoverride.operator.autoscaling.openshift.io/configuration.hash";
+    workload["metadata"]["annotations"].get(hash).is_some()
+}
+
 impl Workload<'_> {
     /// The policy and the certificate are not in it, so neither rolls the pods.
     pub(super) fn manifest(&self) -> Value {
