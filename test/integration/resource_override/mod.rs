@@ -8,4 +8,5 @@ mod namespaced;
 mod operand;
 mod operator;
 mod removal;
+mod validity;
 mod webhook;

@@ -24,6 +24,17 @@ async fn is_available_only_while_admissions_are_served() {
     assert_eq!(condition(&owner, FAILURE)["reason"], "DeploymentNotReady");
     assert_eq!((cluster.get_opt(MWC, WEBHOOK).await, owner["status"].get("image")), (None, None));
 
+    let mut stuck = pod();
+    stuck["metadata"] =
+        cluster.get("Deployment", OPERAND).await["spec"]["template"]["metadata"].take();
+    stuck["metadata"]["name"] = "stuck".into();
+    cluster.create(stuck).await;
+    report_available(&cluster, 0).await;
+    wait_message(&cluster, FAILURE, "0 are available").await;
+    let unscheduled = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no room"});
+    cluster.patch_status("Pod", "stuck", json!({"conditions": [unscheduled]})).await;
+    wait_message(&cluster, FAILURE, "pod stuck: Unschedulable: no room").await;
+
     report_available(&cluster, 1).await;
     let owner = cluster.wait_condition(CRO, "cluster", "Available", "True").await;
     assert_eq!(condition(&owner, FAILURE)["status"], "True");

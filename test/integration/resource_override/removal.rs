@@ -177,3 +177,41 @@ async fn the_go_operators_objects_are_adopted_or_removed() {
     cluster.assert_at_rest().await;
     assert_nothing_forbidden(&cluster);
 }
+
+#[tokio::test]
+async fn another_installation_is_left_working() {
+    let cluster = Cluster::lease().await;
+    let aggregated = "v1.admission.autoscaling.openshift.io";
+    cluster
+        .create(json!({"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": aggregated}, "spec": {
+            "group": "admission.autoscaling.openshift.io", "version": "v1", "groupPriorityMinimum": 1000, "versionPriority": 15,
+        }}))
+        .await;
+    let registration = cluster
+        .create(json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": MWC, "metadata": {"name": WEBHOOK}, "webhooks": [{
+            "name": WEBHOOK, "sideEffects": "None", "admissionReviewVersions": ["v1"],
+            "clientConfig": {"service": {"namespace": "default", "name": "kubernetes"}},
+        }]}))
+        .await;
+    set_memory_percent(&cluster, 50).await;
+
+    let without_image = operator(&cluster, &[]).await.start().await;
+    cluster.wait_condition(CRO, "cluster", FAILURE, "True").await;
+    without_image.terminate().await;
+
+    let mistaken = spawn_cleanup(&cluster).await;
+    assert!(!mistaken.wait_exit().await.success());
+    mistaken.wait_log("check --namespace").await;
+    cluster
+        .create(deployment("machinist", "manager", json!({"name": "main", "image": IMAGE})))
+        .await;
+    assert!(spawn_cleanup(&cluster).await.wait_exit().await.success());
+
+    assert_eq!(cluster.get(MWC, WEBHOOK).await, registration);
+    cluster.get("APIService", aggregated).await;
+
+    let _machinist = operator(&cluster, &["--operand-image", IMAGE]).await.start().await;
+    cluster.wait_gone("APIService", aggregated).await;
+    let client = &cluster.get(MWC, WEBHOOK).await["webhooks"][0]["clientConfig"];
+    assert_eq!(client["service"]["name"], OPERAND);
+}

@@ -99,7 +99,18 @@ async fn bad_input_is_refused_with_its_cause() {
         assert!(answer["status"]["message"].as_str().unwrap().contains(cause), "{answer}");
     }
     assert_eq!(webhook.admitted(&cluster, &review("apps")).await, "500Mi");
-    assert_eq!(webhook.metrics().await.value(REQUESTS, &[("code", "413")]), Some(1.0));
+
+    let limit = "/request/object/spec/containers/0/resources/limits/memory";
+    let answer = webhook.answer(&cluster, &changed(review("apps"), limit, json!("1e99"))).await;
+    let warning = "resources were not overridden: a quantity is over 1e27";
+    assert_eq!(answer, json!({"uid": answer["uid"], "allowed": true, "warnings": [warning]}));
+
+    let metrics = webhook.metrics().await;
+    assert_eq!(metrics.value(REQUESTS, &[("code", "413")]), Some(1.0));
+    for (result, count) in [("refused", 5.0), ("skipped", 1.0)] {
+        let counted = metrics.value("machinist_webhook_reviews_total", &[("result", result)]);
+        assert_eq!(counted, Some(count), "{result}");
+    }
 }
 
 #[tokio::test]

@@ -43,6 +43,8 @@ pub(super) struct Pass<'a, 'b> {
     pub(super) api_server: Option<&'a ApiServer>,
     /// What an in-process webhook presents.
     pub(super) served: Option<Material>,
+    /// Why one of the webhook's pods does not run.
+    pub(super) pod_trouble: Option<String>,
     pub(super) has_admission_policies: bool,
     pub(super) now: Timestamp,
     pub(super) recorder: &'a Recorder,
@@ -225,7 +227,12 @@ impl Pass<'_, '_> {
         if self.is_switched_off() || self.check_available().is_ok() {
             self.objects.remove_owned(unused.iter().copied()).await?;
         }
-        if self.memory.swept_for != self.owner.metadata.uid {
+        // The Go operator's registration calls through its APIService, and fails without it.
+        let needs_leftovers = self
+            .objects
+            .get(REGISTRATION)
+            .is_some_and(|it| !manifests::is_ours(it, self.namespace));
+        if self.memory.swept_for != self.owner.metadata.uid && !needs_leftovers {
             self.objects.remove_leftovers().await?;
             self.memory.swept_for.clone_from(&self.owner.metadata.uid);
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ListParams, Patch, PatchParams};
@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use super::objects::Objects;
 use super::parts::{self, DAEMON_SET, DEPLOYMENT, REGISTRATION};
-use super::{status, write_status};
+use super::{manifests, status, write_status};
 use crate::names::{CLUSTER, OPERAND};
 use crate::watched::ClusterPolicy;
 
@@ -36,13 +36,21 @@ pub async fn cleanup(context: &ControllerContext, options: &Cleanup) -> Result<(
     let (client, namespace) = (context.clients().unfenced_client("cleanup"), context.namespace());
     let name = &options.manager;
     let stop = || stop_manager(&client, namespace, name, options.timeout);
-    retried(stop)
+    let had_manager = retried(stop)
         .await
         .with_context(|| format!("cannot stop the Deployment {namespace}/{name}"))?;
+    let objects = retried(|| Objects::live(namespace, &client)).await?;
+    if objects.get(REGISTRATION).is_some_and(|it| !manifests::is_ours(it, namespace)) {
+        let cause = format!("{REGISTRATION} was not installed by a machinist in {namespace}");
+        // With a manager the namespace is no slip, and its uninstall must go on.
+        ensure!(had_manager, "{cause}: check --namespace");
+        tracing::warn!(cause, "removing nothing");
+        return Ok(());
+    }
     retried(|| uninstall(&client, namespace, options.timeout)).await
 }
 
-async fn retried<F: Future<Output = Result<()>>>(attempt: impl Fn() -> F) -> Result<()> {
+async fn retried<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
     for tried in 1..TRIES {
         match attempt().await {
             Err(error)
@@ -57,12 +65,13 @@ async fn retried<F: Future<Output = Result<()>>>(attempt: impl Fn() -> F) -> Res
     attempt().await
 }
 
+/// Says whether there is one.
 async fn stop_manager(
     client: &Client,
     namespace: &str,
     name: &str,
     timeout: Duration,
-) -> Result<()> {
+) -> Result<bool> {
     let deployments = Request::new(Deployment::url_path(&(), Some(namespace)));
     let to_zero = Patch::Merge(json!({"spec": {"replicas": 0}}));
     let scale: Value = match client
@@ -71,18 +80,14 @@ async fn stop_manager(
     {
         Err(error) if error.is_not_found() => {
             tracing::warn!(deployment = name, "there is no such manager to stop");
-            return Ok(());
+            return Ok(false);
         }
         scale => scale?,
     };
 
-    wait_for_pods(
-        client,
-        namespace,
-        scale["status"]["selector"].as_str().context("it has no selector")?,
-        timeout,
-    )
-    .await
+    let selector = scale["status"]["selector"].as_str().context("it has no selector")?;
+    wait_for_pods(client, namespace, selector, timeout).await?;
+    Ok(true)
 }
 
 /// A workload's status leaves out pods that are terminating, and those still make requests.

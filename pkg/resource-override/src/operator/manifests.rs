@@ -121,8 +121,7 @@ pub(super) fn registration(operand: &Operand, namespace: &str, bundle: &[u8]) ->
                 "matchLabels": {OPT_IN_LABEL: "true"},
                 "matchExpressions": [
                     {"key": "openshift.io/run-level", "operator": "NotIn", "values": ["0", "1"]},
-                    // Or the webhook could block the creation of its own pods.
-                    {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": [namespace]},
+                    exemption(namespace),
                 ],
             },
             "objectSelector": {}, "matchConditions": null,
@@ -130,6 +129,21 @@ pub(super) fn registration(operand: &Operand, namespace: &str, bundle: &[u8]) ->
             "reinvocationPolicy": "IfNeeded", "timeoutSeconds": 5, "admissionReviewVersions": ["v1"],
         }],
     })
+}
+
+/// Or the webhook could block the creation of its own pods.
+fn exemption(namespace: &str) -> Value {
+    json!({"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": [namespace]})
+}
+
+/// Whether a stored registration was made from `namespace`, and not by the Go operator or a
+/// machinist elsewhere.
+pub(super) fn is_ours(registration: &Value, namespace: &str) -> bool {
+    let webhook = &registration["webhooks"][0];
+    let tests = webhook["namespaceSelector"]["matchExpressions"].as_array();
+    webhook["clientConfig"]["service"]["namespace"] == namespace
+        && webhook["clientConfig"]["service"]["name"] == OPERAND
+        || tests.is_some_and(|tests| tests.contains(&exemption(namespace)))
 }
 
 pub(super) fn policy() -> Value {

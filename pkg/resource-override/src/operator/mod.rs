@@ -6,6 +6,7 @@ mod drift;
 mod manifests;
 mod objects;
 mod parts;
+mod pods;
 mod rotation;
 mod status;
 mod workload;
@@ -28,10 +29,11 @@ use self::chain::{Memory, Pass};
 pub use self::cleanup::{Cleanup, cleanup};
 use self::objects::{Objects, is_race};
 use self::parts::{CERTIFICATE, POLICY, Part};
+use self::pods::OperandPod;
 use crate::certificate::{self, Material};
 use crate::conditions::status_patch;
 use crate::names::CLUSTER;
-use crate::options::Options;
+use crate::options::{Operand, Options};
 use crate::watched::ClusterPolicy;
 use crate::webhook::Served;
 
@@ -66,6 +68,11 @@ pub(crate) fn controller(
         installed.push((part, informer));
     }
 
+    let pods = matches!(options.operand, Operand::Pods(_)).then(|| OperandPod::informer(context));
+    if let Some(pods) = &pods {
+        builder = builder.informer(pods, OperandPod::filter());
+    }
+
     let (secret, key) =
         (certificate::informer(context), Key::namespaced(namespace, CERTIFICATE.name));
     let presented = served.clone();
@@ -80,6 +87,7 @@ pub(crate) fn controller(
         owner,
         api_server,
         installed,
+        pods,
         served,
         client: context.clients().client(NAME),
         writer: context.writer(NAME),
@@ -93,6 +101,7 @@ struct Operator {
     owner: Informer<ClusterPolicy>,
     api_server: Informer<ApiServer>,
     installed: Vec<(Part, Informer<DynamicObject>)>,
+    pods: Option<Informer<OperandPod>>,
     served: Option<Served>,
     client: Client,
     writer: Writer,
@@ -143,6 +152,7 @@ impl Operator {
             owner,
             api_server: api_server.as_deref(),
             served: self.served.as_ref().and_then(Served::material),
+            pod_trouble: self.pods.iter().flat_map(Informer::list).find_map(|pod| pod.trouble()),
             has_admission_policies: self.installed.iter().any(is_policy_served),
             now: Timestamp::now(),
             recorder: &context.recorder,

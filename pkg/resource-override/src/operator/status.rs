@@ -30,8 +30,11 @@ impl Pass<'_, '_> {
         let mut status = self.owner.status.clone();
         let unavailable = self.check_available().err();
         let failure = failures.first().map(|(reason, error)| Problem::new(reason, describe(error)));
-        let pending =
-            self.rollout().pending.or(unavailable.clone()).filter(|_| !self.is_switched_off());
+        let rolling = self.rollout().pending.map(|counts| match &self.pod_trouble {
+            Some(trouble) => format!("{counts}; {trouble}"),
+            None => counts,
+        });
+        let pending = rolling.or(unavailable.clone()).filter(|_| !self.is_switched_off());
         let problem = failure.or(pending.map(|cause| Problem::new("DeploymentNotReady", cause)));
         if problem.is_none() {
             status.version = Some(self.options.version.clone());
@@ -182,4 +185,19 @@ fn hash(spec: &ClusterResourceOverrideSpec) -> String {
         serde_json::json!(overrides.tolerations),
     ));
     digest(format!("PodResourceOverride={policy}, DeploymentOverrides={overrides}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn the_hash_follows_the_go_operators_formula() {
+        let policy = json!({"memoryRequestToLimitPercent": 50, "cpuRequestToLimitPercent": 25, "limitCPUToMemoryPercent": 200});
+        let spec = from_value(json!({"podResourceOverride": {"spec": policy}})).unwrap();
+        // From sha256sum.
+        assert_eq!(hash(&spec), "403a24f24fc57b2ef19a4d56fb315ef9a095eea12899450d24c8941d043ed72a");
+    }
 }

@@ -5,6 +5,7 @@ use machinist_api::config::ApiServer;
 use serde_json::{Value, json};
 
 use super::parts::{DAEMON_SET, DEPLOYMENT, Part};
+use super::pods::OWNER_ANNOTATION;
 use crate::names::{CLUSTER, OPERAND};
 use crate::options::{HEALTH_PORT, METRICS_PORT, OperandKind, Pods, WEBHOOK_PORT};
 
@@ -56,7 +57,7 @@ impl Workload<'_> {
             "metadata": {
                 "labels": {OPERAND: "true"},
                 "annotations": {
-                    "clusterresourceoverride.operator.autoscaling.openshift.io/owner": CLUSTER,
+                    OWNER_ANNOTATION: CLUSTER,
                     // An upgrade rolls the pods even if the image's tag stays.
                     "machinist/version": self.version,
                 },
@@ -205,5 +206,35 @@ impl Rollout {
         };
         let pending = pending.map(|cause: String| format!("{}: {cause}", part(kind)));
         Self { is_serving: available > 0, is_current, pending }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rollout_is_complete_only_when_every_pod_is_new_and_available() {
+        let stalled = json!([{"reason": "ProgressDeadlineExceeded", "message": "timed out"}]);
+        for (change, is_serving, pending) in [
+            (json!({}), true, None),
+            (json!({"observedGeneration": 1}), true, Some("has not yet seen")),
+            (json!({"conditions": stalled}), true, Some("timed out")),
+            (json!({"updatedReplicas": 1}), true, Some("1 are up to date")),
+            (json!({"replicas": 3}), true, Some("3 exist")),
+            (json!({"availableReplicas": null}), false, Some("0 are available")),
+        ] {
+            let mut deployment = json!({
+                "metadata": {"generation": 2}, "spec": {"replicas": 2},
+                "status": {"observedGeneration": 2, "replicas": 2, "updatedReplicas": 2, "availableReplicas": 2},
+            });
+            json_patch::merge(&mut deployment["status"], &change);
+            let rollout = Rollout::of(OperandKind::Deployment, &deployment);
+            assert_eq!(rollout.is_serving, is_serving, "{change}");
+            assert_eq!(rollout.pending.is_some(), pending.is_some(), "{change}");
+            assert!(rollout.pending.unwrap_or_default().contains(pending.unwrap_or_default()));
+        }
+        let nowhere = Rollout::of(OperandKind::DaemonSet, &json!({}));
+        assert!(nowhere.pending.unwrap().contains("no node fits"));
     }
 }
