@@ -1,4 +1,4 @@
-use machinist_harness::{Cluster, condition};
+use machinist_harness::{Cluster, condition, eventually_eq};
 use serde_json::json;
 
 use super::*;
@@ -16,7 +16,10 @@ async fn bad_input_degrades_its_pool_and_leaves_the_last_render_in_place() {
         cluster.create(pool(name)).await;
         cluster.create(argument(name, name, "one")).await;
     }
-    let _machinist = start(&cluster).await;
+    let machinist = start(&cluster).await;
+    let gauge = async || {
+        machinist.metrics().await.value("machinist_render_degraded", &[("pool", "worker")])
+    };
     let good = wait_arguments(&cluster, "worker", &["one"]).await;
     let refused = async |cause: &str| {
         let pool = wait_degraded(&cluster, "worker", cause).await;
@@ -33,6 +36,7 @@ async fn bad_input_degrades_its_pool_and_leaves_the_last_render_in_place() {
          spec.config.storage.files[0].mode: must be an integer, not a string"
     );
     cluster.wait_event("worker", "RenderFailed").await;
+    eventually_eq("the pool's gauge", Some(1.0), &gauge).await;
 
     cluster.patch(CONFIG, "bad", json!({"spec": {"config": null, "fips": true}})).await;
     refused("MachineConfig bad: spec.fips: differs from rendered-worker-").await;
@@ -45,6 +49,7 @@ async fn bad_input_degrades_its_pool_and_leaves_the_last_render_in_place() {
 
     cluster.patch(CONFIG, "bad", json!({"metadata": {"labels": {ROLE: "none"}}})).await;
     assert_eq!(name_of(&wait_arguments(&cluster, "worker", &["one"]).await), name_of(&good));
+    eventually_eq("the pool's gauge", Some(0.0), &gauge).await;
     cluster.delete(CONFIG, "bad").await;
 
     for name in ["large-1", "large-2"] {

@@ -14,6 +14,7 @@ use kube::ResourceExt;
 use kube::api::Patch;
 use machinist_api::machineconfiguration::{
     ControllerConfig, MachineConfig, MachineConfigPool, OS_IMAGE_OVERRIDDEN_ANNOTATION,
+    RENDER_DEGRADED,
 };
 use machinist_runtime::{
     Controller, ControllerContext, Filter, Informer, Key, Manager, Recorder, SyncContext, Syncer,
@@ -79,6 +80,8 @@ fn controller(context: &ControllerContext, options: Options) -> anyhow::Result<C
 
     let help = "1 if a MachineConfig overrides the pool's default base image, else 0";
     let overridden = IntGaugeVec::new(Opts::new("os_image_url_override", help), &["pool"])?;
+    let help = "1 if the pool has the condition RenderDegraded, else 0";
+    let degraded = IntGaugeVec::new(Opts::new("machinist_render_degraded", help), &["pool"])?;
     Ok(builder
         .debounce(QUIET, LONGEST_WAIT)
         .workers(options.workers.unwrap_or(DEFAULT_WORKERS))
@@ -91,6 +94,7 @@ fn controller(context: &ControllerContext, options: Options) -> anyhow::Result<C
             generators,
             base_image: options.base_image,
             overridden: context.metrics().register(overridden)?,
+            degraded: context.metrics().register(degraded)?,
             writer: context.writer("render"),
         }))
 }
@@ -110,6 +114,7 @@ struct Renderer {
     generators: Generators,
     base_image: Option<String>,
     overridden: IntGaugeVec,
+    degraded: IntGaugeVec,
     writer: Writer,
 }
 
@@ -120,8 +125,12 @@ impl Syncer for Renderer {
         // A render made for a pool that is being deleted would hold up its deletion.
         let Some(pool) = pool.filter(|pool| pool.metadata.deletion_timestamp.is_none()) else {
             drop(self.overridden.remove_label_values(&[&key.name]));
+            drop(self.degraded.remove_label_values(&[&key.name]));
             return Ok(());
         };
+        // A change of the condition brings another sync.
+        let is_degraded = pool.condition(RENDER_DEGRADED).is_some_and(|it| it.is_true());
+        self.degraded.with_label_values(&[&key.name]).set(is_degraded.into());
         let controller_config = self.controller_configs.get(&Key::cluster(ControllerConfig::NAME));
         let readable = controller_config.as_ref().ok().and_then(Option::as_deref);
         if let Some(awaited) = self.generators.awaited(&pool, readable) {
