@@ -19,16 +19,17 @@ WORKSPACE := $(CARGO_FLAGS) --workspace
 SCRIPTS = $(shell grep -rlE '^\#!.*sh$$' .ci hack test manifests)
 
 CONTROL_PLANE := etcd kube-apiserver kube-controller-manager kubectl
-TEST_TOOLS := $(CONTROL_PLANE) docker-registry skopeo umoci systemctl systemd-tmpfiles
+TEST_TOOLS := $(CONTROL_PLANE) docker-registry helm promtool skopeo umoci systemctl systemd-tmpfiles
 
-IMAGE ?= localhost/machinist:$(VERSION)
+IMAGE_REPOSITORY ?= localhost/machinist
+IMAGE ?= $(IMAGE_REPOSITORY):$(VERSION)
 IMAGE_MAX_BYTES ?= 25000000
 CONTAINER_TOOL ?= $(firstword $(shell type -P buildah podman docker))
 # Naming another binary skips the release build.
 BINARY ?= $(TARGET)/release/machinist
 DIST := machinist-$(VERSION)-linux-$(shell uname -m)
 
-.PHONY: help version demo dev dev-down demo-build tools test conformance e2e lint image dist $(TARGET)/release/machinist
+.PHONY: help version demo dev dev-down demo-build tools test conformance e2e lint generate image dist chart $(TARGET)/release/machinist
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 16
@@ -74,6 +75,10 @@ lint: ## Check formatting, types, lints, rustdoc, scripts and workflows
 	cargo check $(CARGO_FLAGS) --package machinist
 	RUSTDOCFLAGS='-D warnings' cargo doc $(WORKSPACE) --no-deps
 
+generate: demo-build ## Write the chart's CRDs and manifests/kustomize anew
+	@hack/install-tools helm
+	hack/generate $(TARGET)/debug/machinist manifests
+
 $(TARGET)/release/machinist:
 	cargo build $(CARGO_FLAGS) --release --package machinist
 
@@ -91,3 +96,12 @@ dist: $(BINARY) ## Pack the binary, manifests and docs into dist/
 	cp -r LICENSE README.md docs manifests dist/$(DIST)
 	tar --create --gzip --file dist/$(DIST).tar.gz --directory dist --owner 0 --group 0 --sort name $(DIST)
 	cd dist && sha256sum $(DIST).tar.gz >$(DIST).tar.gz.sha256
+
+chart: ## Package the Helm chart into dist/, with IMAGE_REPOSITORY as its default image
+	@hack/install-tools helm
+	rm -rf dist/chart
+	mkdir -p dist
+	cp -r manifests/chart dist/chart
+	sed -i 's|^  repository: .*|  repository: $(IMAGE_REPOSITORY)|' dist/chart/values.yaml
+	helm lint --strict --quiet dist/chart
+	helm package dist/chart --destination dist

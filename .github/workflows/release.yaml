@@ -37,8 +37,24 @@ jobs:
           path: dist/*.tar*
           if-no-files-found: error
 
+  chart:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: make chart
+        env:
+          IMAGE_REPOSITORY: ${{ vars.IMAGE_REPOSITORY }}
+      - uses: actions/upload-artifact@v4
+        with:
+          name: chart
+          path: dist/*.tgz
+          if-no-files-found: error
+
   publish:
-    needs: [ci, build]
+    needs: [ci, build, chart]
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     permissions:

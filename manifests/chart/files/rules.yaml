@@ -1,0 +1,122 @@
+groups:
+  - name: machinist
+    rules:
+      - alert: MachinistNoLeader
+        expr: |
+          max by (namespace, service) (leader_election_master_status{namespace='machinist', service='machinist-metrics'}) == 0
+          or absent(leader_election_master_status{namespace='machinist', service='machinist-metrics'})
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: No machinist replica leads, so nothing is reconciled.
+          description: Look at the pods of the manager in {{ $labels.namespace }}, and at whether Prometheus can scrape them.
+
+      # Retries are up to 1000 s apart, so the window is longer than that. One error outlasts neither.
+      - alert: MachinistReconcilesFailing
+        expr: |
+          sum by (namespace, controller) (increase(controller_runtime_reconcile_errors_total{namespace='machinist', service='machinist-metrics'}[20m])) > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: The controller {{ $labels.controller }} keeps failing.
+          description: The leader's log has the object and the cause, in lines that say "sync failed".
+
+      # A standby fills its queues and runs no workers, so only the leader counts.
+      - alert: MachinistQueueStuck
+        expr: |
+          max by (namespace, controller) (
+            (
+              workqueue_longest_running_processor_seconds{namespace='machinist', service='machinist-metrics'} > 300
+              or
+              workqueue_depth{namespace='machinist', service='machinist-metrics'} > 0
+              unless on (instance, controller)
+              increase(workqueue_work_duration_seconds_count{namespace='machinist', service='machinist-metrics'}[5m]) > 0
+            )
+            and on (instance) leader_election_master_status{namespace='machinist', service='machinist-metrics'} == 1
+          )
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The queue of the controller {{ $labels.controller }} does not move.
+          description: Look in the leader's log for "cannot list or watch". Deleting the leader's pod hands over to a standby.
+
+      - alert: MachinistRenderDegraded
+        expr: |
+          max by (namespace, pool) (machinist_render_degraded{namespace='machinist', service='machinist-metrics'}) == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The pool {{ $labels.pool }} cannot be rendered, and keeps its last good configuration.
+          description: Its condition RenderDegraded names the MachineConfig and the field at fault.
+
+      - alert: MachinistBuildFailed
+        expr: |
+          max by (namespace, pool) (ocl_build_state{namespace='machinist', service='machinist-metrics', state=~'failed|interrupted'}) == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The current build of the pool {{ $labels.pool }} gave no image, and will not be retried.
+          description: The condition Ready of the MachineOSConfig {{ $labels.pool }} has the cause.
+
+      - alert: MachinistBuildBlocked
+        expr: |
+          max by (namespace, pool) (machinist_build_degraded{namespace='machinist', service='machinist-metrics'}) == 1
+          unless on (pool) ocl_build_state{namespace='machinist', service='machinist-metrics', state=~'failed|interrupted'}
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The build of the pool {{ $labels.pool }} waits for a Secret, a registry or a pod.
+          description: The condition Ready of the MachineOSConfig {{ $labels.pool }} has the cause.
+
+      - alert: MachinistObserverDegraded
+        expr: |
+          max by (namespace, sink) (machinist_config_observer_degraded{namespace='machinist', service='machinist-metrics'}) == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The observer's {{ $labels.sink }} sink is not up to date.
+          description: machinist status shows the source or the write at fault.
+
+      - alert: MachinistWebhookDown
+        expr: |
+          max by (namespace) (up{namespace='machinist', service='clusterresourceoverride'}) == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: No pod of the resource-override webhook answers, so opted-in namespaces cannot create pods.
+          description: Look at the pods labelled clusterresourceoverride=true in {{ $labels.namespace }}.
+
+      - alert: MachinistWebhookErrors
+        expr: |
+          sum by (namespace) (
+            rate(controller_runtime_webhook_requests_total{namespace='machinist', service='clusterresourceoverride', code!='200'}[5m])
+            or
+            rate(machinist_webhook_reviews_total{namespace='machinist', service='clusterresourceoverride', result='refused'}[5m])
+          )
+          / sum by (namespace) (rate(controller_runtime_webhook_requests_total{namespace='machinist', service='clusterresourceoverride'}[5m]))
+          > 0.05
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: The resource-override webhook fails or refuses {{ $value | humanizePercentage }} of new pods.
+          description: Look at the logs of the pods labelled clusterresourceoverride=true in {{ $labels.namespace }}.
+
+      - alert: MachinistCertificateExpiring
+        expr: |
+          min by (namespace) (machinist_webhook_certificate_expiration_timestamp_seconds{namespace='machinist', service=~'machinist-metrics|clusterresourceoverride'})
+          - time() < 14 * 86400
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The webhook's certificate expires within 14 days. After that, opted-in namespaces cannot create pods.
+          description: The condition InstallReadinessFailure of the ClusterResourceOverride says why it was not replaced.

@@ -1,0 +1,123 @@
+{{- $volumes := include "machinist.volumes" . | fromYaml -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "machinist.metadata" (list . "") | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicaCount | int }}
+  strategy:
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 0
+  selector:
+    matchLabels:
+      {{- include "machinist.managerSelector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "machinist.managerSelector" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
+      {{- $annotations := deepCopy (.Values.podAnnotations | default dict) }}
+      {{- if hasKey $volumes "registry-cas" }}
+      {{- /* The file is read at start only. */}}
+      {{- $_ := set $annotations "checksum/registry-cas" (sha256sum .Values.build.registryCAs) }}
+      {{- end }}
+      {{- with $annotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "machinist.fullname" . }}
+      {{- include "machinist.podSettings" . | nindent 6 }}
+      {{- /* The manager takes up to 30 s to stop, and releases its Lease last. */}}
+      terminationGracePeriodSeconds: 40
+      {{- with .Values.affinity }}
+      affinity:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      topologySpreadConstraints:
+        {{- with .Values.topologySpreadConstraints }}
+        {{- toYaml . | nindent 8 }}
+        {{- else }}
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              {{- include "machinist.managerSelector" . | nindent 14 }}
+        {{- end }}
+      containers:
+        - name: manager
+          {{- include "machinist.containerSettings" . | nindent 10 }}
+          args:
+            - start
+            {{- /* A flag may be given only once, so one in extraArgs replaces the chart's. */}}
+            {{- $flags := include "machinist.flags" . | fromYaml }}
+            {{- range .Values.extraArgs }}
+            {{- $flag := regexFind "[a-z][a-z-]*" . }}
+            {{- if and (hasPrefix "-" .) (not (kindIs "slice" (get $flags $flag))) }}
+            {{- $_ := unset $flags $flag }}
+            {{- end }}
+            {{- end }}
+            {{- range $flag, $value := $flags }}
+            {{- range ternary $value (list $value) (kindIs "slice" $value) | compact }}
+            - {{ printf "--%s=%v" $flag . | quote }}
+            {{- end }}
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - name: OPERAND_IMAGE
+              value: {{ include "machinist.image" . | quote }}
+            {{- range $name, $key := dict "HTTP_PROXY" "httpProxy" "HTTPS_PROXY" "httpsProxy" "NO_PROXY" "noProxy" }}
+            {{- with get $.Values.proxy $key }}
+            - name: {{ $name }}
+              {{- /* The kubelet would expand $(NAME), and take $$ for $. */}}
+              value: {{ replace "$" "$$" . | quote }}
+            {{- end }}
+            {{- end }}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          {{- with .Values.proxy.secretName }}
+          envFrom:
+            - secretRef:
+                name: {{ quote . }}
+          {{- end }}
+          ports:
+            - name: metrics
+              containerPort: 8797
+            - name: health
+              containerPort: 8798
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: health
+            periodSeconds: 2
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: health
+            periodSeconds: 20
+            timeoutSeconds: 5
+      {{- if or $volumes .Values.extraVolumes }}
+          volumeMounts:
+            {{- range $name, $_ := $volumes }}
+            - name: {{ $name }}
+              mountPath: /etc/machinist/{{ $name }}
+              readOnly: true
+            {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        {{- range $name, $source := $volumes }}
+        - name: {{ $name }}
+          {{- toYaml $source | nindent 10 }}
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- end }}

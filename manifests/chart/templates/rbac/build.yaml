@@ -1,0 +1,85 @@
+{{- define "machinist.rules.build.ClusterRole" }}
+- apiGroups: [machineconfiguration.openshift.io]
+  resources: [machineconfigs, machineconfigpools, controllerconfigs]
+  verbs: [get, list, watch]
+- apiGroups: [machineconfiguration.openshift.io]
+  resources: [machineosconfigs]
+  verbs: [get, list, watch, patch]
+- apiGroups: [machineconfiguration.openshift.io]
+  resources: [machineosbuilds]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [machineconfiguration.openshift.io]
+  resources: [machineosconfigs/status, machineosbuilds/status, machineconfigpools/status]
+  verbs: [patch]
+# Where admission checks owner references.
+- apiGroups: [machineconfiguration.openshift.io]
+  resources: [machineosconfigs/finalizers, machineosbuilds/finalizers]
+  verbs: [update]
+# For the annotation machinist/follows.
+- apiGroups: [node.bootc.dev]
+  resources: [bootcnodepools]
+  verbs: [list, watch, patch]
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [list, watch]
+{{- if .Values.build.openshift }}
+- apiGroups: [image.openshift.io]
+  resources: [imagestreamtags]
+  verbs: [delete]
+{{- end }}
+{{- end }}
+
+{{- define "machinist.rules.build.Role" }}
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [get, list, watch, create, delete]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, watch]
+# To say why a Job's pod was refused.
+- apiGroups: [""]
+  resources: [events]
+  verbs: [list]
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [list, watch, create, patch, delete]
+{{- end }}
+
+{{- define "machinist.rules.internalRegistry" }}
+- apiGroups: [route.openshift.io]
+  resources: [routes]
+  verbs: [list]
+- apiGroups: [""]
+  resources: [services]
+  verbs: [list]
+{{- end }}
+
+{{- define "machinist.rules.anyuid" }}
+- apiGroups: [security.openshift.io]
+  resources: [securitycontextconstraints]
+  resourceNames: [anyuid]
+  verbs: [use]
+{{- end }}
+
+{{- if .Values.build.enabled }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "machinist.metadata" (list . "-build") | nindent 2 }}
+automountServiceAccountToken: false
+{{- with .Values.imagePullSecrets }}
+imagePullSecrets:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- include "machinist.grantManager" (list . "build" "ClusterRole") }}
+{{- include "machinist.grantManager" (list . "build" "Role") }}
+{{- if .Values.build.openshift }}
+{{- $rules := include "machinist.rules.internalRegistry" . }}
+{{- include "machinist.grant" (dict "root" . "kind" "Role" "name" "internal-registry" "rules" $rules "namespace" "openshift-image-registry") }}
+{{- $rules = include "machinist.rules.anyuid" . }}
+{{- include "machinist.grant" (dict "root" . "kind" "Role" "name" "build-jobs" "rules" $rules "account" "-build") }}
+{{- end }}
+{{- end }}

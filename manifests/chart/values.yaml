@@ -1,0 +1,135 @@
+image:
+  # Where your nodes can pull the image that `make image` builds.
+  repository: localhost/machinist
+  # Empty is the chart's appVersion.
+  tag: ""
+  # Wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+# As [{name: my-secret}]. The webhook's pods and build Jobs use them too.
+imagePullSecrets: []
+
+fullnameOverride: ""
+
+# CRDs are upgraded with the release, and stay when it is uninstalled.
+crds:
+  # Switch these two off where OpenShift supplies them. Each also needs one of its controllers.
+  machineConfiguration: true
+  resourceOverride: true
+  # Image, Build and Network of config.openshift.io. Much software takes that group as proof of
+  # OpenShift.
+  config: false
+
+render:
+  enabled: true
+  # The OS image of pools for which neither a MachineConfig nor the ControllerConfig names one.
+  baseImage: ""
+
+build:
+  enabled: true
+  # An image with buildah and sh. Empty is machinist's default.
+  builderImage: ""
+  # As HOST:PORT; reached over plain HTTP.
+  insecureRegistries: []
+  # PEM certificates to trust for registries: --set-file build.registryCAs=ca.crt
+  registryCAs: ""
+  historyLimit: 10
+  # For all of a Job's attempts together.
+  deadline: 2h
+  # Of build pods.
+  resources: {}
+  reuseImageForFileChanges: false
+  # Grants what OpenShift needs: pruning in its internal registry, and the anyuid SCC for Jobs.
+  openshift: false
+
+resourceOverride:
+  enabled: true
+  # deployment, or daemonset for the host network of the control-plane nodes.
+  operandKind: deployment
+  # Lets a namespace's admins and editors write ResourceOverrides, and so exempt their pods from the
+  # cluster's policy.
+  aggregateRoles: true
+
+configObserver:
+  enabled: true
+  # A Secret with a kubeconfig for the cluster to observe. Empty is this cluster.
+  targetKubeconfig:
+    secretName: ""
+    key: kubeconfig
+
+# For registries, remote sources and build Jobs.
+proxy:
+  httpProxy: ""
+  httpsProxy: ""
+  noProxy: ""
+  # For URLs with a login: a Secret with the keys HTTP_PROXY, HTTPS_PROXY and NO_PROXY.
+  secretName: ""
+
+leaseName: machinist
+
+log:
+  # 4 adds each sync, 6 each API request.
+  verbosity: 0
+  # text or json.
+  format: text
+
+metrics:
+  # Serve over TLS, to bearers of a token that may `get` /metrics.
+  secure: false
+  # A Secret with tls.crt, tls.key and ca.crt. Empty is a self-signed certificate.
+  certificateSecret: ""
+  # RBAC subjects that may scrape, as [{kind: ServiceAccount, name: prometheus, namespace: monitoring}].
+  readers: []
+  serviceAnnotations: {}
+  serviceMonitor:
+    enabled: false
+    labels: {}
+    interval: 30s
+  prometheusRule:
+    enabled: false
+    labels: {}
+  # A ConfigMap, for Grafana's sidecar to find by its labels.
+  dashboard:
+    enabled: false
+    labels:
+      grafana_dashboard: "1"
+
+networkPolicy:
+  enabled: false
+  # Peers that may reach the metrics. Empty is all.
+  metricsFrom: []
+  # The manager's egress rules. Empty leaves egress open.
+  egress: []
+
+replicaCount: 2
+podDisruptionBudget:
+  enabled: true
+resources:
+  requests:
+    cpu: 10m
+    memory: 64Mi
+
+nodeSelector: {}
+tolerations: []
+affinity: {}
+# Empty prefers different nodes.
+topologySpreadConstraints: []
+priorityClassName: ""
+
+podAnnotations: {}
+podLabels: {}
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+# More flags of `machinist start`.
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
