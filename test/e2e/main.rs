@@ -8,5 +8,6 @@
 )]
 
 mod build;
+mod chart;
 mod image;
 mod resource_override;

@@ -8,6 +8,7 @@
 )]
 
 mod build;
+mod chart;
 mod cli;
 mod layer;
 mod observer;

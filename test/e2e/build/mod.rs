@@ -1,7 +1,7 @@
 //! Builds whose Jobs really run buildah.
 
 #[path = "../../integration/build/pool.rs"]
-mod pool;
+pub(crate) mod pool;
 
 use std::time::Duration;
 

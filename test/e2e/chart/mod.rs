@@ -1,0 +1,68 @@
+//! machinist as users install it: from the packaged chart, or from the plain manifests.
+
+mod helm;
+mod life;
+#[path = "../../integration/chart/manual.rs"]
+mod manual;
+mod monitoring;
+mod plain;
+mod prometheus;
+
+use machinist_harness::{Api, Node, eventually};
+use serde_json::{Value, json};
+
+use crate::build::pool::{name, text};
+use crate::resource_override::helpers as overrides;
+
+const MANAGERS: &str = "app.kubernetes.io/component=manager";
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Waits until a pod of the manager that is not on its way out holds the Lease, and names it.
+async fn leader(api: &Api) -> String {
+    eventually("a replica leads", async || {
+        let lease = api.get_opt("Lease", "machinist").await.ok_or("no Lease".to_owned())?;
+        let holder = lease["spec"]["holderIdentity"].as_str().unwrap_or_default();
+        let pods = api.list_labelled("Pod", MANAGERS).await;
+        let staying = pods.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+        staying.map(name).find(|pod| holder.starts_with(pod)).ok_or(format!("{holder:?} holds it"))
+    })
+    .await
+}
+
+/// Halves memory requests in the namespace `apps`, and gives that namespace.
+async fn enforce_override(api: &Api) -> Api {
+    overrides::set_memory_percent(api, 50).await;
+    api.wait_condition(overrides::CRO, "cluster", overrides::FAILURE, "False").await;
+    let apps = overrides::opted_in(api, "apps").await;
+    overrides::wait_memory_request(&apps, "500Mi").await;
+    apps
+}
+
+/// The audit log holds every ServiceAccount's requests, the hooks' and Prometheus's too.
+fn assert_nothing_forbidden(node: &Node, namespace: &str) {
+    let requests = node.audit().requests();
+    for account in ["machinist", overrides::OPERAND] {
+        let user = format!("system:serviceaccount:{namespace}:{account}");
+        assert!(requests.iter().any(|request| request.user == user), "{user} made no request");
+    }
+    let forbidden: Vec<_> = requests.iter().filter(|request| request.code == 403).collect();
+    assert!(forbidden.is_empty(), "{forbidden:#?}");
+}
+
+/// Enough of a CRD for objects to be stored, in place of another project's.
+fn schemaless_crd(api_version: &str, kind: &str, scope: &str) -> Value {
+    let (group, version) = api_version.split_once('/').unwrap();
+    let plural = format!("{}s", kind.to_lowercase());
+    let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{group}")},
+        "spec": {
+            "group": group, "scope": scope, "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": version, "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}],
+        },
+    })
+}

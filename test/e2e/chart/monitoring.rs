@@ -1,0 +1,208 @@
+//! The release's metrics, rules and dashboard, as Prometheus sees them.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::net::SocketAddr;
+use std::process::Command;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use machinist_harness::{Authority, parse_yaml, scratch_dir, tool};
+
+use super::prometheus::Prometheus;
+use super::*;
+
+const SECRET: &str = "metrics-tls";
+
+/// They have no series until something happens that this test does not cause.
+const RARE_METRICS: [&str; 1] = ["ocl_build_retries_total"];
+
+/// What promtool holds against names that come from the Go programs.
+const BORROWED_NAME_FAULTS: [&str; 1] = ["mco_mosc_count "];
+
+/// Makes what a cluster with the Prometheus operator would have, and gives the chart's `metrics`.
+pub(super) async fn prepare(node: &Node) -> Value {
+    let crd = |kind| schemaless_crd("monitoring.coreos.com/v1", kind, "Namespaced");
+    node.install_crds(&["ServiceMonitor", "PrometheusRule"].map(crd)).await;
+    let authority = Authority::generate();
+    let identity = authority.issue("metrics", &[&server_name(node)]);
+    node.create(json!({
+        "apiVersion": "v1", "kind": "Secret", "metadata": {"name": SECRET},
+        "stringData": {"tls.crt": identity.certificate, "tls.key": identity.key, "ca.crt": authority.pem()},
+    }))
+    .await;
+    let on = json!({"enabled": true});
+    json!({
+        "secure": true, "certificateSecret": SECRET,
+        "readers": [{"kind": "ServiceAccount", "name": "prometheus", "namespace": node.namespace()}],
+        "serviceMonitor": on, "prometheusRule": on, "dashboard": on,
+    })
+}
+
+fn server_name(node: &Node) -> String {
+    format!("machinist-metrics.{}.svc", node.namespace())
+}
+
+async fn token(node: &Node, account: &str) -> String {
+    let kubeconfig = node.kubeconfig_for_service_account(node.namespace(), account).await;
+    text(&parse_yaml(&fs::read_to_string(kubeconfig).unwrap())[0]["users"][0]["user"]["token"])
+}
+
+async fn secret_key(node: &Node, name: &str, key: &str) -> Vec<u8> {
+    BASE64_STANDARD.decode(text(&node.get("Secret", name).await["data"][key])).unwrap()
+}
+
+/// Does the Prometheus operator's part: a scrape job for each of the release's ServiceMonitors.
+pub(super) async fn start(node: &Node) -> Prometheus {
+    let (files, mut jobs) = (scratch_dir(), Vec::new());
+    for monitor in node.list("ServiceMonitor").await {
+        let endpoint = &monitor["spec"]["endpoints"][0];
+        let keep = |label: String, value: &Value| json!({"action": "keep", "source_labels": [format!("__meta_kubernetes_{label}")], "regex": value});
+        let copy = |from: &str, to: &str| json!({"source_labels": [format!("__meta_kubernetes_{from}")], "target_label": to});
+        let mut relabelling = vec![
+            keep("endpoint_port_name".into(), &endpoint["port"]),
+            copy("namespace", "namespace"),
+            copy("service_name", "service"),
+            copy("pod_name", "pod"),
+        ];
+        for (label, value) in monitor["spec"]["selector"]["matchLabels"].as_object().unwrap() {
+            relabelling.push(keep(
+                format!("service_label_{}", label.replace(['.', '/', '-'], "_")),
+                value,
+            ));
+        }
+        let mut job = json!({
+            "job_name": name(&monitor),
+            "kubernetes_sd_configs": [{"role": "endpoints", "namespaces": {"names": [node.namespace()]}}],
+            "relabel_configs": relabelling,
+        });
+        if endpoint["scheme"] == "https" {
+            let (tls, ca_file) = (&endpoint["tlsConfig"], files.path().join("ca.crt"));
+            let source = &tls["ca"]["secret"];
+            fs::write(
+                &ca_file,
+                secret_key(node, &text(&source["name"]), &text(&source["key"])).await,
+            )
+            .unwrap();
+            job["scheme"] = json!("https");
+            job["tls_config"] = json!({"ca_file": ca_file, "server_name": tls["serverName"]});
+            assert!(endpoint["bearerTokenFile"].is_string());
+            job["authorization"] = json!({"credentials": token(node, "prometheus").await});
+        }
+        jobs.push(job);
+    }
+    let rules = &node.get("PrometheusRule", "machinist").await["spec"];
+    Prometheus::start(node, files, jobs.into(), rules).await
+}
+
+pub(super) async fn check(node: &Node, prometheus: &Prometheus, apps: &Api) {
+    prometheus.wait_targets().await;
+    prometheus.wait_calm().await;
+    let exported = exported_metrics(node).await;
+
+    let reference = manual::section("reference.md", "## Metrics");
+    let documented = manual::rows(&reference).flat_map(|cells| manual::code(cells[0]));
+    let documented =
+        documented.filter(|name| !RARE_METRICS.contains(name)).map(String::from).collect();
+    let (undocumented, absent) = (&exported - &documented, &documented - &exported);
+    assert!(
+        undocumented.is_empty() && absent.is_empty(),
+        "docs/reference.md lacks {undocumented:?}, and {absent:?} are not exported"
+    );
+
+    let data = node.get("ConfigMap", "machinist-dashboard").await["data"].take();
+    let dashboard = text(data.as_object().unwrap().values().next().unwrap());
+    let dashboard: Value = serde_json::from_str(&dashboard).unwrap();
+    let panels = expressions(&dashboard["panels"], "targets");
+    let rules =
+        expressions(&node.get("PrometheusRule", "machinist").await["spec"]["groups"], "rules");
+    for query in panels.iter().chain(&rules) {
+        let names = metric_names(query);
+        assert!(!names.is_empty(), "{query}");
+        for name in names {
+            let family = name.trim_end_matches("_bucket").trim_end_matches("_count");
+            assert!(name == "up" || exported.contains(family), "nothing exports {name}: {query}");
+        }
+    }
+    overrides::assert_overridden(apps, &["500Mi"]).await;
+    for query in panels {
+        prometheus.wait_data(&query.replace("$__rate_interval", "1m")).await;
+    }
+}
+
+fn expressions(parents: &Value, field: &str) -> Vec<String> {
+    let children = items(parents).iter().flat_map(|parent| items(&parent[field]));
+    let found: Vec<_> = children.map(|child| text(&child["expr"])).collect();
+    assert!(!found.is_empty());
+    found
+}
+
+/// The words of a query that are neither labels, durations, functions nor keywords.
+fn metric_names(query: &str) -> Vec<String> {
+    let mut query = query.to_owned();
+    for (open, close) in [("{", '}'), ("[", ']'), (" by (", ')'), (" on (", ')')] {
+        while let Some(start) = query.find(open) {
+            let length = query[start..].find(close).unwrap();
+            query.replace_range(start..=start + length, " ");
+        }
+    }
+    let pieces = query.split_inclusive(|c: char| !c.is_alphanumeric() && c != '_');
+    let words =
+        pieces.filter(|piece| !piece.ends_with('(') && piece.starts_with(char::is_alphabetic));
+    let words = words.map(|word| word.trim_end_matches(|c: char| !c.is_alphanumeric()));
+    words
+        .filter(|word| !["sum", "max", "min", "and", "or", "unless"].contains(word))
+        .map(String::from)
+        .collect()
+}
+
+/// Scrapes the leader and a webhook, has promtool judge the pages, and names their metrics.
+async fn exported_metrics(node: &Node) -> BTreeSet<String> {
+    let address =
+        |pod: &Value, port| SocketAddr::new(text(&pod["status"]["podIP"]).parse().unwrap(), port);
+    let manager = address(&node.get("Pod", &leader(node).await).await, 8797);
+    let webhook = address(&node.list_labelled("Pod", "clusterresourceoverride").await[0], 9401);
+    let authority =
+        reqwest::Certificate::from_pem(&secret_key(node, SECRET, "ca.crt").await).unwrap();
+    let http = reqwest::Client::builder().no_proxy().tls_certs_only([authority]);
+    let http = http.resolve(&server_name(node), manager).build().unwrap();
+    let secure = || http.get(format!("https://{}:8797/metrics", server_name(node)));
+
+    assert_eq!(secure().send().await.unwrap().status(), 401);
+    let stranger = secure().bearer_auth(token(node, "default").await);
+    assert_eq!(stranger.send().await.unwrap().status(), 403);
+
+    let mut names = BTreeSet::new();
+    for request in [
+        secure().bearer_auth(token(node, "prometheus").await),
+        http.get(format!("http://{webhook}/metrics")),
+    ] {
+        let page = request.send().await.unwrap().error_for_status().unwrap().text().await.unwrap();
+        assert_sound(&page);
+        let families =
+            page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
+        names.extend(families.map(String::from));
+    }
+    names
+}
+
+fn assert_sound(page: &str) {
+    let folder = scratch_dir();
+    let file = folder.path().join("page");
+    fs::write(&file, page).unwrap();
+    let mut promtool = Command::new(tool("promtool"));
+    let result =
+        promtool.args(["check", "metrics"]).stdin(File::open(file).unwrap()).output().unwrap();
+    let verdict = String::from_utf8_lossy(&result.stderr);
+    let is_borrowed = |fault: &str| BORROWED_NAME_FAULTS.iter().any(|name| fault.starts_with(name));
+    // 3 means that the page parses, and breaks a convention.
+    assert!(
+        matches!(result.status.code(), Some(0 | 3)) && verdict.lines().all(is_borrowed),
+        "{verdict}"
+    );
+
+    // By now there have been many MachineConfigs, renders, builds and pods.
+    let samples = page.lines().filter(|line| !line.starts_with('#'));
+    let mut unbounded = samples
+        .filter(|line| ["worker-", "sample-", "\"apps\""].iter().any(|it| line.contains(it)));
+    assert_eq!(unbounded.next(), None);
+}
