@@ -128,7 +128,10 @@ pub(crate) fn is_outdated(
     recipe: &Recipe,
 ) -> bool {
     let rebuild = Rebuild::of(config).token();
+    // A seed that could not be stored may have been mended or withdrawn since.
+    let unstored_seed = annotation(build, names::PRE_BUILT).filter(|_| build.image().is_none());
     rebuild.is_some_and(|token| annotation(build, names::REBUILDING) != Some(token))
+        || unstored_seed.is_some_and(|image| seed(config) != Some(image))
         || Record::of(build).is_some_and(|record| !record.follows(recipe))
 }
 

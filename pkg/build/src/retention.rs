@@ -30,7 +30,8 @@ pub(crate) enum Fate {
     Unused,
 }
 
-fn canonical(image: &str) -> String {
+/// A reference by digest in the one form that a status holds: with its host, and without a tag.
+pub(crate) fn canonical(image: &str) -> String {
     let parsed = image.parse::<Reference>().ok();
     let pinned = parsed.and_then(|image| Some(image.with_digest(image.digest()?.clone())));
     pinned.map_or_else(|| image.to_owned(), |image| image.to_string())

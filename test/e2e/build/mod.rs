@@ -6,7 +6,7 @@ pub(crate) mod pool;
 use std::time::Duration;
 
 use machinist_harness::{
-    Account, Entry, Image, Machinist, Node, Registry, RegistryClient, RegistryOptions, condition,
+    Account, Entry, Image, Machinist, Node, Registry, RegistryOptions, condition,
     eventually_within, scratch_dir,
 };
 use serde_json::{Value, json};
@@ -16,19 +16,20 @@ use self::pool::{BUILD, CONFIG, MOTD, Pool, name, secret, steps, text};
 /// Four attempts, with the Job controller's pauses of 10, 20 and 40 s between them.
 const JOB_TIME: Duration = Duration::from_secs(600);
 
-/// A manager, and a pool whose base has a shell.
-async fn start(node: &Node, registry: &RegistryClient, flags: &[&str]) -> (Machinist, Pool) {
+/// A manager, a pool that pushes to `host`, and its base, which has a shell.
+async fn start(node: &Node, host: &str, flags: &[&str]) -> (Machinist, Pool, String) {
     let busybox = std::fs::read("/bin/busybox").expect("busybox-static, which the node needs too");
     let shell = Entry::file("/usr/bin/sh", busybox).with_mode(0o755);
     let links = [Entry::dir("/usr/bin"), shell, Entry::symlink("/bin", "usr/bin")];
-    let base = registry.push("build-base:1", &Image::minimal_os().layer(&links)).await;
+    let base = node.registry().push("build-base:1", &Image::minimal_os().layer(&links)).await;
 
     let machinist = Machinist::launcher(env!("CARGO_BIN_EXE_machinist"), node)
         .args(&["--controllers=render,build", "--builder-image", &node.os_image().await])
+        .args(&["--insecure-registry", node.registry().host()])
         .args(flags)
         .start()
         .await;
-    (machinist, Pool::create(node, "worker", &base, format!("{}/build", registry.host())).await)
+    (machinist, Pool::create(node, "worker", &base, format!("{host}/build")).await, base)
 }
 
 async fn enforce_pod_security(node: &Node, level: &str) {
@@ -59,10 +60,8 @@ async fn a_run_step_makes_a_file_that_outlives_an_edit_with_no_second_job() {
     let ca = folder.path().join("ca.pem");
     std::fs::write(&ca, registry.ca_pem()).unwrap();
     let flags = ["--registry-ca-file", ca.to_str().unwrap()];
-    let (_machinist, pool) = start(&node, &registry, &flags).await;
-    for name in ["push", "global-pull-secret-copy"] {
-        node.apply(secret(name, &Account::FIRST.docker_config(registry.host()))).await;
-    }
+    let (_machinist, pool, base) = start(&node, registry.host(), &flags).await;
+    node.apply(secret("push", &Account::FIRST.docker_config(registry.host()))).await;
     node.apply_yaml(
         "
 {apiVersion: v1, kind: ConfigMap, metadata: {name: etc-yum-repos-d}, data: {a.repo: repo}}
@@ -74,16 +73,21 @@ async fn a_run_step_makes_a_file_that_outlives_an_edit_with_no_second_job() {
     // Only the Containerfile installs this unit.
     let units = json!({"units": [{"name": "made.service", "enabled": true}]});
     pool.ignition("unit", json!({"systemd": units})).await;
-    pool.set_file("/etc/rewritten", "configured").await;
+    // buildah mounts its own /etc/hosts into each step, which must not count as a change.
+    for path in ["/etc/rewritten", "/etc/removed", "/etc/hosts"] {
+        pool.set_file(path, "configured").await;
+    }
     node.assert_at_rest().await;
-    pool.configure(steps(
-        r#"FROM configs AS final
+    pool.configure(steps(&format!(
+        r#"FROM {base} AS tools
+RUN echo compiled > /tool
+FROM configs AS final
 RUN echo "saw $(cat /etc/motd) and $(cat /etc/yum.repos.d/a.repo)" > /usr/made
-RUN echo " and amended" >> /etc/rewritten
+RUN echo " and amended" >> /etc/rewritten && rm /etc/removed
 RUN test ! -e /run/secrets/kubernetes.io && test ! -e /run/machinist
-COPY --from=configs /etc/motd /usr/copied
+COPY --from=tools /tool /usr/tool
 RUN printf '[Install]\nWantedBy=multi-user.target\n' > /usr/lib/systemd/system/made.service"#,
-    ))
+    )))
     .await;
 
     let ready = verdict(&node).await;
@@ -93,11 +97,13 @@ RUN printf '[Install]\nWantedBy=multi-user.target\n' > /usr/lib/systemd/system/m
     assert_eq!(registry.pull(&first.image).await.text("/usr/made"), "saw one and repo\n");
     assert_eq!(registry.tags("build").await, [first.name.as_str()]);
 
-    let second = pool.edit(&first, "two").await;
+    pool.set_file("/etc/hosts", "edited").await;
+    let second = pool.edit(&pool.wait_ready_after(&first).await, "two").await;
     let image = registry.pull(&second.image).await;
     assert_eq!((image.text(MOTD), image.text("/usr/made")), ("two", "saw one and repo\n"));
     assert_eq!(image.text("/etc/rewritten"), "configured and amended\n");
-    assert_eq!(image.text("/usr/copied"), "one");
+    assert_eq!((image.text("/usr/tool"), image.text("/etc/hosts")), ("compiled\n", "edited"));
+    assert!(!image.files.contains_key("/etc/removed"));
     assert!(image.files.contains_key("/etc/systemd/system/multi-user.target.wants/made.service"));
     assert!(!image.files.contains_key("/etc/yum.repos.d/a.repo"));
     assert!(node.get(BUILD, &second.name).await["status"]["builder"].is_null());
@@ -110,9 +116,7 @@ RUN printf '[Install]\nWantedBy=multi-user.target\n' > /usr/lib/systemd/system/m
 async fn a_refused_pod_and_then_a_failing_steps_last_lines_are_reported() {
     let node = Node::lease().await;
     enforce_pod_security(&node, "restricted").await;
-    let registry = node.registry();
-    let (_machinist, pool) =
-        start(&node, registry, &["--insecure-registry", registry.host()]).await;
+    let (_machinist, pool, _) = start(&node, node.registry().host(), &[]).await;
     // buildah's last line quotes the step, and this one is longer than a termination message.
     let step = format!("RUN echo the answer is $((6 * 7)); exit 3; : {}", "long ".repeat(600));
     pool.configure(steps(&format!("FROM configs AS final\n{step}"))).await;

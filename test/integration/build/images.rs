@@ -177,8 +177,15 @@ async fn a_seeded_image_is_adopted_and_never_pruned() {
     let site = Site::start(&[]).await;
     let own = site.registry.push("os:latest", &Image::minimal_os()).await;
     let mut config = site.worker.config_with(steps("RUN true"));
-    config["metadata"]["annotations"] = json!({key("pre-built-image"): own});
+    config["metadata"]["annotations"] = json!({key("pre-built-image"): "example.com/os:latest"});
     site.create(config).await;
+    assert!(site.worker.wait_reason("InvalidPreBuiltImage").await.contains("by digest"));
+    let too_long = own
+        .replace("/os@", &format!("/{}@", "a".repeat(200)))
+        .replace("127.0.0.1", &["host"; 45].join("."));
+    site.worker.annotate("pre-built-image", &too_long).await;
+    site.worker.wait_reason("WriteRefused").await;
+    site.worker.annotate("pre-built-image", &own.replace("/os@", "/os:latest@")).await;
 
     let seeded = site.worker.wait_ready().await;
     assert_eq!(seeded.image, own);

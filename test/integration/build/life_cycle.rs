@@ -1,6 +1,6 @@
 //! Rollbacks, restarts and crashes.
 
-use machinist_harness::{condition, eventually};
+use machinist_harness::{Request, condition, eventually};
 use serde_json::{Value, json};
 
 use super::pool::{BUILD, CONFIG, MOTD, key, steps};
@@ -106,10 +106,14 @@ async fn a_config_recreated_unseen_gets_a_build_of_its_own() {
 /// Kills the manager as soon as it has written anything, until the config passes `reached`.
 async fn crash_until(site: &mut Site, reached: impl Fn(&Value, &[Value]) -> bool) {
     let mut audit = site.audit_from_now();
-    while !reached(&site.worker.config().await, &site.list("Job").await) {
+    let changes = |write: &Request| write.code < 300 && !write.uri.contains("dryRun");
+    for _ in 0..50 {
+        if reached(&site.worker.config().await, &site.list("Job").await) {
+            return;
+        }
         eventually("the manager writes", async || {
             let is_done = reached(&site.worker.config().await, &site.list("Job").await);
-            if is_done || !audit.writes().is_empty() { Ok(()) } else { Err("nothing") }
+            if is_done || audit.writes().iter().any(changes) { Ok(()) } else { Err("nothing") }
         })
         .await;
         site.machinist.kill();
@@ -119,6 +123,7 @@ async fn crash_until(site: &mut Site, reached: impl Fn(&Value, &[Value]) -> bool
         }
         site.machinist.restart().await;
     }
+    panic!("the manager keeps writing without getting on: {:#?}", site.audit().writes());
 }
 
 #[tokio::test]
@@ -144,5 +149,6 @@ async fn repeated_crashes_cause_no_second_job_and_leave_nothing_behind() {
     site.wait_pruned(&first.image).await;
     site.wait_list("Secret", |secrets| secrets.len() == 1).await;
     assert_eq!(site.registry.tags("os").await, [second.name]);
-    assert_eq!(site.jobs_created(), 2);
+    // A creation whose client was killed before the answer takes effect, but is not logged as 201.
+    assert!(site.jobs_created() <= 2, "{:#?}", site.audit().writes());
 }

@@ -3,7 +3,7 @@
 use machinist_harness::{Cluster, Image, Registry, RegistryOptions};
 use serde_json::json;
 
-use super::pool::{BUILD, CONFIG};
+use super::pool::{BUILD, CONFIG, MOTD};
 use super::site::Site;
 
 #[tokio::test]
@@ -20,6 +20,30 @@ async fn history_is_bounded_without_a_route_api_but_keeps_what_a_node_uses() {
     site.node("amd64", &third.image).await;
     site.wait_builds(&[&third.name]).await;
     assert_eq!(site.registry.tags("os").await, [third.name]);
+}
+
+#[tokio::test]
+async fn a_multi_architecture_image_is_built_and_pruned_with_its_parts() {
+    let site = Site::start(&[]).await;
+    let first = site.worker.first_build().await;
+    let architectures = ["amd64", "arm64"];
+    let images = architectures.map(|name| Image::minimal_os().architecture(name));
+    let base = site.registry.push_index("base:multi", &images).await;
+    site.worker.machine_config("base", json!({"osImageURL": base})).await;
+    let index = site.worker.wait_ready_after(&first).await.image;
+    let mut parts = Vec::new();
+    for architecture in architectures {
+        let part = site.registry.pull_architecture(&index, architecture).await;
+        assert_eq!((part.text(MOTD), &part.config["architecture"]), ("one", &json!(architecture)));
+        parts.push(format!("{}@{}", site.worker.repository, part.digest));
+    }
+
+    site.delete(CONFIG, "worker").await;
+    site.wait_builds(&[]).await;
+    for image in parts.iter().chain([&index]) {
+        assert!(!site.registry.has(image).await, "{image}");
+    }
+    assert!(site.registry.has(&base).await);
 }
 
 #[tokio::test]

@@ -20,7 +20,7 @@ use crate::names::{self, annotation};
 use crate::objects::Job;
 use crate::plan::{self, History};
 use crate::report::{Problem, Progress};
-use crate::retention::owns_image;
+use crate::retention::{canonical, owns_image};
 use crate::state::{self, News};
 use crate::tasks::Status;
 
@@ -98,7 +98,7 @@ impl Pass<'_> {
     async fn step(&mut self, run: &mut Run<'_>) -> anyhow::Result<Option<News>> {
         let inputs = run.inputs;
         if let Some(image) = annotation(&*run.build, names::PRE_BUILT) {
-            return Ok(Some(News::Seeded { image: image.to_owned() }));
+            return Ok(Some(News::Seeded { image: canonical(image) }));
         }
         let checked = match check(inputs, &run.build) {
             Ok(checked) => checked,
