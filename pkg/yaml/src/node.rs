@@ -16,6 +16,7 @@ const MAX_DEPTH: usize = 100;
 const MAX_ALIAS_BYTES: usize = 32 << 20;
 /// Keys and values in one file. Real files have one for every 20 bytes or more.
 const MAX_NODES: usize = 4_000_000;
+const MAX_DOCUMENTS: usize = 100_000;
 /// Roughly what a value costs in memory besides its text.
 const NODE_BYTES: usize = 128;
 
@@ -83,11 +84,22 @@ impl Placed {
 pub(crate) struct Spent {
     alias_bytes: usize,
     nodes: usize,
+    documents: usize,
 }
 
 impl Spent {
     pub(crate) fn is_over_a_limit(&self) -> bool {
-        self.alias_bytes > MAX_ALIAS_BYTES || self.nodes > MAX_NODES
+        self.alias_bytes > MAX_ALIAS_BYTES
+            || self.nodes > MAX_NODES
+            || self.documents > MAX_DOCUMENTS
+    }
+
+    pub(crate) fn add_document(&mut self, line: usize) -> Result<(), Error> {
+        self.documents += 1;
+        if self.documents > MAX_DOCUMENTS {
+            return Err(Error::at(line, format!("more than {MAX_DOCUMENTS} documents")));
+        }
+        Ok(())
     }
 }
 
@@ -306,7 +318,7 @@ mod tests {
 
     #[test]
     fn values_are_counted_across_the_documents_of_a_file() {
-        let mut spent = Spent { alias_bytes: 0, nodes: MAX_NODES - 4 };
+        let mut spent = Spent { nodes: MAX_NODES - 4, ..Spent::default() };
         assert!(Builder::new("[a, b]\n", 0, &mut spent).document().is_ok());
         let error = Builder::new("[a, b]\n", 2, &mut spent).document().unwrap_err();
         assert_eq!(error, Error::at(3, "more than 4000000 keys and values"));

@@ -56,8 +56,8 @@ impl Document {
 /// Reads every document of a file that is not empty. The file is UTF-8, or UTF-16 with a
 /// byte-order mark, and holds YAML or a series of JSON objects.
 ///
-/// Refused: more than [`MAX_BYTES`] or 4 million keys and values; YAML with more than 100 levels, or
-/// aliases that add more than 32 MiB; JSON with 128 levels.
+/// Refused: more than [`MAX_BYTES`], 100,000 documents or 4 million keys and values; YAML with more
+/// than 100 levels, or aliases that add more than 32 MiB; JSON with 128 levels.
 pub fn read(bytes: &[u8]) -> Result<Vec<Document>, Error> {
     read_each(bytes).into_iter().collect()
 }
@@ -90,18 +90,26 @@ pub fn read_each(bytes: &[u8]) -> Vec<Result<Document, Error>> {
     documents.into_iter().map(|each| each.map_err(|error| with_hint(error, &text))).collect()
 }
 
-/// Names a slip that is hard to see, on the line of the error or the one before.
+/// Names a slip that is hard to see: on the line of the error, the one before, or the first.
 fn with_hint(mut error: Error, text: &str) -> Error {
     let is_json = text.trim_start().starts_with('{');
-    let hint = text.lines().take(error.line).skip(error.line.saturating_sub(2)).find_map(|line| {
+    let is_comment = |line: &&str| ["//", "/*"].iter().any(|c| line.trim_start().starts_with(c));
+    let near = text.lines().take(error.line).skip(error.line.saturating_sub(2));
+    let hint = near.chain(text.lines().next().filter(is_comment)).find_map(|line| {
         if line.contains('\u{a0}') {
             Some("replace the no-break space (U+00A0) with a plain one")
+        } else if line.contains('\u{feff}') {
+            Some("remove the byte-order mark (U+FEFF) from the middle of the file")
         } else if line.trim_start_matches(' ').starts_with('\t') && !is_json {
             Some("indent with spaces, not tabs")
         } else if line.starts_with("```") {
             Some("remove the Markdown fence")
-        } else if line.trim_start().starts_with("//") {
-            Some("// does not start a comment")
+        } else if is_comment(&line) {
+            Some("// and /* do not start a comment")
+        } else if line.starts_with('%') {
+            Some("remove the directive, which kubectl cannot read either")
+        } else if line.trim_end() == "..." {
+            Some("write --- between documents, or kubectl reads only the first")
         } else {
             None
         }
@@ -145,8 +153,12 @@ fn yaml_document(
     lines_before: usize,
     spent: &mut Spent,
 ) -> Result<Option<Document>, Error> {
+    spent.add_document(lines_before + 1)?;
     // The parser refuses these too, but without a line.
-    let is_refused = |c: char| c.is_control() && !matches!(c, '\t' | '\n' | '\r' | '\u{85}');
+    let is_refused = |c: char| {
+        (c.is_control() && !matches!(c, '\t' | '\n' | '\r' | '\u{85}'))
+            || matches!(c, '\u{fffe}' | '\u{ffff}')
+    };
     if let Some((at, c)) = text.char_indices().find(|&(_, c)| is_refused(c)) {
         let cause = format!("control character U+{:04X} is not allowed", u32::from(c));
         return Err(Error::at(lines_before + count_lines(&text[..at]) + 1, cause));
@@ -175,16 +187,19 @@ fn json_documents(text: &str) -> Result<Vec<Document>, Error> {
     let mut spent = Spent::default();
     while let Some(found) = stream.next() {
         found.map_err(|error| json_error(&error, 0))?;
+        spent.add_document(lines_before + 1)?;
         let source = &text[start..stream.byte_offset()];
         // JSON is nearly all valid YAML, whose parser tells lines. Without it they are less exact.
         let mut builder = Builder::new(source, lines_before, &mut spent);
         let (root, repeated_keys) = (builder.document(), builder.repeated_keys);
         let root = if spent.is_over_a_limit() { root? } else { root.ok().flatten() };
-        let mut value =
+        let mut value: Value =
             serde_json::from_str(source).map_err(|error| json_error(&error, lines_before))?;
         make_numbers_whole(&mut value);
         let line = root.as_ref().map_or(lines_before + 1, |root| root.line);
-        documents.push(Document { value, repeated_keys, line, root });
+        if !value.is_null() {
+            documents.push(Document { value, repeated_keys, line, root });
+        }
         lines_before += count_lines(source);
         start = stream.byte_offset();
     }

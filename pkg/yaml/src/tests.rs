@@ -114,6 +114,11 @@ fn fields_know_their_lines() {
 }
 
 #[test]
+fn null_is_an_empty_document_in_json_too() {
+    assert_eq!(from_str("{\"a\": 1}\nnull\n"), Ok(json!({"a": 1})));
+}
+
+#[test]
 fn a_repeated_key_wins_and_is_reported() {
     let document = read(b"a: 1\nb: 2\na: 3\n").unwrap().remove(0);
     assert_eq!(document.value, json!({"a": 3, "b": 2}));
@@ -140,6 +145,12 @@ fn bad_input_is_refused_with_its_line_and_cause() {
         ("a:\u{a0}1\nb: 2\n".into(), 2, "no-break space"),
         (b"```yaml\na: 1\n```\n".to_vec(), 1, "Markdown fence"),
         (b"{\n// note\n\"a\": 1}".to_vec(), 2, "not start a comment"),
+        (b"// note\n{\n\"a\": 1}".to_vec(), 3, "not start a comment"),
+        (b"%YAML 1.1\n---\na: 1\n".to_vec(), 2, "remove the directive"),
+        (b"a: 1\n...\nb: 2\n".to_vec(), 3, "write --- between"),
+        ("a:\n  b: 1\n\u{feff}---\nc: 2\n".into(), 3, "byte-order mark"),
+        ("a: 1\nb: \u{fffe}\n".into(), 2, "U+FFFE"),
+        ("---\n".repeat(200_000).into_bytes(), 100_001, "100000 documents"),
         (b"a: [!b, c]\n".to_vec(), 1, "tag"),
         (b"a: 1\n--- {b: 2}\n".to_vec(), 2, "holds only ---"),
     ] {
