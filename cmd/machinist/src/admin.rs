@@ -84,7 +84,7 @@ pub(crate) struct Build {
     #[arg(long, value_name = "FILE")]
     ca_file: Vec<PathBuf>,
     /// Use plain HTTP for this registry; repeatable
-    #[arg(long, value_name = "HOST:PORT")]
+    #[arg(long, value_parser = crate::flags::registry_host, value_name = "HOST:PORT")]
     insecure_registry: Vec<String>,
 }
 

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use machinist_image::Reference;
 use machinist_runtime::{
     ContextOptions, ControllerContext, ManagerOptions, SecureMetrics, TlsOptions, load_kubeconfig,
     logging,
@@ -16,6 +17,16 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     let duration = humantime::parse_duration(text)
         .map_err(|error| format!("{error}; write it as 15s, 20m or 1h30m"))?;
     if duration > LONGEST_DURATION { Err("longer than 100 years".into()) } else { Ok(duration) }
+}
+
+pub(crate) fn registry_host(text: &str) -> anyhow::Result<String> {
+    let image = format!("{text}/image").parse::<Reference>();
+    let is_host = image.is_ok_and(|image| image.repository() == "image");
+    anyhow::ensure!(
+        is_host,
+        "expected a host and port with no scheme or path, as in localhost:5000"
+    );
+    Ok(text.to_owned())
 }
 
 #[derive(clap::Args)]

@@ -1,6 +1,7 @@
 //! `machinist blame`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use anyhow::ensure;
 use kube::ResourceExt;
@@ -113,7 +114,7 @@ impl Blame {
         let is_wanted = |name: &str| name == unit || name.strip_suffix(".service") == Some(unit);
         match subject.class {
             Class::File | Class::Directory | Class::Link => {
-                subject.name == wanted
+                Path::new(&subject.name) == Path::new(wanted)
                     || subject
                         .name
                         .strip_prefix(UNIT_FOLDER)

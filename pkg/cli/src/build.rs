@@ -57,10 +57,10 @@ impl Build {
             ));
         }
 
-        let base = self.remote(&spec.os_image_url).context("the base image")?;
+        let base = self.remote(spec.os_image_url.parse().context("the base image")?)?;
         let destination = match &self.output {
             Output::Push(reference) => {
-                Destination::Registry(self.remote(reference).context("--push")?)
+                Destination::Registry(self.remote(reference.parse().context("--push")?)?)
             }
             Output::Layout { folder, tag } => {
                 Destination::Layout { path: folder.clone(), tag: tag.clone() }
@@ -77,13 +77,12 @@ impl Build {
         terminal::print(&format!("{}\n", built.digest)).map(drop)
     }
 
-    fn remote(&self, reference: &str) -> anyhow::Result<Remote> {
-        let reference: Reference = reference.parse()?;
+    fn remote(&self, reference: Reference) -> anyhow::Result<Remote> {
         let credentials = match &self.auth_file {
-            Some(path) => Credentials::from_auth_file(path, &reference)?,
-            None => Credentials::from_environment(&reference)?,
+            Some(path) => Credentials::from_auth_file(path, &reference),
+            None => Credentials::from_environment(&reference),
         };
-        Ok(Remote::new(reference, credentials))
+        Ok(Remote::new(reference, credentials.context("cannot read the registry logins")?))
     }
 
     fn settings(&self) -> anyhow::Result<Settings> {

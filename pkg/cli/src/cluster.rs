@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use kube::Client;
 use kube::api::{Api, ApiResource, DynamicObject, ListParams};
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
+use machinist_runtime::load_kubeconfig;
 
 const PAGE_SIZE: u32 = 500;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -20,27 +20,14 @@ pub struct Connection {
 
 impl Connection {
     pub(crate) async fn open(&self) -> anyhow::Result<Cluster> {
-        let mut config = self
-            .config()
-            .await
-            .context("cannot find a cluster (see --kubeconfig and --context)")?;
+        let mut config =
+            load_kubeconfig(self.kubeconfig.as_deref(), self.context.as_deref()).await?;
         // Someone is waiting: tell them of a failure rather than retry for minutes.
         config.default_retry = false;
         let address = config.cluster_url.to_string().trim_end_matches('/').to_owned();
         let client =
             Client::try_from(config).with_context(|| format!("cannot connect to {address}"))?;
         Ok(Cluster { client, address })
-    }
-
-    async fn config(&self) -> anyhow::Result<Config> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
-        Ok(match (&self.kubeconfig, &self.context) {
-            (Some(path), _) => {
-                Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?
-            }
-            (None, Some(_)) => Config::from_kubeconfig(&options).await?,
-            (None, None) => Config::infer().await?,
-        })
     }
 }
 

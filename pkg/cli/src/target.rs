@@ -48,6 +48,9 @@ impl Target {
             }
             return None;
         }
+        // The output of `kubectl get` holds the current render, which tells the manager's base.
+        let current = configs.iter().find(|c| c.name_any() == target.pool.spec.configuration.name);
+        let base_image = base_image.or_else(|| default_base(current?));
         let defaults = Defaults::new(target.controller_config.as_ref(), base_image);
         match machinist_render::render(&target.pool, &configs, &defaults) {
             Ok(rendered) => {
@@ -93,13 +96,6 @@ impl Target {
         bundle.map_or(&[], |bundle| &bundle.0)
     }
 
-    /// The base image that this render took for want of another.
-    pub(crate) fn default_base(&self) -> Option<&str> {
-        let is_default = !self.rendered.annotations().contains_key(OS_IMAGE_OVERRIDDEN_ANNOTATION);
-        (is_default && self.rendered.metadata.name.is_some())
-            .then_some(&self.rendered.spec.os_image_url)
-    }
-
     /// Why a Job would run, given an image of `earlier`. `None` if none would.
     pub(crate) fn job_reasons(&self, earlier: Option<&Self>) -> Option<String> {
         let labels = self
@@ -138,6 +134,12 @@ impl Target {
         Recipe::new(&self.rendered.spec, config, architecture)
             .with_trust_bundle(self.trust_bundle())
     }
+}
+
+/// The base image that a render took for want of another.
+pub(crate) fn default_base(render: &MachineConfig) -> Option<&str> {
+    let is_default = !render.annotations().contains_key(OS_IMAGE_OVERRIDDEN_ANNOTATION);
+    (is_default && render.metadata.name.is_some()).then_some(&render.spec.os_image_url)
 }
 
 /// The pool among the objects, or else one that selects the role of its name.

@@ -34,7 +34,9 @@ MACHINECONFIG   SUPPLIES   OVERRIDDEN                 SOURCE
 50-motd         mode       contents                   spec.config.storage.files[0]
 00-link         -          the whole link /etc/motd   spec.config.storage.links[0]
 ";
-    assert_eq!(desk.run("blame --pool worker /etc/motd").exits(0), expected);
+    for path in ["/etc/motd", "/etc//motd"] {
+        assert_eq!(desk.run(&format!("blame --pool worker {path}")).exits(0), expected);
+    }
     desk.run("blame --pool worker /etc/hosts")
         .fails(1, "no MachineConfig of pool worker declares /etc/hosts");
     desk.run("blame --pool absent /etc/motd").fails(1, "no MachineConfigPool absent");

@@ -49,6 +49,8 @@ async fn logins_come_from_docker_podman_or_a_named_file() {
         "build -f a.yaml --pool worker --base-image {base} --push {host}/os/worker:1 --ca-file ca.pem"
     );
     desk.run(&build).fails(1, "401");
+    desk.run(&format!("{build} --authfile absent")).fails(1, "registry logins: absent: No such");
+    desk.run(&format!("{build} --insecure-registry http://{host}")).fails(2, "no scheme");
     for (file, flag) in [
         (".docker/config.json", ""),
         ("containers/auth.json", ""),

@@ -166,7 +166,7 @@ fn an_error_is_never_mistaken_for_a_difference() {
     desk.write_yaml("two.yaml", &[motd("data:,a"), machine_config("b", json!({}))]);
     desk.write_yaml("bad.yaml", &[with_file("bad", json!({"path": "relative"}))]);
     for (args, message) in [
-        ("diff -f one.yaml --pool worker", "cannot find a cluster"),
+        ("diff -f one.yaml --pool worker", "no cluster to talk to"),
         ("diff one.yaml two.yaml", "two.yaml holds 2 MachineConfigs"),
         ("diff one.yaml ./absent.yaml", "No such file"),
         ("diff --pool worker one.yaml bad.yaml", "bad.yaml:13: MachineConfig bad"),

@@ -211,6 +211,7 @@ fn a_file_that_cannot_be_used_is_refused_with_the_cause() {
             PLAIN.replace("MachineConfig", "MachineConfg"),
             r#"bad.yaml:2: the unknown kind "MachineConfg""#,
         ),
+        (format!("{PLAIN}  kernelArguments: [3]\n"), "expected a string; put it in quotes"),
         (String::new(), "the files hold no MachineConfig"),
     ] {
         desk.write("bad.yaml", text);

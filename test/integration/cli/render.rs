@@ -31,7 +31,8 @@ async fn files_get_the_name_that_the_controller_gives_them_once_stored() {
         "dump.yaml",
         desk.kubectl("get machineconfigs,machineconfigpools -o yaml --show-managed-fields"),
     );
-    assert_eq!(&desk.rendered("--strict -f dump.yaml")["metadata"]["name"], name);
+    let from_dump = desk.run("render --pool worker --strict -o json -f dump.yaml").json();
+    assert_eq!(&from_dump["metadata"]["name"], name);
 }
 
 #[test]

@@ -8,6 +8,7 @@ use machinist_quantity::Quantity;
 use machinist_runtime::Manager;
 
 use super::Args;
+use crate::flags::registry_host;
 
 #[derive(clap::Args)]
 #[group(id = "build")]
@@ -48,16 +49,6 @@ pub(super) struct Flags {
     /// How long a build Job may take, all its attempts together
     #[arg(long, default_value = "2h", value_parser = humantime::parse_duration, value_name = "DURATION")]
     build_deadline: Duration,
-}
-
-fn registry_host(text: &str) -> anyhow::Result<String> {
-    let image = format!("{text}/image").parse::<Reference>();
-    let is_host = image.is_ok_and(|image| image.repository() == "image");
-    anyhow::ensure!(
-        is_host,
-        "expected a host and port with no scheme or path, as in localhost:5000"
-    );
-    Ok(text.to_owned())
 }
 
 fn resource(text: &str) -> anyhow::Result<(String, String)> {

@@ -10,7 +10,7 @@ use crate::cluster::Connection;
 use crate::entries::{Class, Entries};
 use crate::input::{Files, Manifests};
 use crate::problem::Report;
-use crate::target::Target;
+use crate::target::{Target, default_base};
 use crate::terminal::{self, BOLD, PLAIN, Page};
 use side::Side;
 
@@ -74,7 +74,7 @@ impl Diff {
         let files = files.load(&mut report);
         let live = Manifests::of_pool(&self.connection.open().await?, pool, &files).await?;
         let old = Target::current(&live, pool, &mut report);
-        let base_image = self.base_image.as_deref().or_else(|| old.default_base());
+        let base_image = self.base_image.as_deref().or_else(|| default_base(&old.rendered));
         let new = Target::render(
             &live.after_applying(&files, &mut report),
             pool,

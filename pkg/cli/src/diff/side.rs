@@ -8,7 +8,7 @@ use machinist_api::machineconfiguration::MachineConfig;
 use crate::cluster::Connection;
 use crate::input::{Files, Kind, Manifest, Manifests};
 use crate::problem::Report;
-use crate::target::Target;
+use crate::target::{Target, default_base};
 
 pub(super) enum Side<'a> {
     /// A render alone, which says nothing of its pool's Containerfile or trust bundle.
@@ -65,7 +65,8 @@ impl<'a> Side<'a> {
         }
         let is_bare = !old.has_pool();
         let mut old = old.target(base_image)?;
-        let new = new.target(base_image.or_else(|| old.default_base().filter(|_| is_bare)))?;
+        let new =
+            new.target(base_image.or_else(|| default_base(&old.rendered).filter(|_| is_bare)))?;
         if is_bare {
             old.os_config.clone_from(&new.os_config);
             old.controller_config.clone_from(&new.controller_config);

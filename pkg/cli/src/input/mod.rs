@@ -104,7 +104,12 @@ impl Manifest {
             Ok(object) => Some(object),
             Err(error) => {
                 let field = error.path().to_string();
-                report.errors.push(self.problem(field.trim_start_matches('.'), error.inner()));
+                let mut cause = error.inner().to_string();
+                // A number or a boolean is shown in backticks.
+                if cause.ends_with("`, expected a string") {
+                    cause += "; put it in quotes";
+                }
+                report.errors.push(self.problem(field.trim_start_matches('.'), cause));
                 None
             }
         }
