@@ -23,7 +23,8 @@ groups:
           summary: The controller {{ $labels.controller }} keeps failing.
           description: The leader's log has the object and the cause, in lines that say "sync failed".
 
-      # A standby fills its queues and runs no workers, so only the leader counts.
+      # A standby fills its queues and runs no workers, so only the leader counts. A controller that
+      # has never synced waits for a kind that this cluster does not serve.
       - alert: MachinistQueueStuck
         expr: |
           max by (namespace, controller) (
@@ -31,8 +32,8 @@ groups:
               workqueue_longest_running_processor_seconds{namespace='machinist', service='machinist-metrics'} > 300
               or
               workqueue_depth{namespace='machinist', service='machinist-metrics'} > 0
-              unless on (instance, controller)
-              increase(workqueue_work_duration_seconds_count{namespace='machinist', service='machinist-metrics'}[5m]) > 0
+              and on (instance, controller) workqueue_work_duration_seconds_count{namespace='machinist', service='machinist-metrics'} > 0
+              and on (instance, controller) increase(workqueue_work_duration_seconds_count{namespace='machinist', service='machinist-metrics'}[5m]) == 0
             )
             and on (instance) leader_election_master_status{namespace='machinist', service='machinist-metrics'} == 1
           )

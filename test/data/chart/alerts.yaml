@@ -60,6 +60,10 @@ tests:
         values: 7x30
       - series: 'workqueue_longest_running_processor_seconds{namespace="machinist", service="machinist-metrics", instance="a", controller="build"}'
         values: 0+60x30
+      - series: 'workqueue_depth{namespace="machinist", service="machinist-metrics", instance="a", controller="no-crd"}'
+        values: 1x30
+      - series: 'workqueue_work_duration_seconds_count{namespace="machinist", service="machinist-metrics", instance="a", controller="no-crd"}'
+        values: 0x30
       - series: 'workqueue_depth{namespace="machinist", service="machinist-metrics", instance="a", controller="busy"}'
         values: 9x30
       - series: 'workqueue_work_duration_seconds_count{namespace="machinist", service="machinist-metrics", instance="a", controller="busy"}'
@@ -67,7 +71,7 @@ tests:
       - series: 'workqueue_depth{namespace="machinist", service="machinist-metrics", instance="b", controller="standby"}'
         values: 9x30
       - series: 'workqueue_work_duration_seconds_count{namespace="machinist", service="machinist-metrics", instance="b", controller="standby"}'
-        values: 0x30
+        values: 7x30
     promql_expr_test:
       - expr: *firing
         eval_time: 8m

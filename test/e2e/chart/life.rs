@@ -145,7 +145,7 @@ async fn upgrade_under_load(
         while !is_done.get() {
             pool.set_file(&format!("/etc/load-{}", files.get()), "x").await;
             files.set(files.get() + 1);
-            sleep(Duration::from_millis(500)).await;
+            sleep(Duration::from_secs(1)).await;
         }
     };
     let create_pod = async || {

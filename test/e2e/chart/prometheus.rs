@@ -107,10 +107,8 @@ impl Prometheus {
         .await;
         self.wait_data("sum(increase(controller_runtime_reconcile_errors_total[10s])) == 0").await;
         // A key that waited for ever would set off MachinistQueueStuck, but only after minutes.
-        self.wait_data(
-            "sum(workqueue_depth and on (instance) leader_election_master_status == 1) == 0",
-        )
-        .await;
+        let has_synced = "on (instance, controller) workqueue_work_duration_seconds_count > 0";
+        self.wait_data(&format!("sum(workqueue_depth and {has_synced}) == 0")).await;
     }
 
     pub(super) async fn wait_alert(&self, alert: &str) {
