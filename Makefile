@@ -29,7 +29,7 @@ CONTAINER_TOOL ?= $(firstword $(shell type -P buildah podman docker))
 BINARY ?= $(TARGET)/release/machinist
 DIST := machinist-$(VERSION)-linux-$(shell uname -m)
 
-.PHONY: help version demo dev dev-down demo-build tools test conformance e2e lint generate image dist chart $(TARGET)/release/machinist
+.PHONY: help version demo dev dev-down demo-build tools test conformance e2e fuzz lint generate image dist chart $(TARGET)/release/machinist
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 16
@@ -63,12 +63,15 @@ conformance: tools ## Run the suites that use OpenShift's CRDs, from CONFORMANCE
 e2e: ## Run the tests that need a real node (as root)
 	hack/e2e $(FILTER)
 
+fuzz: ## Fuzz the parsers, for FUZZ_SECONDS each
+	hack/fuzz $(FILTER)
+
 lint: ## Check formatting, types, lints, rustdoc, scripts and workflows
 	@hack/install-tools actionlint shellcheck
 	cargo fmt --all --check
 	shellcheck $(SCRIPTS)
 	actionlint .github/workflows/*.yaml
-	cargo clippy $(WORKSPACE) --all-targets -- -D warnings
+	cargo clippy $(WORKSPACE) --all-targets --features machinist-fuzz/libfuzzer-sys -- -D warnings
 	@# --all-targets leaves out the suites that `cargo test` does not run.
 	cargo clippy $(WORKSPACE) --test '*' -- -D warnings
 	@# Without the features that only tests switch on.

@@ -19,3 +19,14 @@ fn config(sections: Value) -> Config {
 fn storage(list: &str, entry: Value) -> Value {
     json!({"storage": {list: [entry]}})
 }
+
+/// The JSON pointer of every value in `value`, its own last.
+fn pointers(value: &Value) -> Vec<String> {
+    let members = value.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), value));
+    let items =
+        value.as_array().into_iter().flatten().zip(0..).map(|(item, at)| (at.to_string(), item));
+    let below = members.chain(items).flat_map(|(step, value)| {
+        pointers(value).into_iter().map(move |rest| format!("/{step}{rest}"))
+    });
+    below.chain([String::new()]).collect()
+}

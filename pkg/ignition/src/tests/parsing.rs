@@ -1,7 +1,9 @@
+use std::mem::discriminant;
+
 use serde_json::{Value, json, to_value};
 
-use super::{config, storage, versioned};
-use crate::parse;
+use super::{config, pointers, storage, versioned};
+use crate::{parse, parse_value};
 
 #[track_caller]
 fn assert_refused(version: &str, sections: Value, field: &str) {
@@ -158,5 +160,30 @@ fn version_2_is_converted_and_keeps_the_users_positions() {
         (json!({"passwd": {"users": [{"name": "ada"}]}}), "passwd.users[0].name"),
     ] {
         assert_refused("2.2.0", sections, field);
+    }
+}
+
+/// `spec.config` has no schema, so the API server stores any of these.
+#[test]
+fn a_wrong_type_in_any_field_is_refused_by_name() {
+    for text in [
+        include_str!("../../../../test/data/fuzz/ignition/every-field-2.2.json"),
+        include_str!("../../../../test/data/fuzz/ignition/every-field-3.5.json"),
+    ] {
+        let valid: Value = serde_json::from_str(text).unwrap();
+        assert_eq!(parse_value(valid.clone()).unwrap().warnings, []);
+        for pointer in pointers(&valid).iter().filter(|p| !["", "/ignition"].contains(&p.as_str()))
+        {
+            let right = discriminant(valid.pointer(pointer).unwrap());
+            let others = [json!("1"), json!(1), json!(true), json!([1]), json!({"a": 1})];
+            for wrong in others.into_iter().filter(|other| discriminant(other) != right) {
+                let mut config = valid.clone();
+                *config.pointer_mut(pointer).unwrap() = wrong;
+                let errors = parse_value(config).map(drop).expect_err(pointer).errors;
+                let field = errors[0].path.to_string().replace(['.', '['], "/").replace(']', "");
+                assert_eq!(field, pointer[1..], "{errors:?}");
+                assert!(errors[0].message.starts_with("must be "), "{errors:?}");
+            }
+        }
     }
 }

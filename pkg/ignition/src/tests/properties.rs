@@ -4,7 +4,7 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, from_str, json, to_string};
 
-use super::config;
+use super::{config, pointers};
 use crate::unit::{self, Install};
 use crate::{Config, data_url, merge, parse, parse_unchecked, parse_value};
 
@@ -54,20 +54,9 @@ fn samples() -> Vec<Value> {
     inputs.map(|input| input["spec"]["config"].clone()).filter(Value::is_object).collect()
 }
 
-fn pointers(value: &Value, here: String, found: &mut Vec<String>) {
-    for (key, member) in value.as_object().into_iter().flatten() {
-        pointers(member, format!("{here}/{key}"), found);
-    }
-    for (index, item) in value.as_array().into_iter().flatten().enumerate() {
-        pointers(item, format!("{here}/{index}"), found);
-    }
-    found.push(here);
-}
-
 /// Replaces one value, or splices `text` into one string.
 fn damage(config: &mut Value, place: Index, cut: Index, text: &str, other: Option<Value>) {
-    let mut found = Vec::new();
-    pointers(config, String::new(), &mut found);
+    let found = pointers(config);
     let target = config.pointer_mut(place.get::<String>(&found)).unwrap();
     match (target, other) {
         (Value::String(old), None) => {

@@ -1,0 +1,118 @@
+//! Checks of the layer reader and of the config layer that is written over what it read.
+
+use std::path::Component;
+use std::sync::{Arc, LazyLock};
+
+use flate2::read::GzDecoder;
+use machinist_ignition::Config;
+use machinist_image::index::{Compression, Filesystem, LayerIndex, extract};
+use machinist_image::layer::{self, Inputs, Outcome, Stage, Supplied};
+use tar::{EntryType, Header};
+
+const BLOCK_BYTES: usize = 512;
+
+/// Files, links, owners by name, a key and units: it makes the writer look all over a base.
+pub(crate) static CONFIG: LazyLock<Config> = LazyLock::new(|| {
+    let text = include_str!("../../data/fuzz/ignition/entries.json");
+    machinist_ignition::parse(text).expect("a valid config").config
+});
+
+/// A small OS, with the linked folders of a bootable image.
+pub(crate) static BASE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let mut archive = tar::Builder::new(Vec::new());
+    let header = |kind, size| {
+        let mut header = Header::new_gnu();
+        header.set_entry_type(kind);
+        header.set_size(size);
+        header.set_mode(0o755);
+        header.set_uid(0);
+        header.set_gid(0);
+        header
+    };
+    for (path, text) in [
+        ("etc/group", "root:x:0:\ncore:x:1000:\n"),
+        ("etc/motd", "Hello\n"),
+        ("etc/passwd", "root:x:0:0::/root:/bin/sh\ncore:x:1000:1000::/var/home/core:/bin/sh\n"),
+        ("etc/ssh/sshd_config.d/40.conf", "AuthorizedKeysFile .ssh/authorized_keys\n"),
+        ("usr/lib/systemd/system/getty@.service", "[Install]\nWantedBy=getty.target\n"),
+        ("usr/lib/systemd/system/sshd.service", "[Install]\nWantedBy=multi-user.target\n"),
+        ("var/home/.keep", ""),
+        ("var/opt/.keep", ""),
+    ] {
+        let mut header = header(EntryType::Regular, text.len() as u64);
+        archive.append_data(&mut header, path, text.as_bytes()).expect("a file");
+    }
+    for (path, target) in [("home", "var/home"), ("lib", "usr/lib"), ("opt", "var/opt")] {
+        archive.append_link(&mut header(EntryType::Symlink, 0), path, target).expect("a link");
+    }
+    archive.into_inner().expect("an archive")
+});
+
+/// Any bytes are refused or indexed, and an index can be written over.
+pub(crate) fn layer(input: &[u8]) {
+    for compression in [Compression::Gzip, Compression::Zstd] {
+        drop(LayerIndex::read(input, compression));
+    }
+    write_over(&[&BASE, &with_checksums(input)], &CONFIG);
+}
+
+/// A fuzzer would otherwise get no changed header past the tar parser.
+fn with_checksums(archive: &[u8]) -> Vec<u8> {
+    let mut archive = archive.to_vec();
+    for block in archive.chunks_exact_mut(BLOCK_BYTES) {
+        let mut header = Header::from_byte_slice(block).clone();
+        if header.as_gnu().is_some() || header.as_ustar().is_some() {
+            header.set_cksum();
+            block.copy_from_slice(header.as_bytes());
+        }
+    }
+    archive
+}
+
+/// Writes `config` over these tar archives. Unless something is refused, the layer must be sound.
+pub(crate) fn write_over(archives: &[&[u8]], config: &Config) {
+    let index = |archive: &&[u8]| LayerIndex::read(*archive, Compression::None).map(Arc::new);
+    let Ok(indexes) = archives.iter().map(index).collect() else { return };
+    let (filesystem, mut supplied) = (Filesystem::new(indexes), Supplied::default());
+    let spec = &serde_json::json!({});
+    let inputs = Inputs { config, kernel_arguments: &[], name: "fuzz", spec, stage: Stage::Final };
+    while let Ok(outcome) = layer::write(&filesystem, &inputs, &supplied) {
+        match outcome {
+            Outcome::Written(layer) => return assert_sound(&layer.blob),
+            Outcome::Needs(files) => {
+                for file in files {
+                    let wanted = std::slice::from_ref(&file);
+                    let Ok(mut found) = extract(archives[file.layer], Compression::None, wanted)
+                    else {
+                        return;
+                    };
+                    supplied.add_base_file(file, found.remove(0));
+                }
+            }
+        }
+    }
+}
+
+/// Each path is there once, stays inside the root, and is not reached through a link of the layer.
+fn assert_sound(blob: &[u8]) {
+    LayerIndex::read(blob, Compression::Gzip).expect("our own layer can be indexed");
+    let mut seen = std::collections::BTreeMap::new();
+    for member in tar::Archive::new(GzDecoder::new(blob)).entries().expect("an archive") {
+        let member = member.expect("a member");
+        let path = member.path().expect("a path").into_owned();
+        assert!(path.components().all(|part| matches!(part, Component::Normal(_))), "{path:?}");
+        let mut parents = path.ancestors().skip(1).filter_map(|parent| seen.get(parent));
+        assert!(parents.all(EntryType::is_dir), "{path:?} is below something other than a folder");
+        let kind = member.header().entry_type();
+        assert!(seen.insert(path.clone(), kind).is_none(), "{path:?} is there twice");
+    }
+}
+
+#[test]
+fn the_config_applies_to_the_base() {
+    let base = Arc::new(LayerIndex::read(&BASE[..], Compression::None).unwrap());
+    let spec = &serde_json::json!({});
+    let inputs =
+        Inputs { config: &CONFIG, kernel_arguments: &[], name: "fuzz", spec, stage: Stage::Final };
+    layer::write(&Filesystem::new(vec![base]), &inputs, &Supplied::default()).map(drop).unwrap();
+}
