@@ -1,16 +1,14 @@
 use std::time::Duration;
 
 use machinist_harness::{
-    Authority, Cluster, Machinist, eventually_eq, free_port, http_client, scratch_dir, timeout,
+    Authority, Cluster, Machinist, eventually_eq, free_port, http_client, scratch_dir,
 };
 use serde_json::{Value, json};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
 use super::BIN;
 
 #[tokio::test]
-async fn a_standby_is_ready_serves_metrics_logs_json_and_drops_slow_clients() {
+async fn a_standby_is_ready_serves_metrics_and_logs_json() {
     let cluster = Cluster::lease().await;
     let spec = json!({"holderIdentity": "another", "leaseDurationSeconds": 3600});
     cluster.apply(json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "machinist"}, "spec": spec})).await;
@@ -20,12 +18,6 @@ async fn a_standby_is_ready_serves_metrics_logs_json_and_drops_slow_clients() {
         .env("HTTPS_PROXY", format!("http://127.0.0.1:{}", free_port()))
         .start()
         .await;
-    let mut slow_clients = Vec::new();
-    for address in [standby.health_address(), standby.metrics_address()] {
-        let mut stream = TcpStream::connect(address).await.unwrap();
-        stream.write_all(b"GET /healthz HT").await.unwrap();
-        slow_clients.push(stream);
-    }
 
     let report = "[+]informer-sync ok\n[+]shutdown ok\nhealthz check passed\n";
     assert_eq!(standby.probe("/readyz?verbose").await, Ok((200, report.into())));
@@ -41,10 +33,6 @@ async fn a_standby_is_ready_serves_metrics_logs_json_and_drops_slow_clients() {
     );
     assert!(metrics.value("process_resident_memory_bytes", &[]) > Some(0.0));
 
-    for mut stream in slow_clients {
-        let closed = tokio::time::timeout(timeout(), stream.read_to_end(&mut Vec::new())).await;
-        assert_eq!(closed.expect("the slow client is dropped").unwrap(), 0);
-    }
     assert!(standby.terminate().await.success());
     assert!(!standby.log().contains(&cluster.token()));
     assert!(

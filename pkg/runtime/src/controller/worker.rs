@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use kube::runtime::events::EventType;
 use prometheus::{Histogram, IntCounter, IntGauge};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -15,7 +16,7 @@ use tracing::Instrument;
 
 use super::Awaited;
 use crate::queue::Work;
-use crate::{ApiErrorExt, Metrics, Queue, Recorder, Requeue, SyncContext, Terminal};
+use crate::{ApiErrorExt, Metrics, Queue, Recorder, Requeue, SyncContext, Terminal, Undecodable};
 
 /// How long a running sync may go on once the controller is asked to stop.
 const STOP_GRACE: Duration = Duration::from_secs(2);
@@ -128,6 +129,15 @@ impl Worker {
             error.chain().any(|cause| cause.downcast_ref().is_some_and(kube::Error::is_conflict));
         let is_requeue = error.chain().any(|cause| cause.is::<Requeue>())
             || (is_conflict && failures < QUIET_CONFLICTS);
+        let cause = error.downcast_ref::<Terminal>().map_or(error, |terminal| &terminal.0);
+        if let Some(object) = cause.downcast_ref::<Undecodable>().filter(|_| failures == 0) {
+            self.recorder.record(
+                object.reference(),
+                EventType::Warning,
+                "InvalidObject",
+                object.to_string(),
+            );
+        }
         let error = format!("{error:#}");
 
         if is_requeue && !is_terminal {

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use kube::core::ObjectMeta;
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::core::{ApiResource, ObjectMeta};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -15,10 +16,13 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const LONGEST_CAUSE: usize = 300;
 
 /// A stored object that does not fit the type of its informer.
+///
+/// A sync that fails with this error records it as an `InvalidObject` event on that object.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{kind} {}: {field}: {cause}", Key::from(&**.metadata))]
 #[non_exhaustive]
 pub struct Undecodable {
+    api_version: String,
     /// The object's kind.
     pub kind: String,
     /// The object's metadata, which always decodes.
@@ -29,9 +33,22 @@ pub struct Undecodable {
     pub cause: String,
 }
 
+impl Undecodable {
+    pub(crate) fn reference(&self) -> ObjectReference {
+        ObjectReference {
+            api_version: Some(self.api_version.clone()),
+            kind: Some(self.kind.clone()),
+            namespace: self.metadata.namespace.clone(),
+            name: self.metadata.name.clone(),
+            uid: self.metadata.uid.clone(),
+            ..ObjectReference::default()
+        }
+    }
+}
+
 pub(super) type Decoded<K> = Result<Arc<K>, Undecodable>;
 
-pub(super) fn decode<K: Object>(kind: &str, json: &RawValue) -> (Key, Decoded<K>) {
+pub(super) fn decode<K: Object>(resource: &ApiResource, json: &RawValue) -> (Key, Decoded<K>) {
     match serde_path_to_error::deserialize::<_, K>(&mut serde_json::Deserializer::from_str(
         json.get(),
     )) {
@@ -40,14 +57,14 @@ pub(super) fn decode<K: Object>(kind: &str, json: &RawValue) -> (Key, Decoded<K>
             (Key::of(&object), Ok(Arc::new(object)))
         }
         Err(error) => {
-            let report = report(kind, json, &error);
+            let report = report(resource, json, &error);
             (Key::from(&*report.metadata), Err(report))
         }
     }
 }
 
 fn report(
-    kind: &str,
+    resource: &ApiResource,
     json: &RawValue,
     error: &serde_path_to_error::Error<serde_json::Error>,
 ) -> Undecodable {
@@ -61,7 +78,8 @@ fn report(
     // The position is one in the server's JSON, which the user never sees.
     let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
     Undecodable {
-        kind: kind.to_owned(),
+        api_version: resource.api_version.clone(),
+        kind: resource.kind.clone(),
         metadata: Arc::new(metadata),
         field: error.path().to_string(),
         cause: cause.chars().take(LONGEST_CAUSE).collect(),

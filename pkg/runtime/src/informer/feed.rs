@@ -77,7 +77,7 @@ impl<K: Object> Sink for Feed<K> {
     }
 
     fn listed(&mut self, object: &RawValue) {
-        let (key, object) = decode(&self.resource.kind, object);
+        let (key, object) = decode(&self.resource, object);
         let object = object.map(|object| self.informer.0.store.read().reuse(&key, object));
         self.listed.insert(key, object);
     }
@@ -89,13 +89,13 @@ impl<K: Object> Sink for Feed<K> {
     }
 
     fn changed(&mut self, object: &RawValue, version: &str) {
-        let (key, object) = decode(&self.resource.kind, object);
+        let (key, object) = decode(&self.resource, object);
         self.informer.update(|store, events| store.apply(key, object, events));
         self.advance(CacheState::Synced, version);
     }
 
     fn deleted(&mut self, object: &RawValue, version: &str) {
-        let (key, object) = decode(&self.resource.kind, object);
+        let (key, object) = decode(&self.resource, object);
         self.informer.update(|store, events| store.delete(&key, object.ok(), events));
         self.advance(CacheState::Synced, version);
     }
