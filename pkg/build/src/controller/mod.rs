@@ -99,6 +99,8 @@ impl Syncer for Builds {
             return Ok(());
         }
 
+        // A config that cannot be read must not be taken for one that was deleted.
+        shared.caches.configs.get(&key)?;
         let memory = self.memories.lock().remove(&key);
         let mut pass = Pass::new(shared, &key, memory.unwrap_or_else(|| Memory::new(shared, &key)));
         let outcome = pass.sync().await;
