@@ -6,6 +6,8 @@ use std::process::ExitCode;
 use clap::{ArgGroup, Args, Subcommand, ValueEnum, ValueHint};
 use machinist_cli as cli;
 
+use crate::start::selection::{self, Name, Term};
+
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Print the MachineConfig that the controller would render, with no cluster
@@ -135,6 +137,9 @@ pub(crate) struct Status {
     /// Exit with 1 unless there is a leader, and nothing is Degraded or Unknown
     #[arg(long, conflicts_with = "watch")]
     check: bool,
+    /// Read only what concerns these controllers, as in `render,build` or `*,-build`
+    #[arg(long, default_value = "*", value_delimiter = ',', allow_hyphen_values = true, value_parser = selection::parse, value_name = "NAMES")]
+    controllers: Vec<Term>,
     /// The manager's namespace
     #[arg(short, long, default_value = "machinist")]
     namespace: String,
@@ -252,6 +257,21 @@ impl From<Status> for cli::Status {
             format: flags.output.map(Into::into),
             watch: flags.watch,
             check: flags.check,
+            controllers: selection::enabled(&flags.controllers)
+                .into_iter()
+                .map(Into::into)
+                .collect(),
+        }
+    }
+}
+
+impl From<Name> for cli::Controller {
+    fn from(name: Name) -> Self {
+        match name {
+            Name::Render => Self::Render,
+            Name::Build => Self::Build,
+            Name::ResourceOverride => Self::ResourceOverride,
+            Name::ConfigObserver => Self::ConfigObserver,
         }
     }
 }

@@ -23,5 +23,5 @@ pub use cluster::Connection;
 pub use diff::{Comparison, Diff};
 pub use input::Files;
 pub use render::Render;
-pub use status::Status;
+pub use status::{Controller, Status};
 pub use terminal::{Format, print_error};

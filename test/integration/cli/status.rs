@@ -44,6 +44,8 @@ async fn a_watch_follows_a_pool_through_its_faults_to_an_image() {
         "MachineConfig 50-motd",
     );
     assert_eq!(check().stderr, "error: --check fails on pool worker\n");
+    let args = format!("status --check --controllers config-observer -n {}", cluster.namespace());
+    assert!(desk.run(&args).exits(0).starts_with("config observer: Idle\nleader: Ready\n"));
     cluster.apply(motd("data:,hello")).await;
     wait_state(&watch, "/pools/0", "Ready").await;
     assert_holds(check().exits(0), "pool worker: Ready");
@@ -144,6 +146,10 @@ async fn what_is_not_served_is_idle_and_what_is_forbidden_is_unknown() {
         (&json!("Idle"), &json!("Unknown"))
     );
     assert_holds(&some["poolProblems"].to_string(), "forbidden");
+
+    let run = desk.run(&format!("status -o json --controllers render -n {namespace}"));
+    assert_eq!(run.json()["configObserver"], Value::Null);
+    assert_eq!(run.stdout.matches("is forbidden").count(), 1, "{}", run.stdout);
 }
 
 #[tokio::test]

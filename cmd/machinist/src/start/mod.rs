@@ -5,7 +5,7 @@ mod election;
 mod observer;
 mod render;
 mod resource_override;
-mod selection;
+pub(crate) mod selection;
 
 use anyhow::ensure;
 use machinist_runtime::{Manager, shutdown_signal};

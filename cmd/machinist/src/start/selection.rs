@@ -3,7 +3,7 @@
 use clap::ValueEnum;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub(super) enum Name {
+pub(crate) enum Name {
     Render,
     Build,
     ResourceOverride,
@@ -13,13 +13,13 @@ pub(super) enum Name {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Term {
+pub(crate) enum Term {
     All,
     Enable(Name),
     Disable(Name),
 }
 
-pub(super) fn parse(text: &str) -> Result<Term, String> {
+pub(crate) fn parse(text: &str) -> Result<Term, String> {
     let name = |name: &str| {
         Name::from_str(name, false).map_err(|_| {
             "the controllers are render, build, resource-override and config-observer".to_owned()
@@ -34,7 +34,7 @@ pub(super) fn parse(text: &str) -> Result<Term, String> {
 }
 
 /// The first term that names a controller decides; failing that, `*` does.
-pub(super) fn enabled(terms: &[Term]) -> Vec<Name> {
+pub(crate) fn enabled(terms: &[Term]) -> Vec<Name> {
     let is_enabled = |name: &Name| {
         let verdict = terms.iter().find_map(|term| match term {
             Term::Enable(named) if named == name => Some(true),

@@ -36,6 +36,30 @@ pub struct Status {
     pub watch: bool,
     /// Whether a fault, or the lack of a leader, fails the command.
     pub check: bool,
+    /// The Lease is read whichever these are.
+    pub controllers: Vec<Controller>,
+}
+
+/// A controller whose work can be shown.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Controller {
+    Render,
+    Build,
+    ResourceOverride,
+    ConfigObserver,
+}
+
+impl Controller {
+    fn parts(self) -> &'static [Part] {
+        match self {
+            Self::Render => &[Part::Pools],
+            Self::Build => &[Part::Pools, Part::OsConfigs, Part::Builds],
+            Self::ResourceOverride => &[Part::ClusterOverride, Part::Overrides],
+            Self::ConfigObserver => {
+                &[Part::SinkResource, Part::SinkConfigMap, Part::SinkDeployment]
+            }
+        }
+    }
 }
 
 /// Each set of objects that the summary is made from.
@@ -58,7 +82,10 @@ type Reading = Result<Vec<DynamicObject>, String>;
 impl Status {
     pub async fn run(&self) -> anyhow::Result<()> {
         let cluster = self.connection.open().await?;
-        let queries = self.queries();
+        let mut queries = Vec::from(self.queries());
+        queries.retain(|(part, _)| {
+            *part == Part::Lease || self.controllers.iter().any(|each| each.parts().contains(part))
+        });
         let first =
             queries.iter().map(async |(part, query)| (*part, read(&cluster, query).await.0));
         let mut observed = Observed(future::join_all(first).await.into_iter().collect());

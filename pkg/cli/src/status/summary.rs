@@ -19,6 +19,10 @@ const CURRENT_BUILD: &str = "machineconfiguration.openshift.io/current-machine-o
 pub(super) struct Observed(pub(super) BTreeMap<Part, Reading>);
 
 impl Observed {
+    fn covers(&self, part: Part) -> bool {
+        self.0.contains_key(&part)
+    }
+
     pub(super) fn objects(&self, part: Part) -> &[DynamicObject] {
         self.0.get(&part).and_then(|reading| reading.as_deref().ok()).unwrap_or_default()
     }
@@ -55,14 +59,15 @@ pub(super) enum State {
     Unknown,
 }
 
+/// What `--controllers` leaves out is `None`.
 #[derive(Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Summary {
-    pub(super) pools: Vec<Pool>,
+    pub(super) pools: Option<Vec<Pool>>,
     /// What concerns no one pool: unreadable objects, and MachineOSConfigs without a pool.
     pub(super) pool_problems: Vec<String>,
-    pub(super) resource_override: Health,
-    pub(super) config_observer: Health,
+    pub(super) resource_override: Option<Health>,
+    pub(super) config_observer: Option<Health>,
     pub(super) leader: Leader,
 }
 
@@ -129,10 +134,12 @@ impl Summary {
             }));
         }
         Self {
-            pools,
+            pools: observed.covers(Part::Pools).then_some(pools),
             pool_problems: problems,
-            resource_override: resource_override(observed),
-            config_observer: config_observer(observed),
+            resource_override: observed
+                .covers(Part::Overrides)
+                .then(|| resource_override(observed)),
+            config_observer: observed.covers(Part::SinkResource).then(|| config_observer(observed)),
             leader: Leader::of(observed, now),
         }
     }
@@ -140,11 +147,11 @@ impl Summary {
     /// The parts that need a person's attention.
     pub(super) fn faults(&self) -> Vec<String> {
         let is_faulty = |health: &Health| matches!(health.state, State::Degraded | State::Unknown);
-        let pools = self.pools.iter().filter(|pool| is_faulty(&pool.health));
+        let pools = self.pools.iter().flatten().filter(|pool| is_faulty(&pool.health));
         let others = [
             ("the pools", !self.pool_problems.is_empty()),
-            ("the resource override", is_faulty(&self.resource_override)),
-            ("the config observer", is_faulty(&self.config_observer)),
+            ("the resource override", self.resource_override.iter().any(is_faulty)),
+            ("the config observer", self.config_observer.iter().any(is_faulty)),
             ("the leader", self.leader.health.state != State::Ready),
         ];
         let others = others.into_iter().filter(|(_, fails)| *fails).map(|(part, _)| part.into());

@@ -13,7 +13,7 @@ pub(super) fn page(summary: &Summary, now: Timestamp, is_one_of_many: bool) -> P
     if is_one_of_many {
         page.line(CYAN, format!("--- {now:.0}"));
     }
-    for pool in &summary.pools {
+    for pool in summary.pools.iter().flatten() {
         let paused = if pool.paused { ", paused" } else { "" };
         section(
             &mut page,
@@ -33,14 +33,18 @@ pub(super) fn page(summary: &Summary, now: Timestamp, is_one_of_many: bool) -> P
             field(&mut page, "image", image);
         }
     }
-    if summary.pools.is_empty() && summary.pool_problems.is_empty() {
+    if summary.pools.as_ref().is_some_and(Vec::is_empty) && summary.pool_problems.is_empty() {
         page.line(BOLD, "pools: none");
     }
     for problem in &summary.pool_problems {
         page.line(YELLOW, format!("pools: {problem}"));
     }
-    section(&mut page, "resource override", &summary.resource_override, "");
-    section(&mut page, "config observer", &summary.config_observer, "");
+    if let Some(health) = &summary.resource_override {
+        section(&mut page, "resource override", health, "");
+    }
+    if let Some(health) = &summary.config_observer {
+        section(&mut page, "config observer", health, "");
+    }
     section(&mut page, "leader", &summary.leader.health, "");
     if let Some(holder) = &summary.leader.holder {
         field(&mut page, "holder", &format!("{holder} (for {})", ago(summary.leader.since)));
