@@ -85,6 +85,8 @@ metrics:
     enabled: false
     labels: {}
     interval: 30s
+    # For secure metrics: a Secret whose key `token` is a reader's. Empty is Prometheus's own token.
+    tokenSecret: ""
   prometheusRule:
     enabled: false
     labels: {}

@@ -13,7 +13,14 @@ spec:
       interval: {{ $metrics.serviceMonitor.interval }}
       {{- if $metrics.secure }}
       scheme: https
+      {{- with $metrics.serviceMonitor.tokenSecret }}
+      authorization:
+        credentials:
+          name: {{ quote . }}
+          key: token
+      {{- else }}
       bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
+      {{- end }}
       tlsConfig:
         {{- with $metrics.certificateSecret }}
         serverName: {{ include "machinist.fullname" $ }}-metrics.{{ $.Release.Namespace }}.svc

@@ -43,7 +43,14 @@ async fn enforce_override(api: &Api) -> Api {
 
 /// The audit log holds every ServiceAccount's requests, the hooks' and Prometheus's too.
 fn assert_nothing_forbidden(node: &Node, namespace: &str) {
-    let requests = node.audit().requests();
+    let mut requests = node.audit().requests();
+    // An earlier test's pods take a while to end, and have lost their rights.
+    let is_ours = |user: &str| {
+        [namespace, node.namespace()].iter().any(|it| user.contains(&format!(":{it}:")))
+    };
+    requests.retain(|request| {
+        !request.user.starts_with("system:serviceaccount:") || is_ours(&request.user)
+    });
     for account in ["machinist", overrides::OPERAND] {
         let user = format!("system:serviceaccount:{namespace}:{account}");
         assert!(requests.iter().any(|request| request.user == user), "{user} made no request");

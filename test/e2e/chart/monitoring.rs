@@ -5,7 +5,6 @@ use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::process::Command;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use machinist_harness::{Authority, parse_yaml, scratch_dir, tool};
 
 use super::prometheus::Prometheus;
@@ -27,14 +26,18 @@ pub(super) async fn prepare(node: &Node) -> Value {
     let identity = authority.issue("metrics", &[&server_name(node)]);
     node.create(json!({
         "apiVersion": "v1", "kind": "Secret", "metadata": {"name": SECRET},
-        "stringData": {"tls.crt": identity.certificate, "tls.key": identity.key, "ca.crt": authority.pem()},
+        "stringData": {
+            "tls.crt": identity.certificate, "tls.key": identity.key, "ca.crt": authority.pem(),
+            "token": token(node, "prometheus").await,
+        },
     }))
     .await;
     let on = json!({"enabled": true});
     json!({
         "secure": true, "certificateSecret": SECRET,
         "readers": [{"kind": "ServiceAccount", "name": "prometheus", "namespace": node.namespace()}],
-        "serviceMonitor": on, "prometheusRule": on, "dashboard": on,
+        "serviceMonitor": {"enabled": true, "tokenSecret": SECRET},
+        "prometheusRule": on, "dashboard": on,
     })
 }
 
@@ -47,8 +50,10 @@ async fn token(node: &Node, account: &str) -> String {
     text(&parse_yaml(&fs::read_to_string(kubeconfig).unwrap())[0]["users"][0]["user"]["token"])
 }
 
-async fn secret_key(node: &Node, name: &str, key: &str) -> Vec<u8> {
-    BASE64_STANDARD.decode(text(&node.get("Secret", name).await["data"][key])).unwrap()
+/// The text that a `{name, key}` picks from a Secret.
+async fn selected(node: &Node, selector: &Value) -> String {
+    let secret = node.get("Secret", &text(&selector["name"])).await;
+    overrides::decoded(&secret["data"][text(&selector["key"])])
 }
 
 /// Does the Prometheus operator's part: a scrape job for each of the release's ServiceMonitors.
@@ -77,16 +82,11 @@ pub(super) async fn start(node: &Node) -> Prometheus {
         });
         if endpoint["scheme"] == "https" {
             let (tls, ca_file) = (&endpoint["tlsConfig"], files.path().join("ca.crt"));
-            let source = &tls["ca"]["secret"];
-            fs::write(
-                &ca_file,
-                secret_key(node, &text(&source["name"]), &text(&source["key"])).await,
-            )
-            .unwrap();
+            fs::write(&ca_file, selected(node, &tls["ca"]["secret"]).await).unwrap();
             job["scheme"] = json!("https");
             job["tls_config"] = json!({"ca_file": ca_file, "server_name": tls["serverName"]});
-            assert!(endpoint["bearerTokenFile"].is_string());
-            job["authorization"] = json!({"credentials": token(node, "prometheus").await});
+            let token = selected(node, &endpoint["authorization"]["credentials"]).await;
+            job["authorization"] = json!({"credentials": token});
         }
         jobs.push(job);
     }
@@ -161,8 +161,10 @@ async fn exported_metrics(node: &Node) -> BTreeSet<String> {
         |pod: &Value, port| SocketAddr::new(text(&pod["status"]["podIP"]).parse().unwrap(), port);
     let manager = address(&node.get("Pod", &leader(node).await).await, 8797);
     let webhook = address(&node.list_labelled("Pod", "clusterresourceoverride").await[0], 9401);
-    let authority =
-        reqwest::Certificate::from_pem(&secret_key(node, SECRET, "ca.crt").await).unwrap();
+    let authority = reqwest::Certificate::from_pem(
+        selected(node, &json!({"name": SECRET, "key": "ca.crt"})).await.as_bytes(),
+    )
+    .unwrap();
     let http = reqwest::Client::builder().no_proxy().tls_certs_only([authority]);
     let http = http.resolve(&server_name(node), manager).build().unwrap();
     let secure = || http.get(format!("https://{}:8797/metrics", server_name(node)));
