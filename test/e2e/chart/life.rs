@@ -54,6 +54,7 @@ async fn a_release_works_from_install_to_uninstall() {
     let chart = helm.package();
     upgrade_under_load(&node, &pool, &apps, helm.deploy("upgrade", &chart, &values)).await;
     assert_eq!(short_name(&node).await, "mcp");
+    step("hand the image to a BootcNodePool");
     assert_followed(&node, &pool).await;
 
     step("monitor");

@@ -111,10 +111,10 @@ fn releases_in_two_namespaces_share_no_object() {
 }
 
 #[tokio::test]
-async fn each_controller_runs_alone_on_its_own_rights() {
+async fn each_controller_runs_alone_and_passes_helm_test_on_its_own_rights() {
     for (key, name) in CONTROLLERS {
         let cluster = Cluster::lease().await;
-        let release = Release::new(cluster.namespace(), &only(key)).without_hooks();
+        let release = Release::new(cluster.namespace(), &only(key));
         for object in release.0.iter().filter(|it| text(&it["apiVersion"]).starts_with("rbac")) {
             cluster.apply(object.clone()).await;
         }
@@ -131,10 +131,13 @@ async fn each_controller_runs_alone_on_its_own_rights() {
         let mut args = release.manager_args().split_off(1);
         assert!(args.contains(&&*format!("--controllers={name}")), "{args:?}");
         args.retain(|arg| !arg.contains("-listen-address="));
-        let launcher = Machinist::launcher(BIN, &cluster).kubeconfig(account);
+        let launcher = Machinist::launcher(BIN, &cluster).kubeconfig(&account);
         let _machinist = launcher.args(&args).start().await;
         cluster.wait_exists("Lease", "machinist").await;
         cluster.assert_at_rest().await;
+        let helm_test =
+            items(&release.first("Pod")["spec"]["containers"][0]["args"]).iter().map(text);
+        output(Machinist::command(BIN).env("KUBECONFIG", &account).args(helm_test));
         let requests = cluster.audit().requests();
         let refused: Vec<_> = requests.iter().filter(|request| request.code == 403).collect();
         assert!(refused.is_empty(), "{name}: {refused:#?}");

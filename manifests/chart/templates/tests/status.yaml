@@ -14,5 +14,6 @@ spec:
       args:
         - status
         - --check
+        - --controllers={{ include "machinist.controllers" . }}
         - --namespace={{ .Release.Namespace }}
         - --leader-elect-resource-name={{ .Values.leaseName }}
