@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 
 use self::helpers::*;
 
+const LIFETIME: &str = "--webhook-certificate-lifetime=60s";
+
 async fn label_own_namespace(node: &Node, pod_security: &str) {
     let labels = json!({"pod-security.kubernetes.io/enforce": pod_security, OPT_IN: "true"});
     namespace(node, node.namespace(), &labels).await;
@@ -26,8 +28,7 @@ async fn no_pod_escapes_or_is_refused_through_an_edit_a_rotation_and_a_roll() {
     let node = Node::lease().await;
     label_own_namespace(&node, "restricted").await;
     let image = node.machinist_image().await;
-    let launcher =
-        operator(&node, &["--operand-image", &image, "--webhook-certificate-lifetime=60s"]).await;
+    let launcher = operator(&node, &["--operand-image", &image, LIFETIME]).await;
     let first = launcher.start().await;
     let apps = wait_enforced(&node).await;
 
@@ -44,6 +45,16 @@ async fn no_pod_escapes_or_is_refused_through_an_edit_a_rotation_and_a_roll() {
             node.list("Pod").await.iter().map(|pod| pod["metadata"]["uid"].clone()).collect();
         assert_eq!(old_pods.len(), 2);
         first.terminate().await;
+
+        let absent = format!("--operand-image={}/machinist:absent", node.registry().host());
+        let stalled = operator(&node, &[&absent, LIFETIME]).await.start().await;
+        let names_cause = |owner: &Value| {
+            condition(owner, FAILURE)["message"].as_str().is_some_and(|it| it.contains("ImagePull"))
+        };
+        let owner = node.wait_for(CRO, "cluster", names_cause).await;
+        assert_eq!(condition(&owner, "Available")["status"], "True");
+        stalled.terminate().await;
+
         let _second = launcher.clone().args(&["--operand-version=next"]).start().await;
         let owner =
             node.wait_for(CRO, "cluster", |owner| owner["status"]["version"] == "next").await;

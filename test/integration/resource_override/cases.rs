@@ -28,11 +28,16 @@ fn comparable(mut outcome: Value) -> Value {
     fn children(value: &mut Value) -> impl Iterator<Item = &mut Value> {
         value.as_object_mut().into_iter().flat_map(|fields| fields.values_mut())
     }
-    for quantity in children(&mut outcome["resources"]).flat_map(children).flat_map(children) {
-        *quantity = quantity.as_str().unwrap().parse::<Quantity>().unwrap().to_string().into();
+    fn respell(quantity: &mut Value) {
+        if let Ok(parsed) = quantity.as_str().unwrap().parse::<Quantity>() {
+            *quantity = parsed.to_string().into();
+        }
     }
+    children(&mut outcome["resources"]).flat_map(children).flat_map(children).for_each(respell);
     if let Some(annotations) = outcome["annotations"].as_object_mut() {
-        annotations.retain(|key, value| !(key.contains("/original-cpu-request-") && value == "0"));
+        let is_note = |key: &str| key.contains("/original-cpu-request-");
+        annotations.retain(|key, value| !(is_note(key) && value == "0"));
+        annotations.iter_mut().filter(|(key, _)| is_note(key)).for_each(|(_, note)| respell(note));
     }
     outcome.as_object_mut().unwrap().retain(|_, value| !value.is_null() && *value != json!({}));
     outcome
@@ -60,9 +65,9 @@ pub(crate) async fn run_all(cluster: &Cluster) {
 
     for case in &cases {
         let description = case["description"].as_str().unwrap();
-        let applied = cluster
-            .try_apply(cluster_override(json!({"podResourceOverride": {"spec": case["config"]}})))
-            .await;
+        // Not an apply, which turns an emptied map into a null that OpenShift's CRD refuses.
+        let edit = json!([{"op": "add", "path": "/spec/podResourceOverride/spec", "value": case["config"]}]);
+        let applied = cluster.try_patch(CRO, "cluster", edit).await;
         let Some(expected) = case.get("correctViaApiServer").or(case.get("viaApiServer")) else {
             assert_eq!(applied.unwrap_err().code, 422, "{description}");
             continue;

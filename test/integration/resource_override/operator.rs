@@ -1,6 +1,6 @@
 //! Installing the operand, and keeping it so.
 
-use machinist_harness::{Cluster, condition};
+use machinist_harness::{Cluster, condition, eventually_eq};
 use serde_json::{Value, json};
 
 use super::helpers::*;
@@ -58,9 +58,11 @@ async fn is_available_only_while_admissions_are_served() {
     let audit = cluster.audit_from_now();
     set_overrides(&cluster, json!({"replicas": 0})).await;
     wait_message(&cluster, "Available", "replicas is 0").await;
-    let written: Vec<_> =
-        audit.writes().into_iter().map(|request| request.resource).take(2).collect();
-    assert_eq!(written, ["mutatingwebhookconfigurations", "deployments"]);
+    let written = async || {
+        let writes = audit.writes().into_iter().filter(|request| request.subresource != "status");
+        writes.map(|request| request.resource).collect::<Vec<_>>()
+    };
+    eventually_eq("the writes", ["mutatingwebhookconfigurations", "deployments"], written).await;
     assert_eq!(cluster.get_opt(MWC, WEBHOOK).await, None);
     assert_nothing_forbidden(&cluster);
 }
