@@ -1,6 +1,6 @@
 //! The recorded cases, through an API server.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 
 use machinist_harness::{Cluster, eventually_eq, repository_root};
 use machinist_quantity::Quantity;
@@ -54,12 +54,12 @@ pub(crate) async fn run_all(cluster: &Cluster) {
     let surroundings =
         |case: &Value| json!([case["namespaceLabels"], case["limitRanges"]]).to_string();
     for (index, case) in cases.iter().enumerate() {
-        if !namespaces.contains_key(&surroundings(case)) {
+        if let Entry::Vacant(entry) = namespaces.entry(surroundings(case)) {
             let api = namespace(cluster, &format!("case-{index}"), &case["namespaceLabels"]).await;
             for limit_range in case["limitRanges"].as_array().unwrap() {
                 api.create(limit_range.clone()).await;
             }
-            namespaces.insert(surroundings(case), api);
+            entry.insert(api);
         }
     }
 
