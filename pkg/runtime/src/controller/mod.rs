@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, select_all};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -106,12 +106,18 @@ impl Controller {
     }
 
     async fn resync_forever<T>(&self) -> T {
-        while let Some(period) = self.resync_period {
-            tokio::time::sleep(period).await;
+        let awaited = self.worker.awaited.iter();
+        let mut relists: Vec<_> = awaited.map(|it| it.cache.relisted.subscribe()).collect();
+        loop {
+            // A list shows nothing of an object that came and went while the watch was behind,
+            // though a sync may have made it, or read it from the server.
+            let mut causes: Vec<_> =
+                relists.iter_mut().map(|relist| relist.changed().map(drop).boxed()).collect();
+            causes.push(tokio::time::sleep(self.resync_period.unwrap_or(Duration::MAX)).boxed());
+            select_all(causes).await;
             self.sources.iter().for_each(|source| (source.resync)(Arc::clone(&self.enqueue)));
             (self.enqueue)(self.initial_keys.clone(), Priority::Resync);
         }
-        std::future::pending().await
     }
 }
 

@@ -107,6 +107,22 @@ async fn no_sync_starts_before_the_caches_that_it_reads_are_usable() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_relist_that_shows_no_change_still_syncs_every_parent() {
+    let ((parents, mut parent_feed), (children, mut child_feed)) = (informer(), informer());
+    let rig = Rig::new(|builder| {
+        once(builder).informer(&parents, Filter::all()).informer(&children, Filter::all())
+    });
+    list(&mut parent_feed, &[object("parent", 1, 1, "")]);
+    list(&mut child_feed, &[]);
+    assert_eq!(rig.synced().await.len(), 2);
+
+    // A child that the sync made has been deleted, and the watch saw neither.
+    list(&mut child_feed, &[]);
+    assert_eq!(rig.synced().await, ["parent", "k"]);
+    assert!(rig.synced().await.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_cache_that_never_syncs_is_fatal() {
     let (stuck, _) = informer();
     let rig = Rig::new(|builder| builder.informer(&stuck, Filter::all()));

@@ -83,9 +83,13 @@ impl<K: Object> Sink for Feed<K> {
     }
 
     fn end_list(&mut self, version: &str) {
+        let is_relist = self.informer.state() == CacheState::Synced;
         self.informer
             .update(|store, events| store.replace(std::mem::take(&mut self.listed), events));
         self.advance(CacheState::Synced, version);
+        if is_relist {
+            self.informer.status().relisted.send_replace(());
+        }
     }
 
     fn changed(&mut self, object: &RawValue, version: &str) {

@@ -63,13 +63,16 @@ pub(crate) struct CacheStatus {
     /// A cache of another cluster holds back neither readiness nor the election.
     pub(crate) remote: bool,
     pub(crate) progress: watch::Sender<Progress>,
+    /// Fires when a list has replaced a watch that could not be resumed.
+    pub(crate) relisted: watch::Sender<()>,
 }
 
 impl CacheStatus {
     fn new(name: &str, remote: bool) -> Self {
         let progress =
             Progress { state: CacheState::Pending, version: String::new(), last_error: None };
-        Self { name: name.into(), remote, progress: watch::Sender::new(progress) }
+        let (progress, relisted) = (watch::Sender::new(progress), watch::Sender::new(()));
+        Self { name: name.into(), remote, progress, relisted }
     }
 
     pub(crate) fn state(&self) -> CacheState {
