@@ -169,9 +169,8 @@ impl Cluster {
     }
 
     /// Starts a server again, on the same port and data, after killing it if it runs. Returns
-    /// when the API server is ready, so etcd must run first.
+    /// when the API server is ready, so etcd must run first. A leased cluster allows this too.
     pub async fn restart(&self, server: Server) {
-        self.stop(server);
         self.plane().start_server(server).await;
         eventually("the API server is ready", async || self.request("GET", "/readyz", None).await)
             .await;

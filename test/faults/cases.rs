@@ -1,0 +1,149 @@
+//! Which faults strike what. The targets come from what each workload did without faults.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use crate::run::Recording;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Fault {
+    /// SIGKILL once a write has succeeded.
+    Kill,
+    /// The manager is killed with a write under way, which arrives once its successor is at rest.
+    LateWrite,
+    LostReply,
+    Refused(u16),
+    DelayedWatch,
+    DroppedWatch,
+    ExpiredWatch,
+    /// Objects are created and deleted while the watch is behind, and then it expires.
+    Unseen,
+    ApiServerRestart,
+    EtcdRestart,
+    SilentWrite,
+    SilentWatch,
+    SilentDownload,
+    CutDownload,
+    WrongBytes,
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Kill => "kill",
+            Self::LateWrite => "late-write",
+            Self::LostReply => "lost-reply",
+            Self::Refused(code) => return formatter.pad(&code.to_string()),
+            Self::DelayedWatch => "delayed-watch",
+            Self::DroppedWatch => "dropped-watch",
+            Self::ExpiredWatch => "410",
+            Self::Unseen => "unseen",
+            Self::ApiServerRestart => "apiserver-restart",
+            Self::EtcdRestart => "etcd-restart",
+            Self::SilentWrite => "silent-write",
+            Self::SilentWatch => "silent-watch",
+            Self::SilentDownload => "silent-download",
+            Self::CutDownload => "cut-download",
+            Self::WrongBytes => "wrong-bytes",
+        })
+    }
+}
+
+#[derive(Clone)]
+pub(crate) enum Target {
+    /// The nth call with this label.
+    Call(String, usize),
+    Watch {
+        resource: String,
+        needs_decoy: bool,
+    },
+}
+
+#[derive(Clone)]
+pub(crate) struct Case<'a> {
+    pub(crate) recording: &'a Recording,
+    pub(crate) fault: Fault,
+    pub(crate) target: Target,
+}
+
+impl Case<'_> {
+    pub(crate) fn name(&self) -> [String; 3] {
+        let target = match &self.target {
+            Target::Call(label, nth) => format!("{label}.{nth}"),
+            Target::Watch { resource, .. } => resource.clone(),
+        };
+        [self.recording.workload.name.into(), self.fault.to_string(), target]
+    }
+
+    /// Creates and registry writes can carry no precondition, so a late one takes effect.
+    /// docs/reliability.md says how far that goes, and the run allows no more.
+    pub(crate) fn is_late(&self, write: &str) -> bool {
+        self.fault == Fault::LateWrite
+            && matches!(&self.target, Target::Call(label, _) if label == write)
+    }
+
+    /// Faults that cost seconds of CPU, or wait out a deadline. A seed picks some of their targets.
+    pub(crate) fn is_slow(&self) -> bool {
+        use Fault::*;
+        matches!(
+            self.fault,
+            ApiServerRestart | EtcdRestart | SilentWrite | SilentWatch | SilentDownload
+        )
+    }
+}
+
+pub(crate) fn all(recordings: &[Recording]) -> Vec<Case<'_>> {
+    use Fault::*;
+    let mut cases = Vec::new();
+    for recording in recordings {
+        let mut add = |faults: &[Fault], target: Target| {
+            cases.extend(faults.iter().map(|&fault| Case {
+                recording,
+                fault,
+                target: target.clone(),
+            }));
+        };
+        for (label, count) in &recording.counts.writes {
+            for target in (1..=*count).map(|nth| Target::Call(label.clone(), nth)) {
+                add(&[Kill, LateWrite, LostReply], target.clone());
+                add(&[Refused(409), Refused(429), Refused(500)], target.clone());
+                if label != "post-events" {
+                    add(&[SilentWrite, ApiServerRestart, EtcdRestart], target);
+                }
+            }
+        }
+        for (label, count) in &recording.counts.downloads {
+            for nth in 1..=*count {
+                add(&[CutDownload, WrongBytes, SilentDownload], Target::Call(label.clone(), nth));
+            }
+        }
+        for resource in recording.counts.eventful.iter().cloned() {
+            let is_created = recording.created.contains(&resource);
+            let target = Target::Watch { resource, needs_decoy: false };
+            add(&[DelayedWatch, DroppedWatch, ExpiredWatch, SilentWatch], target.clone());
+            add(if is_created { &[Unseen] } else { &[] }, target);
+        }
+    }
+    let decoys = with_decoys(recordings, &cases);
+    cases.extend(decoys);
+    cases
+}
+
+/// Gives each watched kind the watch faults that it lacks so far.
+fn with_decoys<'a>(recordings: &'a [Recording], cases: &[Case]) -> Vec<Case<'a>> {
+    use Fault::*;
+    let mut covered: BTreeSet<_> =
+        cases.iter().map(|case| (case.fault, case.name()[2].clone())).collect();
+    let mut added = Vec::new();
+    for recording in recordings.iter().filter(|recording| !recording.workload.prelude.is_empty()) {
+        for resource in &recording.watched {
+            for fault in [DelayedWatch, DroppedWatch, ExpiredWatch, Unseen] {
+                if covered.insert((fault, resource.clone())) {
+                    let target = Target::Watch { resource: resource.clone(), needs_decoy: true };
+                    added.push(Case { recording, fault, target });
+                }
+            }
+        }
+    }
+    added
+}

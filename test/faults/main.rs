@@ -1,0 +1,31 @@
+//! The real binary under faults, behind a proxy of the test's own. See docs/reliability.md.
+
+#![allow(
+    clippy::expect_used,
+    clippy::panic,
+    clippy::unwrap_used,
+    reason = "tests fail by panicking"
+)]
+
+mod cases;
+mod decoy;
+mod invariants;
+mod kubelet;
+mod matrix;
+#[allow(dead_code, reason = "each suite uses a part")]
+#[path = "../integration/observer/helpers.rs"]
+mod observer;
+#[path = "../integration/build/pool.rs"]
+mod pool;
+mod proxy;
+#[path = "../integration/resource_override/helpers.rs"]
+mod resource_override;
+mod run;
+mod settings;
+mod soak;
+mod state;
+mod steps;
+mod store;
+mod takeovers;
+mod workloads;
+mod world;

@@ -1,0 +1,119 @@
+//! What has passed through the proxy.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use super::Call;
+
+pub(crate) struct Ledger {
+    began: Instant,
+    pub(crate) counts: Counts,
+    /// By resource.
+    pub(crate) watched: BTreeMap<String, Watched>,
+    pub(crate) created: Vec<Created>,
+    /// The last request or event, but for the Lease's. An event that is delayed counts when due.
+    pub(crate) last_activity: Instant,
+    pub(crate) last_write: Instant,
+    /// Requests that a server has yet to answer.
+    pub(crate) unanswered: usize,
+    history: Vec<String>,
+}
+
+/// Since the faults of a run began.
+#[derive(Clone, Default)]
+pub(crate) struct Counts {
+    /// By label: the writes that succeeded or are under way.
+    pub(crate) writes: BTreeMap<String, usize>,
+    /// The same for reads from the registry.
+    pub(crate) downloads: BTreeMap<String, usize>,
+    /// The resources whose watches had events.
+    pub(crate) eventful: BTreeSet<String>,
+}
+
+/// An object that a manager has created.
+#[derive(Clone)]
+pub(crate) struct Created {
+    pub(crate) resource: String,
+    pub(crate) path: String,
+    pub(crate) uid: String,
+}
+
+/// What a watch selects.
+#[derive(Clone)]
+pub(crate) struct Watched {
+    pub(crate) path: String,
+    pub(crate) name: Option<String>,
+    pub(crate) labels: String,
+}
+
+impl Ledger {
+    pub(super) fn new() -> Self {
+        let now = Instant::now();
+        Self {
+            began: now,
+            counts: Counts::default(),
+            watched: BTreeMap::new(),
+            created: Vec::new(),
+            last_activity: now,
+            last_write: now,
+            unanswered: 0,
+            history: Vec::new(),
+        }
+    }
+
+    /// The count that `call` belongs to, if it is one that faults aim at.
+    pub(super) fn count_of(&mut self, call: &Call) -> Option<&mut usize> {
+        let counts = match call.is_write() {
+            true if !call.is_for_lease() => &mut self.counts.writes,
+            false if call.is_for_registry() && call.head.method == "GET" => {
+                &mut self.counts.downloads
+            }
+            _ => return None,
+        };
+        Some(counts.entry(call.label.clone()).or_default())
+    }
+
+    pub(super) fn note_activity(&mut self, call: &Call, delay: Duration) {
+        if !call.is_for_lease() {
+            self.last_activity = self.last_activity.max(Instant::now() + delay);
+            if call.is_write() {
+                self.last_write = Instant::now();
+            }
+        }
+    }
+
+    pub(super) fn note_creation(&mut self, call: &Call, metadata: &Value) {
+        let (Some(name), Some(uid)) = (metadata["name"].as_str(), metadata["uid"].as_str()) else {
+            return;
+        };
+        // An apply names the object, and a POST only the collection.
+        let collection = call.head.uri.path().trim_end_matches(&format!("/{name}"));
+        let path = format!("{collection}/{name}");
+        self.created.push(Created { resource: call.resource.clone(), path, uid: uid.into() });
+    }
+
+    pub(super) fn note_watch(&mut self, call: &Call) {
+        let name = call.parameter("fieldSelector");
+        self.watched.entry(call.resource.clone()).or_insert(Watched {
+            path: call.head.uri.path().into(),
+            name: name.and_then(|field| Some(field.strip_prefix("metadata.name=")?.into())),
+            labels: call.parameter("labelSelector").unwrap_or_default(),
+        });
+    }
+
+    pub(crate) fn note(&mut self, line: &str) {
+        self.history.push(format!("{:8.3} {line}", self.began.elapsed().as_secs_f64()));
+    }
+
+    /// The latest writes and faults, for the report of a failure.
+    pub(crate) fn history(&self) -> String {
+        self.history[self.history.len().saturating_sub(70)..].join("\n")
+    }
+
+    /// For how long nothing has happened.
+    pub(crate) fn idle_for(&self) -> Duration {
+        if self.unanswered > 0 { Duration::ZERO } else { self.last_activity.elapsed() }
+    }
+}

@@ -1,0 +1,166 @@
+//! The objects and the registry's content, in a form that two runs can compare.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use machinist_harness::{Api, ApiError};
+use serde_json::Value;
+
+use crate::world::World;
+
+pub(crate) const BOOTC_POOLS: &str = "/apis/node.bootc.dev/v1alpha1/bootcnodepools";
+
+/// Fields that the server picks, or that count writes.
+const IGNORED: [&str; 7] = [
+    "managedFields",
+    "resourceVersion",
+    "creationTimestamp",
+    "generation",
+    "generateName",
+    "clusterIP",
+    "clusterIPs",
+];
+/// Fields whose presence counts, but whose value depends on the time or on a UID.
+const OPAQUE: [&str; 8] = [
+    "certsRotateAt",
+    "lastTransitionTime",
+    "lastUpdateTime",
+    "lastHeartbeatTime",
+    "buildStart",
+    "buildEnd",
+    "machinist/rebuilding",
+    "machinist/content-hash",
+];
+
+/// Each value by its path.
+#[derive(Default)]
+pub(crate) struct State(BTreeMap<String, String>);
+
+pub(crate) async fn list(api: &Api, kind: &str) -> Result<Vec<Value>, ApiError> {
+    let (path, selector) = match kind {
+        // Discovery would wait for a kind that is not served.
+        "BootcNodePool" => (BOOTC_POOLS.into(), ""),
+        "ClusterRole" | "ClusterRoleBinding" => {
+            (api.collection_path(kind).await, "kubernetes.io/bootstrapping!=rbac-defaults")
+        }
+        _ => (api.collection_path(kind).await, ""),
+    };
+    match api.request("GET", &format!("{path}?labelSelector={selector}"), None).await {
+        Err(error) if error.code == 404 => Ok(Vec::new()),
+        page => Ok(serde_json::from_value(page?["items"].take()).unwrap()),
+    }
+}
+
+impl State {
+    pub(crate) async fn read(world: &World, kinds: &[&str]) -> Result<Self, ApiError> {
+        let mut objects = Vec::new();
+        for kind in kinds {
+            let listed = list(&world.cluster, kind).await?.into_iter();
+            objects.extend(listed.map(|object| {
+                (format!("{kind} {}", object["metadata"]["name"].as_str().unwrap()), object)
+            }));
+        }
+
+        let uid = |object: &Value| object["metadata"]["uid"].as_str().unwrap().to_owned();
+        let mut aliases: Vec<_> =
+            objects.iter().map(|(name, object)| (uid(object), format!("<{name}>"))).collect();
+        let mut jobs = world.proxy.ledger.lock().created.clone();
+        jobs.retain(|created| created.resource == "jobs");
+        aliases.extend(jobs.iter().map(|job| (job.uid.clone(), "<a deleted Job>".into())));
+        aliases.push((world.cluster.namespace().into(), "<namespace>".into()));
+        let mut writer = Writer { state: Self::default(), aliases, pems: Vec::new() };
+        for (name, object) in &objects {
+            let generation = &object["metadata"]["generation"];
+            writer.add(name, object, generation);
+            if name.starts_with("Deployment") {
+                writer.state.0.insert(format!("{name} rolls"), generation.to_string());
+            }
+        }
+
+        let (State(mut state), registry) = (writer.state, world.store().contents());
+        state.extend(registry.digests().into_iter().map(|d| (format!("image {d}"), "held".into())));
+        state.extend(registry.tags().into_iter().map(|(tag, d)| (format!("tag {tag}"), d)));
+        state.insert("Jobs created".into(), jobs.len().to_string());
+        Ok(Self(state))
+    }
+
+    /// Leaves out the images and tags that `expected` lacks.
+    pub(crate) fn without_extra_images(mut self, expected: &Self) -> Self {
+        let is_image = |path: &str| path.starts_with("image ") || path.starts_with("tag ");
+        self.0.retain(|path, _| !is_image(path) || expected.0.contains_key(path));
+        self
+    }
+
+    /// Compares the paths that begin with `prefix`.
+    pub(crate) fn compare(&self, expected: &Self, prefix: &str) -> Result<(), String> {
+        let paths: BTreeSet<_> = self.0.keys().chain(expected.0.keys()).collect();
+        let differences =
+            paths.into_iter().filter(|path| path.starts_with(prefix)).filter_map(|path| {
+                let [seen, wanted] = [self, expected]
+                    .map(|state| state.0.get(path).map_or("absent", String::as_str));
+                (seen != wanted).then(|| format!("\n  {path}: {seen}, but without faults {wanted}"))
+            });
+        let report: String = differences.take(20).collect();
+        if report.is_empty() { Ok(()) } else { Err(report) }
+    }
+}
+
+struct Writer {
+    state: State,
+    aliases: Vec<(String, String)>,
+    /// Keys and certificates are random, so each is known by its place in this list.
+    pems: Vec<String>,
+}
+
+impl Writer {
+    fn add(&mut self, path: &str, value: &Value, generation: &Value) {
+        match value {
+            Value::Object(fields) => {
+                for (key, field) in fields.iter().filter(|(key, _)| !IGNORED.contains(&&***key)) {
+                    let path = format!("{path}.{key}");
+                    match key.as_str() {
+                        "observedGeneration" if field == generation => self.set(path, "current"),
+                        "observedGeneration" => self.set(path, "earlier"),
+                        key if OPAQUE.contains(&key) => self.set(path, "set"),
+                        _ => self.add(&path, field, generation),
+                    }
+                }
+            }
+            Value::Array(items) => {
+                for (index, item) in items.iter().enumerate() {
+                    // Conditions are a set.
+                    let by_type = item["type"].as_str().filter(|_| path.ends_with(".conditions"));
+                    let key = by_type.map_or(index.to_string(), str::to_owned);
+                    self.add(&format!("{path}[{key}]"), item, generation);
+                }
+            }
+            Value::String(text) => {
+                let text = self.comparable(text);
+                self.set(path.into(), &text);
+            }
+            other => self.set(path.into(), &other.to_string()),
+        }
+    }
+
+    fn set(&mut self, path: String, value: &str) {
+        self.state.0.insert(path, value.into());
+    }
+
+    fn comparable(&mut self, text: &str) -> String {
+        const PEM_IN_BASE64: &str = "LS0tLS1CRUdJTi";
+        if text.starts_with("http://127.0.0.1:") {
+            return "<proxy>".into();
+        }
+        if !text.starts_with(PEM_IN_BASE64) {
+            let rename = |text: String, (name, alias): &(String, String)| text.replace(name, alias);
+            return self.aliases.iter().fold(text.into(), rename);
+        }
+        let pem = String::from_utf8(BASE64_STANDARD.decode(text).unwrap()).unwrap();
+        let number = |block: &str| {
+            let known = self.pems.iter().position(|known| known == block);
+            self.pems.extend(known.is_none().then(|| block.to_owned()));
+            format!("<PEM {}>", known.unwrap_or(self.pems.len() - 1))
+        };
+        pem.split("-----BEGIN").skip(1).map(number).collect()
+    }
+}

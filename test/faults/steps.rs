@@ -1,0 +1,205 @@
+//! The steps of workloads: what each does, and how its success shows when nothing goes wrong.
+
+use machinist_harness::{condition, eventually_eq};
+use serde_json::{Value, json};
+
+use crate::pool::{self, BUILD, CONFIG, MOTD, POOL, Pool, key};
+use crate::resource_override::{self as overrides, CRO, NEXT_SECRET, OPERAND, SECRET};
+use crate::state::BOOTC_POOLS;
+use crate::store::{HOST, REPOSITORY, local};
+use crate::world::{World, schemaless_crd};
+use crate::{kubelet, observer};
+
+const WORKER: &str = "worker";
+const BOOTC: &str = "node.bootc.dev/v1alpha1";
+const MADE: (&str, &str) = ("/usr/made", "by the Job");
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Step {
+    Start,
+    CreatePool,
+    Configure,
+    SetMotd(&'static str),
+    /// A node takes the current image.
+    MoveNode,
+    Rebuild,
+    Recreate,
+    ConfigureJob,
+    RunJob,
+    FinishJob,
+    InstallBootc,
+    Follow,
+    InstallOverride,
+    RunOperand,
+    EditOverride,
+    ChangeCertificateLifetime,
+    CreateConfigMapSink,
+    SetHostname(&'static str),
+    CreateResourceSink,
+    SetEverySource,
+}
+
+impl Step {
+    pub(crate) async fn take(self, world: &World) {
+        let api = &world.cluster;
+        world.proxy.note(&format!("step {self:?}"));
+        match self {
+            Self::Start => world.replace_manager().await,
+            Self::CreatePool => {
+                let repository = format!("{HOST}/{REPOSITORY}");
+                let pool = Pool::create(api, WORKER, &world.store().base, repository).await;
+                world.pool.get_or_init(|| pool);
+            }
+            Self::Configure => world.pool().configure(json!({})).await,
+            Self::SetMotd(text) => world.pool().set_motd(text).await,
+            Self::MoveNode => {
+                let image = world.pool().config().await["status"]["currentImagePullSpec"].take();
+                let metadata = json!({
+                    "name": "node", "labels": {key("role"): WORKER}, "annotations": {key("desiredImage"): image},
+                });
+                api.apply(json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata})).await;
+            }
+            Self::Rebuild => world.pool().annotate("rebuild", "").await,
+            Self::Recreate => {
+                api.delete(CONFIG, WORKER).await;
+                world.pool().configure(json!({})).await;
+            }
+            Self::ConfigureJob => world.pool().configure(pool::steps("RUN make")).await,
+            Self::RunJob => kubelet::run_job(world).await,
+            Self::FinishJob => kubelet::finish_job(world, MADE).await,
+            Self::InstallBootc => api.install_crds(&[schemaless_crd(BOOTC, "BootcNodePool")]).await,
+            Self::Follow => {
+                let metadata =
+                    json!({"name": WORKER, "annotations": {"machinist/follows": WORKER}});
+                let pool =
+                    json!({"apiVersion": BOOTC, "kind": "BootcNodePool", "metadata": metadata});
+                api.request("POST", BOOTC_POOLS, Some(("application/json", &pool))).await.unwrap();
+            }
+            Self::InstallOverride => overrides::set_memory_percent(api, 50).await,
+            Self::RunOperand => kubelet::run_deployment(api, OPERAND).await,
+            Self::EditOverride => {
+                let spec = json!({
+                    "podResourceOverride": {"spec": {"memoryRequestToLimitPercent": 25}},
+                    "deploymentOverrides": {"nodeSelector": {"role": "infra"}},
+                });
+                api.patch(CRO, "cluster", json!({"spec": spec})).await;
+                let own = json!({"podResourceOverride": {"memoryRequestToLimitPercent": 10}});
+                api.create(overrides::resource_override("own", own)).await;
+                overrides::opted_in(api, api.namespace()).await;
+            }
+            Self::ChangeCertificateLifetime => {
+                world.flags.borrow_mut().push("--webhook-certificate-lifetime=30days".into());
+                world.replace_manager().await;
+            }
+            Self::CreateConfigMapSink => observer::create_sink(api, "kind: Config\n").await,
+            Self::SetHostname(hostname) => set_hostname(world, hostname).await,
+            Self::CreateResourceSink => _ = api.create(observer::operator(&json!({}))).await,
+            Self::SetEverySource => {
+                api.create_namespace(observer::IMAGES_NAMESPACE).await;
+                for source in every_source()["objects"].as_array().unwrap() {
+                    observer::put(api, source.clone()).await;
+                }
+            }
+        }
+    }
+
+    /// Waits for what the step is meant to bring about. A state is recorded only after that.
+    pub(crate) async fn confirm(self, world: &World) {
+        let api = &world.cluster;
+        let has = async |kind, name, pointer, value: Value| {
+            api.wait_for(kind, name, |object| object.pointer(pointer) == Some(&value)).await;
+        };
+        match self {
+            Self::Start => world.manager().process.wait_ready().await,
+            Self::CreatePool => {
+                _ = api.wait_condition(POOL, WORKER, "RenderDegraded", "False").await
+            }
+            Self::Configure | Self::Recreate => wait_file(world, MOTD, "one").await,
+            Self::SetMotd(text) => wait_file(world, MOTD, text).await,
+            Self::MoveNode => _ = api.wait_list(BUILD, |builds| builds.len() == 1).await,
+            Self::Rebuild => {
+                let is_rebuilt = |build: &Value| {
+                    build["metadata"]["annotations"]["machinist/rebuilding"].is_string()
+                };
+                api.wait_list(BUILD, |builds| builds.iter().any(is_rebuilt)).await;
+                wait_file(world, MOTD, "one").await;
+            }
+            Self::ConfigureJob => _ = api.wait_list("Job", |jobs| jobs.len() == 1).await,
+            Self::RunJob => {
+                let is_building = |build: &Value| condition(build, "Building")["status"] == "True";
+                let builds = async || api.list(BUILD).await.iter().any(is_building);
+                eventually_eq("a build runs", true, builds).await;
+            }
+            Self::FinishJob => {
+                wait_file(world, MADE.0, MADE.1).await;
+                for kind in ["Job", "Pod", "ConfigMap"] {
+                    api.wait_list(kind, <[Value]>::is_empty).await;
+                }
+            }
+            Self::InstallBootc => {
+                let watched =
+                    async || world.proxy.ledger.lock().watched.contains_key("bootcnodepools");
+                eventually_eq("the new kind is watched", true, watched).await;
+            }
+            Self::Follow => {
+                let image = world.pool().wait_ready().await.image;
+                has("BootcNodePool", WORKER, "/spec/image/ref", image.into()).await;
+            }
+            Self::InstallOverride => _ = api.wait_exists("Deployment", OPERAND).await,
+            Self::RunOperand => _ = api.wait_condition(CRO, "cluster", "Available", "True").await,
+            Self::EditOverride => {
+                has("Deployment", OPERAND, "/metadata/generation", 2.into()).await;
+                api.wait_condition("ResourceOverride", "own", "Ignored", "False").await;
+            }
+            Self::ChangeCertificateLifetime => {
+                let authorities = |secret: &Value| {
+                    overrides::decoded(&secret["data"]["ca.crt"]).matches("BEGIN").count()
+                };
+                api.wait_for("Secret", SECRET, |secret| authorities(secret) == 2).await;
+                api.wait_gone("Secret", NEXT_SECRET).await;
+            }
+            Self::CreateConfigMapSink => {}
+            Self::SetHostname(hostname) => wait_hostname(world, hostname).await,
+            Self::CreateResourceSink => {
+                api.wait_for(observer::OPERATOR, "cluster", |sink| sink["status"].is_object())
+                    .await;
+            }
+            Self::SetEverySource => {
+                let expected = every_source()["expected"].take();
+                has(observer::OPERATOR, "cluster", "/spec/observedConfig", expected).await;
+            }
+        }
+    }
+}
+
+fn every_source() -> Value {
+    let mut cases = observer::cases().into_iter();
+    cases.find(|case| case["description"] == "every source at once").unwrap()
+}
+
+/// Waits until the config is ready with an image that has this file.
+pub(crate) async fn wait_file(world: &World, path: &str, contents: &str) {
+    let probe = async || {
+        let config = world.pool().config().await;
+        let image = config["status"]["currentImagePullSpec"].as_str();
+        let image = image.filter(|_| condition(&config, "Ready")["status"] == "True");
+        let image = image.ok_or_else(|| config["status"].to_string())?;
+        let image = world.store().registry.pull(local(image)).await;
+        (image.text(path) == contents).then_some(()).ok_or(image.text(path).to_owned())
+    };
+    world.wait_for(&format!("the image's {path} says {contents}"), probe).await;
+}
+
+pub(crate) async fn set_hostname(world: &World, hostname: &str) {
+    let image = json!({
+        "apiVersion": "config.openshift.io/v1", "kind": "Image", "metadata": {"name": "cluster"},
+        "spec": {}, "status": {"internalRegistryHostname": hostname},
+    });
+    observer::put(&world.cluster, image).await;
+}
+
+pub(crate) async fn wait_hostname(world: &World, hostname: &str) {
+    let expected =
+        json!({"kind": "Config", "dockerPullSecret": {"internalRegistryHostname": hostname}});
+    observer::wait_rolled(&world.cluster, &expected).await;
+}

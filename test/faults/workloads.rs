@@ -1,0 +1,117 @@
+//! What users do, as stages. The cluster settles after each.
+
+use crate::pool::{BUILD, CONFIG, POOL};
+use crate::resource_override::{CRO, MWC};
+use crate::steps::Step::{self, *};
+
+pub(crate) struct Workload {
+    pub(crate) name: &'static str,
+    pub(crate) controllers: &'static Controllers,
+    /// Without faults.
+    pub(crate) prelude: &'static [&'static [Step]],
+    pub(crate) stages: &'static [&'static [Step]],
+}
+
+pub(crate) struct Controllers {
+    pub(crate) flags: &'static [&'static str],
+    /// The kinds whose objects make up the state. The first is polled, and names no other's UID.
+    pub(crate) kinds: &'static [&'static str],
+}
+
+const IMAGE_KINDS: &[&str] =
+    &[CONFIG, BUILD, POOL, "MachineConfig", "BootcNodePool", "Job", "Pod", "ConfigMap", "Secret"];
+
+const IMAGES: Controllers =
+    Controllers { flags: &["--controllers=render,build"], kinds: IMAGE_KINDS };
+
+const PRUNING: Controllers = Controllers {
+    flags: &["--controllers=render,build", "--build-history-limit=0"],
+    kinds: IMAGE_KINDS,
+};
+
+const OVERRIDE: Controllers = Controllers {
+    flags: &["--controllers=resource-override", "--operand-image=registry.invalid/machinist:1"],
+    kinds: &[
+        CRO,
+        "ResourceOverride",
+        "Secret",
+        MWC,
+        "ValidatingAdmissionPolicy",
+        "ValidatingAdmissionPolicyBinding",
+        "ConfigMap",
+        "Deployment",
+        "PodDisruptionBudget",
+        "Service",
+        "ServiceAccount",
+        "Role",
+        "RoleBinding",
+        "ClusterRole",
+        "ClusterRoleBinding",
+    ],
+};
+
+const OBSERVER: Controllers = Controllers {
+    flags: &["--controllers=config-observer"],
+    kinds: &["ConfigMap", "Deployment", "OpenShiftControllerManager"],
+};
+
+const BUILT: &[Step] = &[CreatePool, Configure, Start];
+
+pub(crate) const WORKLOADS: &[Workload] = &[
+    Workload {
+        name: "first-build",
+        controllers: &IMAGES,
+        prelude: &[],
+        stages: &[&[CreatePool, Start], &[Configure]],
+    },
+    Workload {
+        name: "config-change",
+        controllers: &PRUNING,
+        prelude: &[BUILT, &[MoveNode]],
+        stages: &[&[SetMotd("two")], &[MoveNode]],
+    },
+    Workload {
+        name: "rollback",
+        controllers: &IMAGES,
+        prelude: &[BUILT, &[SetMotd("two")]],
+        stages: &[&[SetMotd("one")]],
+    },
+    Workload { name: "rebuild", controllers: &IMAGES, prelude: &[BUILT], stages: &[&[Rebuild]] },
+    Workload { name: "recreate", controllers: &IMAGES, prelude: &[BUILT], stages: &[&[Recreate]] },
+    Workload {
+        name: "job-build",
+        controllers: &IMAGES,
+        prelude: &[&[CreatePool, Start]],
+        stages: &[&[ConfigureJob], &[RunJob], &[FinishJob]],
+    },
+    Workload {
+        name: "handover",
+        controllers: &IMAGES,
+        prelude: &[BUILT],
+        stages: &[&[InstallBootc], &[Follow]],
+    },
+    Workload {
+        name: "override",
+        controllers: &OVERRIDE,
+        prelude: &[&[Start]],
+        stages: &[&[InstallOverride], &[RunOperand], &[EditOverride]],
+    },
+    Workload {
+        name: "rotation",
+        controllers: &OVERRIDE,
+        prelude: &[&[InstallOverride, Start], &[RunOperand]],
+        stages: &[&[ChangeCertificateLifetime]],
+    },
+    Workload {
+        name: "observed-change",
+        controllers: &OBSERVER,
+        prelude: &[&[CreateConfigMapSink, Start]],
+        stages: &[&[SetHostname("one")], &[SetHostname("two")]],
+    },
+    Workload {
+        name: "observed-resource",
+        controllers: &OBSERVER,
+        prelude: &[&[Start]],
+        stages: &[&[CreateResourceSink], &[SetEverySource]],
+    },
+];

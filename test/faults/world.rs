@@ -1,0 +1,182 @@
+//! One run's control plane, registry, proxy and manager.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::rc::Rc;
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use futures::FutureExt;
+use machinist_harness::{Cluster, Crds, Machinist, scratch_dir, timeout};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::time::sleep;
+
+use crate::pool::Pool;
+use crate::proxy::Proxy;
+use crate::settings;
+use crate::store::{HOST, Store};
+
+const TICK: Duration = Duration::from_millis(20);
+
+/// A CRD for another project's kind, which accepts anything.
+pub(crate) fn schemaless_crd(api_version: &str, kind: &str) -> Value {
+    let (group, version) = api_version.split_once('/').unwrap();
+    let plural = kind.to_lowercase() + "s";
+    let version = json!({
+        "name": version, "served": true, "storage": true, "subresources": {"status": {}},
+        "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
+    });
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{group}")},
+        "spec": {"group": group, "scope": "Cluster", "names": {"kind": kind, "plural": plural}, "versions": [version]},
+    })
+}
+
+/// Ours, and those of the other kinds that are watched where they exist.
+static CRDS: LazyLock<TempDir> = LazyLock::new(|| {
+    let others = [
+        ("config.openshift.io/v1", "APIServer"),
+        ("config.openshift.io/v1", "ClusterOperator"),
+        ("config.openshift.io/v1", "ClusterVersion"),
+        ("config.openshift.io/v1", "FeatureGate"),
+        ("operator.openshift.io/v1", "OpenShiftControllerManager"),
+        ("machineconfiguration.openshift.io/v1", "KubeletConfig"),
+        ("machineconfiguration.openshift.io/v1", "ContainerRuntimeConfig"),
+    ];
+    let others = others.map(|(api_version, kind)| schemaless_crd(api_version, kind));
+    let dir = scratch_dir();
+    for (index, crd) in Crds::Ours.load().iter().chain(&others).enumerate() {
+        std::fs::write(dir.path().join(format!("{index}.yaml")), crd.to_string()).unwrap();
+    }
+    dir
+});
+
+pub(crate) struct World {
+    pub(crate) manager: RefCell<Option<Rc<Manager>>>,
+    pub(crate) flags: RefCell<Vec<String>>,
+    pub(crate) pool: OnceCell<Pool>,
+    pub(crate) proxy: Arc<Proxy>,
+    /// Held while the test needs the API server, and while it restarts a server.
+    pub(crate) servers: tokio::sync::Mutex<()>,
+    launched: Cell<usize>,
+    store: Option<Store>,
+    pub(crate) cluster: Cluster,
+}
+
+pub(crate) struct Manager {
+    /// As the proxy knows it.
+    pub(crate) id: usize,
+    pub(crate) process: Machinist,
+}
+
+impl World {
+    /// Gives `body` a world with no objects and no manager. A failure comes back as its report.
+    pub(crate) async fn run<T>(
+        flags: &[&str],
+        body: impl AsyncFnOnce(&World) -> T,
+    ) -> Result<T, String> {
+        let cluster = Cluster::lease_with(Crds::Folder(CRDS.path().into())).await;
+        let store = Store::lease().await;
+        let world = Self {
+            manager: RefCell::default(),
+            flags: RefCell::new(flags.iter().map(ToString::to_string).collect()),
+            pool: OnceCell::new(),
+            proxy: Proxy::new(&cluster, &store),
+            servers: Default::default(),
+            launched: Cell::new(0),
+            store: Some(store),
+            cluster,
+        };
+        let checked = async {
+            let value = body(&world).await;
+            world.proxy.invariants.assert_held();
+            value
+        };
+        std::panic::AssertUnwindSafe(checked).catch_unwind().await.map_err(|panic| {
+            let message = panic.downcast_ref::<String>().map(String::as_str);
+            let message = message.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
+            let log = world.manager.take().map(|manager| manager.process.log()).unwrap_or_default();
+            let log: Vec<_> = log.lines().collect();
+            let log = log[log.len().saturating_sub(12)..].join("\n");
+            let history = world.proxy.ledger.lock().history();
+            format!("{message}\n-- writes and faults:\n{history}\n-- the manager's log:\n{log}")
+        })
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        self.store.as_ref().unwrap()
+    }
+
+    pub(crate) fn pool(&self) -> &Pool {
+        self.pool.get().unwrap()
+    }
+
+    pub(crate) fn manager(&self) -> Rc<Manager> {
+        self.manager.borrow().clone().unwrap()
+    }
+
+    /// Starts one more manager, on a port of the proxy that is its own.
+    pub(crate) async fn launch(&self) -> Manager {
+        let id = self.launched.replace(self.launched.get() + 1);
+        let url = self.proxy.listen(id).await;
+        let flags = self.flags.borrow();
+        let launcher = Machinist::launcher(settings::binary(), &self.cluster)
+            .kubeconfig(self.cluster.kubeconfig_through(&url, &self.cluster.ca_pem()))
+            .env("HTTP_PROXY", &url)
+            .args(&["--insecure-registry", HOST])
+            .args(&flags.iter().map(String::as_str).collect::<Vec<_>>());
+        Manager { id, process: launcher.spawn() }
+    }
+
+    /// Kills the manager, if there is one, and starts another.
+    pub(crate) async fn replace_manager(&self) {
+        self.manager.borrow().iter().for_each(|manager| manager.process.kill());
+        let manager = self.launch().await;
+        self.proxy.note(&format!("manager {} starts", manager.id));
+        self.manager.replace(Some(Rc::new(manager)));
+    }
+
+    /// Waits until nothing has passed the proxy for `pause`, or for `longest`.
+    pub(crate) async fn lull(&self, pause: Duration, longest: Duration) -> bool {
+        let began = Instant::now();
+        while began.elapsed().min(self.proxy.ledger.lock().idle_for()) < pause {
+            if began.elapsed() > longest {
+                return false;
+            }
+            sleep(TICK).await;
+        }
+        true
+    }
+
+    /// Repeats `probe` until it passes, but only when something has happened and ended.
+    pub(crate) async fn wait_for<T>(&self, what: &str, probe: impl AsyncFn() -> Result<T, String>) {
+        let (began, patience) = (Instant::now(), Duration::from_secs(1));
+        loop {
+            self.lull(TICK * 4, patience).await;
+            self.proxy.invariants.assert_held();
+            let (asked, activity) = (Instant::now(), self.proxy.ledger.lock().last_activity);
+            let Err(seen) = probe().await else { return };
+            assert!(began.elapsed() < timeout(), "waited in vain until {what}: {seen}");
+            while asked.elapsed() < patience && self.proxy.ledger.lock().last_activity == activity {
+                sleep(TICK).await;
+            }
+        }
+    }
+
+    /// Requires that nothing but the Lease is written during `period`.
+    pub(crate) async fn assert_no_writes(&self, period: impl Future<Output = ()>) {
+        let began = Instant::now();
+        period.await;
+        let last_write = self.proxy.ledger.lock().last_write;
+        assert!(last_write < began, "the manager writes at rest");
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        self.manager.take();
+        self.proxy.closed.cancel();
+        self.store.take().into_iter().for_each(Store::give_back);
+    }
+}
