@@ -42,7 +42,7 @@ pub(crate) struct ClusterFlags {
 
     /// Caches are replayed every one to two times this period; 0s is never
     #[arg(long, default_value = "20m", value_parser = duration, value_name = "DURATION")]
-    resync_period: Duration,
+    pub(crate) resync_period: Duration,
 
     /// Watches are reopened after at most this long, which is how a silent connection is noticed
     #[arg(long, default_value = "60s", value_parser = duration, value_name = "DURATION")]

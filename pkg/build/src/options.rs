@@ -16,6 +16,8 @@ pub struct Options {
     pub reuse_image_for_file_changes: bool,
     /// How many of a config's earlier successful builds are kept, besides those in use.
     pub history_limit: usize,
+    /// How often to check that the registry still has each current image. Zero is never.
+    pub recheck_period: Duration,
     /// `None` is the default.
     pub workers: Option<usize>,
     pub job: JobOptions,

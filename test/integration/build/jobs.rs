@@ -43,14 +43,20 @@ async fn a_job_makes_the_foundation_that_later_edits_reuse() {
     assert_eq!(building["status"]["builder"]["job"]["name"], name(&job));
     site.apply(secret("push", &json!({"auths": {"example.com": {"auth": "YTpi"}}}))).await;
     let rotated = site.get("Secret", "push").await["data"].clone();
-    site.wait_for("Secret", &format!("final-{build}"), |copy| copy["data"] == rotated).await;
+    let mut copy =
+        site.wait_for("Secret", &format!("final-{build}"), |copy| copy["data"] == rotated).await;
 
     site.succeed(&job, &[MADE]).await;
     let first = site.worker.wait_ready().await;
     for kind in ["Job", "Pod"] {
         site.wait_list(kind, <[Value]>::is_empty).await;
     }
-    site.wait_gone("Secret", &format!("final-{build}")).await;
+    site.wait_gone("Secret", &name(&copy)).await;
+    // As a deposed leader's first write of it would be, if that arrived now.
+    let owner = json!({"apiVersion": key("v1"), "kind": BUILD, "name": build, "uid": first.uid});
+    copy["metadata"]["ownerReferences"] = json!([owner]);
+    copy["metadata"]["resourceVersion"] = Value::Null;
+    site.wait_gone("Secret", &name(&site.create(copy).await)).await;
     assert_eq!(site.registry.tags("os").await, [build.as_str()]);
 
     let second = site.registry.pull(&site.worker.edit(&first, "two").await.image).await;

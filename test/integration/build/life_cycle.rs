@@ -21,6 +21,26 @@ async fn a_rollback_adopts_its_image_and_rebuilds_one_that_left_the_registry() {
 }
 
 #[tokio::test]
+async fn a_current_image_that_leaves_the_registry_is_built_again_but_an_outage_changes_nothing() {
+    let mut site = Site::start(&["--resync-period=1s"]).await;
+    let first = site.worker.first_build().await;
+    site.assert_at_rest().await;
+    let audit = site.audit_from_now();
+    site.registry.process().kill();
+    eventually("a check has failed", async || {
+        site.machinist.log().contains("will be tried again").then_some(()).ok_or("not yet")
+    })
+    .await;
+    site.assert_at_rest().await;
+    assert!(audit.writes().is_empty(), "{:#?}", audit.writes());
+
+    site.registry.restart().await;
+    site.registry.delete(&first.image).await;
+    assert_eq!(site.worker.wait_ready_after(&first).await.image, first.image);
+    assert!(site.registry.has(&first.image).await);
+}
+
+#[tokio::test]
 async fn a_restart_after_a_build_writes_nothing() {
     let mut site = Site::start(&[]).await;
     let first = site.worker.first_build().await;

@@ -78,6 +78,7 @@ pub(super) async fn register(manager: &mut Manager, args: &Args) -> anyhow::Resu
         proxy: proxy_from_environment(),
         reuse_image_for_file_changes: flags.reuse_image_for_file_changes,
         history_limit: flags.build_history_limit,
+        recheck_period: args.cluster.resync_period,
         workers: args.workers(),
         job: JobOptions {
             image: flags.builder_image.to_string(),

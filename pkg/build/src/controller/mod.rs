@@ -1,9 +1,10 @@
 //! The build controller, whose key is the name of a MachineOSConfig.
 //!
 //! Each sync is one [`Pass`]: it takes the wanted build as far as it can go without waiting
-//! (`target`, `run`, `job`), says how things stand (`status`), and removes what is no longer wanted
-//! (`tidy`, `prune`). All that a later pass needs is on the objects.
+//! (`target`, `run`, `job`, `adopt`), says how things stand (`status`), and removes what is no longer
+//! wanted (`tidy`, `prune`). All that a later pass needs is on the objects.
 
+mod adopt;
 mod caches;
 mod image_streams;
 mod job;

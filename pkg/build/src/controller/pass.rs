@@ -12,6 +12,7 @@ use machinist_api::machineconfiguration::{ControllerConfig, MachineConfigPool};
 use machinist_api::os_build::{MachineOSBuild, MachineOSConfig};
 use machinist_runtime::{Informer, Key, Object, Requeue, Written};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::Shared;
 use super::prune::Pruned;
@@ -29,6 +30,8 @@ pub(super) struct Memory {
     locks: HashMap<String, Weak<tokio::sync::Mutex<()>>>,
     /// The UID of a build whose image was just seen in the registry, until the config names it.
     pub(super) verified: Option<String>,
+    /// When the current image was last known to be in the registry, or else first seen.
+    pub(super) last_check: Instant,
     /// A repository whose digest form the CRD accepts.
     pub(super) accepted_repository: Option<String>,
     /// A Job's UID, and how many of its attempts had failed when it was last seen.
@@ -46,6 +49,7 @@ impl Memory {
             chores: Tasks::new(wake),
             locks: HashMap::new(),
             verified: None,
+            last_check: Instant::now(),
             accepted_repository: None,
             failed_attempts: None,
             last_seen: None,

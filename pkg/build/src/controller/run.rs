@@ -24,7 +24,7 @@ use crate::retention::{canonical, owns_image};
 use crate::state::{self, News};
 use crate::tasks::Status;
 
-const WORK: &str = "target";
+pub(super) const WORK: &str = "target";
 
 /// A build during one step, and what the step has found out.
 pub(super) struct Run<'a> {

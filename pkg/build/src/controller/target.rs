@@ -12,14 +12,11 @@ use machinist_runtime::Key;
 use serde_json::json;
 
 use super::pass::{Pass, annotate};
-use crate::access::Login;
-use crate::assemble::{Outcome, Work};
 use crate::foundation::{Recipe, Record};
 use crate::job::ARCHITECTURE_LABEL;
-use crate::names::{self, annotation, is_terminating};
+use crate::names::{self, is_terminating};
 use crate::plan::{self, History, Rebuild};
 use crate::report::{Problem, Progress};
-use crate::tasks::Status;
 
 /// What the wanted build is made from.
 pub(super) struct Inputs {
@@ -33,7 +30,7 @@ fn waiting(message: String) -> Option<Progress> {
     Some(Progress::Waiting(Problem::new("WaitingForPool", message)))
 }
 
-fn replacing(name: &str) -> Progress {
+pub(super) fn replacing(name: &str) -> Progress {
     Progress::Building(format!("Waiting for the earlier MachineOSBuild {name} to be removed"))
 }
 
@@ -203,48 +200,5 @@ impl Pass<'_> {
         let note = format!("Building {}", build.spec.machine_config.name);
         self.shared.events.normal(&*build, "BuildStarted", note);
         Ok(build)
-    }
-
-    /// Lets the config name a finished build's image, once the registry is known to hold it.
-    async fn adopt(
-        &mut self,
-        config: &MachineOSConfig,
-        build: &MachineOSBuild,
-    ) -> anyhow::Result<Progress> {
-        let name = build.name_any();
-        let is_current = config.image() == build.image()
-            && annotation(config, names::CURRENT_BUILD) == Some(&name);
-        if is_current || self.memory.verified == build.metadata.uid {
-            return Ok(Progress::Ready);
-        }
-        if build.labels().contains_key(names::PRE_BUILT) && plan::seed(config).is_some() {
-            return Ok(Progress::Ready);
-        }
-
-        let exists = match build.image().unwrap_or_default().parse() {
-            Err(_) => false,
-            Ok(image) => {
-                let access = match self.push_login(&config.spec.rendered_image_push_secret.name) {
-                    Ok(push) => self.access_with(Login::default(), push),
-                    Err(problem) => return Ok(Progress::Blocked(problem)),
-                };
-                match self.work(build, "verify", access, |_| Work::Verify(image)) {
-                    Status::Done(outcome) => matches!(outcome, Outcome::Exists(true)),
-                    Status::Retrying(problem) => return Ok(Progress::Blocked(problem)),
-                    Status::Running => {
-                        let activity = format!("Looking for the image of MachineOSBuild {name}");
-                        return Ok(Progress::Building(activity));
-                    }
-                }
-            }
-        };
-        if exists {
-            // A stale pool would take the config back to an older image.
-            self.confirm().await?;
-            return Ok(Progress::Ready);
-        }
-        self.delete_build(build, "its image is no longer in the registry").await?;
-        self.target = None;
-        Ok(replacing(&name))
     }
 }

@@ -46,7 +46,10 @@ impl Pass<'_> {
     /// The Job goes last, since it is what shows that there is still something to clear.
     async fn clear_job(&mut self, build: &MachineOSBuild) -> anyhow::Result<()> {
         let job = self.cached_job(build).filter(|job| is_owned_by(&**job, build));
-        let Some(job) = job.filter(|job| !is_terminating(&**job)) else { return Ok(()) };
+        let Some(job) = job.filter(|job| !is_terminating(&**job)) else {
+            // A deposed leader's write of an input can land after the Job has gone.
+            return self.delete_inputs(build).await;
+        };
         if let Ok(tags) = Tags::of(build) {
             let since = build.status.as_ref().and_then(|status| status.build_end.clone());
             let removal = Removal { scratch: true, image: None, tags: Some(tags) };

@@ -14,6 +14,7 @@ fn options() -> Options {
         proxy: Proxy::default(),
         reuse_image_for_file_changes: false,
         history_limit: 0,
+        recheck_period: Duration::ZERO,
         workers: None,
         job: JobOptions {
             image: "example.com/buildah:1".into(),
