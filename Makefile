@@ -16,7 +16,7 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 # Every debug build names the whole workspace, so that all get the same features and share one build.
 WORKSPACE := $(CARGO_FLAGS) --workspace
-SCRIPTS = $(shell grep -rlE '^\#!.*sh$$' .ci hack test manifests)
+SCRIPTS = $(shell grep -rlE '^\#!.*sh$$' .ci hack test manifests pkg)
 
 CONTROL_PLANE := etcd kube-apiserver kube-controller-manager kubectl
 TEST_TOOLS := $(CONTROL_PLANE) docker-registry helm promtool skopeo umoci systemctl systemd-tmpfiles

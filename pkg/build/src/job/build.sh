@@ -8,6 +8,7 @@ mkdir "$work/context"
 cp -L "$inputs"/context/* "$work/context"
 
 # curl, and so dnf, reads http_proxy only in lower case.
+# shellcheck disable=SC2153
 export http_proxy="$HTTP_PROXY" https_proxy="$HTTPS_PROXY" no_proxy="$NO_PROXY"
 
 # Runs a command and, if it fails, leaves its last lines as the termination message. They are cut
