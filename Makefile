@@ -29,7 +29,7 @@ CONTAINER_TOOL ?= $(firstword $(shell type -P buildah podman docker))
 BINARY ?= $(TARGET)/release/machinist
 DIST := machinist-$(VERSION)-linux-$(shell uname -m)
 
-.PHONY: help version demo dev dev-down demo-build tools test conformance e2e fuzz lint generate image dist chart $(TARGET)/release/machinist
+.PHONY: help version demo dev dev-down demo-build tools test conformance e2e faults faults-sample fuzz lint generate image dist chart $(TARGET)/release/machinist
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 16
@@ -65,6 +65,12 @@ e2e: ## Run the tests that need a real node (as root)
 
 fuzz: ## Fuzz the parsers, for FUZZ_SECONDS each
 	hack/fuzz $(FILTER)
+
+faults: tools ## Run the whole fault suite (FILTER=matrix, takeovers or soak picks a part)
+	MACHINIST_TEST_CLUSTERS=$${MACHINIST_TEST_CLUSTERS:-4} cargo test $(WORKSPACE) --test faults -- --nocapture --test-threads=1 $(FILTER)
+
+faults-sample: ## Run a seeded sample of the faults and takeovers
+	FAULTS_SAMPLE=1 $(MAKE) faults FILTER='--skip soak'
 
 lint: ## Check formatting, types, lints, rustdoc, scripts and workflows
 	@hack/install-tools actionlint shellcheck

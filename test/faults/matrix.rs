@@ -85,6 +85,8 @@ fn choose(mut cases: Vec<Case>) -> Vec<Case> {
         *count += usize::from(is_wanted);
         is_wanted
     });
+    // Events are the least likely to show a bug.
+    cases.sort_by_cached_key(|case| case.name()[2].starts_with("post-events"));
     cases
 }
 

@@ -128,7 +128,10 @@ impl Run<'_> {
             State::read(world, kinds).await.map_err(|error| error.to_string())
         };
         let kinds = workload.controllers.kinds;
-        read(&kinds[..1]).await?.compare(&states[stage], &format!("{} ", kinds[0]))?;
+        // A UID can be compared only beside the object that has it.
+        let is_telling =
+            |path: &str| path.split(' ').next() == Some(kinds[0]) && !path.ends_with(".uid");
+        read(&kinds[..1]).await?.compare(&states[stage], is_telling)?;
         if !matches!(world.manager().process.probe("/readyz").await, Ok((200, _))) {
             return Err("the manager is not ready".into());
         }
@@ -139,7 +142,7 @@ impl Run<'_> {
         if self.case.is_late("put-manifest") {
             state = state.without_extra_images(&states[stage]);
         }
-        state.compare(&states[stage], "")
+        state.compare(&states[stage], |_| true)
     }
 
     async fn reach(&self, stage: usize, pause: Duration) {

@@ -91,15 +91,18 @@ impl State {
         self
     }
 
-    /// Compares the paths that begin with `prefix`.
-    pub(crate) fn compare(&self, expected: &Self, prefix: &str) -> Result<(), String> {
+    /// Compares the paths that `counts`.
+    pub(crate) fn compare(
+        &self,
+        expected: &Self,
+        counts: impl Fn(&str) -> bool,
+    ) -> Result<(), String> {
         let paths: BTreeSet<_> = self.0.keys().chain(expected.0.keys()).collect();
-        let differences =
-            paths.into_iter().filter(|path| path.starts_with(prefix)).filter_map(|path| {
-                let [seen, wanted] = [self, expected]
-                    .map(|state| state.0.get(path).map_or("absent", String::as_str));
-                (seen != wanted).then(|| format!("\n  {path}: {seen}, but without faults {wanted}"))
-            });
+        let differences = paths.into_iter().filter(|path| counts(path)).filter_map(|path| {
+            let [seen, wanted] =
+                [self, expected].map(|state| state.0.get(path).map_or("absent", String::as_str));
+            (seen != wanted).then(|| format!("\n  {path}: {seen}, but without faults {wanted}"))
+        });
         let report: String = differences.take(20).collect();
         if report.is_empty() { Ok(()) } else { Err(report) }
     }

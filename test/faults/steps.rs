@@ -116,7 +116,7 @@ impl Step {
             }
             Self::Configure | Self::Recreate => wait_file(world, MOTD, "one").await,
             Self::SetMotd(text) => wait_file(world, MOTD, text).await,
-            Self::MoveNode => _ = api.wait_list(BUILD, |builds| builds.len() == 1).await,
+            Self::MoveNode => wait_pruned(world).await,
             Self::Rebuild => {
                 let is_rebuilt = |build: &Value| {
                     build["metadata"]["annotations"]["machinist/rebuilding"].is_string()
@@ -132,6 +132,7 @@ impl Step {
             }
             Self::FinishJob => {
                 wait_file(world, MADE.0, MADE.1).await;
+                wait_pruned(world).await;
                 for kind in ["Job", "Pod", "ConfigMap"] {
                     api.wait_list(kind, <[Value]>::is_empty).await;
                 }
@@ -188,6 +189,18 @@ pub(crate) async fn wait_file(world: &World, path: &str, contents: &str) {
         (image.text(path) == contents).then_some(()).ok_or(image.text(path).to_owned())
     };
     world.wait_for(&format!("the image's {path} says {contents}"), probe).await;
+}
+
+/// Waits until one build is left, and the registry holds its image and no other.
+pub(crate) async fn wait_pruned(world: &World) {
+    let probe = async || {
+        let builds: Vec<_> = world.cluster.list(BUILD).await.iter().map(pool::name).collect();
+        let registry = world.store().contents();
+        let (tags, images): (Vec<_>, Vec<_>) = registry.tags().into_iter().unzip();
+        let is_pruned = builds.len() == 1 && tags == builds && images == registry.digests();
+        is_pruned.then_some(()).ok_or(format!("builds {builds:?}, tags {tags:?}"))
+    };
+    world.wait_for("only the current build is left", probe).await;
 }
 
 pub(crate) async fn set_hostname(world: &World, hostname: &str) {

@@ -11,10 +11,10 @@ use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::invariants::{Election, LEASE_DURATION, RENEW_DEADLINE};
-use crate::pool::{BUILD, MOTD, name};
+use crate::pool::MOTD;
 use crate::proxy::{Aim, Effect, Line, Trouble};
 use crate::settings::{choices, is_sample, is_selected, lanes, seed};
-use crate::steps::{Step, set_hostname, wait_file, wait_hostname};
+use crate::steps::{Step, set_hostname, wait_file, wait_hostname, wait_pruned};
 use crate::world::{Manager, World};
 
 const REPLICAS: usize = 3;
@@ -213,17 +213,9 @@ impl Replicas<'_> {
     }
 }
 
-/// One build and its image are left, and nothing more is written.
 async fn assert_tidy(world: &World) {
-    let probe = async || {
-        // Longer than the collector of renders waits.
-        world.lull(PAUSE * 6, timeout()).await;
-        let builds: Vec<_> = world.cluster.list(BUILD).await.iter().map(name).collect();
-        let registry = world.store().contents();
-        let (tags, images): (Vec<_>, Vec<_>) = registry.tags().into_iter().unzip();
-        let is_tidy = builds.len() == 1 && tags == builds && images == registry.digests();
-        is_tidy.then_some(()).ok_or(format!("builds {builds:?}, tags {tags:?}"))
-    };
-    world.wait_for("only the current build is left", probe).await;
+    wait_pruned(world).await;
+    // Longer than the collector of renders waits.
+    assert!(world.lull(PAUSE * 6, timeout()).await, "the leader does not come to rest");
     world.assert_no_writes(sleep(PAUSE * 4)).await;
 }

@@ -14,7 +14,7 @@ pub(crate) struct Workload {
 
 pub(crate) struct Controllers {
     pub(crate) flags: &'static [&'static str],
-    /// The kinds whose objects make up the state. The first is polled, and names no other's UID.
+    /// The kinds whose objects make up the state. Only the first is polled.
     pub(crate) kinds: &'static [&'static str],
 }
 
