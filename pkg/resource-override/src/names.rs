@@ -13,6 +13,9 @@ pub(crate) const SERVING_SECRET: &str = "server-serving-cert-clusterresourceover
 /// On a namespace, with the value `true`.
 pub(crate) const OPT_IN_LABEL: &str =
     "clusterresourceoverrides.admission.autoscaling.openshift.io/enabled";
+/// On a namespace. Its pods are never intercepted if the value is one of [`EXEMPT_RUN_LEVELS`].
+pub(crate) const RUN_LEVEL_LABEL: &str = "openshift.io/run-level";
+pub(crate) const EXEMPT_RUN_LEVELS: [&str; 2] = ["0", "1"];
 /// On a pod, with any value but `false`.
 pub(crate) const RELABEL_LABEL: &str = "forceselinuxrelabel.admission.node.openshift.io/enabled";
 /// On a pod, followed by a container's name.

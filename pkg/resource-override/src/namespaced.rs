@@ -9,7 +9,7 @@ use machinist_runtime::{
 use serde_json::json;
 
 use crate::conditions::{self, Problem};
-use crate::names::OPT_IN_LABEL;
+use crate::names::{OPT_IN_LABEL, RUN_LEVEL_LABEL};
 use crate::policy::validate_namespaced;
 use crate::watched::{NamespacedPolicy, OptedIn};
 
@@ -22,18 +22,46 @@ pub(crate) fn controller(context: &ControllerContext, workers: usize) -> Control
     let policies_in = move |namespace: &OptedIn| {
         listed.list_in(&namespace.name_any()).iter().map(|it| Key::of(&**it)).collect()
     };
+    let run_level_changed =
+        |old: &OptedIn, new: &OptedIn| old.has_exempt_run_level() != new.has_exempt_run_level();
     Controller::builder(context, NAME)
         .informer(&policies, Filter::all())
-        .informer(&namespaces, Filter::all().on_update(|_, _| false).to_keys(policies_in))
+        .informer(&namespaces, Filter::all().on_update(run_level_changed).to_keys(policies_in))
         .workers(workers)
         .recorder(context.recorder(NAME))
-        .build(Status { policies, namespaces, writer: context.writer(NAME) })
+        .build(Status {
+            policies,
+            namespaces,
+            own_namespace: context.namespace().into(),
+            writer: context.writer(NAME),
+        })
 }
 
 struct Status {
     policies: Informer<NamespacedPolicy>,
     namespaces: Informer<OptedIn>,
+    own_namespace: String,
     writer: Writer,
+}
+
+impl Status {
+    /// Why the webhook is not called for the pods of `namespace`.
+    fn obstacle(&self, namespace: &str, is_opted_in: bool) -> Option<Problem> {
+        let exempt = |why: &str| {
+            Some(Problem::new("NamespaceExempt", format!("pods are never overridden in {why}")))
+        };
+        let cached = self.namespaces.last_good(&Key::cluster(namespace));
+        if !is_opted_in {
+            let message = format!("the namespace lacks the label {OPT_IN_LABEL}=true");
+            Some(Problem::new("NamespaceNotOptedIn", message))
+        } else if namespace == self.own_namespace {
+            exempt("the webhook's own namespace")
+        } else if cached.is_some_and(|namespace| namespace.has_exempt_run_level()) {
+            exempt(&format!("a namespace whose {RUN_LEVEL_LABEL} is 0 or 1"))
+        } else {
+            None
+        }
+    }
 }
 
 impl Syncer for Status {
@@ -41,12 +69,13 @@ impl Syncer for Status {
         let key = &context.key;
         let Some(policy) = self.policies.get(key)? else { return Ok(()) };
         let is_cached = self.namespaces.last_good(&Key::cluster(&key.namespace)).is_some();
-        if assess(&policy, is_cached).0 == policy.status.conditions {
+        if assess(&policy, self.obstacle(&key.namespace, is_cached)).0 == policy.status.conditions {
             return Ok(());
         }
         // A namespace that was made a moment ago may not be in the cache yet.
+        let is_opted_in = is_cached || OptedIn::is_so(&self.writer, &key.namespace).await?;
         let (conditions, new_problems) =
-            assess(&policy, is_cached || OptedIn::is_so(&self.writer, &key.namespace).await?);
+            assess(&policy, self.obstacle(&key.namespace, is_opted_in));
         if conditions == policy.status.conditions {
             return Ok(());
         }
@@ -62,16 +91,13 @@ impl Syncer for Status {
 }
 
 /// The conditions, and the problems that they newly report.
-fn assess(policy: &NamespacedPolicy, is_opted_in: bool) -> (Vec<OverrideCondition>, Vec<Problem>) {
+fn assess(
+    policy: &NamespacedPolicy,
+    ignored: Option<Problem>,
+) -> (Vec<OverrideCondition>, Vec<Problem>) {
     let invalid = validate_namespaced(&policy.spec)
         .err()
         .map(|cause| Problem::new("InvalidParameters", cause));
-    let ignored = (!is_opted_in).then(|| {
-        Problem::new(
-            "NamespaceNotOptedIn",
-            format!("the namespace lacks the label {OPT_IN_LABEL}=true"),
-        )
-    });
     let (mut all, mut new_problems) = (policy.status.conditions.clone(), Vec::new());
     for (type_, problem) in [("ValidationFailure", invalid), ("Ignored", ignored)] {
         if conditions::set(

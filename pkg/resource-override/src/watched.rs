@@ -1,13 +1,14 @@
 //! The kinds that both the webhook and the controllers cache, cut down to what they use.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::{Duration, Instant};
 
 use k8s_openapi::ClusterResourceScope;
 use k8s_openapi::api::core::v1::{LimitRange, Namespace};
-use kube::Resource;
 use kube::core::{ObjectMeta, PartialObjectMeta};
+use kube::{Resource, ResourceExt};
 use machinist_api::autoscaling::{
     ClusterResourceOverride, ClusterResourceOverrideSpec, ClusterResourceOverrideStatus,
     ResourceOverride, ResourceOverrideSpec, ResourceOverrideStatus,
@@ -17,7 +18,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer};
 
 use crate::mutation::LimitRangeSpec;
-use crate::names::{CLUSTER, OPT_IN_LABEL};
+use crate::names::{CLUSTER, EXEMPT_RUN_LEVELS, OPT_IN_LABEL, RUN_LEVEL_LABEL};
 
 /// A ClusterResourceOverride, which may lack a spec.
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
@@ -51,7 +52,7 @@ pub(crate) struct NamespacedPolicy {
 #[derive(Debug, Deserialize, Resource)]
 #[resource(inherit = LimitRange)]
 pub(crate) struct Limits {
-    #[serde(deserialize_with = "identity_only")]
+    #[serde(deserialize_with = "identity_and_run_level")]
     metadata: ObjectMeta,
     #[serde(default)]
     pub(crate) spec: LimitRangeSpec,
@@ -60,7 +61,7 @@ pub(crate) struct Limits {
 /// A namespace that the informer's selector has let through.
 #[derive(Debug, Deserialize)]
 pub(crate) struct OptedIn {
-    #[serde(deserialize_with = "identity_only")]
+    #[serde(deserialize_with = "identity_and_run_level")]
     metadata: ObjectMeta,
     #[serde(skip, default = "Instant::now")]
     seen: Instant,
@@ -78,6 +79,12 @@ impl OptedIn {
         let found = reader.get::<PartialObjectMeta<Namespace>>(&Key::cluster(namespace)).await?;
         let labels = found.and_then(|namespace| namespace.metadata.labels).unwrap_or_default();
         Ok(labels.get(OPT_IN_LABEL).is_some_and(|value| value == "true"))
+    }
+
+    pub(crate) fn has_exempt_run_level(&self) -> bool {
+        self.labels()
+            .get(RUN_LEVEL_LABEL)
+            .is_some_and(|level| EXEMPT_RUN_LEVELS.contains(&level.as_str()))
     }
 
     /// Counts a review, and says whether it is among the first few of the first few seconds. A
@@ -123,7 +130,7 @@ impl Resource for OptedIn {
     }
 }
 
-fn identity_only<'de, D: Deserializer<'de>>(input: D) -> Result<ObjectMeta, D::Error> {
+fn identity_and_run_level<'de, D: Deserializer<'de>>(input: D) -> Result<ObjectMeta, D::Error> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Identity {
@@ -131,7 +138,11 @@ fn identity_only<'de, D: Deserializer<'de>>(input: D) -> Result<ObjectMeta, D::E
         namespace: Option<String>,
         uid: Option<String>,
         resource_version: Option<String>,
+        #[serde(default)]
+        labels: BTreeMap<String, String>,
     }
-    let Identity { name, namespace, uid, resource_version } = Identity::deserialize(input)?;
-    Ok(ObjectMeta { name, namespace, uid, resource_version, ..Default::default() })
+    let Identity { name, namespace, uid, resource_version, mut labels } =
+        Identity::deserialize(input)?;
+    let labels = labels.remove_entry(RUN_LEVEL_LABEL).map(|label| [label].into());
+    Ok(ObjectMeta { name, namespace, uid, resource_version, labels, ..Default::default() })
 }

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use libyaml_safer::{EventData as Event, Parser, ScalarStyle};
+use libyaml_safer::{Encoding, EventData as Event, Parser, ScalarStyle};
 use serde_json::{Number, Value};
 
 use crate::Error;
@@ -117,6 +117,8 @@ pub(crate) struct Builder<'a> {
 impl<'a> Builder<'a> {
     pub(crate) fn new(text: &'a str, lines_before: usize, spent: &'a mut Spent) -> Self {
         let mut parser = Parser::new();
+        // Left to guess, it takes any first character from U+F000 to U+FFFF for a broken mark.
+        parser.set_encoding(Encoding::Utf8);
         parser.set_input(text.as_bytes());
         Self {
             parser,

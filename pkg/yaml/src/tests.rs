@@ -219,3 +219,8 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_first_character_that_starts_like_a_byte_order_mark_is_text() {
+    assert_eq!(from_str("\u{ff21}: 1").unwrap(), json!({"\u{ff21}": 1}));
+}

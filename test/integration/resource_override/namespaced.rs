@@ -62,8 +62,15 @@ async fn conditions_follow_the_spec_and_the_namespace_label() {
     opted_in(&cluster, "apps").await;
     let stored = apps.wait_condition(RO, "web", "Ignored", "False").await;
     assert_eq!(condition(&stored, "Ignored").get("reason"), None);
+    let is_ignored_as =
+        |reason| move |stored: &serde_json::Value| condition(stored, "Ignored")["reason"] == reason;
+    namespace(&cluster, "apps", &json!({OPT_IN: "true", "openshift.io/run-level": "1"})).await;
+    apps.wait_for(RO, "web", is_ignored_as("NamespaceExempt")).await;
     namespace(&cluster, "apps", &json!({OPT_IN: "false"})).await;
-    apps.wait_condition(RO, "web", "Ignored", "True").await;
+    apps.wait_for(RO, "web", is_ignored_as("NamespaceNotOptedIn")).await;
+    opted_in(&cluster, cluster.namespace()).await;
+    cluster.create(resource_override("own", json!({}))).await;
+    cluster.wait_for(RO, "own", is_ignored_as("NamespaceExempt")).await;
     cluster.assert_at_rest().await;
     assert_nothing_forbidden(&cluster);
 }

@@ -7,7 +7,10 @@ use serde_json::{Value, json};
 
 use super::parts::{POLICY, Part, RBAC};
 use crate::certificate::{BUNDLE_KEY, CERTIFICATE_KEY, Material, PRIVATE_KEY_KEY};
-use crate::names::{CLUSTER, OPERAND, OPT_IN_LABEL, SERVING_SECRET, WEBHOOK, WEBHOOK_PATH};
+use crate::names::{
+    CLUSTER, EXEMPT_RUN_LEVELS, OPERAND, OPT_IN_LABEL, RUN_LEVEL_LABEL, SERVING_SECRET, WEBHOOK,
+    WEBHOOK_PATH,
+};
 use crate::options::{METRICS_PORT, Operand, WEBHOOK_PORT};
 
 pub(super) const OWNER_KIND: &str = "ClusterResourceOverride";
@@ -120,7 +123,7 @@ pub(super) fn registration(operand: &Operand, namespace: &str, bundle: &[u8]) ->
             "namespaceSelector": {
                 "matchLabels": {OPT_IN_LABEL: "true"},
                 "matchExpressions": [
-                    {"key": "openshift.io/run-level", "operator": "NotIn", "values": ["0", "1"]},
+                    {"key": RUN_LEVEL_LABEL, "operator": "NotIn", "values": EXEMPT_RUN_LEVELS},
                     exemption(namespace),
                 ],
             },
