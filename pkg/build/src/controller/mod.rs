@@ -60,7 +60,8 @@ pub fn register(manager: &mut Manager, options: Options) -> anyhow::Result<()> {
         shared.images.client(access.settings).context("cannot use the registries' CA file")?;
     }
     let builds = Builds { shared: Arc::new(shared), memories: Mutex::default() };
-    manager.add(builder.workers(workers).build(builds));
+    let recorder = builds.shared.events.clone();
+    manager.add(builder.workers(workers).recorder(recorder).build(builds));
     manager.add(crate::follow::controller(context));
     Ok(())
 }
