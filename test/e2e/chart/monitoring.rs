@@ -12,8 +12,9 @@ use super::*;
 
 const SECRET: &str = "metrics-tls";
 
-/// They have no series until something happens that this test does not cause.
-const RARE_METRICS: [&str; 1] = ["ocl_build_retries_total"];
+/// A leader may lack these until it has run a Job, and the one that did has been replaced.
+const JOB_METRICS: [&str; 3] =
+    ["ocl_build_job_state", "ocl_build_queue_duration_seconds", "ocl_build_retries_total"];
 
 /// What promtool holds against names that come from the Go programs.
 const BORROWED_NAME_FAULTS: [&str; 1] = ["mco_mosc_count "];
@@ -101,9 +102,9 @@ pub(super) async fn check(node: &Node, prometheus: &Prometheus, apps: &Api) {
 
     let reference = manual::section("reference.md", "## Metrics");
     let documented = manual::rows(&reference).flat_map(|cells| manual::code(cells[0]));
-    let documented =
-        documented.filter(|name| !RARE_METRICS.contains(name)).map(String::from).collect();
-    let (undocumented, absent) = (&exported - &documented, &documented - &exported);
+    let documented = documented.map(String::from).collect();
+    let undocumented = &exported - &documented;
+    let absent = &(&documented - &exported) - &JOB_METRICS.map(String::from).into();
     assert!(
         undocumented.is_empty() && absent.is_empty(),
         "docs/reference.md lacks {undocumented:?}, and {absent:?} are not exported"
