@@ -1,15 +1,11 @@
-use std::fmt;
-
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::ObjectMeta;
 use kube::{CustomResource, CustomResourceExt, Resource};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::ser::SerializeStruct;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use serde_json::value::{RawValue, to_raw_value};
-use serde_json::{Map, Value};
+use serde::{Deserialize, Serialize, Serializer};
 
-use super::or_default;
+use super::{RawConfig, or_default};
 
 /// One piece of a machine's configuration, or all of a pool's pieces merged.
 // Not the derived type, `Definition`, because that cannot do without a spec.
@@ -89,48 +85,4 @@ pub struct MachineConfigSpec {
 
 fn any_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
-}
-
-/// A JSON object held as compact text, which takes a fraction of the memory of a tree.
-///
-/// Keys are sorted, so equal objects have equal text.
-#[derive(Clone, Serialize)]
-#[serde(transparent)]
-pub struct RawConfig(Box<RawValue>);
-
-impl RawConfig {
-    /// Holds the JSON form of `config`.
-    pub fn new(config: &impl Serialize) -> serde_json::Result<Self> {
-        Self::from_value(serde_json::to_value(config)?)
-    }
-
-    /// Holds a JSON tree.
-    pub fn from_value(mut config: Value) -> serde_json::Result<Self> {
-        config.sort_all_objects();
-        to_raw_value(&config).map(Self)
-    }
-
-    /// The JSON text.
-    pub fn get(&self) -> &str {
-        self.0.get()
-    }
-}
-
-impl<'de> Deserialize<'de> for RawConfig {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::from_value(Map::deserialize(deserializer)?.into()).map_err(serde::de::Error::custom)
-    }
-}
-
-impl PartialEq for RawConfig {
-    fn eq(&self, other: &Self) -> bool {
-        self.get() == other.get()
-    }
-}
-
-/// Shows no contents, since a config may hold credentials.
-impl fmt::Debug for RawConfig {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "RawConfig({} bytes)", self.get().len())
-    }
 }

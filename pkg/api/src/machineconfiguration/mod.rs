@@ -3,6 +3,7 @@
 mod controller_config;
 mod machine_config;
 mod pool;
+mod raw_config;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,
@@ -13,11 +14,12 @@ use serde::{Deserialize, Deserializer};
 pub use controller_config::{
     ControllerConfig, ControllerConfigSpec, ControllerConfigStatus, Proxy, RegistryBundle,
 };
-pub use machine_config::{MachineConfig, MachineConfigSpec, RawConfig};
+pub use machine_config::{MachineConfig, MachineConfigSpec};
 pub use pool::{
     Condition, Configuration, MachineConfigPool, MachineConfigPoolSpec, MachineConfigPoolStatus,
     OsImageStream, Source,
 };
+pub use raw_config::RawConfig;
 
 /// The label by which pools usually select MachineConfigs.
 pub const ROLE_LABEL: &str = "machineconfiguration.openshift.io/role";

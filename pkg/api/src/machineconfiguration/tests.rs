@@ -15,6 +15,21 @@ fn a_machine_config_may_lack_its_spec_or_hold_nulls() {
 fn configs_are_equal_whatever_their_spelling() {
     let spaced: RawConfig = from_str(r#"{"b": {"y": "\u003c", "x": 1}, "a": []}"#).unwrap();
     assert_eq!(spaced.get(), r#"{"a":[],"b":{"x":1,"y":"<"}}"#);
+    for text in [
+        r#"{}"#,
+        r#"{"": [], "a": [[], {}, [","], null, true, -1, 18446744073709551615, 1.50, 1e3]}"#,
+        r#"{"a": "\u003c\/\n\u00e9,", "b": {"c": {}}}"#,
+        r#"{"a": 1, "a": 2}"#,
+        r#"{"a": [{"\u0063": 1, "b": 2}]}"#,
+    ] {
+        let tree: Value = from_str(text).unwrap();
+        assert_eq!(from_str::<RawConfig>(text).unwrap().get(), tree.to_string());
+        assert_eq!(from_value::<RawConfig>(tree.clone()).unwrap().get(), tree.to_string());
+    }
+    for text in ["[]", "1", r#""{}""#] {
+        assert!(from_str::<RawConfig>(text).is_err());
+        assert!(from_value::<RawConfig>(from_str(text).unwrap()).is_err());
+    }
 }
 
 #[test]
