@@ -3,6 +3,7 @@
 mod collector;
 mod generators;
 mod membership;
+mod settled;
 mod status;
 mod stored;
 
@@ -11,20 +12,21 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use kube::api::Patch;
+use kube::api::{ObjectMeta, Patch};
 use machinist_api::machineconfiguration::{
-    ControllerConfig, MachineConfig, MachineConfigPool, OS_IMAGE_OVERRIDDEN_ANNOTATION,
-    RENDER_DEGRADED,
+    Configuration, ControllerConfig, MachineConfig, MachineConfigPool, MachineConfigSpec,
+    OS_IMAGE_OVERRIDDEN_ANNOTATION, RENDER_DEGRADED,
 };
 use machinist_runtime::{
     Controller, ControllerContext, Filter, Informer, Key, Manager, Recorder, SyncContext, Syncer,
     Terminal, Undecodable, Writer,
 };
 use prometheus::{IntGaugeVec, Opts};
-use serde_json::{from_value, json, to_value};
+use serde_json::{from_value, json};
 
 use self::generators::Generators;
 use self::membership::Membership;
+use self::settled::{Ingredients, Settled};
 use self::status::Outcome;
 use crate::{Defaults, Failure, Problem, Rendered, render};
 
@@ -92,6 +94,7 @@ fn controller(context: &ControllerContext, options: Options) -> anyhow::Result<C
             controller_configs,
             membership,
             generators,
+            settled: Settled::default(),
             base_image: options.base_image,
             overridden: context.metrics().register(overridden)?,
             degraded: context.metrics().register(degraded)?,
@@ -99,9 +102,7 @@ fn controller(context: &ControllerContext, options: Options) -> anyhow::Result<C
         }))
 }
 
-fn all_keys(
-    pools: &Informer<MachineConfigPool>,
-) -> impl Fn(&kube::api::ObjectMeta) -> Vec<Key> + use<> {
+fn all_keys(pools: &Informer<MachineConfigPool>) -> impl Fn(&ObjectMeta) -> Vec<Key> + use<> {
     let pools = pools.clone();
     move |_| pools.list().iter().map(|pool| Key::of(&**pool)).collect()
 }
@@ -112,6 +113,7 @@ struct Renderer {
     controller_configs: Informer<ControllerConfig>,
     membership: Membership,
     generators: Generators,
+    settled: Settled,
     base_image: Option<String>,
     overridden: IntGaugeVec,
     degraded: IntGaugeVec,
@@ -124,6 +126,7 @@ impl Syncer for Renderer {
         let pool = self.pools.get(key).map_err(|error| Terminal(error.into()))?;
         // A render made for a pool that is being deleted would hold up its deletion.
         let Some(pool) = pool.filter(|pool| pool.metadata.deletion_timestamp.is_none()) else {
+            self.settled.forget(key);
             drop(self.overridden.remove_label_values(&[&key.name]));
             drop(self.degraded.remove_label_values(&[&key.name]));
             return Ok(());
@@ -138,28 +141,18 @@ impl Syncer for Renderer {
             return Ok(());
         }
 
-        let result = match &controller_config {
-            Ok(_) => {
-                self.render(&pool, Defaults::new(readable, self.base_image.as_deref())).await?
-            }
-            Err(error) => Err(Problem::general(error).into()),
-        };
         let mut pool = Arc::unwrap_or_clone(pool);
-        let mut stored = Ok(());
-        let outcome = match result {
-            Ok(rendered) => {
-                stored = self.store(&mut pool, &rendered, recorder).await;
-                match &stored {
-                    Ok(()) => Outcome { error: None, warnings: rendered.warnings },
-                    Err(error) if status::is_lasting(error) => {
-                        Outcome { error: Some(status::refusal(error)), warnings: rendered.warnings }
-                    }
-                    Err(_) => return Ok(stored?),
-                }
-            }
-            Err(failure) => {
-                Outcome { error: Some(failure.to_string()), warnings: failure.warnings }
-            }
+        let defaults = Defaults::new(readable, self.base_image.as_deref());
+        let (inputs, undecodable) = self.membership.inputs_of(&pool);
+        let errors = match &controller_config {
+            Ok(_) => undecodable.iter().map(Problem::general).collect(),
+            Err(error) => vec![Problem::general(error)],
+        };
+        let (outcome, stored) = if errors.is_empty() {
+            let current = self.current_render(&pool).await?;
+            self.render(&mut pool, Ingredients { inputs, current, defaults }, recorder).await?
+        } else {
+            (Failure { errors, warnings: Vec::new() }.into(), Ok(()))
         };
 
         if let Some(events) = status::update(&mut pool, &outcome, Timestamp::now()) {
@@ -174,21 +167,37 @@ impl Syncer for Renderer {
 }
 
 impl Renderer {
+    /// Renders and stores. Gives what the status must say, and any lasting refusal of the server's.
     async fn render(
         &self,
-        pool: &Arc<MachineConfigPool>,
-        defaults: Defaults,
-    ) -> anyhow::Result<Result<Rendered, Failure>> {
-        let (mut inputs, undecodable) = self.membership.inputs_of(pool);
-        if !undecodable.is_empty() {
-            let errors = undecodable.iter().map(Problem::general).collect();
-            return Ok(Err(Failure { errors, warnings: Vec::new() }));
+        pool: &mut MachineConfigPool,
+        ingredients: Ingredients,
+        recorder: &Recorder,
+    ) -> anyhow::Result<(Outcome, kube::Result<()>)> {
+        if let Some(warnings) = self.settled.warnings(pool, &ingredients) {
+            return Ok((Outcome { error: None, warnings }, Ok(())));
         }
-        inputs.extend(self.current_render(pool).await?);
-        let pool = Arc::clone(pool);
+        let copy = pool.clone();
         // A large pool takes long enough to delay the lease's renewal.
-        let work = move || render(&pool, inputs.iter().map(|input| &**input), &defaults);
-        Ok(tokio::task::spawn_blocking(work).await?)
+        let work = tokio::task::spawn_blocking(move || {
+            let Ingredients { inputs, current, defaults } = &ingredients;
+            (render(&copy, inputs.iter().chain(current).map(Arc::as_ref), defaults), ingredients)
+        });
+        let (result, ingredients) = work.await?;
+        let Rendered { machine_config, configuration, warnings } = match result {
+            Ok(rendered) => rendered,
+            Err(failure) => return Ok((failure.into(), Ok(()))),
+        };
+        match self.store(pool, machine_config, configuration, recorder).await {
+            Ok(render) => {
+                self.settled.record(pool, &render, &ingredients, &warnings);
+                Ok((Outcome { error: None, warnings }, Ok(())))
+            }
+            Err(error) if status::is_lasting(&error) => {
+                Ok((Outcome { error: Some(status::refusal(&error)), warnings }, Err(error)))
+            }
+            Err(error) => Err(error.into()),
+        }
     }
 
     /// Asks the server if the cache lacks it, or lag would let an irreconcilable change through.
@@ -202,52 +211,43 @@ impl Renderer {
                 Ok(self.writer.get(&key).await?.map(Arc::new))
             }
             Ok(cached) => Ok(cached),
-            Err(_) => Ok(self.machine_configs.last_good(&key)),
+            Err(_) => {
+                // It needs repair, although its last good version is the one that we stored.
+                self.settled.forget(&Key::of(pool));
+                Ok(self.machine_configs.last_good(&key))
+            }
         }
     }
 
-    /// Stores the render, and only then points the pool at it.
+    /// Stores the render, and only then points the pool at it. Gives the render's metadata.
     async fn store(
         &self,
         pool: &mut MachineConfigPool,
-        rendered: &Rendered,
+        render: MachineConfig,
+        configuration: Configuration,
         recorder: &Recorder,
-    ) -> kube::Result<()> {
-        let Rendered { machine_config, configuration, .. } = rendered;
-        let (key, name) = (Key::of(machine_config), &configuration.name);
-        let is_overridden =
-            machine_config.annotations().contains_key(OS_IMAGE_OVERRIDDEN_ANNOTATION);
-        let wanted = stored::metadata(pool, machine_config);
-        let cached = self.machine_configs.get(&key);
-        let found = match &cached {
-            Ok(cached) => {
-                cached.as_ref().map(|found| (&found.metadata, found.spec == machine_config.spec))
+    ) -> kube::Result<ObjectMeta> {
+        let (key, name) = (Key::of(&render), &configuration.name);
+        let is_overridden = render.annotations().contains_key(OS_IMAGE_OVERRIDDEN_ANNOTATION);
+        let render = MachineConfig { metadata: stored::metadata(pool, &render), ..render };
+        let metadata = match self.machine_configs.get(&key) {
+            Ok(Some(found)) => self.repair(&found.metadata, Some(&found.spec), render).await?,
+            Err(Undecodable { metadata, .. }) => self.repair(&metadata, None, render).await?,
+            Ok(None) => {
+                let metadata = self.writer.create_typed(&render).await?.metadata;
+                let note =
+                    format!("{name} generated from {} MachineConfigs", configuration.source.len());
+                recorder.normal(pool, "RenderedConfigGenerated", note);
+                if is_overridden {
+                    let note = format!("The base image is {}", render.spec.os_image_url);
+                    let created = MachineConfig { metadata: metadata.clone(), ..render };
+                    recorder.normal(&created, "OSImageURLOverridden", note);
+                }
+                metadata
             }
-            Err(Undecodable { metadata, .. }) => Some((&**metadata, false)),
         };
-        let mut written = None;
-        if let Some((found, has_spec)) = found {
-            let spec = (!has_spec).then_some(&machine_config.spec);
-            if let Some(repair) = stored::repair(found, &wanted, spec) {
-                let patch = Patch::Json(from_value(repair).map_err(kube::Error::SerdeError)?);
-                written = Some(self.writer.patch::<MachineConfig>(&key, patch).await?.metadata);
-            }
-        } else {
-            let mut object = to_value(machine_config).map_err(kube::Error::SerdeError)?;
-            object["metadata"] = json!(wanted);
-            let metadata = self.writer.create::<MachineConfig>(&object).await?.metadata;
-            let note =
-                format!("{name} generated from {} MachineConfigs", configuration.source.len());
-            recorder.normal(pool, "RenderedConfigGenerated", note);
-            if is_overridden {
-                let note = format!("The base image is {}", machine_config.spec.os_image_url);
-                let created = MachineConfig { metadata: metadata.clone(), ..Default::default() };
-                recorder.normal(&created, "OSImageURLOverridden", note);
-            }
-            written = Some(metadata);
-        }
 
-        if pool.spec.configuration != *configuration {
+        if pool.spec.configuration != configuration {
             let patch = json!({
                 "metadata": {"resourceVersion": pool.metadata.resource_version},
                 "spec": {"configuration": configuration},
@@ -260,9 +260,22 @@ impl Renderer {
             self.pools.wait_for_version(&patched.metadata).await;
         }
         self.overridden.with_label_values(&[&pool.name_any()]).set(is_overridden.into());
-        if let Some(written) = written {
-            self.machine_configs.wait_for_version(&written).await;
-        }
-        Ok(())
+        self.machine_configs.wait_for_version(&metadata).await;
+        Ok(metadata)
+    }
+
+    /// Makes a stored render, whose spec may not decode, equal to `wanted`.
+    async fn repair(
+        &self,
+        found: &ObjectMeta,
+        found_spec: Option<&MachineConfigSpec>,
+        wanted: MachineConfig,
+    ) -> kube::Result<ObjectMeta> {
+        let spec = Some(&wanted.spec).filter(|&spec| found_spec != Some(spec));
+        let Some(repair) = stored::repair(found, &wanted.metadata, spec) else {
+            return Ok(found.clone());
+        };
+        let patch = Patch::Json(from_value(repair).map_err(kube::Error::SerdeError)?);
+        Ok(self.writer.patch::<MachineConfig>(&Key::of(&wanted), patch).await?.metadata)
     }
 }

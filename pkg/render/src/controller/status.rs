@@ -4,13 +4,19 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use machinist_api::machineconfiguration::{MachineConfigPool, RENDER_DEGRADED, RENDER_WARNING};
 
-use crate::Problem;
 use crate::problem::summary;
 use crate::select::parse_selector;
+use crate::{Failure, Problem};
 
 pub(super) struct Outcome {
     pub(super) error: Option<String>,
     pub(super) warnings: Vec<Problem>,
+}
+
+impl From<Failure> for Outcome {
+    fn from(failure: Failure) -> Self {
+        Self { error: Some(failure.to_string()), warnings: failure.warnings }
+    }
 }
 
 /// Whether an update of a pool concerns rendering. Most are a node controller's counts.

@@ -5,8 +5,8 @@ use kube::api::{
 };
 use kube::core::{ObjectMeta, Request};
 use kube::{Client, Resource};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::Key;
@@ -87,9 +87,16 @@ impl Writer {
         &self,
         object: &Value,
     ) -> kube::Result<Written> {
-        let params = PostParams { dry_run: false, field_manager: Some(self.field_manager.clone()) };
-        self.send(collection::<K>(&key_of(object)).create(&params, object.to_string().into_bytes()))
-            .await
+        self.post(collection::<K>(&key_of(object)), object.to_string().into_bytes()).await
+    }
+
+    /// As [`create`](Self::create), for an object so large that a JSON tree of it would be a waste.
+    pub async fn create_typed<K: Resource<DynamicType = ()> + Serialize>(
+        &self,
+        object: &K,
+    ) -> kube::Result<Written> {
+        let body = serde_json::to_vec(object).map_err(kube::Error::SerdeError)?;
+        self.post(collection::<K>(&Key::from(object.meta())), body).await
     }
 
     /// Server-side applies `object`, taking over the fields that it sets.
@@ -145,6 +152,11 @@ impl Writer {
             Err(error) if error.is_not_found() || is_uid_mismatch(&error) => Ok(false),
             outcome => outcome.map(|_| true),
         }
+    }
+
+    async fn post(&self, collection: Request, body: Vec<u8>) -> kube::Result<Written> {
+        let params = PostParams { dry_run: false, field_manager: Some(self.field_manager.clone()) };
+        self.send(collection.create(&params, body)).await
     }
 
     fn params(&self, patch: &Patch<&Value>) -> PatchParams {

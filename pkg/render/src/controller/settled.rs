@@ -1,0 +1,116 @@
+//! Remembers what each pool's stored render was made from. Storing one wakes the controller
+//! again, as does each resync, and neither should cost a second render.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use kube::api::ObjectMeta;
+use machinist_api::machineconfiguration::{MachineConfig, MachineConfigPool};
+use machinist_runtime::Key;
+use parking_lot::Mutex;
+
+use crate::{Defaults, Problem};
+
+/// All that a render depends on, but for the pool.
+pub(super) struct Ingredients {
+    pub(super) inputs: Vec<Arc<MachineConfig>>,
+    /// The render that the pool names.
+    pub(super) current: Option<Arc<MachineConfig>>,
+    pub(super) defaults: Defaults,
+}
+
+struct Record {
+    pool: (Option<String>, Option<i64>),
+    render: (Option<String>, Option<String>),
+    /// The cache holds each version of an object at an address of its own.
+    inputs: Vec<Weak<MachineConfig>>,
+    defaults: Defaults,
+    warnings: Vec<Problem>,
+}
+
+fn generation(pool: &MachineConfigPool) -> (Option<String>, Option<i64>) {
+    (pool.metadata.uid.clone(), pool.metadata.generation)
+}
+
+fn version(render: &ObjectMeta) -> (Option<String>, Option<String>) {
+    (render.uid.clone(), render.resource_version.clone())
+}
+
+#[derive(Default)]
+pub(super) struct Settled(Mutex<HashMap<Key, Record>>);
+
+impl Settled {
+    /// `pool` names `render`, which was made from `used`. Both are as the server last gave them.
+    pub(super) fn record(
+        &self,
+        pool: &MachineConfigPool,
+        render: &ObjectMeta,
+        used: &Ingredients,
+        warnings: &[Problem],
+    ) {
+        let record = Record {
+            pool: generation(pool),
+            render: version(render),
+            inputs: used.inputs.iter().map(Arc::downgrade).collect(),
+            defaults: used.defaults.clone(),
+            warnings: warnings.to_vec(),
+        };
+        self.0.lock().insert(Key::of(pool), record);
+    }
+
+    /// The warnings of the recorded render, if nothing has changed since.
+    pub(super) fn warnings(
+        &self,
+        pool: &MachineConfigPool,
+        now: &Ingredients,
+    ) -> Option<Vec<Problem>> {
+        let records = self.0.lock();
+        let record = records.get(&Key::of(pool))?;
+        let is_unchanged = record.pool == generation(pool)
+            && record.render == version(&now.current.as_ref()?.metadata)
+            && record.defaults == now.defaults
+            && record.inputs.iter().map(Weak::as_ptr).eq(now.inputs.iter().map(Arc::as_ptr));
+        is_unchanged.then(|| record.warnings.clone())
+    }
+
+    pub(super) fn forget(&self, pool: &Key) {
+        self.0.lock().remove(pool);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_change_calls_for_a_new_render() {
+        type Change = fn(&mut MachineConfigPool, &mut Ingredients);
+        fn render(now: &mut Ingredients) -> &mut ObjectMeta {
+            &mut Arc::make_mut(now.current.as_mut().unwrap()).metadata
+        }
+        let changes: [Change; 9] = [
+            |pool, _| pool.metadata.generation = Some(2),
+            |pool, _| pool.metadata.uid = Some("another".into()),
+            |_, now| now.inputs[0] = Arc::default(),
+            |_, now| now.inputs.push(Arc::default()),
+            |_, now| now.inputs.clear(),
+            |_, now| now.current = None,
+            |_, now| render(now).resource_version = Some("2".into()),
+            |_, now| render(now).uid = Some("another".into()),
+            |_, now| now.defaults = Defaults::new(None, Some("another")),
+        ];
+        for (index, change) in changes.into_iter().enumerate() {
+            let (settled, mut pool) =
+                (Settled::default(), MachineConfigPool::new("worker", Default::default()));
+            let mut now = Ingredients {
+                inputs: vec![Arc::default()],
+                current: Some(Arc::default()),
+                defaults: Defaults::default(),
+            };
+            settled.record(&pool, &ObjectMeta::default(), &now, &[Problem::general("a warning")]);
+            assert_eq!(settled.warnings(&pool, &now).unwrap().len(), 1);
+            change(&mut pool, &mut now);
+            assert!(settled.warnings(&pool, &now).is_none(), "change {index}");
+        }
+    }
+}
