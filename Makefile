@@ -29,7 +29,7 @@ CONTAINER_TOOL ?= $(firstword $(shell type -P buildah podman docker))
 BINARY ?= $(TARGET)/release/machinist
 DIST := machinist-$(VERSION)-linux-$(shell uname -m)
 
-.PHONY: help version demo dev dev-down demo-build tools test conformance e2e faults faults-sample fuzz lint generate image dist chart $(TARGET)/release/machinist
+.PHONY: help version demo dev dev-down demo-build tools test conformance e2e bench faults faults-sample fuzz lint generate image dist chart $(TARGET)/release/machinist
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 16
@@ -71,6 +71,11 @@ faults: tools ## Run the whole fault suite (FILTER=matrix, takeovers or soak pic
 
 faults-sample: ## Run a seeded sample of the faults and takeovers
 	FAULTS_SAMPLE=1 $(MAKE) faults FILTER='--skip soak'
+
+bench: $(BINARY) ## Measure the release build (FILTER=names picks some; GO_BINARIES=folder compares)
+	@hack/install-tools $(CONTROL_PLANE) docker-registry
+	cargo build $(WORKSPACE) --bin machinist-bench
+	hack/bench $(BINARY) $(FILTER)
 
 lint: ## Check formatting, types, lints, rustdoc, scripts and workflows
 	@hack/install-tools actionlint shellcheck

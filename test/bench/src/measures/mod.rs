@@ -1,0 +1,52 @@
+//! The measures. A figure of a Go original has the name of ours, with `go.` in front.
+
+mod admission;
+mod cache;
+mod footprint;
+mod handover;
+mod image;
+mod job;
+mod observer;
+mod render;
+mod scale;
+
+use crate::Bench;
+use crate::figures::Figures;
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub(crate) enum Measure {
+    /// Memory on a small cluster, work at rest, and the size of the binary
+    Footprint,
+    /// Memory added by 1,000 MachineConfigs
+    Cache,
+    /// CPU to render 100 and 1,000 MachineConfigs
+    Render,
+    /// CPU and latency of an admission review
+    Admission,
+    /// From an observed change to the roll, and from start to ready
+    Observer,
+    /// From SIGTERM to the successor's first sync
+    Handover,
+    /// From a change to its image, with no Job
+    Image,
+    /// 100 pools, 10,000 MachineConfigs, 5,000 Nodes and 10,000 namespaces, and a tenth of that
+    Scale,
+    /// A Containerfile build beside plain buildah, on a real node
+    Job,
+}
+
+impl Measure {
+    pub(crate) async fn take(self, bench: &Bench, figures: &mut Figures) {
+        match self {
+            Self::Footprint => footprint::measure(bench, figures).await,
+            Self::Cache => cache::measure(bench, figures).await,
+            Self::Render => render::measure(bench, figures).await,
+            Self::Admission => admission::measure(bench, figures).await,
+            Self::Observer => observer::measure(bench, figures).await,
+            Self::Handover => handover::measure(bench, figures).await,
+            Self::Image => image::measure(bench, figures).await,
+            Self::Scale => scale::measure(bench, figures).await,
+            Self::Job => job::measure(bench, figures).await,
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! What the report says, and the target of each row.
+
+use self::Target::{AtMost, Gain, Growth};
+use self::Unit::{Bytes, Count, Seconds, Share, Times};
+
+pub(super) struct Row {
+    pub(super) label: &'static str,
+    pub(super) unit: Unit,
+    pub(super) figure: &'static str,
+    /// The sum of these is what the figure is compared with.
+    pub(super) against: &'static [&'static str],
+    pub(super) target: Target,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Unit {
+    Seconds,
+    Bytes,
+    Share,
+    Times,
+    Count,
+}
+
+pub(super) enum Target {
+    None,
+    AtMost(f64),
+    /// At least this many times less than the other.
+    Gain(f64),
+    /// At most this many times the other.
+    Growth(f64),
+}
+
+const NONE: Target = Target::None;
+
+const fn row(
+    label: &'static str,
+    unit: Unit,
+    figure: &'static str,
+    against: &'static [&'static str],
+    target: Target,
+) -> Row {
+    Row { label, unit, figure, against, target }
+}
+
+pub(super) const SECTIONS: [(&str, &[Row]); 4] = [
+    ("| Measure | machinist | Go | Gain | Target |", BESIDE_GO),
+    ("| Images | machinist | Compared with | Gain | Target |", IMAGES),
+    ("| Manager | machinist | | | Target |", ALONE),
+    ("| Scale | Full | A tenth | Growth | Target |", SCALE),
+];
+
+#[rustfmt::skip]
+pub(super) const BESIDE_GO: &[Row] = &[
+    row("Resident memory", Bytes, "memory.resident", &["go.memory.resident"], Gain(10.0)),
+    row("Anonymous memory", Bytes, "memory.anonymous", &["go.memory.anonymous"], NONE),
+    row("Resident, with a separate operand", Bytes, "apart.resident", &["go.memory.resident"], NONE),
+    row("Anonymous, with a separate operand", Bytes, "apart.anonymous", &["go.memory.anonymous"], NONE),
+    row("Memory added by 1,000 MachineConfigs", Bytes, "cache.added", &["go.cache.added"], NONE),
+    row("Stripped binaries", Bytes, "binary", &["go.binary"], AtMost(20e6)),
+    row("First image", Seconds, "small.first", &["go.first_job", "buildah"], Gain(10.0)),
+    row("Kernel argument to new digest", Seconds, "small.edit", &["go.next_job", "buildah"], Gain(100.0)),
+    row("Admission review: CPU", Seconds, "review.cpu", &["go.review.cpu"], Gain(5.0)),
+    row("Admission review: median", Seconds, "review.p50", &["go.review.p50"], NONE),
+    row("Admission review: p99", Seconds, "review.p99", &["go.review.p99"], Gain(2.0)),
+    row("Observed change to roll", Seconds, "roll", &["go.roll"], Gain(1.0)),
+    row("Requests for an observed change", Count, "roll.requests", &["go.roll.requests"], AtMost(2.0)),
+    row("Start to ready and first roll", Seconds, "start", &["go.start"], Gain(1.0)),
+];
+
+#[rustfmt::skip]
+const IMAGES: &[Row] = &[
+    row("Small base: compressed size", Bytes, "small.bytes", &[], NONE),
+    row("Small base: first image, and `gzip -dc`", Seconds, "small.first", &["small.gzip"], Gain(0.67)),
+    row("Small base: edit to digest, and a buildah Job", Seconds, "small.edit", &["buildah"], Gain(20.0)),
+    row("Large base: compressed size", Bytes, "large.bytes", &[], NONE),
+    row("Large base: paths", Count, "large.paths", &[], NONE),
+    row("Large base: first image, and `gzip -dc`", Seconds, "large.first", &["large.gzip"], Gain(0.67)),
+    row("Large base: edit to digest, and on the small base", Seconds, "large.edit", &["small.edit"], AtMost(0.3)),
+    row("Large base: peak memory", Bytes, "large.peak", &[], AtMost(64e6)),
+    row("Containerfile build, and a buildah Job", Seconds, "job", &["buildah"], NONE),
+    row("Containerfile build: time beyond that Job", Seconds, "job.extra", &[], AtMost(2.0)),
+];
+
+#[rustfmt::skip]
+const ALONE: &[Row] = &[
+    row("CPU to render 100 MachineConfigs", Seconds, "render.100", &[], AtMost(0.0066)),
+    row("CPU to render 1,000", Seconds, "render.1000", &[], AtMost(0.072)),
+    row("Growth from 100 to 1,000", Times, "render.growth", &[], AtMost(10.0)),
+    row("JSON of 1,000 MachineConfigs and their renders", Bytes, "cache.json", &[], NONE),
+    row("Memory that they add, over that JSON", Times, "cache.to_json", &[], AtMost(1.2)),
+    row("Hand-over", Seconds, "handover", &[], NONE),
+    row("Hand-over, in API round trips", Count, "handover.round_trips", &[], AtMost(10.0)),
+    row("CPU at rest, of one core", Share, "rest.cpu", &[], AtMost(0.001)),
+    row("Requests at rest, but for watches and the lease", Count, "rest.requests", &[], AtMost(0.0)),
+];
+
+#[rustfmt::skip]
+const SCALE: &[Row] = &[
+    row("Start to ready", Seconds, "full.ready", &["tenth.ready"], Growth(10.0)),
+    row("Start to an image for every pool", Seconds, "full.converged", &["tenth.converged"], Growth(10.0)),
+    row("CPU until then", Seconds, "full.cpu", &["tenth.cpu"], Growth(10.0)),
+    row("Resident memory", Bytes, "full.resident", &["tenth.resident"], Growth(10.0)),
+    row("Peak memory", Bytes, "full.peak", &["tenth.peak"], Growth(10.0)),
+    row("One edit: to new digest", Seconds, "full.edit", &["tenth.edit"], Growth(1.2)),
+    row("One edit: CPU", Seconds, "full.edit_cpu", &["tenth.edit_cpu"], NONE),
+    row("One edit: pools touched", Count, "full.edit_pools", &["tenth.edit_pools"], AtMost(1.0)),
+    row("A Node's new label: CPU", Seconds, "full.node_cpu", &["tenth.node_cpu"], Growth(10.0)),
+    row("New base: every pool rebuilt", Seconds, "full.rebase", &["tenth.rebase"], Growth(10.0)),
+    row("New base: reads of its layer", Count, "full.base_reads", &["tenth.base_reads"], AtMost(1.0)),
+    row("New base: most connections to the registry", Count, "full.connections", &["tenth.connections"], NONE),
+    row("Longest gap between lease renewals, due every 2 s", Seconds, "full.lease_gap", &["tenth.lease_gap"], AtMost(4.0)),
+];
