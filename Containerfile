@@ -10,6 +10,8 @@ LABEL org.opencontainers.image.title="machinist" \
       org.opencontainers.image.version="$VERSION" \
       org.opencontainers.image.revision="$REVISION"
 ENV PATH=/usr/bin
+# With one heap, and large buffers mapped apart, memory goes back to the system after a burst of work.
+ENV GLIBC_TUNABLES=glibc.malloc.arena_max=1:glibc.malloc.mmap_threshold=131072
 # Numeric, so that the kubelet can verify runAsNonRoot.
 USER 65532:65532
 ENTRYPOINT ["/usr/bin/machinist"]
