@@ -1,6 +1,6 @@
 //! The config layer: a rendered MachineConfig as one reproducible image layer.
 //!
-//! [`write`] applies the config to a tree that lies over the indexed foundation, step by step, and
+//! [`write()`] applies the config to a tree that lies over the indexed foundation, step by step, and
 //! packs what changed. It does no I/O: bytes from elsewhere come through [`Supplied`].
 
 mod accounts;
@@ -65,7 +65,7 @@ pub enum Stage<'a> {
     },
 }
 
-/// The result of [`write`].
+/// The result of [`write()`].
 pub enum Outcome {
     Written(ConfigLayer),
     /// The contents of these files are needed. Add them to the [`Supplied`] and try again.
