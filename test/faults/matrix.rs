@@ -85,8 +85,13 @@ fn choose(mut cases: Vec<Case>) -> Vec<Case> {
         *count += usize::from(is_wanted);
         is_wanted
     });
-    // Events are the least likely to show a bug.
-    cases.sort_by_cached_key(|case| case.name()[2].starts_with("post-events"));
+    // Some of each fault come first, so that a bug shows early. Then one fault after another.
+    let mut earlier = BTreeMap::<Fault, usize>::new();
+    cases.sort_by_cached_key(|case| {
+        let count = earlier.entry(case.fault).or_default();
+        *count += 1;
+        (*count > SAMPLED_RUNS).then_some(case.fault)
+    });
     cases
 }
 
