@@ -6,12 +6,12 @@ use std::time::Duration;
 use fastrand::Rng;
 use futures::{StreamExt, stream};
 use machinist_harness::{Signal, eventually, timeout};
-use serde_json::json;
+use serde_json::Value;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::invariants::{Election, LEASE_DURATION, RENEW_DEADLINE};
-use crate::pool::MOTD;
+use crate::pool::{MOTD, text};
 use crate::proxy::{Aim, Effect, Line, Trouble};
 use crate::settings::{choices, is_sample, is_selected, lanes, seed};
 use crate::steps::{Step, set_hostname, wait_file, wait_hostname, wait_pruned};
@@ -23,7 +23,8 @@ const ROUNDS: usize = 10;
 /// An edit takes more writes than this.
 const FEWEST_WRITES: usize = 10;
 const PAUSE: Duration = Duration::from_millis(250);
-const SKEWED_CLOCKS: [&str; 2] = ["2001-01-01T00:00:00.000000Z", "2101-01-01T00:00:00.000000Z"];
+/// Leap years, in which any date exists.
+const SKEWED_YEARS: [&str; 2] = ["2000", "2104"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Absence {
@@ -150,13 +151,13 @@ impl Replicas<'_> {
         let proxy = &world.proxy;
         self.replenish().await;
         proxy.note(&format!("round {round}: leader {absence:?}, Lease {lease:?}"));
-        let clock = choices.choice(SKEWED_CLOCKS).filter(|_| lease == Lease::Skewed);
+        let year = choices.choice(SKEWED_YEARS).filter(|_| lease == Lease::Skewed);
         for manager in &self.managers {
-            proxy.set_line(manager.id, Line { clock, ..Line::default() });
+            proxy.set_line(manager.id, Line { year, ..Line::default() });
         }
-        if clock.is_some() {
-            let has_clock = |lease: &serde_json::Value| lease["spec"]["renewTime"] == json!(clock);
-            world.cluster.wait_for("Lease", "machinist", has_clock).await;
+        if let Some(year) = year {
+            let is_skewed = |lease: &Value| text(&lease["spec"]["renewTime"]).starts_with(year);
+            world.cluster.wait_for("Lease", "machinist", is_skewed).await;
         }
         let troubles = [Trouble::Lag(PAUSE * 2), Trouble::Dropped, Trouble::Expired];
         let trouble = troubles.get(choices.usize(..troubles.len() * 2));
@@ -172,7 +173,7 @@ impl Replicas<'_> {
         let leader = self.election(|election| election.leader.unwrap());
         let deposed = self.managers.extract_if(.., |it| it.id == leader).next().unwrap().process;
         let is_cut = absence != Absence::CutOffFromLease;
-        proxy.set_line(leader, Line { is_cut, is_lease_cut: true, clock });
+        proxy.set_line(leader, Line { is_cut, is_lease_cut: true, year });
         if absence == Absence::Frozen {
             // What it has started reaches the proxy first. Whatever arrives later is a new write.
             sleep(PAUSE).await;

@@ -40,8 +40,8 @@ pub(crate) struct Line {
     pub(crate) is_cut: bool,
     /// The same, for those about the Lease only.
     pub(crate) is_lease_cut: bool,
-    /// What its clock seems to say, in the Lease that it writes.
-    pub(crate) clock: Option<&'static str>,
+    /// The year that its clock seems to show, in the Lease that it writes.
+    pub(crate) year: Option<&'static str>,
 }
 
 pub(crate) struct Proxy {
@@ -198,10 +198,11 @@ impl Proxy {
         let server = if call.is_for_registry() { &self.registry_url } else { &self.api_url };
         let url = format!("{server}{}", call.head.uri.path_and_query().unwrap());
         let (mut headers, mut body) = (call.head.headers.clone(), call.body.clone());
-        let clock = self.lines.borrow().get(&call.manager).and_then(|line| line.clock);
-        if let Some(time) = clock.filter(|_| call.is_for_lease() && call.is_write()) {
+        let year = self.lines.borrow().get(&call.manager).and_then(|line| line.year);
+        if let Some(year) = year.filter(|_| call.is_for_lease() && call.is_write()) {
             let mut lease: Value = serde_json::from_slice(&body).unwrap();
-            lease["spec"]["renewTime"] = time.into();
+            let time = lease["spec"]["renewTime"].as_str().unwrap();
+            lease["spec"]["renewTime"] = format!("{year}{}", &time[year.len()..]).into();
             body = lease.to_string().into();
         }
         headers.remove("transfer-encoding");
