@@ -14,8 +14,8 @@ use crate::resource_override::{MWC, SECRET, WEBHOOK, ca_bundle, decoded};
 use crate::state;
 use crate::store::{Contents, Store};
 
-pub(crate) const LEASE_DURATION: Duration = Duration::from_secs(2);
-pub(crate) const RENEW_DEADLINE: Duration = Duration::from_millis(1500);
+pub(crate) const LEASE_DURATION: Duration = Duration::from_secs(4);
+pub(crate) const RENEW_DEADLINE: Duration = Duration::from_secs(3);
 /// How long a write may take from its start to the proxy, on a machine that is not overloaded.
 const TRANSIT: Duration = Duration::from_millis(250);
 

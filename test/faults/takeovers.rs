@@ -22,7 +22,7 @@ const SERIES: usize = 20;
 const ROUNDS: usize = 10;
 /// An edit takes more writes than this.
 const FEWEST_WRITES: usize = 10;
-const PAUSE: Duration = Duration::from_millis(250);
+const PAUSE: Duration = Duration::from_millis(400);
 /// Leap years, in which any date exists.
 const SKEWED_YEARS: [&str; 2] = ["2000", "2104"];
 
@@ -77,8 +77,8 @@ async fn series(mut choices: Rng) -> Result<Vec<(Absence, Lease)>, String> {
         "--controllers=render,build,config-observer",
         "--build-history-limit=0",
         &format!("--leader-elect-lease-duration={LEASE_DURATION:?}"),
-        &format!("--leader-elect-renew-deadline={}ms", RENEW_DEADLINE.as_millis()),
-        "--leader-elect-retry-period=300ms",
+        &format!("--leader-elect-renew-deadline={RENEW_DEADLINE:?}"),
+        "--leader-elect-retry-period=600ms",
     ];
     World::run(&flags, async |world| {
         let proxy = world.proxy.clone();
@@ -157,7 +157,7 @@ impl Replicas<'_> {
         }
         if let Some(year) = year {
             let is_skewed = |lease: &Value| text(&lease["spec"]["renewTime"]).starts_with(year);
-            world.cluster.wait_for("Lease", "machinist", is_skewed).await;
+            self.supervise(world.cluster.wait_for("Lease", "machinist", is_skewed)).await;
         }
         let troubles = [Trouble::Lag(PAUSE * 2), Trouble::Dropped, Trouble::Expired];
         let trouble = troubles.get(choices.usize(..troubles.len() * 2));
@@ -168,7 +168,9 @@ impl Replicas<'_> {
         let motd = format!("round-{round}");
         world.pool().set_motd(&motd).await;
         set_hostname(world, &motd).await;
-        tokio::time::timeout(timeout(), trap.sprung.cancelled()).await.expect("too few writes");
+        let sprung = tokio::time::timeout(timeout(), trap.sprung.cancelled());
+        self.supervise(sprung).await.expect("too few writes");
+        self.replenish().await;
 
         let leader = self.election(|election| election.leader.unwrap());
         let deposed = self.managers.extract_if(.., |it| it.id == leader).next().unwrap().process;
@@ -217,6 +219,6 @@ impl Replicas<'_> {
 async fn assert_tidy(world: &World) {
     wait_pruned(world).await;
     // Longer than the collector of renders waits.
-    assert!(world.lull(PAUSE * 6, timeout()).await, "the leader does not come to rest");
+    assert!(world.lull(PAUSE * 4, timeout()).await, "the leader does not come to rest");
     world.assert_no_writes(sleep(PAUSE * 4)).await;
 }
