@@ -14,7 +14,7 @@ use crate::ApiErrorExt;
 /// The server refuses longer notes.
 const LONGEST_NOTE: usize = 1024;
 const PENDING_EVENTS: usize = 1000;
-const REMEMBERED_NOTES: usize = 128;
+const REMEMBERED_EVENTS: usize = 128;
 const TRIES: u32 = 3;
 
 struct Source {
@@ -96,11 +96,11 @@ impl Broadcaster {
     pub(crate) fn start() -> Self {
         let (sender, mut messages) = mpsc::channel(PENDING_EVENTS);
         tokio::spawn(async move {
-            let mut series = RecentNotes::default();
+            let mut recent = RecentEvents::default();
             while let Some(message) = messages.recv().await {
                 match message {
                     Message::Publish(source, event) => {
-                        series.publish(&source, &event.0, &event.1).await
+                        recent.publish(&source, &event.0, &event.1).await
                     }
                     Message::Flush(done) => drop(done),
                 }
@@ -125,18 +125,21 @@ impl Broadcaster {
     }
 }
 
-/// kube's recorder counts an event with another note as a repeat, and loses the note. So each note gets its own.
+/// The latest events, for counting their repeats. Each has one of kube's recorders to itself: a shared one
+/// takes another note for a repeat and loses it, and keeps every event for 6 minutes, however many there are.
 #[derive(Default)]
-struct RecentNotes(VecDeque<(Arc<Source>, Option<String>, events::Recorder)>);
+struct RecentEvents(VecDeque<(Series, events::Recorder)>);
 
-impl RecentNotes {
-    async fn publish(&mut self, source: &Arc<Source>, object: &ObjectReference, event: &Event) {
-        let known = self
-            .0
-            .iter()
-            .position(|(from, note, _)| Arc::ptr_eq(from, source) && *note == event.note);
+/// What repeats have in common: the component, the object, the reason and the note.
+type Series = (String, ObjectReference, String, Option<String>);
+
+impl RecentEvents {
+    async fn publish(&mut self, source: &Source, object: &ObjectReference, event: &Event) {
+        let series =
+            (source.component.clone(), object.clone(), event.reason.clone(), event.note.clone());
+        let known = self.0.iter().position(|(recent, _)| *recent == series);
         let mut known =
-            known.and_then(|position| self.0.remove(position)).map(|(.., recorder)| recorder);
+            known.and_then(|position| self.0.remove(position)).map(|(_, recorder)| recorder);
         for tried in 1..=TRIES {
             // After a failure the series starts again: the event to count on may have expired.
             let recorder = known.take().unwrap_or_else(|| {
@@ -148,8 +151,8 @@ impl RecentNotes {
             });
             match recorder.publish(event, object).await {
                 Ok(()) => {
-                    self.0.truncate(REMEMBERED_NOTES - 1);
-                    return self.0.push_front((Arc::clone(source), event.note.clone(), recorder));
+                    self.0.truncate(REMEMBERED_EVENTS - 1);
+                    return self.0.push_front((series, recorder));
                 }
                 Err(error) if tried == TRIES || matches!(error.code(), Some(400..=403 | 422)) => {
                     return tracing::warn!(reason = event.reason, %error, "cannot record an event");
