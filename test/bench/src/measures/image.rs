@@ -4,7 +4,7 @@
 use serde_json::Value;
 use tokio::time::{Duration, sleep};
 
-use crate::bases::{Base, LARGE_LAYERS};
+use crate::bases::LARGE_LAYERS;
 use crate::figures::Figures;
 use crate::probes::Memory;
 use crate::stage::Stage;
@@ -22,7 +22,11 @@ pub(super) async fn measure(bench: &Bench, figures: &mut Figures) {
         figures.add(&format!("{size}.paths"), base.paths as f64);
         stage.set_base(&base.reference).await;
         for round in 0..ROUNDS {
-            ours(bench, &stage, &format!("{size}-{round}"), size, &base, figures).await;
+            ours(bench, &stage, &format!("{size}-{round}"), size, figures).await;
+            // On the large base it takes longer than all the rest.
+            if size == "small" || round == 0 {
+                figures.add_time(&format!("{size}.gzip"), base.time_gzip());
+            }
             if size == "small" && bench.go.has_builder() {
                 original(bench, stage.another().await, figures).await;
             }
@@ -31,14 +35,7 @@ pub(super) async fn measure(bench: &Bench, figures: &mut Figures) {
 }
 
 /// A new process and a new repository, so that nothing is known of the base.
-async fn ours(
-    bench: &Bench,
-    stage: &Stage,
-    pool: &str,
-    size: &str,
-    base: &Base,
-    figures: &mut Figures,
-) {
+async fn ours(bench: &Bench, stage: &Stage, pool: &str, size: &str, figures: &mut Figures) {
     let manager = stage.whole_manager(bench).start().await;
     create_rendered_pool(stage, pool).await;
     let create = stage.create(objects::os_config(pool, stage.registry.host()));
@@ -54,8 +51,6 @@ async fn ours(
     stage.delete("MachineOSConfig", pool).await;
     stage.wait_list("MachineOSBuild", <[Value]>::is_empty).await;
     manager.terminate().await;
-
-    figures.add_time(&format!("{size}.gzip"), base.time_gzip());
 }
 
 async fn original(bench: &Bench, stage: Stage, figures: &mut Figures) {
@@ -68,12 +63,7 @@ async fn original(bench: &Bench, stage: Stage, figures: &mut Figures) {
 
     let mut jobs = stage.watch("Job").await;
     let create = stage.create(objects::os_config("worker", stage.registry.host()));
-    let (took, first) = jobs.time(create, |_| true).await;
-    figures.add_time("go.first_job", took);
-    sleep(Duration::from_secs(6)).await;
-    let is_new = |job: &Value| job["metadata"]["name"] != first["metadata"]["name"];
-    let (took, _) = jobs.time(stage.edit_kernel_argument("worker", 0), is_new).await;
-    figures.add_time("go.next_job", took);
+    figures.add_time("go.first_job", jobs.time(create, |_| true).await.0);
 }
 
 async fn create_rendered_pool(stage: &Stage, pool: &str) {

@@ -58,7 +58,7 @@ pub(super) const BESIDE_GO: &[Row] = &[
     row("Memory added by 1,000 MachineConfigs", Bytes, "cache.added", &["go.cache.added"], NONE),
     row("Stripped binaries", Bytes, "binary", &["go.binary"], AtMost(20e6)),
     row("First image", Seconds, "small.first", &["go.first_job", "buildah"], Gain(10.0)),
-    row("Kernel argument to new digest", Seconds, "small.edit", &["go.next_job", "buildah"], Gain(100.0)),
+    row("Kernel argument to new digest", Seconds, "small.edit", &["go.first_job", "buildah"], Gain(100.0)),
     row("Admission review: CPU", Seconds, "review.cpu", &["go.review.cpu"], Gain(5.0)),
     row("Admission review: median", Seconds, "review.p50", &["go.review.p50"], NONE),
     row("Admission review: p99", Seconds, "review.p99", &["go.review.p99"], Gain(2.0)),
