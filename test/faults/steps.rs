@@ -150,7 +150,8 @@ impl Step {
             Self::RunOperand => _ = api.wait_condition(CRO, "cluster", "Available", "True").await,
             Self::EditOverride => {
                 has("Deployment", OPERAND, "/metadata/generation", 2.into()).await;
-                api.wait_condition("ResourceOverride", "own", "Ignored", "False").await;
+                // It is in the manager's namespace, which is exempt.
+                api.wait_condition("ResourceOverride", "own", "Ignored", "True").await;
             }
             Self::ChangeCertificateLifetime => {
                 let authorities = |secret: &Value| {
