@@ -61,7 +61,9 @@ pub(crate) struct Contents(PathBuf);
 
 impl Contents {
     pub(crate) fn digests(&self) -> Vec<String> {
-        links(&self.0.join("_manifests/revisions/sha256"), "link").map(|(_, link)| link).collect()
+        // By the folder's name: a link is empty for a moment while the same image is pushed again.
+        let revisions = links(&self.0.join("_manifests/revisions/sha256"), "link");
+        revisions.map(|(hex, _)| format!("sha256:{hex}")).collect()
     }
 
     /// Each tag with its digest.
