@@ -162,6 +162,31 @@ async fn a_leader_restores_its_deleted_lease_and_steps_down_when_it_is_given_awa
 }
 
 #[tokio::test]
+async fn a_renewal_reads_the_lease_only_after_someone_else_has_changed_it() {
+    let cluster = Cluster::lease().await;
+    let leader = Candidate::start(&cluster).await;
+    leader.leads().await;
+    let wait_requests = async |expected: &[&str]| {
+        let audit = cluster.audit_from_now();
+        let requests = async || {
+            let sent = audit.requests_by("leader-election").into_iter();
+            let sent: Vec<_> = sent.map(|sent| format!("{} {}", sent.verb, sent.code)).collect();
+            if sent.windows(expected.len()).any(|run| run == expected) {
+                Ok(())
+            } else {
+                Err(sent.join(", "))
+            }
+        };
+        eventually(&format!("the leader sends {expected:?}"), requests).await;
+    };
+    wait_requests(&["patch 200"; 3]).await;
+
+    let label = cluster.patch("Lease", "lease", json!({"metadata": {"labels": {"team": "a"}}}));
+    tokio::join!(wait_requests(&["patch 409", "get 200", "patch 200", "patch 200"]), label);
+    assert!(leader.leadership.is_leading());
+}
+
+#[tokio::test]
 async fn a_leader_that_is_cut_off_stops_before_a_standby_starts_even_if_the_lease_vanishes() {
     let cluster = Cluster::lease().await;
     let relay = Relay::to(&cluster).await;

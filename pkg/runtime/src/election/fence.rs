@@ -24,6 +24,8 @@ pub(super) struct Fence {
     pub(super) leadership: Leadership,
     /// The version that the crate last read, and so decided on.
     pub(super) version_read: Mutex<Option<String>>,
+    /// Answers the next read in the server's place. If it is outdated, the patch is refused.
+    pub(super) presumed: Arc<Mutex<Option<Lease>>>,
 }
 
 impl Fence {
@@ -41,6 +43,9 @@ impl Fence {
     }
 
     async fn read(&self, request: Request<Body>) -> Result<Response<Body>, BoxError> {
+        if let Some(lease) = self.presumed.lock().take() {
+            return self.answer(lease, false);
+        }
         let response = self.inner.send(request).await?;
         let lease: Option<Lease> = match response.status() {
             StatusCode::OK => serde_json::from_slice(&response.into_body().collect_bytes().await?)?,
@@ -51,7 +56,10 @@ impl Fence {
         let mut observed = self.observed.lock();
         observed.see(lease.as_ref());
         let is_free = lease.is_some() && observed.is_free();
-        let lease = lease.unwrap_or_default();
+        self.answer(lease.unwrap_or_default(), is_free)
+    }
+
+    fn answer(&self, lease: Lease, is_free: bool) -> Result<Response<Body>, BoxError> {
         self.version_read.lock().clone_from(&lease.metadata.resource_version);
         Ok(Response::new(serde_json::to_vec(&as_judged(lease, is_free))?.into()))
     }

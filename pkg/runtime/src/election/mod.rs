@@ -24,7 +24,7 @@ use self::fence::Fence;
 pub use self::leadership::{Leadership, NotLeading};
 use self::observed::Observed;
 use crate::informer::{Collection, ListWatch, Sink};
-use crate::{ControllerContext, Key};
+use crate::{ApiErrorExt, ControllerContext, Key};
 
 /// Keeps a loop whose attempts fail at once from spinning.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
@@ -80,6 +80,7 @@ pub(crate) struct Elector {
     lock: LeaseLock,
     leadership: Leadership,
     observed: Arc<Mutex<Observed>>,
+    presumed: Arc<Mutex<Option<Lease>>>,
     lease_changed: Arc<Notify>,
     _watch: AbortOnDropHandle<()>,
 }
@@ -98,6 +99,7 @@ impl Elector {
         let observed = Arc::new(Mutex::new(Observed::new(lease_ttl)));
         let leadership = context.leadership().clone();
 
+        let presumed = Arc::default();
         let fence = Fence {
             // Half the deadline leaves time for a second try on a new connection.
             inner: context
@@ -106,6 +108,7 @@ impl Elector {
             observed: Arc::clone(&observed),
             leadership: leadership.clone(),
             version_read: Mutex::default(),
+            presumed: Arc::clone(&presumed),
         };
         let params =
             LeaseLockParams { lease_name: name.clone(), holder_id: identity.clone(), lease_ttl };
@@ -134,7 +137,16 @@ impl Elector {
         let watch = AbortOnDropHandle::new(tokio::spawn(async move {
             source.run_while_served(&mut sink).await
         }));
-        Ok(Self { options, identity, lock, leadership, observed, lease_changed, _watch: watch })
+        Ok(Self {
+            options,
+            identity,
+            lock,
+            leadership,
+            observed,
+            presumed,
+            lease_changed,
+            _watch: watch,
+        })
     }
 
     /// Waits to be elected. Returns `false` if `stop` fires first.
@@ -210,20 +222,32 @@ impl Elector {
     async fn renew_forever(&self) -> anyhow::Result<()> {
         let ElectionOptions { retry_period, renew_deadline, .. } = self.options;
         let mut due = Instant::now() + retry_period;
+        let mut last_written = None;
         loop {
-            let _ = timeout_at(due, self.tampered_with()).await;
+            let is_untouched = timeout_at(due, self.tampered_with()).await.is_err();
+            // This saves the read, and so half of all requests at rest.
+            let presumed = last_written.take().filter(|_| is_untouched);
+            let is_presuming = presumed.is_some();
+            *self.presumed.lock() = presumed;
             let began = Instant::now();
             due = began + retry_period;
             match self.lock.try_acquire_or_renew().await {
                 Ok(LeaseLockResult::Acquired(lease)) => {
                     self.observed.lock().see(Some(&lease));
                     self.leadership.hold_until(began + renew_deadline);
+                    last_written = Some(lease);
                 }
                 Ok(LeaseLockResult::NotAcquired(lease)) => {
                     bail!(
                         "{} holds it",
                         lease.spec.and_then(|spec| spec.holder_identity).unwrap_or_default()
                     )
+                }
+                // Someone else has changed or deleted it, and a read will say how.
+                Err(kube_leader_election::Error::RenewLease(error))
+                    if is_presuming && (error.is_conflict() || error.is_not_found()) =>
+                {
+                    due = began;
                 }
                 Err(error) => {
                     tracing::warn!(%error, "cannot renew the lease; retrying");
