@@ -131,3 +131,25 @@ async fn a_render_in_use_survives_a_stale_cache() {
         "the cache was not stale: {lists:?}"
     );
 }
+
+#[tokio::test]
+async fn a_render_that_is_made_again_keeps_its_place_among_the_recently_used() {
+    let cluster = Cluster::lease().await;
+    cluster.create(pool("worker")).await;
+    let _machinist = start(&cluster).await;
+    numbered_render(&cluster, 0).await;
+    let render = numbered_render(&cluster, 1).await;
+    let annotations = cluster.get(CONFIG, &render).await["metadata"]["annotations"].take();
+    assert_eq!(annotations["machinist/selected-at-generation"], "2");
+    let is_whole = |render: &Value| render["metadata"]["annotations"] == annotations;
+
+    cluster.delete(CONFIG, &render).await;
+    cluster.wait_for(CONFIG, &render, is_whole).await;
+    cluster.patch(CONFIG, &render, json!({"metadata": {"annotations": null}})).await;
+    cluster.wait_for(CONFIG, &render, is_whole).await;
+
+    // A later generation of the pool is no new turn to its render.
+    cluster.patch(POOL, "worker", json!({"spec": {"paused": true}})).await;
+    cluster.assert_at_rest().await;
+    assert!(is_whole(&cluster.get(CONFIG, &render).await));
+}

@@ -229,11 +229,14 @@ impl Renderer {
     ) -> kube::Result<ObjectMeta> {
         let (key, name) = (Key::of(&render), &configuration.name);
         let is_overridden = render.annotations().contains_key(OS_IMAGE_OVERRIDDEN_ANNOTATION);
-        let render = MachineConfig { metadata: stored::metadata(pool, &render), ..render };
         let metadata = match self.machine_configs.get(&key) {
-            Ok(Some(found)) => self.repair(&found.metadata, Some(&found.spec), render).await?,
-            Err(Undecodable { metadata, .. }) => self.repair(&metadata, None, render).await?,
+            Ok(Some(found)) => {
+                self.repair(pool, &found.metadata, Some(&found.spec), render).await?
+            }
+            Err(Undecodable { metadata, .. }) => self.repair(pool, &metadata, None, render).await?,
             Ok(None) => {
+                let render =
+                    MachineConfig { metadata: stored::metadata(pool, &render, None), ..render };
                 let metadata = self.writer.create_typed(&render).await?.metadata;
                 let note =
                     format!("{name} generated from {} MachineConfigs", configuration.source.len());
@@ -267,12 +270,15 @@ impl Renderer {
     /// Makes a stored render, whose spec may not decode, equal to `wanted`.
     async fn repair(
         &self,
+        pool: &MachineConfigPool,
         found: &ObjectMeta,
         found_spec: Option<&MachineConfigSpec>,
         wanted: MachineConfig,
     ) -> kube::Result<ObjectMeta> {
         let spec = Some(&wanted.spec).filter(|&spec| found_spec != Some(spec));
-        let Some(repair) = stored::repair(found, &wanted.metadata, spec) else {
+        let Some(repair) =
+            stored::repair(found, &stored::metadata(pool, &wanted, Some(found)), spec)
+        else {
             return Ok(found.clone());
         };
         let patch = Patch::Json(from_value(repair).map_err(kube::Error::SerdeError)?);

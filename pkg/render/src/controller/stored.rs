@@ -22,13 +22,20 @@ pub(super) fn is_object_name(name: &str) -> bool {
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
 }
 
-/// The metadata that `render` needs before `pool` may name it.
-pub(super) fn metadata(pool: &MachineConfigPool, render: &MachineConfig) -> ObjectMeta {
+/// The metadata that `render` needs before `pool` may name it. `found` is that of its stored copy.
+pub(super) fn metadata(
+    pool: &MachineConfigPool,
+    render: &MachineConfig,
+    found: Option<&ObjectMeta>,
+) -> ObjectMeta {
     let mut metadata = render.metadata.clone();
-    if metadata.name.as_ref() != Some(&pool.spec.configuration.name) {
-        let generation = pool.metadata.generation.unwrap_or_default().to_string();
-        metadata.annotations.get_or_insert_default().insert(SELECTED_AT.to_owned(), generation);
+    let mut generation = pool.metadata.generation.unwrap_or_default();
+    if metadata.name.as_ref() == Some(&pool.spec.configuration.name) {
+        // Turning to it raised the generation, so this is the latest at which that can have been.
+        generation = found.and_then(selected_at).unwrap_or(generation - 1);
     }
+    let annotations = metadata.annotations.get_or_insert_default();
+    annotations.insert(SELECTED_AT.to_owned(), generation.to_string());
     metadata
 }
 
