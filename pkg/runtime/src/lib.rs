@@ -44,8 +44,8 @@ pub use election::{ElectionOptions, Leadership, NotLeading};
 pub use endpoints::{Health, Server, ServingCertificate, TlsOptions};
 pub use events::Recorder;
 pub use informer::{
-    AvailableResources, CacheState, Event, Factory, Index, Informer, Object, Subscription,
-    Undecodable,
+    AvailableResources, CacheState, Event, Factory, Index, Informer, LabelIndex, Object,
+    SelectorIndex, Subscription, Undecodable,
 };
 pub use key::Key;
 pub use manager::{Manager, ManagerOptions, Runnable, SecureMetrics, Stage, shutdown_signal};

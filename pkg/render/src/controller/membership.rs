@@ -4,18 +4,15 @@ use std::sync::Arc;
 
 use kube::api::ObjectMeta;
 use machinist_api::machineconfiguration::{MachineConfig, MachineConfigPool};
-use machinist_runtime::{Index, Informer, Key, Undecodable};
+use machinist_runtime::{Informer, Key, LabelIndex, SelectorIndex, Undecodable};
 
 use crate::select::{rendered_for, selector, selects};
-
-/// The index entry of pools that require no label to have a value, and so may select anything.
-const ANY_LABELS: &str = "";
 
 #[derive(Clone)]
 pub(super) struct Membership {
     machine_configs: Informer<MachineConfig>,
-    machine_configs_by_label: Index<MachineConfig>,
-    pools_by_label: Index<MachineConfigPool>,
+    machine_configs_by_label: LabelIndex<MachineConfig>,
+    pools_by_selector: SelectorIndex<MachineConfigPool>,
 }
 
 impl Membership {
@@ -25,18 +22,16 @@ impl Membership {
     ) -> Self {
         Self {
             machine_configs: machine_configs.clone(),
-            machine_configs_by_label: machine_configs.index(|c| labels(&c.metadata).collect()),
-            pools_by_label: pools.index(|pool| {
-                requirements(pool).next().unwrap_or_else(|| vec![ANY_LABELS.to_owned()])
+            machine_configs_by_label: LabelIndex::new(machine_configs),
+            pools_by_selector: SelectorIndex::new(pools, |pool| {
+                pool.spec.machine_config_selector.as_ref()
             }),
         }
     }
 
     /// The pools that select a MachineConfig, or whose render it is.
     pub(super) fn pools_of(&self, machine_config: &ObjectMeta) -> Vec<Key> {
-        let entries = labels(machine_config).chain([ANY_LABELS.to_owned()]);
-        entries
-            .flat_map(|entry| self.pools_by_label.get(&entry))
+        (self.pools_by_selector.candidates(machine_config).into_iter())
             .filter(|pool| selector(pool).is_ok_and(|selector| selects(&selector, machine_config)))
             .map(|pool| Key::of(&*pool))
             .chain(rendered_for(machine_config).map(Key::cluster))
@@ -48,13 +43,12 @@ impl Membership {
         &self,
         pool: &MachineConfigPool,
     ) -> (Vec<Arc<MachineConfig>>, Vec<Undecodable>) {
-        let Ok(selector) = selector(pool) else { return Default::default() };
-        let mut undecodable = self.machine_configs.undecodable();
-        let meeting = |any_of: Vec<String>| -> Vec<_> {
-            any_of.iter().flat_map(|label| self.machine_configs_by_label.get(label)).collect()
+        let (Some(written), Ok(selector)) = (&pool.spec.machine_config_selector, selector(pool))
+        else {
+            return Default::default();
         };
-        let fewest = requirements(pool).map(meeting).min_by_key(Vec::len);
-        let mut inputs = fewest.unwrap_or_else(|| self.machine_configs.list());
+        let mut undecodable = self.machine_configs.undecodable();
+        let mut inputs = self.machine_configs_by_label.candidates(written);
         // The cache keeps the last good version of an undecodable object, with its old labels.
         let is_outdated = |input: &MachineConfig| {
             undecodable.iter().any(|object| object.metadata.name == input.metadata.name)
@@ -66,23 +60,4 @@ impl Membership {
         undecodable.retain(|object| selects(&selector, &object.metadata));
         (inputs, undecodable)
     }
-}
-
-fn entry(key: &str, value: &str) -> String {
-    format!("{key}={value}")
-}
-
-fn labels(object: &ObjectMeta) -> impl Iterator<Item = String> {
-    object.labels.iter().flatten().map(|(key, value)| entry(key, value))
-}
-
-/// Lists of labels such that every input of the pool has one label of each.
-fn requirements(pool: &MachineConfigPool) -> impl Iterator<Item = Vec<String>> {
-    pool.spec.machine_config_selector.iter().flat_map(|selector| {
-        let equal = selector.match_labels.iter().flatten();
-        let among = selector.match_expressions.iter().flatten().filter(|e| e.operator == "In");
-        equal.map(|(key, value)| vec![entry(key, value)]).chain(among.map(|expression| {
-            expression.values.iter().flatten().map(|value| entry(&expression.key, value)).collect()
-        }))
-    })
 }

@@ -4,6 +4,7 @@ mod available;
 mod decode;
 mod factory;
 mod feed;
+mod labels;
 mod list_watch;
 mod store;
 #[cfg(test)]
@@ -22,6 +23,7 @@ pub use self::available::AvailableResources;
 pub use self::decode::Undecodable;
 pub use self::factory::Factory;
 pub(crate) use self::factory::{Cluster, Informers};
+pub use self::labels::{LabelIndex, SelectorIndex};
 pub(crate) use self::list_watch::{Collection, ListWatch, Sink};
 pub use self::store::Event;
 use self::store::Store;
