@@ -139,7 +139,11 @@ impl<K: Object> Filter<K> {
             }
             Event::Added(object) => (parents_if((self.add)(object), &[object]), Priority::Edit),
             Event::Updated { old, new } => {
-                (parents_if((self.update)(old, new), &[old, new]), Priority::Edit)
+                let mut keys = parents_if((self.update)(old, new), &[old, new]);
+                // A worker that took the first of two equal keys would sync it twice.
+                keys.sort_unstable();
+                keys.dedup();
+                (keys, Priority::Edit)
             }
             Event::Deleted(object) => {
                 (parents_if((self.delete)(object), &[object]), Priority::Edit)
