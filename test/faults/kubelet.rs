@@ -1,10 +1,10 @@
 //! Plays a node's part, through the real API server and registry.
 
-use machinist_harness::{Api, sha256_digest};
+use machinist_harness::Api;
 use serde_json::{Value, json};
 
-use crate::pool::{name, text};
-use crate::store::{REPOSITORY, local};
+use crate::job_result;
+use crate::pool::name;
 use crate::world::World;
 
 const LONG_AGO: &str = "2020-01-01T00:00:00Z";
@@ -35,33 +35,11 @@ pub(crate) async fn run_job(world: &World) {
     api.patch_status("Job", &name(&job), json!({"active": 1, "startTime": LONG_AGO})).await;
 }
 
-/// Pushes the image that the Job starts from, with one more file, and reports success.
-pub(crate) async fn finish_job(world: &World, (path, contents): (&str, &str)) {
-    let (api, registry) = (&world.cluster, &world.store().registry);
-    let job = the_job(api).await;
+/// Pushes a result that has this file, and reports success.
+pub(crate) async fn finish_job(world: &World, file: (&str, &str)) {
+    let (api, job) = (&world.cluster, the_job(&world.cluster).await);
     let container = &job["spec"]["template"]["spec"]["containers"][0];
-    let variable = |name: &str| {
-        let mut all = container["env"].as_array().unwrap().iter();
-        local(&text(&all.find(|variable| variable["name"] == name).unwrap()["value"])).to_owned()
-    };
-
-    let (mut archive, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_gnu());
-    header.set_size(contents.len() as u64);
-    header.set_mode(0o644);
-    header.set_uid(0);
-    header.set_gid(0);
-    archive.append_data(&mut header, &path[1..], contents.as_bytes()).unwrap();
-    let layer = archive.into_inner().unwrap();
-
-    let mut image = registry.pull(&variable("CONFIGS_IMAGE")).await;
-    image.config["rootfs"]["diff_ids"].as_array_mut().unwrap().push(sha256_digest(&layer).into());
-    image.config["history"].as_array_mut().into_iter().for_each(|steps| steps.push(json!({})));
-    let push = async |kind, bytes| {
-        registry.push_blob(REPOSITORY, &format!("application/vnd.oci.image.{kind}"), bytes).await
-    };
-    image.manifest["layers"].as_array_mut().unwrap().push(push("layer.v1.tar", layer).await);
-    image.manifest["config"] = push("config.v1+json", image.config.to_string().into()).await;
-    let digest = registry.push_manifest(&variable("TAG"), &image.manifest).await["digest"].take();
+    let digest = job_result::push(&world.store().registry, &job, &[file]).await;
 
     let ended = json!({
         "name": container["name"], "image": "", "imageID": "", "ready": false, "restartCount": 0,

@@ -10,6 +10,8 @@
 mod cases;
 mod decoy;
 mod invariants;
+#[path = "../integration/build/job_result.rs"]
+mod job_result;
 mod kubelet;
 mod matrix;
 #[allow(dead_code, reason = "each suite uses a part")]

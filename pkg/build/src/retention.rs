@@ -37,7 +37,7 @@ pub(crate) fn canonical(image: &str) -> String {
     pinned.map_or_else(|| image.to_owned(), |image| image.to_string())
 }
 
-fn digest(image: &str) -> &str {
+pub(crate) fn digest(image: &str) -> &str {
     image.rsplit('@').next().unwrap_or(image)
 }
 

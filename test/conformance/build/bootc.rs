@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use machinist_harness::{Crds, consistently, eventually};
 use serde_json::{Value, json};
 
+use super::conformance_path;
 use super::pool::{BUILD, POOL, steps, text};
-use super::shared;
 use super::site::Site;
 
 const BOOTC: &str = "BootcNodePool";
@@ -19,7 +19,7 @@ fn spec(image: &str) -> Value {
 /// A site whose manager was running before the CRD came, with one BootcNodePool that follows.
 async fn site() -> Site {
     let site = Site::start(&[]).await;
-    site.install_crds(&Crds::Folder(shared("crds/bootc")).load()).await;
+    site.install_crds(&Crds::Folder(conformance_path("crds/bootc")).load()).await;
     for (name, annotations) in
         [("follower", json!({"machinist/follows": "worker"})), ("other", json!({}))]
     {

@@ -3,12 +3,13 @@
 use machinist_harness::{Cluster, Crds, Registry};
 use serde_json::json;
 
+use super::conformance_path;
 use super::pool::{BUILD, CONFIG, MOTD, key, steps};
-use super::shared;
 use super::site::Site;
 
 async fn site() -> Site {
-    let cluster = Cluster::lease_with(Crds::Folder(shared("crds/machineconfiguration"))).await;
+    let cluster =
+        Cluster::lease_with(Crds::Folder(conformance_path("crds/machineconfiguration"))).await;
     Site::on(cluster, Registry::start().await, &[]).await
 }
 

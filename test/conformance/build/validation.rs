@@ -3,8 +3,8 @@
 use machinist_harness::{ApiError, Cluster, Crds, eventually, parse_yaml};
 use serde_json::{Value, json};
 
+use super::conformance_path;
 use super::pool::{CONFIG, key, name, text};
-use super::shared;
 
 const CRD: &str = "CustomResourceDefinition";
 
@@ -14,7 +14,7 @@ async fn our_crds_pass_openshifts_suites() {
     let cluster = Cluster::dedicated(Crds::Ours).await;
     for kind in ["machineosconfigs", "machineosbuilds"] {
         let mut cases = 0;
-        for file in std::fs::read_dir(shared("crd-tests").join(kind)).unwrap() {
+        for file in std::fs::read_dir(conformance_path("crd-tests").join(kind)).unwrap() {
             let suite =
                 parse_yaml(&std::fs::read_to_string(file.unwrap().path()).unwrap()).remove(0);
             let lists = ["onCreate", "onUpdate"].map(|list| suite["tests"][list].as_array());

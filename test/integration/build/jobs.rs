@@ -3,6 +3,7 @@
 use machinist_harness::{Cluster, Image, Registry, condition, eventually_eq};
 use serde_json::{Value, json};
 
+use super::job_result;
 use super::pool::{BUILD, CONFIG, MOTD, POOL, Pool, key, name, secret, steps, text};
 use super::site::{Site, build_of, launcher};
 
@@ -94,6 +95,20 @@ async fn a_degraded_pool_lets_its_build_finish_but_not_one_that_is_outdated() {
     site.worker.wait_reason("PoolDegraded").await;
     site.wait_builds(&[&first.name]).await;
     assert!(site.list("Job").await.is_empty());
+}
+
+#[tokio::test]
+async fn a_deleted_pool_stops_its_running_build_and_keeps_its_image() {
+    let site = Site::start(&[]).await;
+    let first = site.worker.first_build().await;
+    site.worker.configure(steps("RUN make")).await;
+    site.job().await;
+
+    site.delete(POOL, "worker").await;
+    site.worker.wait_reason("WaitingForPool").await;
+    site.wait_builds(&[&first.name]).await;
+    assert!(site.list("Job").await.is_empty());
+    assert!(site.registry.has(&first.image).await);
 }
 
 #[tokio::test]
@@ -206,7 +221,7 @@ async fn a_job_that_ends_while_the_controller_is_down_is_recorded_at_start() {
     let job = site.job().await;
     site.machinist.kill();
     // Its pod has been collected too, and the digest with it.
-    site.push_result(&job, &[MADE]).await;
+    job_result::push(&site.registry, &job, &[MADE]).await;
     site.complete(&job).await;
 
     site.machinist.restart().await;
@@ -245,6 +260,10 @@ async fn a_job_builds_the_containerfile_of_its_nodes_architecture() {
     assert_eq!(job["spec"]["template"]["spec"]["tolerations"][0]["value"], "s390x");
     let files = site.get("ConfigMap", &format!("containerfile-{}", build_of(&job))).await;
     assert!(text(&files["data"]["Containerfile"]).ends_with("AS configs\nRUN mainframe\n"));
+
+    site.node("amd64", "").await;
+    let pod = site.job_after(&job).await["spec"]["template"]["spec"].take();
+    assert_eq!(pod["nodeSelector"]["kubernetes.io/arch"], "amd64");
 }
 
 #[tokio::test]

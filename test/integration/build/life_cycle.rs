@@ -3,7 +3,7 @@
 use machinist_harness::{Request, condition, eventually};
 use serde_json::{Value, json};
 
-use super::pool::{BUILD, CONFIG, MOTD, key, steps};
+use super::pool::{BUILD, CONFIG, MOTD, Pool, key, steps};
 use super::site::Site;
 
 #[tokio::test]
@@ -171,4 +171,27 @@ async fn repeated_crashes_cause_no_second_job_and_leave_nothing_behind() {
     assert_eq!(site.registry.tags("os").await, [second.name]);
     // A creation whose client was killed before the answer takes effect, but is not logged as 201.
     assert!(site.jobs_created() <= 2, "{:#?}", site.audit().writes());
+}
+
+#[tokio::test]
+async fn a_node_wakes_only_the_configs_that_it_concerns() {
+    let site = Site::start(&[]).await;
+    let first = site.worker.first_build().await;
+    for name in ["infra", "edge"] {
+        let repository = format!("{}/{name}", site.registry.host());
+        Pool::create(&site, name, &site.base, repository).await.first_build().await;
+    }
+    let syncs_at_rest = async || {
+        site.assert_at_rest().await;
+        let labels = [("controller", "build"), ("result", "success")];
+        site.machinist.metrics().await.value("controller_runtime_reconcile_total", &labels).unwrap()
+    };
+    site.node("amd64", "").await;
+
+    let image = json!({"annotations": {key("desiredImage"): first.image}});
+    for change in [json!({"labels": {"rack": "7"}}), image] {
+        let before = syncs_at_rest().await;
+        site.patch("Node", "node", json!({"metadata": change})).await;
+        assert_eq!(syncs_at_rest().await - before, 1.0, "{change}");
+    }
 }

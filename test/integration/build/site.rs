@@ -4,11 +4,10 @@
 
 use std::ops::Deref;
 
-use machinist_harness::{
-    Cluster, Image, Launcher, Machinist, Registry, eventually_eq, sha256_digest,
-};
+use machinist_harness::{Cluster, Image, Launcher, Machinist, Registry, eventually_eq};
 use serde_json::{Value, json};
 
+use super::job_result;
 use super::pool::{BUILD, Pool, key, name, text};
 
 const LONG_AGO: &str = "2020-01-01T00:00:00Z";
@@ -41,11 +40,6 @@ pub(crate) fn launcher(cluster: &Cluster, controllers: &str) -> Launcher {
 /// The build that a Job belongs to.
 pub(crate) fn build_of(job: &Value) -> String {
     text(&job["metadata"]["annotations"][key("machine-os-build")])
-}
-
-pub(crate) fn variable(job: &Value, name: &str) -> String {
-    let variables = job["spec"]["template"]["spec"]["containers"][0]["env"].as_array().unwrap();
-    text(&variables.iter().find(|variable| variable["name"] == name).unwrap()["value"])
 }
 
 fn conditions(types: [&str; 2], reason: &str) -> Value {
@@ -135,31 +129,6 @@ impl Site {
         self.patch_status("Pod", &pod, json!({"containerStatuses": [container]})).await;
     }
 
-    /// Pushes what a Job would whose steps wrote these files, and gives its digest.
-    pub(crate) async fn push_result(&self, job: &Value, files: &[(&str, &str)]) -> String {
-        let mut layer = tar::Builder::new(Vec::new());
-        for (path, contents) in files {
-            let mut header = tar::Header::new_gnu();
-            header.set_size(contents.len() as u64);
-            header.set_mode(0o644);
-            header.set_uid(0);
-            header.set_gid(0);
-            layer.append_data(&mut header, &path[1..], contents.as_bytes()).unwrap();
-        }
-        let layer = layer.into_inner().unwrap();
-        let start = self.registry.pull(&variable(job, "CONFIGS_IMAGE")).await;
-        let (mut manifest, mut config) = (start.manifest, start.config);
-        config["rootfs"]["diff_ids"].as_array_mut().unwrap().push(json!(sha256_digest(&layer)));
-        config["history"].as_array_mut().into_iter().for_each(|history| history.push(json!({})));
-
-        let push = async |kind, bytes| {
-            self.registry.push_blob("os", &format!("application/vnd.oci.image.{kind}"), bytes).await
-        };
-        manifest["layers"].as_array_mut().unwrap().push(push("layer.v1.tar", layer).await);
-        manifest["config"] = push("config.v1+json", config.to_string().into_bytes()).await;
-        text(&self.registry.push_manifest(&variable(job, "TAG"), &manifest).await["digest"])
-    }
-
     pub(crate) async fn complete(&self, job: &Value) {
         let conditions = conditions(["SuccessCriteriaMet", "Complete"], "CompletionsReached");
         let status = json!({
@@ -170,7 +139,7 @@ impl Site {
     }
 
     pub(crate) async fn succeed(&self, job: &Value, files: &[(&str, &str)]) {
-        let digest = self.push_result(job, files).await;
+        let digest = job_result::push(&self.registry, job, files).await;
         self.pod(job, json!({"terminated": {"exitCode": 0, "message": digest}})).await;
         self.complete(job).await;
     }

@@ -6,18 +6,18 @@ use kube::core::{ObjectMeta, PartialObjectMeta};
 use machinist_api::machineconfiguration::{ControllerConfig, MachineConfig, MachineConfigPool};
 use machinist_api::os_build::{MachineOSBuild, MachineOSConfig};
 use machinist_runtime::{
-    ControllerBuilder, ControllerContext, Filter, Index, Informer, Key, Object,
+    ControllerBuilder, ControllerContext, Filter, Index, Informer, Key, Object, SelectorIndex,
 };
 
 use crate::access::DEFAULT_PULL_SECRET;
 use crate::names::{self, annotation};
 use crate::objects::{BootcNodePool, Job, Pod, Secret};
-use crate::retention::Usage;
+use crate::retention::{Usage, digest, retired_images};
 
 pub(super) type Node = PartialObjectMeta<v1::Node>;
 pub(super) type ConfigMap = PartialObjectMeta<v1::ConfigMap>;
 
-/// A key that queues every config. A burst of Node events thus costs one round, not one each.
+/// A key that queues every config.
 pub(super) const EVERY_CONFIG: Key = Key { namespace: String::new(), name: String::new() };
 
 pub(super) struct Caches {
@@ -44,6 +44,10 @@ pub(super) fn node_images(node: &Node) -> impl Iterator<Item = &str> {
 
 fn keys(configs: &Index<MachineOSConfig>, value: &str) -> Vec<Key> {
     configs.get(value).iter().map(|config| Key::of(&**config)).collect()
+}
+
+fn config_of(build: &MachineOSBuild) -> Key {
+    Key::cluster(&build.spec.machine_os_config.name)
 }
 
 /// The config that a Job, a pod or an input was made for.
@@ -89,8 +93,7 @@ impl Caches {
     }
 
     pub(super) fn wake(&self, builder: ControllerBuilder) -> ControllerBuilder {
-        let builds = Filter::all()
-            .to_keys(|b: &MachineOSBuild| vec![Key::cluster(&b.spec.machine_os_config.name)]);
+        let builds = Filter::all().to_keys(|build| vec![config_of(build)]);
 
         let by_pool = self.configs_by_pool.clone();
         // The pool's own key too, for a condition that has outlived its config.
@@ -114,11 +117,24 @@ impl Caches {
             [keys(&by_secret, name(secret)), made_for(secret)].concat()
         });
 
-        let nodes = Filter::all().on_update(|old: &Node, new| {
-            old.labels() != new.labels() || !node_images(old).eq(node_images(new))
-        });
+        // A pool's architecture can depend on its nodes.
+        let by_pool = self.configs_by_pool.clone();
+        let by_node = SelectorIndex::new(&self.pools, |pool| pool.spec.node_selector.as_ref());
+        let node_labels = Filter::all()
+            .on_update(|old: &Node, new| old.labels() != new.labels())
+            .to_keys_by_metadata(move |node| {
+                let pools = by_node.candidates(node);
+                pools.iter().flat_map(|pool| keys(&by_pool, &pool.name_any())).collect()
+            });
+
+        let keepers = self.keepers();
+        let nodes_keepers = keepers.clone();
+        let node_images = Filter::all()
+            .on_update(|old, new| !node_images(old).eq(node_images(new)))
+            .to_keys(move |node| node_images(node).flat_map(&nodes_keepers).collect());
         let bootc_pools = Filter::all()
-            .on_update(|old: &BootcNodePool, new| old.images_in_use() != new.images_in_use());
+            .on_update(|old: &BootcNodePool, new| old.images_in_use() != new.images_in_use())
+            .to_keys(move |pool| pool.images_in_use().into_iter().flat_map(&keepers).collect());
         let cluster = Filter::by_names(&[ControllerConfig::NAME]);
 
         builder
@@ -130,9 +146,27 @@ impl Caches {
             .informer(&self.jobs, ephemeral())
             .informer(&self.pods, ephemeral())
             .informer(&self.config_maps, ephemeral())
-            .informer(&self.nodes, nodes.to_key(EVERY_CONFIG))
+            .informer(&self.nodes, node_labels)
+            .informer_skip_sync(&self.nodes, node_images)
             .optional_informer(&self.cluster, cluster.to_key(EVERY_CONFIG))
-            .optional_informer(&self.bootc_pools, bootc_pools.to_key(EVERY_CONFIG))
+            .optional_informer(&self.bootc_pools, bootc_pools)
+    }
+
+    /// Finds the configs that may be keeping an image only because it is in use.
+    fn keepers(&self) -> impl Fn(&str) -> Vec<Key> + Clone + use<> {
+        let builds =
+            self.builds.index(|build| Vec::from_iter(build.image().map(|i| digest(i).to_owned())));
+        let configs = self.configs.index(|config| {
+            retired_images(config).iter().map(|image| digest(image).to_owned()).collect()
+        });
+        move |image| {
+            let builds = builds.get(digest(image));
+            builds
+                .iter()
+                .map(|build| config_of(build))
+                .chain(keys(&configs, digest(image)))
+                .collect()
+        }
     }
 
     /// Who names which images, as far as the caches know.

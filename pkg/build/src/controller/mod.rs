@@ -1,10 +1,9 @@
 //! The build controller, whose key is the name of a MachineOSConfig.
 //!
 //! Each sync is one [`Pass`]: it takes the wanted build as far as it can go without waiting
-//! (`target`, `run`, `job`, `adopt`), says how things stand (`status`), and removes what is no longer
+//! (`target`, `run`, `job`, `verify`), says how things stand (`status`), and removes what is no longer
 //! wanted (`tidy`, `prune`). All that a later pass needs is on the objects.
 
-mod adopt;
 mod caches;
 mod image_streams;
 mod job;
@@ -14,6 +13,7 @@ mod run;
 mod status;
 mod target;
 mod tidy;
+mod verify;
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -40,11 +40,11 @@ impl Pass<'_> {
         let Some(mut config) = self.live_config() else { return Ok(None) };
         let (caches, pool_name) = (&self.shared.caches, &config.spec.machine_config_pool.name);
         // The last good version of an object that no longer decodes is nothing to build from.
-        caches.configs.get(self.key)?;
         caches.pools.get(&Key::cluster(pool_name))?;
         caches.cluster.get(&Key::cluster(ControllerConfig::NAME))?;
 
         let Some(pool) = self.pool.clone() else {
+            self.stop_unfinished("its pool is gone").await?;
             return Ok(waiting(format!("MachineConfigPool {pool_name} does not exist")));
         };
         let hold = plan::pool_hold(&pool).map(Progress::Waiting);
@@ -81,7 +81,7 @@ impl Pass<'_> {
             }
             (Some(build), _) if !plan::is_outdated(&build, &inputs.config, &inputs.recipe) => build,
             (_, Some(hold)) => {
-                self.stop_unfinished().await?;
+                self.stop_unfinished("it is superseded").await?;
                 return Ok(hold);
             }
             (Some(old), None) => {
@@ -100,7 +100,7 @@ impl Pass<'_> {
             _ => self.run(inputs, build).await?,
         };
         Ok(match build.state() {
-            Some(BuildState::Succeeded) => self.adopt(&inputs.config, &build).await?,
+            Some(BuildState::Succeeded) => self.verify_image(&inputs.config, &build).await?,
             Some(BuildState::Failed) => Progress::Failed,
             Some(BuildState::Interrupted) => Progress::Interrupted,
             _ => progress.unwrap_or_else(|| {
@@ -110,10 +110,10 @@ impl Pass<'_> {
     }
 
     /// Nothing follows a build that is not the wanted one, so it would seem to run for ever.
-    async fn stop_unfinished(&mut self) -> anyhow::Result<()> {
+    async fn stop_unfinished(&mut self, why: &str) -> anyhow::Result<()> {
         for build in self.builds.clone() {
             if !is_terminating(&*build) && !build.state().is_some_and(BuildState::has_ended) {
-                self.delete_build(&build, "it is superseded").await?;
+                self.delete_build(&build, why).await?;
             }
         }
         Ok(())

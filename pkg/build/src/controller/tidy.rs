@@ -130,6 +130,10 @@ impl Pass<'_> {
                     let secret = &config.spec.rendered_image_push_secret.name;
                     let pruned = self.poll_chore(&image, secret, removal, None);
                     pruned.iter().for_each(|pruned| self.warn_of(config, pruned));
+                    if pruned.as_ref().is_some_and(|pruned| pruned.in_use.is_some()) {
+                        // A use that only the server knew of may end unseen too: ask it next time.
+                        self.memory.chores.forget(&image);
+                    }
                     pruned.is_none_or(|pruned| pruned.in_use.is_some())
                 }
                 _ => false,

@@ -15,7 +15,7 @@ use crate::report::Progress;
 use crate::tasks::Status;
 
 impl Pass<'_> {
-    pub(super) async fn adopt(
+    pub(super) async fn verify_image(
         &mut self,
         config: &MachineOSConfig,
         build: &MachineOSBuild,
