@@ -1,5 +1,5 @@
 # Build this with `make image`. Its context is the folder that hack/image-root fills, so it needs no
-# base image and no network.
+# base image.
 FROM scratch
 COPY root/ /
 ARG VERSION=unknown

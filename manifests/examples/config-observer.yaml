@@ -1,8 +1,8 @@
 # Cluster settings, and a component whose configuration follows them. The observer writes
 # config.yaml, and rolls the Deployment through its annotation config-checksum.
 #
-# This needs the config.openshift.io CRDs. Do not apply it on OpenShift, which has its own
-# objects called `cluster`.
+# This needs the config.openshift.io CRDs (the chart's crds.config=true). Do not apply it on
+# OpenShift, which has its own objects called `cluster`.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -28,7 +28,7 @@ spec:
     spec:
       serviceAccountName: {{ include "machinist.fullname" . }}
       {{- include "machinist.podSettings" . | nindent 6 }}
-      {{- /* The manager takes up to 30 s to stop, and releases its Lease last. */}}
+      {{- /* The manager takes up to 30 s to stop. */}}
       terminationGracePeriodSeconds: 40
       {{- with .Values.affinity }}
       affinity:
