@@ -310,6 +310,7 @@ macro_rules! objects {
         impl serde::Serialize for $name {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 use serde::ser::SerializeMap;
+                debug_assert!([$($key),*].is_sorted());
                 let mut object = serializer.serialize_map(None)?;
                 $(if !self.$field.is_unset() {
                     object.serialize_entry($key, &self.$field)?;

@@ -1,4 +1,6 @@
 //! The Ignition 3.5 model. `None`, an empty list and an empty object all mean "unset".
+//!
+//! Fields are declared, and so written, in the order of their keys. A render relies on that.
 
 use crate::field::{Field, Key, Rules, objects};
 use crate::problem::Report;

@@ -190,11 +190,9 @@ fn contradictions(
 
 /// Puts `config` into `spec`, and returns the hash of the whole.
 fn encode(config: &Config, spec: &mut MachineConfigSpec) -> serde_json::Result<String> {
-    let mut tree = serde_json::to_value(&spec)?;
-    tree["config"] = serde_json::to_value(config)?;
-    let hash = machinist_yaml::name_hash([machinist_yaml::to_string(&tree)]);
-    spec.config = Some(RawConfig::from_value(tree["config"].take())?);
-    Ok(hash)
+    spec.config = Some(RawConfig::from_sorted(config)?);
+    let yaml = machinist_yaml::from_json(&serde_json::to_string(spec)?)?;
+    Ok(machinist_yaml::name_hash([yaml]))
 }
 
 fn object(

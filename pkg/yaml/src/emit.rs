@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use serde_json::{Number, Value};
 
-use crate::key_order;
 use crate::resolve::needs_quotes;
+use crate::tree::Tree;
 
 /// A line that is already longer than this is folded at its next space.
 const WIDTH: usize = 80;
@@ -17,9 +17,18 @@ const LONGEST_SIMPLE_KEY: usize = 128;
 /// Where Go's own output would not read back the same, it is quoted instead: a key `<<`, and a
 /// string with U+0085, U+2028, U+2029 or a leading U+FEFF.
 pub fn to_string(value: &Value) -> String {
+    document(&value.into())
+}
+
+/// As [`to_string`], from JSON text in which no key repeats. That takes far less memory.
+pub fn from_json(json: &str) -> serde_json::Result<String> {
+    Ok(document(&serde_json::from_str(json)?))
+}
+
+fn document(root: &Tree) -> String {
     let mut emitter = Emitter::default();
-    match value {
-        Value::String(text) => emitter.string(text, 2, WIDTH),
+    match root {
+        Tree::String(text) => emitter.string(text, 2, WIDTH),
         other => emitter.value(other, 0),
     }
     emitter.start_line(0);
@@ -35,16 +44,16 @@ struct Emitter {
 
 impl Emitter {
     /// Writes `value` where the line stands. Its further lines start at `indent`.
-    fn value(&mut self, value: &Value, indent: usize) {
+    fn value(&mut self, value: &Tree, indent: usize) {
         match value {
-            Value::Null => self.push("null"),
-            Value::Bool(true) => self.push("true"),
-            Value::Bool(false) => self.push("false"),
-            Value::Number(number) => self.push(&format_number(number)),
-            Value::String(text) => self.string(text, indent, WIDTH),
-            Value::Array(items) if items.is_empty() => self.push("[]"),
-            Value::Object(map) if map.is_empty() => self.push("{}"),
-            Value::Array(items) => {
+            Tree::Null => self.push("null"),
+            Tree::Bool(true) => self.push("true"),
+            Tree::Bool(false) => self.push("false"),
+            Tree::Number(number) => self.push(&format_number(number)),
+            Tree::String(text) => self.string(text, indent, WIDTH),
+            Tree::Array(items) if items.is_empty() => self.push("[]"),
+            Tree::Object(map) if map.is_empty() => self.push("{}"),
+            Tree::Array(items) => {
                 for (index, item) in items.iter().enumerate() {
                     if index > 0 {
                         self.start_line(indent);
@@ -53,8 +62,8 @@ impl Emitter {
                     self.value(item, indent + 2);
                 }
             }
-            Value::Object(map) => {
-                for (index, (key, value)) in key_order::sorted(map).into_iter().enumerate() {
+            Tree::Object(map) => {
+                for (index, (key, value)) in map.iter().enumerate() {
                     if index > 0 {
                         self.start_line(indent);
                     }
@@ -64,7 +73,7 @@ impl Emitter {
         }
     }
 
-    fn entry(&mut self, key: &str, value: &Value, indent: usize) {
+    fn entry(&mut self, key: &str, value: &Tree, indent: usize) {
         if key.len() > LONGEST_SIMPLE_KEY || key.contains(['\n', '\r']) {
             self.push("? ");
             self.string(key, indent + 2, WIDTH);
@@ -78,11 +87,11 @@ impl Emitter {
         }
         self.push(":");
         match value {
-            Value::Array(items) if !items.is_empty() => {
+            Tree::Array(items) if !items.is_empty() => {
                 self.start_line(indent);
                 return self.value(value, indent);
             }
-            Value::Object(map) if !map.is_empty() => self.start_line(indent + 2),
+            Tree::Object(map) if !map.is_empty() => self.start_line(indent + 2),
             _ => self.push(" "),
         }
         self.value(value, indent + 2);

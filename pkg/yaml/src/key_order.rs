@@ -1,21 +1,16 @@
 //! go-yaml's order of keys: letters after other characters, and runs of digits by value.
 
-use serde_json::{Map, Value};
-
-pub(crate) fn sorted(map: &Map<String, Value>) -> Vec<(&String, &Value)> {
+pub(crate) fn sort<V>(entries: &mut [(impl AsRef<str>, V)]) {
     // The order has cycles ("1a" < "2" < "12" < "1a"), on which `sort_by` may panic.
-    // Insertion cannot, and a map's bytewise order is nearly always right already.
-    let mut entries: Vec<(&String, &Value)> = Vec::with_capacity(map.len());
-    for (key, value) in map {
-        let place = match entries.last() {
-            Some((last, _)) if precedes(key, last) => {
-                entries.partition_point(|(other, _)| precedes(other, key))
-            }
-            _ => entries.len(),
-        };
-        entries.insert(place, (key, value));
+    // Insertion cannot, and the bytewise order is nearly always right already.
+    entries.sort_unstable_by(|a, b| a.0.as_ref().cmp(b.0.as_ref()));
+    for next in 1..entries.len() {
+        let key = entries[next].0.as_ref();
+        if precedes(key, entries[next - 1].0.as_ref()) {
+            let place = entries[..next].partition_point(|(other, _)| precedes(other.as_ref(), key));
+            entries[place..=next].rotate_right(1);
+        }
     }
-    entries
 }
 
 fn precedes(left: &str, right: &str) -> bool {

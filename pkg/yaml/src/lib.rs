@@ -17,7 +17,8 @@ mod read;
 mod resolve;
 #[cfg(test)]
 mod tests;
+mod tree;
 
-pub use emit::to_string;
+pub use emit::{from_json, to_string};
 pub use name::name_hash;
 pub use read::{Document, Error, MAX_BYTES, from_str, read, read_each};

@@ -208,6 +208,7 @@ proptest! {
         let value = json!({"root": value});
         let text = to_string(&value);
         prop_assert_eq!(from_str(&text), Ok(value.clone()), "{}", text);
+        prop_assert_eq!(from_json(&value.to_string()).unwrap(), text);
         prop_assert_eq!(from_str(&value.to_string()), Ok(value));
     }
 

@@ -24,6 +24,13 @@ impl RawConfig {
         to_raw_value(&config).map(Self)
     }
 
+    /// As [`new`](Self::new), but with no tree in between, for a type that writes its keys in order.
+    pub fn from_sorted(config: &impl Serialize) -> serde_json::Result<Self> {
+        let sorted = Self(to_raw_value(config)?);
+        debug_assert!(sorted == Self::new(config)?, "the keys are not sorted");
+        Ok(sorted)
+    }
+
     /// The JSON text.
     pub fn get(&self) -> &str {
         self.0.get()

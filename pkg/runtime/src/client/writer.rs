@@ -1,5 +1,7 @@
 //! Requests whose bodies are plain JSON, so that they carry only the fields that the caller means.
 
+use http::HeaderValue;
+use http::header::ACCEPT;
 use kube::api::{
     DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions, PropagationPolicy,
 };
@@ -10,6 +12,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::Key;
+
+const METADATA_ONLY: HeaderValue =
+    HeaderValue::from_static("application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1");
 
 /// Tells the API server's refusals apart.
 pub trait ApiErrorExt {
@@ -87,16 +92,23 @@ impl Writer {
         &self,
         object: &Value,
     ) -> kube::Result<Written> {
-        self.post(collection::<K>(&key_of(object)), object.to_string().into_bytes()).await
+        let (collection, body) = (collection::<K>(&key_of(object)), object.to_string());
+        self.send(collection.create(&self.post_params(), body.into_bytes())).await
     }
 
     /// As [`create`](Self::create), for an object so large that a JSON tree of it would be a waste.
+    /// The server sends back only its metadata.
     pub async fn create_typed<K: Resource<DynamicType = ()> + Serialize>(
         &self,
         object: &K,
     ) -> kube::Result<Written> {
         let body = serde_json::to_vec(object).map_err(kube::Error::SerdeError)?;
-        self.post(collection::<K>(&Key::from(object.meta())), body).await
+        let request = collection::<K>(&Key::from(object.meta())).create(&self.post_params(), body);
+        self.send(request.map(|mut request| {
+            request.headers_mut().insert(ACCEPT, METADATA_ONLY);
+            request
+        }))
+        .await
     }
 
     /// Server-side applies `object`, taking over the fields that it sets.
@@ -154,9 +166,8 @@ impl Writer {
         }
     }
 
-    async fn post(&self, collection: Request, body: Vec<u8>) -> kube::Result<Written> {
-        let params = PostParams { dry_run: false, field_manager: Some(self.field_manager.clone()) };
-        self.send(collection.create(&params, body)).await
+    fn post_params(&self) -> PostParams {
+        PostParams { dry_run: false, field_manager: Some(self.field_manager.clone()) }
     }
 
     fn params(&self, patch: &Patch<&Value>) -> PatchParams {
