@@ -1,6 +1,6 @@
 //! What must hold at every moment. The proxy checks it at each write, before the manager goes on.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -31,8 +31,10 @@ pub(crate) struct Invariants {
 #[derive(Default)]
 pub(crate) struct Election {
     pub(crate) leader: Option<usize>,
-    /// By manager: when it last began to read the Lease, which is how a renewal begins.
-    pub(crate) read_at: HashMap<usize, Instant>,
+    /// The managers that have read the Lease.
+    pub(crate) candidates: HashSet<usize>,
+    /// By manager: when it began a read of the Lease that no write has followed yet.
+    read_at: HashMap<usize, Instant>,
     /// By manager: when its last successful renewal began.
     renewed_at: HashMap<usize, Instant>,
     /// The longest that this process has lately had to wait for a core.
@@ -94,6 +96,7 @@ impl Invariants {
         let Some(election) = election.as_mut() else { return };
         let Call { manager, label, arrived, .. } = call;
         if label == "get-leases" {
+            election.candidates.insert(*manager);
             election.read_at.insert(*manager, *arrived);
         } else if call.is_write() && !call.is_for_lease() {
             match election.renewed_at.get(manager).map(|renewed| *arrived - *renewed) {
@@ -156,7 +159,9 @@ impl Invariants {
                 ));
             }
         }
-        election.renewed_at.insert(manager, election.read_at[&manager].min(claim.arrived));
+        // A renewal begins with a read, if it needs one.
+        let read_at = election.read_at.remove(&manager).unwrap_or(claim.arrived);
+        election.renewed_at.insert(manager, read_at.min(claim.arrived));
     }
 
     /// API servers must trust a certificate before a webhook can serve it.

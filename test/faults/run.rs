@@ -88,10 +88,6 @@ pub(crate) async fn record(workload: &'static Workload) -> Result<Recording, Str
 pub(crate) async fn run(case: &Case<'_>, choices: Rng) -> Result<bool, String> {
     let workload = case.recording.workload;
     World::run(&flags(workload), async |world| {
-        if case.is_late("delete-manifest") {
-            // It is at a resync that a manager finds its image gone.
-            world.flags.borrow_mut().push("--resync-period=2s".into());
-        }
         let mut run = Run { world, case, choices };
         for (index, stage) in workload.prelude.iter().enumerate() {
             take(world, stage).await;
@@ -187,7 +183,8 @@ impl Run<'_> {
     async fn deliver_late(&self, trap: &Trap) {
         let proxy = &self.world.proxy;
         proxy.note("the late write is let go");
-        if self.case.is_late("delete-manifest") {
+        // Only there is a pruned image built again. A registry cannot refuse the deletion.
+        if self.case.is_late("delete-manifest") && self.case.recording.workload.name == "recreate" {
             proxy.invariants.allow_missing_images();
         }
         let created = proxy.ledger.lock().created.len();

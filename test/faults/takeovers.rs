@@ -123,7 +123,7 @@ impl Replicas<'_> {
             }
             self.election(|election| {
                 let mut ids = self.managers.iter().map(|manager| manager.id);
-                let all_take_part = ids.clone().all(|id| election.read_at.contains_key(&id));
+                let all_take_part = ids.clone().all(|id| election.candidates.contains(&id));
                 let one_leads = ids.any(|id| election.leader == Some(id));
                 (all_take_part && one_leads).then_some(()).ok_or("not yet")
             })

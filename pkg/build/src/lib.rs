@@ -20,6 +20,7 @@ mod plan;
 mod report;
 mod retention;
 mod state;
+mod suspects;
 mod tasks;
 
 pub use controller::register;

@@ -33,6 +33,7 @@ use crate::access::{Access, Login};
 use crate::metrics::Metrics;
 use crate::options::Options;
 use crate::report::{Problem, Progress};
+use crate::suspects::Suspects;
 
 /// Workers only talk to the API server, so this many keep it busy enough.
 const DEFAULT_WORKERS: usize = 8;
@@ -54,6 +55,7 @@ pub fn register(manager: &mut Manager, options: Options) -> anyhow::Result<()> {
         images: Images::fenced(move || leadership.is_leading()),
         metrics: Metrics::new(context.metrics())?,
         queue: builder.queue(),
+        suspects: Suspects::default(),
     };
     if !shared.options.registry_ca.is_empty() {
         let access = Access::new(Login::default(), Login::default(), &shared.options, None);
@@ -77,6 +79,7 @@ struct Shared {
     images: Images,
     metrics: Metrics,
     queue: Queue,
+    suspects: Suspects,
 }
 
 impl Shared {

@@ -134,7 +134,7 @@ impl Chore {
         match self.fate(&image.to_string(), builds).await? {
             Fate::Shared => return Ok(None),
             Fate::InUse => return Ok(Some(image.to_string())),
-            Fate::Unused => {}
+            Fate::Unused => self.shared.suspects.note_pruned(&image.to_string()),
         }
         let (client, access) = self.registry()?;
         // A status or a tag can be made to name any image. The image itself says who built it.

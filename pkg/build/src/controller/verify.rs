@@ -14,6 +14,10 @@ use crate::plan;
 use crate::report::Progress;
 use crate::tasks::Status;
 
+fn is_seeded(build: &MachineOSBuild) -> bool {
+    build.labels().contains_key(names::PRE_BUILT)
+}
+
 impl Pass<'_> {
     pub(super) async fn verify_image(
         &mut self,
@@ -23,12 +27,13 @@ impl Pass<'_> {
         let name = build.name_any();
         let is_current = config.image() == build.image()
             && annotation(config, names::CURRENT_BUILD) == Some(&name);
-        let is_trusted = if build.labels().contains_key(names::PRE_BUILT) {
+        let is_trusted = if is_seeded(build) {
             is_current || plan::seed(config).is_some()
         } else {
-            is_current && !self.is_recheck_due()
+            is_current && !self.is_recheck_due(build)
         };
         if is_trusted || self.memory.verified == build.metadata.uid {
+            self.schedule_early_check(build);
             return Ok(Progress::Ready);
         }
 
@@ -40,6 +45,7 @@ impl Pass<'_> {
                 }
                 self.memory.work.forget(WORK);
                 self.memory.last_check = Instant::now();
+                self.schedule_early_check(build);
                 Ok(Progress::Ready)
             }
             Ok(false) => {
@@ -53,10 +59,22 @@ impl Pass<'_> {
         }
     }
 
-    /// Each resync brings a pass, so this needs no timer.
-    fn is_recheck_due(&self) -> bool {
+    /// Each resync brings a pass, so only an early check needs a timer.
+    fn is_recheck_due(&self, build: &MachineOSBuild) -> bool {
         let period = self.shared.options.recheck_period;
         !period.is_zero() && self.memory.last_check.elapsed() >= period
+            || self.early_check(build).is_some_and(|at| at <= Instant::now())
+    }
+
+    fn early_check(&self, build: &MachineOSBuild) -> Option<Instant> {
+        self.shared.suspects.next_check(build.image()?, self.memory.last_check)
+    }
+
+    fn schedule_early_check(&self, build: &MachineOSBuild) {
+        // A seeded image is never looked for, so its check would stay due.
+        if let Some(at) = self.early_check(build).filter(|_| !is_seeded(build)) {
+            self.shared.queue.add_after(self.key.clone(), at - Instant::now());
+        }
     }
 
     /// Whether the registry has a build's image, or else why that is not known yet.
