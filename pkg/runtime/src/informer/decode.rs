@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::Object;
+use super::cache::Cached;
 use crate::Key;
 
 /// `kubectl apply` keeps a second copy of the object here.
@@ -46,9 +47,9 @@ impl Undecodable {
     }
 }
 
-pub(super) type Decoded<K> = Result<Arc<K>, Undecodable>;
+pub(super) type Decoded = Result<Arc<dyn Cached>, Undecodable>;
 
-pub(super) fn decode<K: Object>(resource: &ApiResource, json: &RawValue) -> (Key, Decoded<K>) {
+pub(super) fn decode<K: Object>(resource: &ApiResource, json: &RawValue) -> (Key, Decoded) {
     match serde_path_to_error::deserialize::<_, K>(&mut serde_json::Deserializer::from_str(
         json.get(),
     )) {

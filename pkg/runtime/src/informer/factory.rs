@@ -159,7 +159,7 @@ impl Factory {
         cluster.informers.entries.lock().push(Entry {
             status: informer.status().clone(),
             kind: resource.kind.clone(),
-            count_undecodable: Box::new(move || counted.0.store.read().undecodable.len()),
+            count_undecodable: Box::new(move || counted.cache.store.read().undecodable.len()),
         });
         let source = ListWatch {
             client: self.client.clone(),

@@ -1,27 +1,30 @@
 //! The task behind an informer: it feeds the store from the server, and resyncs it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use kube::core::ApiResource;
 use serde_json::value::RawValue;
 use tokio::time::sleep;
 
+use super::cache::Cache;
 use super::decode::{Decoded, decode};
 use super::list_watch::RetryDelay;
 use super::{AvailableResources, CacheState, Event, Informer, ListWatch, Object, Sink};
 use crate::Key;
 
-pub(crate) struct Feed<K> {
-    informer: Informer<K>,
+pub(crate) struct Feed {
+    cache: Arc<Cache>,
+    decode: fn(&ApiResource, &RawValue) -> (Key, Decoded),
     resource: ApiResource,
     /// A list reaches the store whole, so that nobody acts on half of one.
-    listed: BTreeMap<Key, Decoded<K>>,
+    listed: BTreeMap<Key, Decoded>,
 }
 
-impl<K: Object> Feed<K> {
-    pub(crate) fn new(informer: Informer<K>, resource: ApiResource) -> Self {
-        Self { informer, resource, listed: BTreeMap::new() }
+impl Feed {
+    pub(crate) fn new<K: Object>(informer: Informer<K>, resource: ApiResource) -> Self {
+        Self { cache: informer.cache, decode: decode::<K>, resource, listed: BTreeMap::new() }
     }
 
     pub(super) async fn run(
@@ -30,11 +33,11 @@ impl<K: Object> Feed<K> {
         available: AvailableResources,
         resync: Option<Duration>,
     ) {
-        let informer = self.informer.clone();
+        let cache = Arc::clone(&self.cache);
         let resyncs = async {
             while let Some(period) = resync {
                 sleep(period).await;
-                informer.update(|store, events| *events = store.replay(Event::Resynced));
+                cache.update(|store, events| *events = store.replay(Event::Resynced));
             }
         };
         let follow = async {
@@ -51,7 +54,7 @@ impl<K: Object> Feed<K> {
     }
 
     pub(crate) fn not_served(&mut self) {
-        if self.informer.state() != CacheState::NotServed {
+        if self.cache.status.state() != CacheState::NotServed {
             tracing::info!(
                 kind = self.resource.kind,
                 "the server does not serve this kind; waiting for its CRD"
@@ -59,11 +62,11 @@ impl<K: Object> Feed<K> {
         }
         // First, so that a controller that needs the kind does not act on the deletes.
         self.advance(CacheState::NotServed, "");
-        self.informer.update(|store, events| store.replace(BTreeMap::new(), events));
+        self.cache.update(|store, events| store.replace(BTreeMap::new(), events));
     }
 
     fn advance(&self, state: CacheState, version: &str) {
-        self.informer.status().progress.send_modify(|progress| {
+        self.cache.status.progress.send_modify(|progress| {
             progress.state = state;
             progress.last_error = None;
             version.clone_into(&mut progress.version);
@@ -71,49 +74,48 @@ impl<K: Object> Feed<K> {
     }
 }
 
-impl<K: Object> Sink for Feed<K> {
+impl Sink for Feed {
     fn begin_list(&mut self) {
         self.listed.clear();
     }
 
     fn listed(&mut self, object: &RawValue) {
-        let (key, object) = decode(&self.resource, object);
-        let object = object.map(|object| self.informer.0.store.read().reuse(&key, object));
+        let (key, object) = (self.decode)(&self.resource, object);
+        let object = object.map(|object| self.cache.store.read().reuse(&key, object));
         self.listed.insert(key, object);
     }
 
     fn end_list(&mut self, version: &str) {
-        let is_relist = self.informer.state() == CacheState::Synced;
-        self.informer
-            .update(|store, events| store.replace(std::mem::take(&mut self.listed), events));
+        let is_relist = self.cache.status.state() == CacheState::Synced;
+        self.cache.update(|store, events| store.replace(std::mem::take(&mut self.listed), events));
         self.advance(CacheState::Synced, version);
         if is_relist {
-            self.informer.status().relisted.send_replace(());
+            self.cache.status.relisted.send_replace(());
         }
     }
 
     fn changed(&mut self, object: &RawValue, version: &str) {
-        let (key, object) = decode(&self.resource, object);
-        self.informer.update(|store, events| store.apply(key, object, events));
+        let (key, object) = (self.decode)(&self.resource, object);
+        self.cache.update(|store, events| store.apply(key, object, events));
         self.advance(CacheState::Synced, version);
     }
 
     fn deleted(&mut self, object: &RawValue, version: &str) {
-        let (key, object) = decode(&self.resource, object);
-        self.informer.update(|store, events| store.delete(&key, object.ok(), events));
+        let (key, object) = (self.decode)(&self.resource, object);
+        self.cache.update(|store, events| store.delete(&key, object.ok(), events));
         self.advance(CacheState::Synced, version);
     }
 
     fn watching(&mut self) {
-        self.informer
-            .status()
+        self.cache
+            .status
             .progress
             .send_if_modified(|progress| progress.last_error.take().is_some());
     }
 
     fn failed(&mut self, error: &str) {
-        self.informer
-            .status()
+        self.cache
+            .status
             .progress
             .send_modify(|progress| progress.last_error = Some(error.to_owned()));
     }

@@ -1,6 +1,7 @@
 //! Shared caches that follow the API server.
 
 mod available;
+mod cache;
 mod decode;
 mod factory;
 mod feed;
@@ -10,23 +11,23 @@ mod store;
 #[cfg(test)]
 pub(crate) mod tests;
 
-use std::collections::BTreeMap;
+use std::any::Any;
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
 use kube::Resource;
-use parking_lot::{Mutex, RwLock};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 pub use self::available::AvailableResources;
+use self::cache::{Cache, typed, typed_event};
 pub use self::decode::Undecodable;
 pub use self::factory::Factory;
 pub(crate) use self::factory::{Cluster, Informers};
 pub use self::labels::{LabelIndex, SelectorIndex};
 pub(crate) use self::list_watch::{Collection, ListWatch, Sink};
 pub use self::store::Event;
-use self::store::Store;
 use crate::Key;
 
 /// How long [`Informer::wait_for_version`] waits.
@@ -108,112 +109,95 @@ impl CacheStatus {
     }
 }
 
-type Handler<K> = Box<dyn Fn(&Event<K>) + Send>;
-
-struct Shared<K> {
-    status: CacheStatus,
-    store: RwLock<Store<K>>,
-    /// Held across a change and its events, so that a late handler misses nothing and sees nothing twice.
-    handlers: Mutex<BTreeMap<u64, Handler<K>>>,
-}
-
 /// A cache of one kind in one scope, shared by everyone who asks a [`Factory`] for it.
 ///
 /// Cached objects lack `managedFields` and kubectl's last-applied annotation. Lists are sorted by key.
 ///
 /// When an object stops decoding, its last good version stays in lists and indexes, so that nobody
 /// takes it for deleted. [`get`](Self::get) and [`undecodable`](Self::undecodable) report it.
-pub struct Informer<K>(Arc<Shared<K>>);
+pub struct Informer<K> {
+    cache: Arc<Cache>,
+    objects: PhantomData<Arc<K>>,
+}
 
 impl<K> Clone for Informer<K> {
     fn clone(&self) -> Self {
-        Self(Arc::clone(&self.0))
+        Self { cache: Arc::clone(&self.cache), objects: PhantomData }
     }
 }
 
 impl<K: Object> Informer<K> {
     fn new(status: CacheStatus) -> Self {
-        Self(Arc::new(Shared {
-            status,
-            store: RwLock::new(Store::new()),
-            handlers: Mutex::default(),
-        }))
+        Self { cache: Cache::new(status), objects: PhantomData }
     }
 
     /// One object, or `None` if it does not exist.
     pub fn get(&self, key: &Key) -> Result<Option<Arc<K>>, Undecodable> {
-        let store = self.0.store.read();
+        let store = self.cache.store.read();
         match store.undecodable.get(key) {
             Some(report) => Err(report.clone()),
-            None => Ok(store.objects.get(key).cloned()),
+            None => Ok(store.objects.get(key).and_then(typed)),
         }
     }
 
     /// The latest version of an object that decoded.
     pub fn last_good(&self, key: &Key) -> Option<Arc<K>> {
-        self.0.store.read().objects.get(key).cloned()
+        self.cache.store.read().objects.get(key).and_then(typed)
     }
 
     /// Every object.
     pub fn list(&self) -> Vec<Arc<K>> {
-        self.0.store.read().objects.values().cloned().collect()
+        self.cache.store.read().objects.values().filter_map(typed).collect()
     }
 
     /// The objects of one namespace, in time that does not grow with the others.
     pub fn list_in(&self, namespace: &str) -> Vec<Arc<K>> {
-        let store = self.0.store.read();
+        let store = self.cache.store.read();
         let from = store.objects.range(Key::namespaced(namespace, "")..);
         from.take_while(|(key, _)| key.namespace == namespace)
-            .map(|(_, object)| Arc::clone(object))
+            .filter_map(|(_, object)| typed(object))
             .collect()
     }
 
     /// The objects whose stored version does not decode.
     pub fn undecodable(&self) -> Vec<Undecodable> {
-        self.0.store.read().undecodable.values().cloned().collect()
+        self.cache.store.read().undecodable.values().cloned().collect()
     }
 
     /// Files each object under the strings that `values` gives, which must depend on the object alone.
     pub fn index(&self, values: impl Fn(&K) -> Vec<String> + Send + Sync + 'static) -> Index<K> {
-        Index { position: self.0.store.write().add_index(Box::new(values)), informer: self.clone() }
+        let position = self.cache.store.write().add_index(Box::new(move |object| {
+            (object as &dyn Any).downcast_ref().map(&values).unwrap_or_default()
+        }));
+        Index { position, informer: self.clone() }
     }
 
     /// Calls `handler` for everything that is cached, then for each change, until the subscription is dropped.
     ///
     /// Handlers run on the informer's task. They may read any cache, but must not block or add handlers.
     pub fn subscribe(&self, handler: impl Fn(&Event<K>) + Send + 'static) -> Subscription {
-        let mut handlers = self.0.handlers.lock();
-        let existing = self.0.store.read().replay(Event::Existing);
-        existing.iter().for_each(&handler);
-        let id = handlers.last_key_value().map_or(0, |(id, _)| id + 1);
-        handlers.insert(id, Box::new(handler));
-        let shared = Arc::downgrade(&self.0);
-        Subscription(Some(Box::new(move || {
-            if let Some(shared) = shared.upgrade() {
-                shared.handlers.lock().remove(&id);
-            }
-        })))
+        self.cache.subscribe(Box::new(move |event| typed_event(event).iter().for_each(&handler)))
     }
 
     /// How far the cache can be trusted.
     pub fn state(&self) -> CacheState {
-        self.0.status.state()
+        self.cache.status.state()
     }
 
     /// Whether the cache is synced and its watch is not known to be broken.
     pub fn is_current(&self) -> bool {
-        let progress = self.0.status.progress.borrow();
+        let progress = self.cache.status.progress.borrow();
         progress.state == CacheState::Synced && progress.last_error.is_none()
     }
 
     /// Why the cache cannot be listed or watched at present.
     pub fn error(&self) -> Option<String> {
-        self.0.status.progress.borrow().last_error.clone()
+        self.cache.status.progress.borrow().last_error.clone()
     }
 
     /// Waits until the cache is no longer [`CacheState::Pending`].
     pub async fn settled(&self) {
-        self.0.status.wait_for(|progress| progress.state != CacheState::Pending).await;
+        self.cache.status.wait_for(|progress| progress.state != CacheState::Pending).await;
     }
 
     /// Waits until the cache shows a write of ours to an object in its scope, so that the next sync
@@ -221,29 +205,21 @@ impl<K: Object> Informer<K> {
     /// are what makes a stale cache safe.
     pub async fn wait_for_version(&self, written: &kube::core::ObjectMeta) -> bool {
         let version = written.resource_version.as_deref().unwrap_or_default();
-        let seen =
-            self.0.status.wait_for(|progress| list_watch::is_at_least(&progress.version, version));
+        let seen = self
+            .cache
+            .status
+            .wait_for(|progress| list_watch::is_at_least(&progress.version, version));
         tokio::time::timeout(LONGEST_CACHE_LAG, seen).await.is_ok()
     }
 
     pub(crate) fn status(&self) -> &CacheStatus {
-        &self.0.status
+        &self.cache.status
     }
 
     /// Tells `handler` of everything that is cached, as a resync.
     pub(crate) fn resync_for(&self, handler: impl Fn(&Event<K>)) {
-        let events = self.0.store.read().replay(Event::Resynced);
-        events.iter().for_each(handler);
-    }
-
-    /// Changes the store, then tells the handlers.
-    fn update(&self, change: impl FnOnce(&mut Store<K>, &mut Vec<Event<K>>)) {
-        let handlers = self.0.handlers.lock();
-        let mut events = Vec::new();
-        change(&mut self.0.store.write(), &mut events);
-        for event in &events {
-            handlers.values().for_each(|handler| handler(event));
-        }
+        let events = self.cache.store.read().replay(Event::Resynced);
+        events.iter().filter_map(typed_event).for_each(|event| handler(&event));
     }
 }
 
@@ -262,7 +238,7 @@ impl<K> Clone for Index<K> {
 impl<K: Object> Index<K> {
     /// The objects filed under `value`, sorted by key.
     pub fn get(&self, value: &str) -> Vec<Arc<K>> {
-        self.informer.0.store.read().by_index(self.position, value)
+        self.informer.cache.store.read().by_index(self.position, value).filter_map(typed).collect()
     }
 }
 

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use kube::core::ObjectMeta;
 
+use super::Undecodable;
+use super::cache::Cached;
 use super::decode::Decoded;
-use super::{Object, Undecodable};
 use crate::Key;
 
 /// A change to an informer's cache. The cache already shows it when a handler is told.
 #[non_exhaustive]
-pub enum Event<K> {
+pub enum Event<K: ?Sized> {
     /// The object was in the first list, or in the cache before the handler was added.
     Existing(Arc<K>),
     /// The object is new. One that was deleted and made again unseen gives `Deleted`, then `Added`.
@@ -36,28 +37,29 @@ pub enum Event<K> {
     },
 }
 
-pub(super) type IndexFn<K> = Box<dyn Fn(&K) -> Vec<String> + Send + Sync>;
+pub(super) type IndexFn = Box<dyn Fn(&dyn Cached) -> Vec<String> + Send + Sync>;
 
-struct IndexData<K> {
-    values: IndexFn<K>,
+struct IndexData {
+    values: IndexFn,
     /// One flat map costs far less memory than a set for each value.
-    entries: BTreeMap<(String, Key), Arc<K>>,
+    entries: BTreeMap<(String, Key), Arc<dyn Cached>>,
 }
 
-impl<K: Object> IndexData<K> {
-    fn insert(&mut self, key: &Key, object: &Arc<K>) {
+impl IndexData {
+    fn insert(&mut self, key: &Key, object: &Arc<dyn Cached>) {
         self.entries.extend(
-            (self.values)(object)
+            (self.values)(&**object)
                 .into_iter()
                 .map(|value| ((value, key.clone()), Arc::clone(object))),
         );
     }
 }
 
-pub(super) struct Store<K> {
-    pub(super) objects: BTreeMap<Key, Arc<K>>,
+#[derive(Default)]
+pub(super) struct Store {
+    pub(super) objects: BTreeMap<Key, Arc<dyn Cached>>,
     pub(super) undecodable: BTreeMap<Key, Undecodable>,
-    indexes: Vec<IndexData<K>>,
+    indexes: Vec<IndexData>,
     listed: bool,
 }
 
@@ -65,42 +67,36 @@ fn same_version(a: &ObjectMeta, b: &ObjectMeta) -> bool {
     a.uid == b.uid && a.resource_version == b.resource_version
 }
 
-impl<K: Object> Store<K> {
-    pub(super) fn new() -> Self {
-        Self {
-            objects: BTreeMap::new(),
-            undecodable: BTreeMap::new(),
-            indexes: Vec::new(),
-            listed: false,
-        }
-    }
-
-    pub(super) fn add_index(&mut self, values: IndexFn<K>) -> usize {
+impl Store {
+    pub(super) fn add_index(&mut self, values: IndexFn) -> usize {
         let mut index = IndexData { values, entries: BTreeMap::new() };
         self.objects.iter().for_each(|(key, object)| index.insert(key, object));
         self.indexes.push(index);
         self.indexes.len() - 1
     }
 
-    pub(super) fn by_index(&self, index: usize, value: &str) -> Vec<Arc<K>> {
+    pub(super) fn by_index(
+        &self,
+        index: usize,
+        value: &str,
+    ) -> impl Iterator<Item = &Arc<dyn Cached>> {
         let from = self.indexes[index].entries.range((value.to_owned(), Key::default())..);
-        from.take_while(|((found, _), _)| found == value)
-            .map(|(_, object)| Arc::clone(object))
-            .collect()
+        from.take_while(move |((found, _), _)| found == value).map(|(_, object)| object)
     }
 
     /// Swaps a listed object for its cached twin, so that a relist does not double the memory.
-    pub(super) fn reuse(&self, key: &Key, object: Arc<K>) -> Arc<K> {
+    pub(super) fn reuse(&self, key: &Key, object: Arc<dyn Cached>) -> Arc<dyn Cached> {
         self.objects
             .get(key)
-            .filter(|cached| same_version(cached.meta(), object.meta()))
+            .filter(|cached| same_version(cached.metadata(), object.metadata()))
             .cloned()
             .unwrap_or(object)
     }
 
-    pub(super) fn apply(&mut self, key: Key, new: Decoded<K>, events: &mut Vec<Event<K>>) {
-        let metadata = new.as_ref().map_or_else(|report| &*report.metadata, |object| object.meta());
-        let cached = self.objects.get(&key).map(|object| object.meta());
+    pub(super) fn apply(&mut self, key: Key, new: Decoded, events: &mut Vec<Event<dyn Cached>>) {
+        let metadata =
+            new.as_ref().map_or_else(|report| &*report.metadata, |object| object.metadata());
+        let cached = self.objects.get(&key).map(|object| object.metadata());
         let latest = self.undecodable.get(&key).map(|report| &*report.metadata).or(cached);
         match latest {
             Some(latest) if same_version(latest, metadata) => return,
@@ -129,8 +125,8 @@ impl<K: Object> Store<K> {
     pub(super) fn delete(
         &mut self,
         key: &Key,
-        final_state: Option<Arc<K>>,
-        events: &mut Vec<Event<K>>,
+        final_state: Option<Arc<dyn Cached>>,
+        events: &mut Vec<Event<dyn Cached>>,
     ) {
         self.clear_undecodable(key, events);
         if let Some(cached) = self.take(key) {
@@ -140,8 +136,8 @@ impl<K: Object> Store<K> {
 
     pub(super) fn replace(
         &mut self,
-        listed: BTreeMap<Key, Decoded<K>>,
-        events: &mut Vec<Event<K>>,
+        listed: BTreeMap<Key, Decoded>,
+        events: &mut Vec<Event<dyn Cached>>,
     ) {
         let known = self.objects.keys().chain(self.undecodable.keys());
         let vanished: Vec<Key> = known.filter(|key| !listed.contains_key(key)).cloned().collect();
@@ -151,26 +147,29 @@ impl<K: Object> Store<K> {
     }
 
     /// One event for everything that is cached.
-    pub(super) fn replay(&self, event: fn(Arc<K>) -> Event<K>) -> Vec<Event<K>> {
+    pub(super) fn replay(
+        &self,
+        event: fn(Arc<dyn Cached>) -> Event<dyn Cached>,
+    ) -> Vec<Event<dyn Cached>> {
         let undecodable =
             self.undecodable.iter().map(|(key, report)| self.undecodable_event(key, report));
         self.objects.values().cloned().map(event).chain(undecodable).collect()
     }
 
-    fn undecodable_event(&self, key: &Key, report: &Undecodable) -> Event<K> {
+    fn undecodable_event(&self, key: &Key, report: &Undecodable) -> Event<dyn Cached> {
         Event::Undecodable { object: report.clone(), last_good: self.objects.get(key).cloned() }
     }
 
-    fn clear_undecodable(&mut self, key: &Key, events: &mut Vec<Event<K>>) {
+    fn clear_undecodable(&mut self, key: &Key, events: &mut Vec<Event<dyn Cached>>) {
         if let Some(report) = self.undecodable.remove(key) {
             events.push(self.undecodable_event(key, &report));
         }
     }
 
-    fn take(&mut self, key: &Key) -> Option<Arc<K>> {
+    fn take(&mut self, key: &Key) -> Option<Arc<dyn Cached>> {
         let object = self.objects.remove(key)?;
         for index in &mut self.indexes {
-            for value in (index.values)(&object) {
+            for value in (index.values)(&*object) {
                 index.entries.remove(&(value, key.clone()));
             }
         }

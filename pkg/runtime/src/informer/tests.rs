@@ -1,6 +1,7 @@
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use kube::core::ApiResource;
+use parking_lot::Mutex;
 use proptest::prelude::*;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
@@ -9,7 +10,7 @@ pub(crate) use super::feed::Feed;
 use super::*;
 
 /// An informer, and the end at which its watch would feed it.
-pub(crate) fn informer() -> (Informer<ConfigMap>, Feed<ConfigMap>) {
+pub(crate) fn informer() -> (Informer<ConfigMap>, Feed) {
     let informer = Informer::new(CacheStatus::new("configmaps", false));
     (informer.clone(), Feed::new(informer, ApiResource::erase::<ConfigMap>(&())))
 }
@@ -21,7 +22,7 @@ pub(crate) fn object(name: &str, uid: u32, version: u32, value: impl Into<Value>
     to_raw_value(&json!({"metadata": metadata, "data": {"value": value.into()}})).unwrap()
 }
 
-pub(crate) fn list(feed: &mut Feed<ConfigMap>, objects: &[Box<RawValue>]) {
+pub(crate) fn list(feed: &mut Feed, objects: &[Box<RawValue>]) {
     feed.begin_list();
     objects.iter().for_each(|object| feed.listed(object));
     feed.end_list("1");
