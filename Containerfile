@@ -10,8 +10,8 @@ LABEL org.opencontainers.image.title="machinist" \
       org.opencontainers.image.version="$VERSION" \
       org.opencontainers.image.revision="$REVISION"
 ENV PATH=/usr/bin
-# One heap, large buffers mapped apart, and no fast bins: memory goes back to the system after a burst.
-ENV GLIBC_TUNABLES=glibc.malloc.arena_max=1:glibc.malloc.mmap_threshold=32768:glibc.malloc.mxfast=0
+# One heap, and large buffers mapped apart: memory goes back to the system after a burst.
+ENV GLIBC_TUNABLES=glibc.malloc.arena_max=1:glibc.malloc.mmap_threshold=131072
 # Numeric, so that the kubelet can verify runAsNonRoot.
 USER 65532:65532
 ENTRYPOINT ["/usr/bin/machinist"]

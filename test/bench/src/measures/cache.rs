@@ -10,6 +10,7 @@ use crate::probes::Memory;
 use crate::stage::Stage;
 use crate::{Bench, objects};
 
+const ROUNDS: usize = 3;
 /// A render must fit into etcd, so no one pool can select them all.
 const POOLS: usize = 10;
 const CONFIGS_IN_A_POOL: usize = 100;
@@ -19,6 +20,12 @@ const FILE_BYTES: usize = 1380;
 const SETTLING: Duration = Duration::from_secs(15);
 
 pub(super) async fn measure(bench: &Bench, figures: &mut Figures) {
+    for _ in 0..ROUNDS {
+        round(bench, figures).await;
+    }
+}
+
+async fn round(bench: &Bench, figures: &mut Figures) {
     let stage = Stage::new().await;
     stage.create_pool("worker", 10).await;
     let manager = stage.whole_manager(bench).start().await;

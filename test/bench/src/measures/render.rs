@@ -9,7 +9,7 @@ use crate::figures::Figures;
 use crate::probes::CpuMeter;
 use crate::stage::Stage;
 
-const EDITS: usize = 7;
+const EDITS: usize = 21;
 /// Long enough to count the sync that follows the manager's own writes, and too short for it to
 /// begin deleting old renders.
 const AFTERMATH: Duration = Duration::from_millis(500);
