@@ -1,9 +1,10 @@
 //! Changes that no update can bring to a machine that is already installed.
 
+use std::collections::BTreeMap;
+
 use machinist_api::machineconfiguration::MachineConfig;
 use machinist_ignition::{self as ignition, Config, FieldPath, User};
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 
 use crate::Problem;
 use crate::provenance::Inputs;
@@ -36,26 +37,17 @@ fn is_core_login(user: &User) -> bool {
     *user == login && (user.password_hash.is_some() || !user.ssh_authorized_keys.is_empty())
 }
 
-/// What [`SECTIONS`] look at. Reading this skips the files, which are most of a render.
-#[derive(Deserialize, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Installed {
-    ignition: Option<Value>,
-    kernel_arguments: Option<Value>,
-    passwd: Option<Value>,
-    storage: Option<Devices>,
-}
-
-#[derive(Deserialize, Serialize)]
-struct Devices {
-    disks: Option<Value>,
-    filesystems: Option<Value>,
-    raid: Option<Value>,
-}
-
-fn read_sections(json: &str) -> Option<Config> {
-    let sections: Installed = serde_json::from_str(json).ok()?;
-    ignition::parse_unchecked(&serde_json::to_string(&sections).ok()?)
+/// Files are most of a render, and may always change.
+fn read_without_files(json: &str) -> Option<Config> {
+    let members = |json| serde_json::from_str::<BTreeMap<String, &RawValue>>(json).ok();
+    let without_files;
+    let mut config = members(json)?;
+    if let Some(mut storage) = config.get("storage").and_then(|storage| members(storage.get())) {
+        storage.remove("files");
+        without_files = to_raw_value(&storage).ok()?;
+        config.insert("storage".into(), &without_files);
+    }
+    ignition::parse_unchecked(&serde_json::to_string(&config).ok()?)
 }
 
 /// What keeps `new`, merged from `inputs`, from following `current`.
@@ -81,7 +73,7 @@ pub(crate) fn changes(
     let parsed = std::cell::LazyCell::new(|| Inputs::new(inputs));
     let unset = Config::default();
     // A current render that cannot be read must not stand in the way of a good one.
-    let old = current.spec.config.as_ref().and_then(|raw| read_sections(raw.get()));
+    let old = current.spec.config.as_ref().and_then(|raw| read_without_files(raw.get()));
     for (keys, differs) in SECTIONS {
         if old.as_ref().is_some_and(|old| differs(old, new)) {
             let path = FieldPath(keys.iter().map(|&key| key.into()).collect());

@@ -131,10 +131,11 @@ impl Chore {
             None => self.find(image).await?,
         };
         let Some(image) = image else { return Ok(None) };
+        self.shared.suspects.note(&image.to_string());
         match self.fate(&image.to_string(), builds).await? {
             Fate::Shared => return Ok(None),
             Fate::InUse => return Ok(Some(image.to_string())),
-            Fate::Unused => self.shared.suspects.note_pruned(&image.to_string()),
+            Fate::Unused => {}
         }
         let (client, access) = self.registry()?;
         // A status or a tag can be made to name any image. The image itself says who built it.

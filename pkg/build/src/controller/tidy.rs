@@ -123,6 +123,7 @@ impl Pass<'_> {
         usage.add_config(config);
         let mut remaining = Vec::new();
         for image in retired {
+            self.shared.suspects.note(&image);
             let stays = match (usage.fate(&image), image.parse::<Reference>()) {
                 (Fate::InUse, _) => true,
                 (Fate::Unused, Ok(reference)) if reference.digest().is_some() => {

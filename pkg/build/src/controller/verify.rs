@@ -32,8 +32,10 @@ impl Pass<'_> {
         } else {
             is_current && !self.is_recheck_due(build)
         };
-        if is_trusted || self.memory.verified == build.metadata.uid {
+        if is_trusted {
             self.schedule_early_check(build);
+        }
+        if is_trusted || self.memory.verified == build.metadata.uid {
             return Ok(Progress::Ready);
         }
 
