@@ -76,6 +76,16 @@ fn only_changes_that_machines_cannot_follow_are_refused() {
 }
 
 #[test]
+fn the_current_renders_keys_are_read_in_any_case() {
+    let current = ignition("current", json!({"Passwd": {"Groups": [{"name": "g"}]}}));
+    let current = MachineConfig::new(&format!("rendered-worker-{}", "0".repeat(32)), current.spec);
+    next_render(&current, &[ignition("a", json!({"passwd": {"groups": [{"name": "g"}]}}))])
+        .unwrap();
+    let removed = next_render(&current, &[ignition("a", json!({}))]);
+    assert_eq!(culprits(removed), ["- spec.config.passwd.groups"]);
+}
+
+#[test]
 fn turning_fips_off_is_refused_although_no_input_is_at_fault() {
     let current = first_render(&[worker("a", json!({"fips": true}))]).unwrap().machine_config;
     assert_eq!(culprits(next_render(&current, &[worker("a", json!({}))])), ["- spec.fips"]);
