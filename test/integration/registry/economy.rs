@@ -145,3 +145,16 @@ async fn a_stuck_registry_holds_up_no_other_build_of_the_same_base() {
     let (content, to) = (motd("x"), remote(host, "os:v1"));
     tokio::time::timeout(timeout(), build(&client, &content, &base, &to)).await.unwrap().unwrap();
 }
+
+#[tokio::test]
+async fn an_images_config_is_remembered_until_the_image_is_deleted() {
+    let (_registry, front, base, _) = registry_with_base().await;
+    let (client, image) = (client(&[&front.host]), remote(&front.host, "os:v1"));
+    for reads in [1, 2] {
+        build(&client, &content("one", json!({})), &base, &image).await.unwrap();
+        client.inspect(&image).await.unwrap();
+        client.inspect(&image).await.unwrap();
+        assert_eq!(front.count("GET", "/os/blobs/"), reads);
+        client.delete(&image).await.unwrap();
+    }
+}

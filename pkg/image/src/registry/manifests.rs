@@ -73,9 +73,20 @@ impl Repository {
 
     /// Succeeds if the manifest is gone, as it is after a first try whose reply was lost.
     pub(crate) async fn delete_manifest(&self, digest: &Digest) -> Result<()> {
-        self.registries.documents.remove(&self.document_key(digest));
+        self.forget_image(digest);
         let request = Request::new(Method::DELETE, self.endpoint("manifests", digest.as_str()));
         unless_absent(retried(|| self.call(request.clone())).await).map(drop)
+    }
+
+    /// Otherwise the configs of pruned images would fill the cache, build by build.
+    fn forget_image(&self, manifest: &Digest) {
+        let (documents, key) = (&self.registries.documents, self.document_key(manifest));
+        if let Some(Ok(oci::Document::Manifest { config, .. })) =
+            documents.get(&key).map(|bytes| oci::Document::parse(&bytes))
+        {
+            documents.remove(&self.document_key(&config.digest));
+        }
+        documents.remove(&key);
     }
 }
 
