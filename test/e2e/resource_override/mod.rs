@@ -76,7 +76,12 @@ async fn no_pod_escapes_or_is_refused_through_an_edit_a_rotation_and_a_roll() {
     throughout(create, changes).await;
 
     assert!(spawn_cleanup(&node).await.wait_exit().await.success());
-    assert_eq!((node.list("Pod").await.len(), &*admitted(&apps, pod()).await), (0, "1000Mi"));
+    // The kubelet removes a pod's object a moment after it reports the pod's end.
+    for pod in node.list("Pod").await {
+        assert_eq!(pod["status"]["phase"], "Succeeded");
+    }
+    assert_eq!(admitted(&apps, pod()).await, "1000Mi");
+    node.wait_list("Pod", <[Value]>::is_empty).await;
     assert_nothing_forbidden(&node);
 }
 
