@@ -30,6 +30,11 @@ pub(crate) fn seed(config: &MachineOSConfig) -> Option<&str> {
     annotation(config, names::PRE_BUILT).filter(|image| is_new && !image.is_empty())
 }
 
+/// Whether a build only records a pre-built image.
+pub(crate) fn is_seeded(build: &MachineOSBuild) -> bool {
+    build.labels().contains_key(names::PRE_BUILT)
+}
+
 /// The architecture that a pool's node selector demands.
 pub(crate) fn selected_architecture(pool: &MachineConfigPool) -> Option<&str> {
     let selector = pool.spec.node_selector.as_ref()?;
@@ -101,7 +106,7 @@ pub(crate) fn annotation_changes(
     progress: &Progress,
 ) -> BTreeMap<&'static str, Option<String>> {
     let mut changes = BTreeMap::new();
-    let is_seeded = target.labels().contains_key(names::PRE_BUILT);
+    let is_seeded = is_seeded(target);
     // An image is adopted only once the registry is known to hold it.
     if *progress == Progress::Ready || (target.image().is_none() && !is_seeded) {
         changes.insert(names::CURRENT_BUILD, Some(target.name_any()));

@@ -129,7 +129,7 @@ impl Caches {
 
         let keepers = self.keepers();
         let nodes_keepers = keepers.clone();
-        let node_images = Filter::all()
+        let images_on_nodes = Filter::all()
             .on_update(|old, new| !node_images(old).eq(node_images(new)))
             .to_keys(move |node| node_images(node).flat_map(&nodes_keepers).collect());
         let bootc_pools = Filter::all()
@@ -147,7 +147,7 @@ impl Caches {
             .informer(&self.pods, ephemeral())
             .informer(&self.config_maps, ephemeral())
             .informer(&self.nodes, node_labels)
-            .informer_skip_sync(&self.nodes, node_images)
+            .informer_skip_sync(&self.nodes, images_on_nodes)
             .optional_informer(&self.cluster, cluster.to_key(EVERY_CONFIG))
             .optional_informer(&self.bootc_pools, bootc_pools)
     }

@@ -14,10 +14,6 @@ use crate::plan;
 use crate::report::Progress;
 use crate::tasks::Status;
 
-fn is_seeded(build: &MachineOSBuild) -> bool {
-    build.labels().contains_key(names::PRE_BUILT)
-}
-
 impl Pass<'_> {
     pub(super) async fn verify_image(
         &mut self,
@@ -27,7 +23,7 @@ impl Pass<'_> {
         let name = build.name_any();
         let is_current = config.image() == build.image()
             && annotation(config, names::CURRENT_BUILD) == Some(&name);
-        let is_trusted = if is_seeded(build) {
+        let is_trusted = if plan::is_seeded(build) {
             is_current || plan::seed(config).is_some()
         } else {
             is_current && !self.is_recheck_due(build)
@@ -74,7 +70,7 @@ impl Pass<'_> {
 
     fn schedule_early_check(&self, build: &MachineOSBuild) {
         // A seeded image is never looked for, so its check would stay due.
-        if let Some(at) = self.early_check(build).filter(|_| !is_seeded(build)) {
+        if let Some(at) = self.early_check(build).filter(|_| !plan::is_seeded(build)) {
             self.shared.queue.add_after(self.key.clone(), at - Instant::now());
         }
     }
