@@ -16,13 +16,16 @@ use self::pool::{BUILD, CONFIG, MOTD, Pool, name, secret, steps, text};
 /// Four attempts, with the Job controller's pauses of 10, 20 and 40 s between them.
 const JOB_TIME: Duration = Duration::from_secs(600);
 
-/// A manager, a pool that pushes to `host`, and its base, which has a shell.
-async fn start(node: &Node, host: &str, flags: &[&str]) -> (Machinist, Pool, String) {
+pub(crate) async fn base_with_shell(node: &Node) -> String {
     let busybox = std::fs::read("/bin/busybox").expect("busybox-static, which the node needs too");
     let shell = Entry::file("/usr/bin/sh", busybox).with_mode(0o755);
     let links = [Entry::dir("/usr/bin"), shell, Entry::symlink("/bin", "usr/bin")];
-    let base = node.registry().push("build-base:1", &Image::minimal_os().layer(&links)).await;
+    node.registry().push("build-base:1", &Image::minimal_os().layer(&links)).await
+}
 
+/// A manager, a pool that pushes to `host`, and its base.
+async fn start(node: &Node, host: &str, flags: &[&str]) -> (Machinist, Pool, String) {
+    let base = base_with_shell(node).await;
     let machinist = Machinist::launcher(env!("CARGO_BIN_EXE_machinist"), node)
         .args(&["--controllers=render,build", "--builder-image", &node.os_image().await])
         .args(&["--insecure-registry", node.registry().host()])
@@ -32,13 +35,13 @@ async fn start(node: &Node, host: &str, flags: &[&str]) -> (Machinist, Pool, Str
     (machinist, Pool::create(node, "worker", &base, format!("{host}/build")).await, base)
 }
 
-async fn enforce_pod_security(node: &Node, level: &str) {
+pub(crate) async fn enforce_pod_security(node: &Node, level: &str) {
     let labels = json!({"pod-security.kubernetes.io/enforce": level});
     node.patch("Namespace", node.namespace(), json!({"metadata": {"labels": labels}})).await;
 }
 
 /// Waits for the build to end, and gives the config's `Ready`.
-async fn verdict(node: &Node) -> Value {
+pub(crate) async fn verdict(node: &Node) -> Value {
     eventually_within(JOB_TIME, "the build ends", async || {
         let ready = condition(&node.get(CONFIG, "worker").await, "Ready").clone();
         if ready["reason"] == "ImageBuilt" || ready["reason"] == "BuildFailed" {

@@ -3,14 +3,13 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use machinist_harness::{Crds, Entry, Image, condition, eventually_within, timeout};
+use machinist_harness::{Crds, condition, eventually_within, timeout};
 use tokio::time::sleep;
 
 use super::helm::{Helm, POOL_CRD};
 use super::*;
 use crate::build::pool::{BUILD, CONFIG, POOL, Pool, steps};
-
-const SINK: &str = "openshift-controller-manager-config";
+use crate::build::{base_with_shell, enforce_pod_security};
 
 #[tokio::test]
 async fn a_release_works_from_install_to_uninstall() {
@@ -18,7 +17,8 @@ async fn a_release_works_from_install_to_uninstall() {
     let (helm, began) = (Helm::new(&node), Instant::now());
     let step = |what: &str| println!("{:>4} s  {what}", began.elapsed().as_secs());
 
-    let (image, builder, base) = tokio::join!(node.machinist_image(), node.os_image(), base(&node));
+    let (image, builder, base) =
+        tokio::join!(node.machinist_image(), node.os_image(), base_with_shell(&node));
     let (repository, digest) = image.split_once('@').unwrap();
     let mut values = json!({
         "image": {"repository": repository, "digest": digest},
@@ -82,33 +82,8 @@ async fn a_release_works_from_install_to_uninstall() {
     step("done");
 }
 
-async fn base(node: &Node) -> String {
-    let shell = Entry::file("/usr/bin/sh", std::fs::read("/bin/busybox").unwrap()).with_mode(0o755);
-    let layer = [Entry::dir("/usr/bin"), shell, Entry::symlink("/bin", "usr/bin")];
-    node.registry().push("chart-base:1", &Image::minimal_os().layer(&layer)).await
-}
-
-async fn enforce_pod_security(node: &Node, level: &str) {
-    let labels = json!({"pod-security.kubernetes.io/enforce": level});
-    overrides::namespace(node, node.namespace(), &labels).await;
-}
-
 async fn short_name(node: &Node) -> Value {
     node.get("CustomResourceDefinition", POOL_CRD).await["spec"]["names"]["shortNames"][0].take()
-}
-
-async fn observe(node: &Node) {
-    let example =
-        machinist_harness::repository_root().join("manifests/examples/config-observer.yaml");
-    node.apply_yaml(
-        &std::fs::read_to_string(example).unwrap().replace("  namespace: machinist\n", ""),
-    )
-    .await;
-    node.wait_for("ConfigMap", SINK, |sink| sink["data"].to_string().contains("GOFLAGS")).await;
-    let is_rolled = |it: &Value| {
-        it["spec"]["template"]["metadata"]["annotations"]["config-checksum"].is_string()
-    };
-    node.wait_for("Deployment", "openshift-controller-manager", is_rolled).await;
 }
 
 async fn build_through_a_hand_over(node: &Node, pool: &Pool) {

@@ -7,6 +7,8 @@ mod manual;
 mod monitoring;
 mod plain;
 mod prometheus;
+mod proxy;
+mod walled;
 
 use machinist_harness::{Api, Node, eventually};
 use serde_json::{Value, json};
@@ -15,6 +17,7 @@ use crate::build::pool::{name, text};
 use crate::resource_override::helpers as overrides;
 
 const MANAGERS: &str = "app.kubernetes.io/component=manager";
+const SINK: &str = "openshift-controller-manager-config";
 
 fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
@@ -39,6 +42,21 @@ async fn enforce_override(api: &Api) -> Api {
     let apps = overrides::opted_in(api, "apps").await;
     overrides::wait_memory_request(&apps, "500Mi").await;
     apps
+}
+
+/// Applies the observer's example, and waits for its ConfigMap and its roll.
+async fn observe(node: &Node) {
+    let example =
+        machinist_harness::repository_root().join("manifests/examples/config-observer.yaml");
+    node.apply_yaml(
+        &std::fs::read_to_string(example).unwrap().replace("  namespace: machinist\n", ""),
+    )
+    .await;
+    node.wait_for("ConfigMap", SINK, |sink| sink["data"].to_string().contains("GOFLAGS")).await;
+    let is_rolled = |it: &Value| {
+        it["spec"]["template"]["metadata"]["annotations"]["config-checksum"].is_string()
+    };
+    node.wait_for("Deployment", "openshift-controller-manager", is_rolled).await;
 }
 
 /// The audit log holds every ServiceAccount's requests, the hooks' and Prometheus's too.
