@@ -212,6 +212,10 @@ fn a_file_that_cannot_be_used_is_refused_with_the_cause() {
             r#"bad.yaml:2: the unknown kind "MachineConfg""#,
         ),
         (format!("{PLAIN}  kernelArguments: [3]\n"), "expected a string; put it in quotes"),
+        (
+            format!("{PLAIN}  extensions: [!a, b]\n"),
+            "bad.yaml:28: a tag must be followed by a space",
+        ),
         (String::new(), "the files hold no MachineConfig"),
     ] {
         desk.write("bad.yaml", text);

@@ -131,6 +131,7 @@ impl Run {
     fn fails(&self, code: i32, message: &str) {
         assert_eq!(self.exits(code), "");
         assert_holds(&self.stderr, message);
+        assert!(!self.stderr.contains("panicked"), "{}", self.stderr);
     }
 }
 
