@@ -1,5 +1,7 @@
 //! What the build controller watches, and what wakes it.
 
+use std::sync::Arc;
+
 use k8s_openapi::api::core::v1;
 use kube::ResourceExt;
 use kube::core::{ObjectMeta, PartialObjectMeta};
@@ -44,6 +46,10 @@ pub(super) fn node_images(node: &Node) -> impl Iterator<Item = &str> {
 
 fn keys(configs: &Index<MachineOSConfig>, value: &str) -> Vec<Key> {
     configs.get(value).iter().map(|config| Key::of(&**config)).collect()
+}
+
+fn configs_of(by_pool: &Index<MachineOSConfig>, pools: &[Arc<MachineConfigPool>]) -> Vec<Key> {
+    pools.iter().flat_map(|pool| keys(by_pool, &pool.name_any())).collect()
 }
 
 fn config_of(build: &MachineOSBuild) -> Key {
@@ -104,8 +110,7 @@ impl Caches {
         let by_pool = self.configs_by_pool.clone();
         let pools_by_render = self.pools.index(|pool| vec![pool.spec.configuration.name.clone()]);
         let renders = Filter::all().to_keys_by_metadata(move |render| {
-            let pools = pools_by_render.get(name(render));
-            pools.iter().flat_map(|pool| keys(&by_pool, &pool.name_any())).collect()
+            configs_of(&by_pool, &pools_by_render.get(name(render)))
         });
 
         let by_secret = self.configs.index(|config| {
@@ -122,10 +127,7 @@ impl Caches {
         let by_node = SelectorIndex::new(&self.pools, |pool| pool.spec.node_selector.as_ref());
         let node_labels = Filter::all()
             .on_update(|old: &Node, new| old.labels() != new.labels())
-            .to_keys_by_metadata(move |node| {
-                let pools = by_node.candidates(node);
-                pools.iter().flat_map(|pool| keys(&by_pool, &pool.name_any())).collect()
-            });
+            .to_keys_by_metadata(move |node| configs_of(&by_pool, &by_node.candidates(node)));
 
         let keepers = self.keepers();
         let nodes_keepers = keepers.clone();

@@ -130,7 +130,7 @@ impl<K: Object> Filter<K> {
             true => objects.iter().flat_map(|object| self.parents_of(object)).collect(),
             false => Vec::new(),
         };
-        match event {
+        let (mut keys, priority) = match event {
             Event::Existing(object) => {
                 (parents_if((self.add)(object), &[object]), Priority::Resync)
             }
@@ -139,11 +139,7 @@ impl<K: Object> Filter<K> {
             }
             Event::Added(object) => (parents_if((self.add)(object), &[object]), Priority::Edit),
             Event::Updated { old, new } => {
-                let mut keys = parents_if((self.update)(old, new), &[old, new]);
-                // A worker that took the first of two equal keys would sync it twice.
-                keys.sort_unstable();
-                keys.dedup();
-                (keys, Priority::Edit)
+                (parents_if((self.update)(old, new), &[old, new]), Priority::Edit)
             }
             Event::Deleted(object) => {
                 (parents_if((self.delete)(object), &[object]), Priority::Edit)
@@ -156,7 +152,11 @@ impl<K: Object> Filter<K> {
                 keys.extend(self.undecodable.iter().flat_map(|parents| parents(&object.metadata)));
                 (keys, Priority::Edit)
             }
-        }
+        };
+        // A worker that took the first of two equal keys would sync it twice.
+        keys.sort_unstable();
+        keys.dedup();
+        (keys, priority)
     }
 
     fn parents_of(&self, object: &K) -> Vec<Key> {
