@@ -1,5 +1,7 @@
 //! The Containerfile that a Job builds: the stage `configs`, then the user's text.
 
+use std::collections::VecDeque;
+
 use machinist_image::Reference;
 use parse_dockerfile::{Command, Instruction};
 
@@ -80,7 +82,7 @@ impl Steps {
 }
 
 fn validate(text: &str) -> Result<(), String> {
-    let text = format!("FROM scratch AS configs\n{text}\n");
+    let text = format!("FROM scratch AS configs\n{}", without_heredocs(text));
     let invalid = |line: usize, cause: &str| {
         format!("spec.containerFile is invalid at line {}: {cause}", line.saturating_sub(1).max(1))
     };
@@ -100,6 +102,29 @@ fn validate(text: &str) -> Result<(), String> {
         }
     }
     Ok(())
+}
+
+/// Blanks here-documents, which the parser knows only at the start of a command.
+fn without_heredocs(text: &str) -> String {
+    let ends = |line: &str, word: &str| line.trim_start_matches('\t') == word;
+    let (mut result, mut open, mut is_continued) = (String::new(), VecDeque::new(), false);
+    let mut lines = text.lines();
+    while let Some(line) = lines.next() {
+        if !is_continued && !open.is_empty() {
+            open.pop_front_if(|word: &mut &str| ends(line, word));
+        } else if !line.trim_start().starts_with('#') && !line.trim().is_empty() {
+            let words = line.split("<<").skip(1).filter_map(|rest| {
+                let rest = rest.trim_start_matches(['-', '"', '\'']);
+                rest.split(|c: char| c.is_whitespace() || "\"';|&>)".contains(c)).next()
+            });
+            // Without an end it is something else, such as a shift.
+            open.extend(words.filter(|w| !w.is_empty() && lines.clone().any(|l| ends(l, w))));
+            result += &line.replace("<<", if open.is_empty() { "<<" } else { "" });
+            is_continued = line.trim_end().ends_with('\\');
+        }
+        result.push('\n');
+    }
+    result
 }
 
 fn packages(table: &[(&str, &'static str)], field: &str, name: &str) -> Result<String, String> {
@@ -177,6 +202,11 @@ mod tests {
             "FROM configs AS final\nRUN echo '$(id)' \"{{x}}\" `id`",
             "RUN true",
             "RUN <<END\nnot an instruction\nEND",
+            "RUN cat <<EOF > /etc/motd\nhello \\\n\n# there\nEOF\nRUN true",
+            "RUN python3 <<-'PY' && cat <<\"B\">/b\n\tprint(1 <<2)\n\tPY\nPY\nB",
+            "RUN cat <<A >/a && \\\n  # why\n  cat <<B >/b\none\nA\ntwo\nB",
+            "COPY <<A <<B /etc/\none\nA\ntwo\nB",
+            "RUN echo $((1 <<2)) && cat <<< text",
             "ENV A b c\nLABEL a=b c",
         ] {
             let expected = format!("FROM example.com/os:configs AS configs\n{user}\n");
@@ -194,6 +224,14 @@ mod tests {
                 error.starts_with("spec.containerFile is invalid at line 2: "),
                 "{bad}: {error}"
             );
+        }
+    }
+
+    #[test]
+    fn a_heredoc_hides_no_error_after_it() {
+        for (user, line) in [("RUN cat <<A\nx\nA\nINSTALL vim", 4), ("RUN cat <<A\nno end", 2)] {
+            let error = text(json!({}), user, "amd64").unwrap_err();
+            assert!(error.contains(&format!("at line {line}: ")), "{user}: {error}");
         }
     }
 
