@@ -4,9 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use machinist_api::machineconfiguration::MachineConfigSpec;
-use machinist_api::os_build::{
-    Containerfile, ContainerfileArch, MachineOSBuild, MachineOSConfigSpec,
-};
+use machinist_api::os_build::{Containerfile, ContainerfileArch, MachineOSConfigSpec};
 use machinist_image::Content;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -206,8 +204,8 @@ impl Record {
         }
     }
 
-    pub(crate) fn of(build: &MachineOSBuild) -> Option<Self> {
-        serde_json::from_str(annotation(build, names::FOUNDATION)?).ok()
+    pub(crate) fn of(holder: &impl kube::Resource) -> Option<Self> {
+        serde_json::from_str(annotation(holder, names::FOUNDATION)?).ok()
     }
 
     pub(crate) fn to_annotation(&self) -> String {

@@ -34,8 +34,11 @@ openshift_keys! {
     NODE_DESIRED_IMAGE = "desiredImage";
 }
 
-/// On a build: its [`Record`](crate::foundation::Record).
+/// On a build: its [`Record`](crate::foundation::Record). On a config: that of its current build,
+/// from that build's deletion until the next image.
 pub(crate) const FOUNDATION: &str = "machinist/foundation";
+/// On a build that ended without a record: see [`unnamed_inputs`](crate::plan::unnamed_inputs).
+pub(crate) const UNNAMED_INPUTS: &str = "machinist/unnamed-inputs";
 /// On a config and on the builds made for it: the token of a rebuild that has been accepted.
 pub(crate) const REBUILDING: &str = "machinist/rebuilding";
 /// On a config: images that were in use when their builds were deleted, separated by commas.
@@ -103,6 +106,11 @@ pub(crate) fn provisional_tag(build: &str) -> String {
 /// The tag that a Job pushes.
 pub(crate) fn result_tag(build: &str) -> String {
     format!("{}-job", shorten(build, MAX_TAG))
+}
+
+/// The tag that marks an image as never to be pruned, whatever becomes of its builds.
+pub(crate) fn kept_tag(digest: &str) -> String {
+    shorten(&format!("kept-{}", digest.replace(':', "-")), MAX_TAG)
 }
 
 /// A push spec without its tag.

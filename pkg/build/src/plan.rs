@@ -115,6 +115,12 @@ pub(crate) fn annotation_changes(
         }
     }
     let rebuild = Rebuild::of(config);
+    if *progress == Progress::Ready {
+        changes.insert(names::FOUNDATION, None);
+        if matches!(rebuild, Rebuild::Started(_)) {
+            changes.insert(names::REBUILDING, None);
+        }
+    }
     if let Some(token) =
         rebuild.token().filter(|t| annotation(target, names::REBUILDING) == Some(t))
     {
@@ -132,37 +138,67 @@ pub(crate) fn is_outdated(
     config: &MachineOSConfig,
     recipe: &Recipe,
 ) -> bool {
-    let rebuild = Rebuild::of(config).token();
+    let rebuild = match Rebuild::of(config) {
+        // A rollback ends a rebuild, or it would destroy the image that it goes back to.
+        Rebuild::Started(_) if build.image().is_some() => None,
+        rebuild => rebuild.token(),
+    };
     // A seed that could not be stored may have been mended or withdrawn since.
     let unstored_seed = annotation(build, names::PRE_BUILT).filter(|_| build.image().is_none());
     rebuild.is_some_and(|token| annotation(build, names::REBUILDING) != Some(token))
         || unstored_seed.is_some_and(|image| seed(config) != Some(image))
         || Record::of(build).is_some_and(|record| !record.follows(recipe))
+        || has_other_unnamed_inputs(build, recipe)
+}
+
+/// A hash of what the name of an ended build does not show, for one without a [`Record`].
+pub(crate) fn unnamed_inputs(build: &MachineOSBuild, recipe: &Recipe) -> String {
+    match build.image() {
+        // It was seeded or built by another program, for an architecture that we can only guess.
+        Some(_) => names::sha256(&recipe.trust_bundle),
+        None => recipe.hash(""),
+    }
+}
+
+pub(crate) fn has_other_unnamed_inputs(build: &MachineOSBuild, recipe: &Recipe) -> bool {
+    annotation(build, names::UNNAMED_INPUTS).is_some_and(|it| it != unnamed_inputs(build, recipe))
+}
+
+/// Whether a build made the image that a config names.
+pub(crate) fn is_current(build: &MachineOSBuild, config: &MachineOSConfig) -> bool {
+    let named = config.status.as_ref().and_then(|status| status.machine_os_build.as_ref());
+    build.image().is_some() && named.is_some_and(|named| named.name == build.name_any())
 }
 
 /// A config's builds that are not being deleted, newest first.
 pub(crate) struct History<'a> {
     config: &'a MachineOSConfig,
     pub(crate) builds: Vec<&'a MachineOSBuild>,
+    /// The record of a current build that has been deleted, which its replacement takes over.
+    departed: Option<Record>,
 }
 
 impl<'a> History<'a> {
     pub(crate) fn new(config: &'a MachineOSConfig, builds: &'a [Arc<MachineOSBuild>]) -> Self {
         let mut builds: Vec<_> = builds.iter().map(Arc::as_ref).collect();
-        builds.retain(|build| !is_terminating(*build) && !is_abandoned(build, Some(config)));
+        builds.retain(|build| !is_abandoned(build, Some(config)));
+        let departed = match builds.iter().find(|build| is_current(build, config)) {
+            Some(current) => Record::of(*current).filter(|_| is_terminating(*current)),
+            None => Record::of(config),
+        };
+        builds.retain(|build| !is_terminating(*build));
         // Creation times are whole seconds. The current build breaks a tie.
         builds.sort_by_cached_key(|build| {
             let is_current = build.image().is_some() && build.image() == config.image();
             std::cmp::Reverse((build.creation_timestamp(), is_current, build.name_any()))
         });
-        Self { config, builds }
+        Self { config, builds, departed }
     }
 
     pub(crate) fn last_architecture(&self) -> Option<String> {
-        self.builds
-            .iter()
-            .filter_map(|build| Some(Record::of(build)?.architecture))
-            .find(|a| !a.is_empty())
+        let records = self.builds.iter().filter_map(|build| Record::of(*build));
+        let records = self.departed.clone().into_iter().chain(records);
+        records.map(|record| record.architecture).find(|it| !it.is_empty())
     }
 
     /// The digest that `base` was last resolved to, by a build that has not failed on it.
@@ -170,13 +206,14 @@ impl<'a> History<'a> {
         let sound = self.builds.iter().filter(|build| {
             build.image().is_some() || !build.state().is_some_and(|state| state.has_ended())
         });
-        let mut records = sound.filter_map(|build| Record::of(build));
+        let records = sound.filter_map(|build| Record::of(*build));
+        let mut records = self.departed.clone().into_iter().chain(records);
         records.find(|record| record.base == base).map(|record| record.base_digest)
     }
 
     /// Images that may have a foundation with this hash, best first.
     pub(crate) fn images_with(&self, hash: &str) -> Vec<String> {
-        let same = |build: &&&MachineOSBuild| Record::of(build).is_some_and(|r| r.hash == hash);
+        let same = |build: &&&MachineOSBuild| Record::of(**build).is_some_and(|r| r.hash == hash);
         let images = self.builds.iter().filter(same).filter_map(|build| build.image());
         // The current image outlives its build, and itself records its foundation.
         let current = self.config.image().filter(|_| self.current().is_none());
@@ -185,9 +222,7 @@ impl<'a> History<'a> {
 
     /// The build that made the config's current image.
     pub(crate) fn current(&self) -> Option<&'a MachineOSBuild> {
-        let name = &self.config.status.as_ref()?.machine_os_build.as_ref()?.name;
-        let mut builds = self.builds.iter().copied();
-        builds.find(|build| build.name_any() == *name && build.image().is_some())
+        self.builds.iter().copied().find(|build| is_current(build, self.config))
     }
 }
 

@@ -9,7 +9,7 @@ use crate::{
     cache::Cache,
     image::Pulled,
     net::{Fence, Http},
-    oci::Document,
+    oci::{self, Blob, Document},
     record,
     registry::{Access, Registries, Repository, unless_absent},
     transfer::{Layers, Reporter},
@@ -150,6 +150,24 @@ impl Client {
             Ok((digest.clone(), Pulled::from_manifest(&repository, digest, &bytes, None).await?))
         };
         read.await.map_err(during("reading", image))
+    }
+
+    /// Gives one more tag to an image that was built by this crate. Any other is left alone.
+    pub async fn tag(&self, image: &Remote, tag: &str) -> Result<()> {
+        let tagged = image.reference.with_tag(tag)?;
+        if self.inspect(image).await?.record.is_none() {
+            return Ok(());
+        }
+        let repository = self.open(image, Access::Push)?;
+        let copy = async {
+            let (digest, bytes) = repository.current_manifest().await?;
+            let media_type = match Document::parse(&bytes)? {
+                Document::Manifest { .. } => oci::MANIFEST,
+                Document::Index { .. } => oci::INDEX,
+            };
+            repository.put_manifest(tagged.version(), &Blob { media_type, digest, bytes }).await
+        };
+        copy.await.map_err(during("tagging", image))
     }
 
     /// Deletes the image's manifest, and so every tag of it. An absent image is no error.

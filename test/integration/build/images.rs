@@ -69,7 +69,9 @@ async fn a_base_given_by_tag_moves_only_on_a_rebuild() {
     let first = site.worker.first_build().await;
     site.registry.push("base:latest", &Image::minimal_os().layer(&[Entry::file("/new", "")])).await;
 
-    let second = site.worker.edit(&first, "two").await;
+    site.delete(BUILD, &first.name).await;
+    assert_eq!(site.worker.wait_ready_after(&first).await.image, first.image);
+    let second = site.worker.edit(&site.worker.wait_ready().await, "two").await;
     assert!(!site.registry.pull(&second.image).await.files.contains_key("/new"));
     site.worker.annotate("rebuild", "").await;
     let rebuilt = site.worker.wait_ready_after(&second).await;
@@ -77,7 +79,12 @@ async fn a_base_given_by_tag_moves_only_on_a_rebuild() {
     assert!(site.registry.pull(&rebuilt.image).await.files.contains_key("/new"));
     site.wait_pruned(&second.image).await;
 
-    let third = site.worker.edit(&rebuilt, "three").await;
+    // The first build, on the old base, is now the only other one.
+    site.delete(BUILD, &rebuilt.name).await;
+    let remade = site.worker.wait_ready_after(&rebuilt).await;
+    assert_eq!(remade.image, rebuilt.image);
+
+    let third = site.worker.edit(&remade, "three").await;
     assert!(site.registry.pull(&third.image).await.files.contains_key("/new"));
     site.wait_for(CONFIG, "worker", |c| {
         !c["metadata"]["annotations"].to_string().contains("machinist/")

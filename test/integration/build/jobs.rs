@@ -1,6 +1,6 @@
 //! Builds that need a Job.
 
-use machinist_harness::{Cluster, Image, Registry, condition, eventually_eq};
+use machinist_harness::{Authority, Cluster, Image, Registry, condition, eventually_eq};
 use serde_json::{Value, json};
 
 use super::job_result;
@@ -266,14 +266,70 @@ async fn a_job_builds_the_containerfile_of_its_nodes_architecture() {
     assert_eq!(pod["nodeSelector"]["kubernetes.io/arch"], "amd64");
 }
 
+async fn set_trust_bundle(site: &Site) {
+    let pem = Authority::generate().pem();
+    let spec = json!({"additionalTrustBundle": base64::Engine::encode(&base64::prelude::BASE64_STANDARD, pem)});
+    let metadata = json!({"name": "machine-config-controller"});
+    site.create(json!({"apiVersion": key("v1"), "kind": "ControllerConfig", "metadata": metadata, "spec": spec})).await;
+}
+
+#[tokio::test]
+async fn a_new_trust_bundle_replaces_a_seeded_image_too() {
+    let site = Site::start(&["--reuse-image-for-file-changes"]).await;
+    let own = site.registry.push("os:latest", &Image::minimal_os()).await;
+    let mut config = site.worker.config_with(json!({}));
+    config["metadata"]["annotations"] = json!({key("pre-built-image"): own});
+    site.create(config).await;
+    let seeded = site.worker.wait_ready().await;
+
+    set_trust_bundle(&site).await;
+    site.succeed(&site.job().await, &[MADE]).await;
+    assert_ne!(site.worker.wait_ready_after(&seeded).await.image, own);
+    assert!(site.registry.has(&own).await);
+}
+
+#[tokio::test]
+async fn a_build_that_failed_for_its_architecture_is_made_again_for_another() {
+    let site = Site::start(&[]).await;
+    site.node("amd64", "").await;
+    let base = format!("{}/base:arm", site.registry.host());
+    site.registry.push("base:arm", &Image::minimal_os().architecture("arm64")).await;
+    site.worker
+        .machine_config("base", json!({"osImageURL": base, "kernelType": "64k-pages"}))
+        .await;
+    site.assert_at_rest().await;
+    site.worker.configure(json!({})).await;
+    assert!(site.worker.wait_reason("BuildFailed").await.contains("the pool is amd64"));
+
+    site.node("arm64", "").await;
+    site.succeed(&site.job().await, &[MADE]).await;
+    site.worker.wait_ready().await;
+}
+
+#[tokio::test]
+async fn a_rollback_ends_a_rebuild_and_takes_the_earlier_image() {
+    let site = Site::start(&[]).await;
+    site.worker.configure(steps("RUN true")).await;
+    site.succeed(&site.job().await, &[MADE]).await;
+    let first = site.worker.wait_ready().await;
+    let second = site.worker.edit(&first, "two").await;
+    site.wait_list("Job", <[Value]>::is_empty).await;
+    site.worker.annotate("rebuild", "").await;
+    site.job().await;
+    site.wait_for(CONFIG, "worker", |it| it["metadata"]["annotations"][key("rebuild")].is_null())
+        .await;
+
+    assert_eq!(site.worker.edit(&second, "one").await, first);
+    site.wait_builds(&[&first.name]).await;
+    site.worker.edit(&first, "three").await;
+    assert_eq!(site.jobs_created(), 2);
+}
+
 #[tokio::test]
 async fn a_new_trust_bundle_rebuilds_a_build_of_the_same_name() {
     let site = Site::start(&[]).await;
     let first = site.worker.first_build().await;
-    let pem = Registry::start_secure().await.ca_pem().to_owned();
-    let spec = json!({"additionalTrustBundle": base64::Engine::encode(&base64::prelude::BASE64_STANDARD, pem)});
-    let metadata = json!({"name": "machine-config-controller"});
-    site.create(json!({"apiVersion": key("v1"), "kind": "ControllerConfig", "metadata": metadata, "spec": spec})).await;
+    set_trust_bundle(&site).await;
 
     let job = site.job().await;
     assert!(site.registry.has(&first.image).await, "the config still names it");

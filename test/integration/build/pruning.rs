@@ -96,6 +96,22 @@ async fn an_image_that_is_marked_or_was_not_built_here_stays() {
 }
 
 #[tokio::test]
+async fn a_marked_image_outlives_every_later_build_of_the_same_digest() {
+    let site = Site::start(&[]).await;
+    let marked = site.worker.first_build().await;
+    let mark = json!({"metadata": {"annotations": {"machinist/keep-image": ""}}});
+    site.patch(BUILD, &marked.name, mark).await;
+    site.worker.annotate("rebuild", "").await;
+    assert_eq!(site.worker.wait_ready_after(&marked).await.image, marked.image);
+
+    site.delete(CONFIG, "worker").await;
+    site.wait_builds(&[]).await;
+    assert!(site.registry.has(&marked.image).await);
+    let tag = format!("kept-sha256-{}", marked.image.rsplit(':').next().unwrap());
+    assert!(site.registry.tags("os").await.contains(&tag));
+}
+
+#[tokio::test]
 async fn a_registry_that_refuses_deletion_holds_up_no_build() {
     let mut options = RegistryOptions::default();
     options.config.insert("storage".into(), json!({"inmemory": {}}));

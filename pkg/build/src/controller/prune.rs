@@ -8,14 +8,14 @@ use kube::api::ListParams;
 use kube::core::Selector;
 use kube::{Api, Resource};
 use machinist_api::os_build::{MachineOSBuild, MachineOSConfig};
-use machinist_image::{Client, ErrorKind, Reference};
+use machinist_image::{Client, Digest, ErrorKind, Reference};
 use machinist_runtime::{ApiErrorExt, Key};
 
 use super::caches::{Node, node_images};
 use super::{Shared, image_streams};
 use crate::access::Access;
 use crate::assemble::{RepositoryLock, Tags, resolve};
-use crate::names::{self, is_terminating};
+use crate::names::{self, annotation, is_terminating};
 use crate::objects::BootcNodePool;
 use crate::report::Problem;
 use crate::retention::Fate;
@@ -25,6 +25,7 @@ use crate::tasks::Setback;
 const PATIENCE: SignedDuration = SignedDuration::from_mins(5);
 const PAGE: u32 = 500;
 
+#[derive(Default)]
 pub(super) struct Removal {
     /// Those of the build, if there still is one.
     pub(super) tags: Option<Tags>,
@@ -32,6 +33,8 @@ pub(super) struct Removal {
     pub(super) scratch: bool,
     /// A finished image, by digest or else by tag.
     pub(super) image: Option<Reference>,
+    /// An image, by digest, that no later removal may take.
+    pub(super) keep: Option<Reference>,
 }
 
 impl Removal {
@@ -45,7 +48,7 @@ impl Removal {
 pub(super) struct Pruned {
     /// The image, if it had to stay.
     pub(super) in_use: Option<String>,
-    /// Why the removal was given up.
+    /// What was given up, and why.
     pub(super) abandoned: Option<String>,
 }
 
@@ -82,7 +85,7 @@ impl Chore {
         let _lock = self.lock.lock().await;
         let mut pruned = Pruned::default();
         let is_overdue = || Timestamp::now().duration_since(self.since) > PATIENCE;
-        pruned.abandoned = match self.remove(&mut pruned).await {
+        let cause = match self.remove(&mut pruned).await {
             Ok(()) => None,
             Err(Failure::Api(error)) => return Err(Problem::new("ApiUnavailable", error).into()),
             Err(Failure::Registry(error))
@@ -93,6 +96,11 @@ impl Chore {
             Err(Failure::Registry(error)) => Some(error.to_string()),
             Err(Failure::NoCredentials(problem)) => Some(problem.message),
         };
+        let undone = match self.removal.keep {
+            Some(_) => "Its image stays, but may not be tagged as kept",
+            None => "An image may be left in the registry",
+        };
+        pruned.abandoned = cause.map(|cause| format!("{undone}: {cause}"));
         Ok(pruned)
     }
 
@@ -107,6 +115,10 @@ impl Chore {
         let mut builds = Vec::new();
         self.for_each(&selector, |build: MachineOSBuild| builds.push(build)).await?;
 
+        if let Some(image) = &self.removal.keep {
+            let (client, access) = self.registry()?;
+            found(client.tag(&access.push.at(image.clone()), &kept_tag(image)).await)?;
+        }
         if let Some(image) = &self.removal.image {
             pruned.in_use = self.remove_image(image, &builds).await?;
         }
@@ -137,6 +149,9 @@ impl Chore {
             Fate::InUse => return Ok(Some(image.to_string())),
             Fate::Unused => {}
         }
+        if self.is_kept(&image, builds).await? {
+            return Ok(None);
+        }
         let (client, access) = self.registry()?;
         // A status or a tag can be made to name any image. The image itself says who built it.
         let inspection = found(client.inspect(&access.push.at(image.clone())).await)?;
@@ -144,6 +159,13 @@ impl Chore {
             self.delete(&image, self.removal.tags.as_ref().map(|tags| &tags.image)).await?;
         }
         Ok(None)
+    }
+
+    /// A marked build tags its image before it goes, so the builds must have been listed first.
+    async fn is_kept(&self, image: &Reference, builds: &[MachineOSBuild]) -> Result<bool, Failure> {
+        let marked = builds.iter().filter(|build| annotation(*build, names::KEEP_IMAGE).is_some());
+        let is_marked = marked.filter_map(MachineOSBuild::image).any(|it| it == image.to_string());
+        Ok(is_marked || self.find(&image.with_tag(&kept_tag(image))?).await?.is_some())
     }
 
     /// What the caches say, and the server too about all that is likely to have just changed.
@@ -219,6 +241,10 @@ impl Chore {
             }
         }
     }
+}
+
+fn kept_tag(image: &Reference) -> String {
+    names::kept_tag(image.digest().map_or("", Digest::as_str))
 }
 
 fn found<T>(

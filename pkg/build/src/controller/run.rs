@@ -120,7 +120,7 @@ impl Pass<'_> {
         let may_get_job = inputs.recipe.needs_job() && run.job.is_none();
         let meanwhile = if may_get_job { News::Prepared } else { News::Building };
         loop {
-            let status = match Record::of(&run.build) {
+            let status = match Record::of(&*run.build) {
                 None => self.work(&run.build, "resolve", access.clone(), |_| {
                     Work::Resolve(checked.base.clone())
                 }),
@@ -206,7 +206,7 @@ impl Pass<'_> {
         let mut patch = annotate(json!({names::FOUNDATION: record.to_annotation()}));
         patch["metadata"]["finalizers"] = json!(finalizers);
         run.build = self.patch_build(&run.build, patch).await?;
-        anyhow::ensure!(Record::of(&run.build).is_some(), "{} was not stored", names::FOUNDATION);
+        anyhow::ensure!(Record::of(&*run.build).is_some(), "{} was not stored", names::FOUNDATION);
         Ok(())
     }
 
@@ -225,7 +225,7 @@ impl Pass<'_> {
 
     /// The build whose image this one takes under `--reuse-image-for-file-changes`.
     fn reusable(&self, run: &Run<'_>) -> Option<Arc<MachineOSBuild>> {
-        let Inputs { config, pool, render, .. } = run.inputs;
+        let Inputs { config, pool, render, recipe } = run.inputs;
         let is_plain = run.job.is_none() && annotation(&*run.build, names::REBUILDING).is_none();
         if !self.shared.options.reuse_image_for_file_changes || !is_plain {
             return None;
@@ -233,9 +233,10 @@ impl Pass<'_> {
         let current = self.build(&History::new(config, &self.builds).current()?.name_any())?;
         let before = Key::cluster(&current.spec.machine_config.name);
         let before = self.shared.caches.renders.last_good(&before)?;
-        let wanted = Record::of(&run.build);
+        let wanted = Record::of(&*run.build);
         plan::differs_only_in_files((&current, &before), (wanted.as_ref(), render), config, pool)
             .then_some(current)
+            .filter(|current| !plan::has_other_unnamed_inputs(current, recipe))
     }
 
     /// OpenShift's CRD accepts tags in repositories whose digest form it refuses. A dry run finds

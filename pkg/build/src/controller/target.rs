@@ -99,6 +99,7 @@ impl Pass<'_> {
             Some(state) if state.has_ended() => (build, None),
             _ => self.run(inputs, build).await?,
         };
+        let build = self.note_unnamed_inputs(build, &inputs.recipe).await?;
         Ok(match build.state() {
             Some(BuildState::Succeeded) => self.verify_image(&inputs.config, &build).await?,
             Some(BuildState::Failed) => Progress::Failed,
@@ -107,6 +108,20 @@ impl Pass<'_> {
                 Progress::Building(format!("MachineOSBuild {} is in progress", build.name_any()))
             }),
         })
+    }
+
+    async fn note_unnamed_inputs(
+        &mut self,
+        build: Arc<MachineOSBuild>,
+        recipe: &Recipe,
+    ) -> anyhow::Result<Arc<MachineOSBuild>> {
+        let has = |key| names::annotation(&*build, key).is_some();
+        let has_ended = build.state().is_some_and(BuildState::has_ended);
+        if !has_ended || has(names::FOUNDATION) || has(names::UNNAMED_INPUTS) {
+            return Ok(build);
+        }
+        let hash = plan::unnamed_inputs(&build, recipe);
+        self.patch_build(&build, annotate(json!({names::UNNAMED_INPUTS: hash}))).await
     }
 
     /// Nothing follows a build that is not the wanted one, so it would seem to run for ever.

@@ -19,6 +19,7 @@ use crate::foundation::Record;
 use crate::job::{self, InputKind};
 use crate::names::{self, annotation, is_owned_by, is_terminating};
 use crate::objects::Secret;
+use crate::plan;
 use crate::retention::{self, Fate, owns_image, retired_images};
 use crate::tasks::Status;
 
@@ -52,7 +53,7 @@ impl Pass<'_> {
         };
         if let Ok(tags) = Tags::of(build) {
             let since = build.status.as_ref().and_then(|status| status.build_end.clone());
-            let removal = Removal { scratch: true, image: None, tags: Some(tags) };
+            let removal = Removal { scratch: true, tags: Some(tags), ..Default::default() };
             let Some(pruned) = self.chore(build, "scratch", removal, since) else { return Ok(()) };
             self.warn_of(build, &pruned);
         }
@@ -72,12 +73,18 @@ impl Pass<'_> {
         }
         self.delete_inputs(build).await?;
 
+        self.bequeath_record(build).await?;
+
         // Without a record it has pushed nothing.
         if let (Some(_), Ok(tags)) = (Record::of(build), Tags::of(build)) {
             // A build that did not succeed may still have pushed, just before it was stopped.
             let image = build.image().map_or(Some(tags.image.clone()), |image| image.parse().ok());
+            // One that it has only taken over may lie in a repository that is not ours to tag.
+            let is_here =
+                |image: &Reference| image.digest().is_some() && image.name() == tags.image.name();
             let removal = Removal {
                 scratch: build.image().is_none() || annotation(build, names::JOB_UID).is_some(),
+                keep: image.clone().filter(|image| !owns_image(build) && is_here(image)),
                 image: image.filter(|_| owns_image(build)),
                 tags: Some(tags),
             };
@@ -95,6 +102,19 @@ impl Pass<'_> {
             Err(error) if !error.is_not_found() => Err(error.into()),
             _ => Ok(()),
         }
+    }
+
+    /// Or the build that replaces the current one could stand on another base.
+    async fn bequeath_record(&mut self, build: &MachineOSBuild) -> anyhow::Result<()> {
+        let heir = self.live_config().filter(|config| {
+            plan::is_current(build, config) && !plan::is_abandoned(build, Some(config))
+        });
+        if let Some((config, record)) = heir.zip(annotation(build, names::FOUNDATION))
+            && annotation(&*config, names::FOUNDATION) != Some(record)
+        {
+            self.patch_config(&config, annotate(json!({names::FOUNDATION: record}))).await?;
+        }
+        Ok(())
     }
 
     /// Inputs that a Job has not taken over. The others go with that Job.
@@ -127,7 +147,7 @@ impl Pass<'_> {
             let stays = match (usage.fate(&image), image.parse::<Reference>()) {
                 (Fate::InUse, _) => true,
                 (Fate::Unused, Ok(reference)) if reference.digest().is_some() => {
-                    let removal = Removal { scratch: false, image: Some(reference), tags: None };
+                    let removal = Removal { image: Some(reference), ..Default::default() };
                     let secret = &config.spec.rendered_image_push_secret.name;
                     let pruned = self.poll_chore(&image, secret, removal, None);
                     pruned.iter().for_each(|pruned| self.warn_of(config, pruned));
@@ -206,8 +226,7 @@ impl Pass<'_> {
     }
 
     fn warn_of(&self, object: &impl Resource<DynamicType = ()>, pruned: &Pruned) {
-        if let Some(cause) = &pruned.abandoned {
-            let note = format!("An image may be left in the registry: {cause}");
+        if let Some(note) = &pruned.abandoned {
             self.shared.events.warning(object, "PruneFailed", note);
         }
     }
