@@ -83,7 +83,7 @@ groups:
           severity: warning
         annotations:
           summary: The observer's {{ $labels.sink }} sink is not up to date.
-          description: machinist status shows the source or the write at fault.
+          description: machinist status shows the source or the write at fault. If it shows none, the log says which source is out of reach.
 
       - alert: MachinistWebhookDown
         expr: |

@@ -33,10 +33,7 @@ fn shown(config: &Config) -> String {
 
 fn hide_credentials(value: &mut Value) {
     match value {
-        // A proxy's URL with a password.
-        Value::String(text) if text.contains("://") && text.contains('@') => {
-            *text = "(hidden)".into()
-        }
+        Value::String(text) if holds_login(text) => *text = "(hidden)".into(),
         Value::Array(items) => items.iter_mut().for_each(hide_credentials),
         Value::Object(fields) => {
             let name =
@@ -50,6 +47,12 @@ fn hide_credentials(value: &mut Value) {
     }
 }
 
+/// As a proxy's address may, with or without a scheme.
+fn holds_login(text: &str) -> bool {
+    let mut pairs = text.split('@').zip(text.split('@').skip(1));
+    pairs.any(|(before, after)| before.contains(':') && !after.starts_with("sha256:"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -59,6 +62,16 @@ mod tests {
         let config = |value| Config::default().with("a", value);
         let diff = between(&config("old"), &config("new"));
         assert_eq!(diff, "@@ -1,3 +1,3 @@\n {\n-  \"a\": \"old\"\n+  \"a\": \"new\"\n }\n");
+    }
+
+    #[test]
+    fn a_login_needs_no_scheme_and_an_image_is_none() {
+        for text in ["https://token@host", "me:secret@proxy:3128", "me@corp:secret@proxy"] {
+            assert!(holds_login(text), "{text}");
+        }
+        for text in ["http://proxy:3128", "me@example.com", "host:5000/builder@sha256:00"] {
+            assert!(!holds_login(text), "{text}");
+        }
     }
 
     #[test]

@@ -31,16 +31,33 @@ pub fn controllers(
     target: &ControllerContext,
     release: Option<String>,
 ) -> anyhow::Result<[Controller; 2]> {
-    let sources = Arc::new(SourceCaches::new(target, release));
-    let help = "1 while a source of this sink is in error, or the sink cannot be read or written";
-    let degraded =
-        IntGaugeVec::new(Opts::new("machinist_config_observer_degraded", help), &["sink"])?;
-    let degraded = context.metrics().register(degraded)?;
-    let observing = |sink| Observing::new(context, sink, &sources, &degraded);
+    let observing = observing(context, target, release)?;
     Ok([
         sink::config_map::controller(context, observing(Sink::ConfigMap)),
         sink::resource::controller(context, observing(Sink::Resource)),
     ])
+}
+
+/// The first of [`controllers`] alone, for a cluster whose OpenShiftControllerManager is not the
+/// target's.
+pub fn config_map_controller(
+    context: &ControllerContext,
+    target: &ControllerContext,
+) -> anyhow::Result<Controller> {
+    Ok(sink::config_map::controller(context, observing(context, target, None)?(Sink::ConfigMap)))
+}
+
+fn observing(
+    context: &ControllerContext,
+    target: &ControllerContext,
+    release: Option<String>,
+) -> anyhow::Result<impl Fn(Sink) -> Observing> {
+    let sources = Arc::new(SourceCaches::new(target, release));
+    let help = "1 while a source of this sink is in error or out of reach, or the sink cannot be read or written";
+    let degraded =
+        IntGaugeVec::new(Opts::new("machinist_config_observer_degraded", help), &["sink"])?;
+    let degraded = context.metrics().register(degraded)?;
+    Ok(move |sink| Observing::new(context, sink, &sources, &degraded))
 }
 
 #[cfg(test)]

@@ -57,6 +57,7 @@ impl<K: Object<DynamicType = ()>> Watched<K> {
 /// A source's cache, whatever its kind.
 trait Cache: Sync {
     fn wake(&self, controller: ControllerBuilder) -> ControllerBuilder;
+    fn is_failing(&self) -> bool;
     /// Takes the cached version at once, and compares it with the server's when awaited.
     fn is_current(&self) -> BoxFuture<'_, anyhow::Result<bool>>;
 }
@@ -64,6 +65,10 @@ trait Cache: Sync {
 impl<K: Object<DynamicType = ()>> Cache for Watched<K> {
     fn wake(&self, controller: ControllerBuilder) -> ControllerBuilder {
         controller.optional_informer(&self.informer, Filter::all().singleton())
+    }
+
+    fn is_failing(&self) -> bool {
+        self.informer.error().is_some()
     }
 
     fn is_current(&self) -> BoxFuture<'_, anyhow::Result<bool>> {
@@ -126,6 +131,11 @@ impl SourceCaches {
     pub(crate) async fn are_current(&self, sink: Sink) -> anyhow::Result<bool> {
         let checks: Vec<_> = self.used_by(sink).into_iter().map(Cache::is_current).collect();
         Ok(!try_join_all(checks).await?.contains(&false))
+    }
+
+    /// Whether a source that a sink uses cannot be listed or watched at present.
+    pub(crate) fn are_out_of_reach(&self, sink: Sink) -> bool {
+        self.used_by(sink).into_iter().any(Cache::is_failing)
     }
 
     fn used_by(&self, sink: Sink) -> Vec<&dyn Cache> {

@@ -123,17 +123,11 @@ async fn a_file_that_does_not_parse_is_reported_and_left_alone() {
     let event = cluster.wait_event(CONFIG_MAP, DEGRADED).await;
     assert!(event["message"].as_str().unwrap().contains("config.yaml: line 2"), "{event}");
     assert!(cluster.audit().writes().iter().all(|write| write.resource == "events"));
-    let degraded = async || {
-        machinist
-            .metrics()
-            .await
-            .value("machinist_config_observer_degraded", &[("sink", "configmap")])
-    };
-    assert_eq!(degraded().await, Some(1.0));
+    wait_gauge(&machinist, 1.0).await;
 
     cluster.apply(config_map("")).await;
     wait_rolled(&cluster, &with_hostname("new")).await;
-    eventually_eq("the gauge", Some(0.0), degraded).await;
+    wait_gauge(&machinist, 0.0).await;
 }
 
 #[tokio::test]
@@ -202,4 +196,35 @@ async fn a_source_that_does_not_decode_holds_only_its_own_paths() {
     set_hostname(&cluster, "old").await;
     eventually_eq("the errors", Value::Null, errors).await;
     assert_eq!(rolls(&cluster).await, 1);
+}
+
+#[tokio::test]
+async fn a_config_map_whose_data_may_not_change_says_so() {
+    let cluster = Cluster::lease().await;
+    create_sink(&cluster, "{}").await;
+    cluster.patch("ConfigMap", CONFIG_MAP, json!({"immutable": true})).await;
+    set_hostname(&cluster, "new").await;
+    let machinist = observer(&cluster).start().await;
+    let errors = |it: &Value| it["metadata"]["annotations"]["machinist/observation-errors"].clone();
+    cluster
+        .wait_for("ConfigMap", CONFIG_MAP, |it| errors(it).to_string().contains("immutable"))
+        .await;
+    wait_gauge(&machinist, 1.0).await;
+
+    cluster.delete("Image", "cluster").await;
+    cluster.wait_for("ConfigMap", CONFIG_MAP, |it| errors(it).is_null()).await;
+    wait_gauge(&machinist, 0.0).await;
+}
+
+#[tokio::test]
+async fn the_resource_sink_can_be_left_to_its_own_operator() {
+    let cluster = Cluster::lease().await;
+    install_schemaless(&cluster, &[OPERATOR]).await;
+    let theirs = cluster.create(operator(&with_hostname("theirs"))).await;
+    create_sink(&cluster, "{}").await;
+    set_hostname(&cluster, "hosted").await;
+    let _machinist = observer(&cluster).args(&["--observer-resource-sink=false"]).start().await;
+    wait_rolled(&cluster, &with_hostname("hosted")).await;
+    cluster.assert_at_rest().await;
+    assert_eq!(cluster.get(OPERATOR, "cluster").await, theirs);
 }

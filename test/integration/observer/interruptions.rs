@@ -153,7 +153,9 @@ async fn an_unreachable_target_leaves_the_sink_and_the_other_controllers_alone()
     target.stop(Server::ApiServer);
     machinist.wait_log("cannot list or watch").await;
     assert_the_rest_works(&cluster, &machinist, "lost-later").await;
+    wait_gauge(&machinist, 1.0).await;
     machinist.restart().await;
+    wait_gauge(&machinist, 1.0).await;
     assert_the_rest_works(&cluster, &machinist, "lost-at-start").await;
     wait_rolled(&cluster, &with_hostname("first")).await;
 
@@ -161,5 +163,6 @@ async fn an_unreachable_target_leaves_the_sink_and_the_other_controllers_alone()
     set_hostname(&target, "second").await;
     wait_rolled(&cluster, &with_hostname("second")).await;
     assert_eq!(rolls(&cluster).await, 2);
+    wait_gauge(&machinist, 0.0).await;
     assert!(target.audit().requests().iter().all(|request| !request.is_write()));
 }

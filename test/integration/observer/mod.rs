@@ -5,7 +5,9 @@ mod interruptions;
 mod resource;
 mod stalling;
 
-use machinist_harness::{Api, Audit, Cluster, parse_yaml, repository_root};
+use machinist_harness::{
+    Api, Audit, Cluster, Machinist, eventually_eq, parse_yaml, repository_root,
+};
 use serde_json::{Value, json};
 
 use self::helpers::*;
@@ -44,6 +46,16 @@ fn with_deployer(image: &str) -> Value {
 /// How often the Deployment's spec has changed.
 async fn rolls(api: &Api) -> u64 {
     api.get("Deployment", DEPLOYMENT).await["metadata"]["generation"].as_u64().unwrap() - 1
+}
+
+async fn wait_gauge(machinist: &Machinist, expected: f64) {
+    let gauge = async || {
+        machinist
+            .metrics()
+            .await
+            .value("machinist_config_observer_degraded", &[("sink", "configmap")])
+    };
+    eventually_eq("the ConfigMap sink is degraded", Some(expected), gauge).await;
 }
 
 /// Every request but watches and the lease's.

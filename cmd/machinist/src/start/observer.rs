@@ -16,19 +16,28 @@ pub(super) struct Flags {
     #[arg(long, value_name = "PATH")]
     target_kubeconfig: Option<PathBuf>,
 
+    /// Keep this cluster's OpenShiftControllerManager up to date. Switch it off if that is not the target's
+    #[arg(long, action = clap::ArgAction::Set, default_value_t = true, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    observer_resource_sink: bool,
+
     /// The release whose feature gates are observed [default: the ClusterVersion's]
     #[arg(long, env = "OPERATOR_IMAGE_VERSION", value_name = "VERSION")]
     operator_image_version: Option<String>,
 }
 
 pub(super) async fn register(manager: &mut Manager, args: &Args) -> anyhow::Result<()> {
-    let Flags { target_kubeconfig, operator_image_version } = &args.observer;
+    let Flags { target_kubeconfig, observer_resource_sink, operator_image_version } =
+        &args.observer;
     let context = manager.context().clone();
     let target = match target_kubeconfig {
         Some(path) => context
             .for_cluster(load_kubeconfig(Some(path), None).await.context("--target-kubeconfig")?)?,
         None => context.clone(),
     };
+    if !observer_resource_sink {
+        manager.add(machinist_observer::config_map_controller(&context, &target)?);
+        return Ok(());
+    }
     let release =
         operator_image_version.clone().filter(|version| !["", UNRELEASED].contains(&&**version));
     for controller in machinist_observer::controllers(&context, &target, release)? {

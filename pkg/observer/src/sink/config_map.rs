@@ -11,13 +11,17 @@ use kube::ResourceExt;
 use kube::api::Patch;
 use kube::core::ObjectMeta;
 use machinist_runtime::{
-    Controller, ControllerContext, Filter, Key, Requeue, SyncContext, Syncer, Terminal, Writer,
+    ApiErrorExt, Controller, ControllerContext, Filter, Key, Requeue, SyncContext, Syncer,
+    Terminal, Writer,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::document::{Document, checksum};
-use super::{Content, DEGRADED, Observing, WRITE_ERROR, change_note, is_outdated, write_failure};
+use super::{
+    Content, DEGRADED, Observing, WRITE_ERROR, WRITE_FAILED, change_note, is_outdated,
+    write_failure,
+};
 use crate::COMPONENT;
 use crate::sources::ConfigMap;
 use crate::watched::Watched;
@@ -77,6 +81,9 @@ impl Syncer for ConfigMapSink {
             let patch = config_map_patch(&config_map, new_text.as_deref(), errors);
             let outcome =
                 self.writer.patch::<ConfigMap>(&self.config_map.key, Patch::Merge(&patch)).await;
+            if let (Err(error), Some(_)) = (&outcome, &new_text) {
+                self.show_refusal(&config_map, error).await;
+            }
             written = Some(outcome.map_err(|error| self.failure(&config_map, &error))?.metadata);
             self.observing.now_holds(&desired);
         }
@@ -127,6 +134,19 @@ impl ConfigMapSink {
         let patch = Patch::Json(serde_json::from_value(patch)?);
         let outcome = self.writer.patch::<Deployment>(&self.deployment.key, patch).await;
         Ok(Some(outcome.map_err(|error| self.failure(config_map, &error))?.metadata))
+    }
+
+    /// A ConfigMap whose data may not change can still say that it is behind.
+    async fn show_refusal(&self, config_map: &ConfigMap, error: &kube::Error) {
+        let is_refusal = matches!(error.code(), Some(400 | 403 | 422)) && !is_outdated(error);
+        // Each write wakes the controller, so a cause whose text varies must not be followed.
+        let shown = config_map.annotations().get(ERRORS_ANNOTATION);
+        if !is_refusal || shown.is_some_and(|shown| shown.starts_with(WRITE_FAILED)) {
+            return;
+        }
+        let patch = config_map_patch(config_map, None, Some(&write_failure(error)));
+        // If this is refused too, the event and the metric remain.
+        let _ = self.writer.patch::<ConfigMap>(&self.config_map.key, Patch::Merge(&patch)).await;
     }
 
     fn failure(&self, config_map: &ConfigMap, error: &kube::Error) -> anyhow::Error {

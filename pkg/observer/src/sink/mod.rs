@@ -5,6 +5,8 @@ mod document;
 pub(crate) mod resource;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -12,7 +14,7 @@ use machinist_runtime::{
     ApiErrorExt, Backoff, Controller, ControllerBuilder, ControllerContext, Recorder, Requeue,
 };
 use parking_lot::Mutex;
-use prometheus::{IntGauge, IntGaugeVec};
+use prometheus::IntGaugeVec;
 
 use crate::COMPONENT;
 use crate::config::Config;
@@ -22,6 +24,7 @@ use crate::watched::SourceCaches;
 
 const DEGRADED: &str = "ConfigObservationDegraded";
 const WRITE_ERROR: &str = "ObservedConfigWriteError";
+const WRITE_FAILED: &str = "error writing updated observed config";
 
 /// No event says that a refused write is allowed again, or that the target is back.
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
@@ -42,7 +45,7 @@ pub(crate) struct Observing {
     accounted_for: Mutex<Option<Content>>,
     /// The failure that the last sync reported, so that retries do not repeat its event.
     last_failure: Mutex<Option<String>>,
-    degraded: IntGauge,
+    is_degraded: Arc<AtomicBool>,
     recorder: Recorder,
 }
 
@@ -57,12 +60,19 @@ impl Observing {
             Sink::ConfigMap => "configmap",
             Sink::Resource => "resource",
         };
+        let is_degraded = Arc::<AtomicBool>::default();
+        let (gauge, synced, caches) =
+            (degraded.with_label_values(&[label]), Arc::clone(&is_degraded), Arc::clone(sources));
+        // No sync tells that a cache has gone stale.
+        context.metrics().on_scrape(move || {
+            gauge.set((synced.load(Relaxed) || caches.are_out_of_reach(sink)).into());
+        });
         Self {
             sink,
             sources: Arc::clone(sources),
             accounted_for: Mutex::default(),
             last_failure: Mutex::default(),
-            degraded: degraded.with_label_values(&[label]),
+            is_degraded,
             recorder: context.recorder(COMPONENT),
         }
     }
@@ -103,7 +113,7 @@ impl Observing {
     /// Ends a sync that wrote all it had to.
     fn finish(&self, errors: Option<&str>) {
         *self.last_failure.lock() = None;
-        self.degraded.set(errors.is_some_and(|errors| !errors.is_empty()).into());
+        self.is_degraded.store(errors.is_some_and(|errors| !errors.is_empty()), Relaxed);
     }
 
     fn report_failure(
@@ -112,7 +122,7 @@ impl Observing {
         reason: &str,
         message: &str,
     ) {
-        self.degraded.set(1);
+        self.is_degraded.store(true, Relaxed);
         if self.last_failure.lock().replace(message.to_owned()).as_deref() != Some(message) {
             self.recorder.warning(sink, reason, message);
         }
@@ -132,7 +142,7 @@ fn write_failure(error: &kube::Error) -> String {
         kube::Error::Api(status) => status.message.clone(),
         other => other.to_string(),
     };
-    format!("error writing updated observed config: {}", cause.replace('\n', " "))
+    format!("{WRITE_FAILED}: {}", cause.replace('\n', " "))
 }
 
 fn change_note(old: &Config, new: &Config) -> String {
