@@ -56,6 +56,8 @@ configObserver:
   targetKubeconfig:
     secretName: ""
     key: kubeconfig
+    # Also write this cluster's OpenShiftControllerManager from that cluster's objects.
+    resourceSink: false
 
 # For registries, remote sources and build Jobs.
 proxy:

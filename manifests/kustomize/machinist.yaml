@@ -604,6 +604,7 @@ spec:
             - "--leader-elect-resource-name=machinist"
             - "--log-format=text"
             - "--metrics-listen-address=:8797"
+            - "--operand-image-pull-policy=IfNotPresent"
             - "--operand-kind=deployment"
             - "--v=0"
           env:

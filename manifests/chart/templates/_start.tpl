@@ -51,6 +51,7 @@ reuse-image-for-file-changes: {{ .reuseImageForFileChanges | toJson }}
 {{- end }}
 {{- if .Values.resourceOverride.enabled }}
 operand-kind: {{ .Values.resourceOverride.operandKind }}
+operand-image-pull-policy: {{ .Values.image.pullPolicy }}
 operand-image-pull-secret:
   {{- range .Values.imagePullSecrets }}
   - {{ .name | quote }}
@@ -58,6 +59,7 @@ operand-image-pull-secret:
 {{- end }}
 {{- if and .Values.configObserver.enabled .Values.configObserver.targetKubeconfig.secretName }}
 target-kubeconfig: /etc/machinist/target/{{ .Values.configObserver.targetKubeconfig.key }}
+observer-resource-sink: {{ .Values.configObserver.targetKubeconfig.resourceSink | default false | toJson | quote }}
 {{- end }}
 {{- end }}
 

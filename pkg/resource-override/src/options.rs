@@ -39,6 +39,8 @@ pub struct Pods {
     pub kind: OperandKind,
     /// An image whose entry point is `machinist`. Its absence is reported in the status.
     pub image: Option<String>,
+    /// The container's `imagePullPolicy`.
+    pub pull_policy: String,
     /// Secrets with which to pull it.
     pub pull_secrets: Vec<String>,
 }

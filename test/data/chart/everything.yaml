@@ -1,5 +1,5 @@
 # Every optional part of the chart, with values that are awkward to carry.
-image: {repository: "registry.example.com:5000/machinist", tag: 20260101}
+image: {repository: "registry.example.com:5000/machinist", tag: 20260101, pullPolicy: Always}
 imagePullSecrets: [{name: pull}]
 crds: {config: true}
 render: {baseImage: "registry.example.com/os:1"}

@@ -50,6 +50,8 @@ fn values_reach_the_manager_as_flags_that_it_takes() {
         "--reuse-image-for-file-changes=true",
         "--operand-kind=daemonset",
         "--operand-image-pull-secret=pull",
+        "--operand-image-pull-policy=Always",
+        "--observer-resource-sink=false",
         "--leader-elect-resource-name=machine-os-builder",
         "--metrics-secure=true",
         "--log-format=json",

@@ -31,6 +31,27 @@ async fn a_deleted_or_corrupt_secret_heals_and_no_admission_fails() {
 }
 
 #[tokio::test]
+async fn a_rotation_that_cannot_begin_stops_no_repair_of_the_registration() {
+    let cluster = Cluster::lease().await;
+    install(&cluster).await.terminate().await;
+    let registered = cluster.get(MWC, WEBHOOK).await;
+    let (metadata, full) = (json!({"name": "full"}), json!({"secrets": "1"}));
+    let quota = json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": {"hard": full}});
+    cluster.create(quota).await;
+    cluster.patch_status("ResourceQuota", "full", json!({"hard": full, "used": full})).await;
+    let mut loosened = registered["webhooks"].clone();
+    loosened[0]["failurePolicy"] = json!("Ignore");
+
+    let shorter = ["--operand-image", IMAGE, "--webhook-certificate-lifetime=30s"];
+    let _machinist = operator(&cluster, &shorter).await.start().await;
+    cluster
+        .wait_for(CRO, "cluster", |it| it["status"].to_string().contains("exceeded quota"))
+        .await;
+    cluster.patch(MWC, WEBHOOK, json!({"webhooks": loosened})).await;
+    cluster.wait_for(MWC, WEBHOOK, |it| it["webhooks"] == registered["webhooks"]).await;
+}
+
+#[tokio::test]
 async fn a_rotation_survives_a_crash_and_retires_the_old_ca() {
     let cluster = Cluster::lease().await;
     install(&cluster).await.terminate().await;

@@ -190,7 +190,11 @@ async fn the_operand_is_upgraded_with_the_operator_and_changes_kind() {
 
     let upgraded = operator(
         &cluster,
-        &["--operand-image=registry.invalid/machinist:2", "--operand-version=2"],
+        &[
+            "--operand-image=registry.invalid/machinist:2",
+            "--operand-version=2",
+            "--operand-image-pull-policy=Always",
+        ],
     )
     .await;
     let machinist = upgraded.start().await;
@@ -204,6 +208,7 @@ async fn the_operand_is_upgraded_with_the_operator_and_changes_kind() {
         deployment.pointer(POD).unwrap()["containers"][0]["image"],
         "registry.invalid/machinist:2"
     );
+    assert_eq!(deployment.pointer(POD).unwrap()["containers"][0]["imagePullPolicy"], "Always");
     report_available(&cluster, 2).await;
     cluster.wait_for(CRO, "cluster", |it| it["status"]["version"] == "2").await;
     machinist.terminate().await;

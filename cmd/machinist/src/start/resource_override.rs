@@ -19,6 +19,10 @@ pub(super) struct Flags {
     #[arg(long, value_enum, default_value = "deployment", value_name = "KIND")]
     operand_kind: Kind,
 
+    /// When to pull that image
+    #[arg(long, default_value = "IfNotPresent", value_parser = ["Always", "IfNotPresent", "Never"], value_name = "POLICY")]
+    operand_image_pull_policy: String,
+
     /// A Secret in --namespace with which to pull that image; repeatable
     #[arg(long, value_name = "NAME")]
     operand_image_pull_secret: Vec<String>,
@@ -88,6 +92,7 @@ pub(super) async fn register(manager: &mut Manager, args: &Args) -> anyhow::Resu
                 Kind::Daemonset => OperandKind::DaemonSet,
             },
             image: flags.operand_image.clone().filter(|image| !image.is_empty()),
+            pull_policy: flags.operand_image_pull_policy.clone(),
             pull_secrets: flags.operand_image_pull_secret.clone(),
         }),
     };

@@ -191,9 +191,15 @@ impl Pass<'_, '_> {
 
     /// Once registered, the webhook stays so while it is down: pods then wait rather than escape.
     async fn register(&mut self) -> Result<()> {
-        let Some(bundle) = self.waiting.as_ref().map(|waiting| &waiting.bundle) else {
-            return Ok(());
+        let is_ours = |stored| manifests::is_ours(stored, self.namespace);
+        let bundle = match &self.waiting {
+            Some(waiting) => Some(waiting.bundle.clone()),
+            // The certificate's step failed, which is no reason to let the other fields drift.
+            None => self
+                .registered_bundle()
+                .filter(|_| self.objects.get(REGISTRATION).is_some_and(is_ours)),
         };
+        let Some(bundle) = &bundle else { return Ok(()) };
         let has_backend = !matches!(self.options.operand, Operand::Pods(Pods { image: None, .. }));
         let is_ready = || self.rollout().is_current && self.check_backend(bundle).is_ok();
         if self.is_switched_off()

@@ -111,8 +111,11 @@ pub(super) fn registration(operand: &Operand, namespace: &str, bundle: &[u8]) ->
         }
     };
     client["caBundle"] = BASE64_STANDARD.encode(bundle).into();
+    let mut metadata = without_service_ca(&["inject-cabundle"]);
+    // Or AKS adds to the namespace selector, as often as we restore it.
+    metadata["annotations"]["admissions.enforcer/disabled"] = "true".into();
     json!({
-        "metadata": without_service_ca(&["inject-cabundle"]),
+        "metadata": metadata,
         "webhooks": [{
             "name": WEBHOOK,
             "clientConfig": client,

@@ -138,7 +138,7 @@ impl Workload<'_> {
         json!({
             "name": OPERAND,
             "image": self.image,
-            "imagePullPolicy": "IfNotPresent",
+            "imagePullPolicy": self.pods.pull_policy,
             "command": null,
             "args": args,
             "ports": ports.map(|(name, port)| json!({"name": name, "containerPort": port, "protocol": "TCP"})),
