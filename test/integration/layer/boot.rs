@@ -126,6 +126,34 @@ async fn files_and_keys_under_var_follow_each_update() {
 }
 
 #[tokio::test]
+async fn what_the_config_does_not_state_stays_as_the_host_has_it() {
+    let (registry, host) = (Registry::start().await, Host::new());
+    for directory in ["var/lib/listed", "var/lib/full", "var/lib/replaced"] {
+        fs::create_dir_all(host.path(directory)).unwrap();
+    }
+    let files = ["var/lib/token", "var/lib/full/data", "var/lib/replaced/data"];
+    files.iter().for_each(|path| fs::write(host.path(path), "mine").unwrap());
+    for path in ["var/lib/listed"].iter().chain(&files).map(|path| host.path(path)) {
+        std::os::unix::fs::chown(&path, Some(core().0), Some(core().1)).unwrap();
+        fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o700)).unwrap();
+    }
+
+    let link = |path: &str, overwrite: bool| {
+        owned(json!({"path": path, "target": "/elsewhere", "overwrite": overwrite}), None)
+    };
+    let storage = json!({
+        "directories": [{"path": "/var/lib/listed"}, {"path": "/home/core", "mode": 0o750}],
+        "files": [{"path": "/var/lib/token"}],
+        "links": [link("/var/lib/full", false), link("/var/lib/replaced", true)],
+    });
+    host.boot(build(&registry, &base(), json!({"storage": storage})).await.unwrap());
+    host.assert_owned("var/lib/listed", 0o700);
+    host.assert_owned("home/core", 0o750);
+    files[..2].iter().for_each(|path| host.assert_file(path, 0o700, "mine"));
+    assert!(host.path("var/lib/replaced").is_symlink());
+}
+
+#[tokio::test]
 async fn keys_reach_a_user_that_only_the_host_has() {
     let base = Image::minimal_os().layer(&[Entry::file("/etc/passwd", "")]);
     let config = json!({"passwd": keys(&["ssh-ed25519 A"])});

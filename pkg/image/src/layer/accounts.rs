@@ -1,7 +1,7 @@
 //! The image's users and groups.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::Step;
 use super::tree::Tree;
@@ -43,6 +43,18 @@ impl Database {
         }
         Ok(accounts)
     }
+}
+
+/// The directories in `/var/home` that are an account's, lowest ID first.
+pub(super) fn homes(tree: &mut Tree) -> Step<Vec<(PathBuf, Account)>> {
+    let mut accounts: Vec<_> = Database::Users.read(tree)?.into_values().collect();
+    accounts.sort_by_key(|account| (account.id, account.gid));
+    let homes = accounts.into_iter().map(|it| (tree.follow(&it.home).unwrap_or_default(), it));
+    Ok(homes.filter(|(home, _)| may_be_home(home)).collect())
+}
+
+pub(super) fn may_be_home(path: &Path) -> bool {
+    path.parent() == Some(Path::new("/var/home"))
 }
 
 fn parse(line: &str) -> Option<(&str, Account)> {

@@ -4,10 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::accounts::Database;
+use super::accounts;
 use super::contents::Contents;
 use super::tmpfiles::{CONFIG, Lines, Owner};
-use super::tree::{Body, Claim, Entry, Shape, Tree};
+use super::tree::{Body, Claim, Entry, Shape, Stated, Tree};
 use super::{LayerError, Stage, Step, about};
 use crate::index::Metadata;
 
@@ -35,7 +35,7 @@ impl Delivery {
         contents: Contents,
     ) {
         let mut add = |path, body, mode, claim| {
-            let entry = Entry { body, metadata: Metadata::root(mode), claim };
+            let entry = Entry { body, metadata: Metadata::root(mode), claim, stated: Stated::ALL };
             self.host_only.insert(path, (entry, Owner::Named(user.into())));
         };
         for parent in parents {
@@ -96,7 +96,8 @@ impl Delivery {
                 Shape::Symlink(target) => (Body::Symlink(target), Claim::Always),
                 Shape::Special => continue,
             };
-            entries.insert(path, (Entry { body, metadata, claim }, metadata.into()));
+            let entry = Entry { body, metadata, claim, stated: Stated::ALL };
+            entries.insert(path, (entry, metadata.into()));
         }
         Ok(entries)
     }
@@ -111,13 +112,8 @@ fn homes(tree: &mut Tree, entries: &Entries) -> Step<BTreeMap<PathBuf, Owner>> {
         }
     }
     if entries.keys().any(|path| path.starts_with("/var/home")) {
-        let mut accounts: Vec<_> = Database::Users.read(tree)?.into_values().collect();
-        accounts.sort_by_key(|account| (account.id, account.gid));
-        for account in accounts {
-            let home = tree.follow(&account.home).unwrap_or_default();
-            if home.parent() == Some(Path::new("/var/home")) {
-                homes.entry(home).or_insert(Owner::Ids { uid: account.id, gid: account.gid });
-            }
+        for (home, account) in accounts::homes(tree)? {
+            homes.entry(home).or_insert(Owner::Ids { uid: account.id, gid: account.gid });
         }
     }
     Ok(homes)

@@ -15,7 +15,8 @@ pub(super) fn apply(
     users: &[User],
     delivery: &mut Delivery,
 ) -> Result<(), LayerError> {
-    let mut users = users.iter().filter(|user| !user.ssh_authorized_keys.is_empty()).peekable();
+    let wanted = users.iter().filter(|user| user.should_exist != Some(false));
+    let mut users = wanted.filter(|user| !user.ssh_authorized_keys.is_empty()).peekable();
     if users.peek().is_none() {
         return Ok(());
     }

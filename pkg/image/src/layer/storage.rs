@@ -6,9 +6,9 @@ use std::path::Path;
 
 use machinist_ignition::{Directory, File, Link, Owner, Storage};
 
-use super::accounts::{Account, Database};
+use super::accounts::{self, Account, Database};
 use super::contents::{Contents, Supplied};
-use super::tree::{Body, Claim, Shape, Tree};
+use super::tree::{Body, Claim, Shape, Stated, Tree};
 use super::{LayerError, Step, about};
 use crate::index::Metadata;
 
@@ -84,6 +84,13 @@ impl<'a> Item<'a> {
     fn overwrites(&self) -> bool {
         self.overwrite == Some(true)
     }
+
+    fn stated(&self) -> Stated {
+        let is_set =
+            |it: &Owner| it.id.is_some() || it.name.as_ref().is_some_and(|n| !n.is_empty());
+        let (user, group) = (is_set(self.user), is_set(self.group));
+        Stated { mode: self.mode.is_some(), user, group, overwrite: self.overwrites() }
+    }
 }
 
 struct Writer<'a, 'b> {
@@ -112,6 +119,7 @@ impl Writer<'_, '_> {
             Kind::Symlink(target) => self.symlink(item, Path::new(target), &path, kept),
             Kind::HardLink(target) => self.hard_link(target, &path, kept.is_some()),
         }?;
+        self.tree.state(&path, item.stated());
         if is_database(&path) {
             self.accounts.clear();
         }
@@ -120,6 +128,12 @@ impl Writer<'_, '_> {
 
     fn directory(&mut self, item: &Item, path: &Path, kept: Option<(Shape, Metadata)>) -> Step {
         let defaults = match kept {
+            // Ignition makes a home, with its user, before it comes to directories.
+            None if accounts::may_be_home(path) => {
+                let home = accounts::homes(self.tree)?.into_iter().find(|(home, _)| home == path);
+                let (uid, gid) = home.map_or((0, 0), |(_, account)| (account.id, account.gid));
+                Metadata { uid, gid, ..Metadata::DIRECTORY }
+            }
             None => Metadata::DIRECTORY,
             Some((Shape::Directory, metadata)) => metadata,
             Some(_) => return Err(EXISTS.into()),
@@ -176,7 +190,8 @@ impl Writer<'_, '_> {
         let end = self.tree.follow(path.with_file_name("").join(target)).ok();
         let owner = end.and_then(|end| self.tree.stat(&end)).map_or(Metadata::SYMLINK, |end| end.1);
         let metadata = self.metadata(item, Metadata { mode: Metadata::SYMLINK.mode, ..owner })?;
-        self.tree.put(path, Body::Symlink(target.into()), metadata, Claim::Always)
+        let claim = if item.overwrite == Some(false) { Claim::IfAbsent } else { Claim::Always };
+        self.tree.put(path, Body::Symlink(target.into()), metadata, claim)
     }
 
     /// Makes a copy: a layer cannot link to a lower one, and links break some ostree imports.

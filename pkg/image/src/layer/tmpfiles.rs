@@ -8,7 +8,7 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::Step;
 use super::contents::Contents;
-use super::tree::{Body, Claim, Entry, Tree};
+use super::tree::{Body, Claim, Entry, Stated, Tree};
 use crate::index::Metadata;
 
 /// Named to come first: of two lines for one path, the first wins.
@@ -81,16 +81,28 @@ impl Lines {
         let (path, removal) = (quote(text), format!("r! {}\n", quote(&escape_glob(text))));
         let mode = format!("{:04o}", entry.metadata.mode);
         let replaces = entry.claim == Claim::Always;
+        let fields = match entry.body {
+            Body::File(_) if replaces => format!("{mode} {owner}"),
+            _ => sparing(&mode, owner, entry.stated),
+        };
         self.config += &match &entry.body {
-            Body::Directory if replaces => format!("d {path} {mode} {owner}\n"),
+            Body::Directory if replaces => format!("d {path} {fields}\n"),
             Body::Directory if entry.claim == Claim::Parent => format!("d {path} - {owner}\n"),
             // A colon leaves the mode alone if the directory exists, as a dash does the owner.
             Body::Directory if owner.is_root() => format!("d {path} :{mode} - -\n"),
             Body::Directory => format!("d {path} :{mode} {owner}\n"),
-            Body::Symlink(target) => format!("L+ {path} - {owner} - {}\n", escape_argument(target)),
+            Body::Symlink(target) => {
+                // `L+` removes a directory with all that it holds, and `r` only an empty one.
+                let (removal, kind) = match (replaces, entry.stated.overwrite) {
+                    (true, true) => ("", "L+"),
+                    (true, false) => (&*removal, "L"),
+                    (false, _) => ("", "L"),
+                };
+                format!("{removal}{kind} {path} - {owner} - {}\n", escape_argument(target))
+            }
             Body::File(contents) if contents.size() <= MAX_INLINE_BYTES => {
                 let kind = if replaces { "f+=" } else { "f" };
-                inline(kind, &format!("{path} {mode} {owner}"), &contents.to_vec()?)
+                inline(kind, &format!("{path} {fields}"), &contents.to_vec()?)
             }
             Body::File(contents) => {
                 let copy = format!("{LARGE_FILES}/{}", contents.sha256());
@@ -98,7 +110,7 @@ impl Lines {
                 tree.put(&place, body, Metadata::root(0o600), Claim::Always)?;
                 // `C` never replaces a file.
                 let removal = if replaces { &*removal } else { "" };
-                format!("{removal}C {path} {mode} {owner} - {copy}\n")
+                format!("{removal}C {path} {fields} - {copy}\n")
             }
         };
         match &entry.body {
@@ -126,6 +138,15 @@ impl Lines {
         }
         // Private, since it holds the contents of files that may be.
         tree.write(CONFIG, 0o600, Contents::of(self.config))
+    }
+}
+
+/// A mode and an owner, with a colon before each that applies only to an entry that is new.
+fn sparing(mode: &str, owner: &Owner, stated: Stated) -> String {
+    let [m, u, g] = [stated.mode, stated.user, stated.group].map(|it| if it { "" } else { ":" });
+    match owner {
+        Owner::Ids { uid, gid } => format!("{m}{mode} {u}{uid} {g}{gid}"),
+        Owner::Named(user) => format!("{m}{mode} {u}{user} -"),
     }
 }
 

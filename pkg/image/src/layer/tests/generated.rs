@@ -101,6 +101,20 @@ fn keys_of_a_user_that_only_hosts_have_are_delivered_by_name() {
 }
 
 #[test]
+fn a_user_that_should_not_exist_gets_no_keys() {
+    let user = json!({"name": "core", "sshAuthorizedKeys": ["ssh-rsa A"], "shouldExist": false});
+    let base = ["etc/passwd = core:x:1000:100::/var/home/core:/bin/sh"];
+    assert_eq!(listing(&Case::new(&base, json!({"passwd": {"users": [user]}})).layer()), [""; 0]);
+}
+
+#[test]
+fn a_link_without_overwrite_removes_no_directory_that_holds_something() {
+    let links = json!({"storage": {"links": [{"path": "/var/a", "target": "b"}]}});
+    let lines = text(&Case::new(&[], links).layer(), TMPFILES).to_owned();
+    assert!(lines.starts_with("r! /var/a\nL /var/a "), "{lines}");
+}
+
+#[test]
 fn a_path_cannot_add_a_line_to_tmpfiles() {
     let error = Case::new(&[], files([file("/var/a\nR /etc", "")])).error();
     assert!(error.ends_with("a path that has control characters"), "{error}");

@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::{Body, Change, Claim, Entry, Shape, Tree};
+use super::{Body, Change, Claim, Entry, Shape, Stated, Tree};
 use crate::index::{Metadata, Object, WHITEOUT_PREFIX};
 use crate::layer::contents::{Contents, too_large};
 use crate::layer::{MAX_CONTENT_BYTES, Stage, Step};
@@ -78,9 +78,16 @@ impl Tree<'_> {
         }
         let whiteout =
             self.below(path).is_some_and(|old| (old.object == Object::Directory) != is_directory);
-        let entry = Some(Entry { body, metadata, claim });
+        let entry = Some(Entry { body, metadata, claim, stated: Stated::ALL });
         self.changes.insert(path.into(), Change { entry, whiteout });
         Ok(())
+    }
+
+    /// Narrows what is stated of the entry that was just put at `path`.
+    pub(in crate::layer) fn state(&mut self, path: &Path, stated: Stated) {
+        if let Some(Change { entry: Some(entry), .. }) = self.changes.get_mut(path) {
+            entry.stated = stated;
+        }
     }
 
     /// Removes `path` and all that it holds.

@@ -33,6 +33,20 @@ pub(super) struct Entry {
     pub body: Body,
     pub metadata: Metadata,
     pub claim: Claim,
+    pub stated: Stated,
+}
+
+/// What the config says of an entry. The rest are defaults, which give way to what a host has.
+#[derive(Clone, Copy)]
+pub(super) struct Stated {
+    pub mode: bool,
+    pub user: bool,
+    pub group: bool,
+    pub overwrite: bool,
+}
+
+impl Stated {
+    pub(super) const ALL: Self = Self { mode: true, user: true, group: true, overwrite: true };
 }
 
 #[derive(Clone)]
