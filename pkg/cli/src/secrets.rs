@@ -31,12 +31,12 @@ pub(crate) fn mask_field(field: &str, value: &str) -> String {
         || (field.contains("httpheaders") && field.ends_with("value"))
     {
         MASK.to_owned()
-    } else if field.ends_with("source") || field.ends_with("proxy") {
+    } else if ["source", "proxy", "url"].iter().any(|end| field.ends_with(end)) {
         mask_url(value)
     } else if field.contains("clevis.custom") {
         MASK.to_owned()
     } else {
-        mask_hashes(value)
+        mask_line(value)
     }
 }
 
@@ -54,8 +54,19 @@ fn mask_url(url: &str) -> String {
     }
 }
 
-/// A line of a file, such as /etc/shadow, without its password hashes.
-pub(crate) fn mask_hashes(line: &str) -> String {
+/// A line of a file, such as /etc/shadow, without its password hashes and its URLs' logins.
+pub(crate) fn mask_line(line: &str) -> String {
+    let after_scheme = |rest: &str| {
+        let end = rest.find(|c: char| c.is_whitespace() || "/\"'".contains(c));
+        let login_end = rest[..end.unwrap_or(rest.len())].rfind('@');
+        login_end.map_or_else(|| rest.to_owned(), |at| format!("{MASK}{}", &rest[at..]))
+    };
+    let mut parts = line.split("://");
+    let start = parts.next().map(str::to_owned);
+    mask_hashes(&start.into_iter().chain(parts.map(after_scheme)).collect::<Vec<_>>().join("://"))
+}
+
+fn mask_hashes(line: &str) -> String {
     let is_boundary = |c: char| c.is_whitespace() || matches!(c, ':' | '"' | '\'');
     let mut masked = String::with_capacity(line.len());
     for piece in line.split_inclusive(is_boundary) {
@@ -83,6 +94,12 @@ mod tests {
             ("contents.source", "https://me:p@ss@host/a@b?token=x", "https://***@host/a@b?***"),
             ("config.ignition.proxy.httpsProxy", "me:pass@host:3128", "***@host:3128"),
             ("config.storage.luks[0].keyFile.source", "data:,key", "data:***"),
+            ("config.storage.luks[0].clevis.tang[0].url", "http://a:b@tang", "http://***@tang"),
+            (
+                "",
+                "a@b P=\"http://me:p@ss@proxy\" ftp://c/@d",
+                "a@b P=\"http://***@proxy\" ftp://c/@d",
+            ),
             ("", "core:!$6$salt$0123456789abcdefghij:19000::", "core:!***:19000::"),
             ("", "GRUB2_PASSWORD=grub.pbkdf2.sha512.10000.AB.CD", "GRUB2_PASSWORD=***"),
             ("", "echo \"$1$2\" é", "echo \"$1$2\" é"),

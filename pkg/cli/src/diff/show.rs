@@ -6,7 +6,7 @@ use std::time::Duration;
 use similar::{Algorithm, ChangeTag, TextDiff};
 
 use crate::entries::{Body, Entries, Entry};
-use crate::secrets::mask_hashes;
+use crate::secrets::mask_line;
 use crate::terminal::{BOLD, CYAN, GREEN, PLAIN, Page, RED};
 
 /// Larger contents are not shown.
@@ -83,7 +83,7 @@ fn text(page: &mut Page, field: &str, old: &str, new: &str) {
         page.line(CYAN, format!("{} {label}", hunk.header()).trim_end());
         for change in hunk.iter_changes() {
             let ended = change.value().strip_suffix('\n');
-            line(page, change.tag(), &mask_hashes(ended.unwrap_or(change.value())));
+            line(page, change.tag(), &mask_line(ended.unwrap_or(change.value())));
             if ended.is_none() {
                 page.line(PLAIN, "\\ No newline at end of file");
             }
