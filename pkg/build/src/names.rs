@@ -37,7 +37,7 @@ openshift_keys! {
 /// On a build: its [`Record`](crate::foundation::Record). On a config: that of its current build,
 /// from that build's deletion until the next image.
 pub(crate) const FOUNDATION: &str = "machinist/foundation";
-/// On a build that ended without a record: see [`unnamed_inputs`](crate::plan::unnamed_inputs).
+/// On a build without a record: see [`unnamed_inputs`](crate::plan::unnamed_inputs).
 pub(crate) const UNNAMED_INPUTS: &str = "machinist/unnamed-inputs";
 /// On a config and on the builds made for it: the token of a rebuild that has been accepted.
 pub(crate) const REBUILDING: &str = "machinist/rebuilding";

@@ -151,13 +151,11 @@ pub(crate) fn is_outdated(
         || has_other_unnamed_inputs(build, recipe)
 }
 
-/// A hash of what the name of an ended build does not show, for one without a [`Record`].
+/// A hash of what the name of a build does not show, for one without a [`Record`].
 pub(crate) fn unnamed_inputs(build: &MachineOSBuild, recipe: &Recipe) -> String {
-    match build.image() {
-        // It was seeded or built by another program, for an architecture that we can only guess.
-        Some(_) => names::sha256(&recipe.trust_bundle),
-        None => recipe.hash(""),
-    }
+    // Another program built such an image, for an architecture that we can only guess.
+    let is_foreign = build.image().is_some() || is_seeded(build);
+    if is_foreign { names::sha256(&recipe.trust_bundle) } else { recipe.hash("") }
 }
 
 pub(crate) fn has_other_unnamed_inputs(build: &MachineOSBuild, recipe: &Recipe) -> bool {
@@ -196,8 +194,11 @@ impl<'a> History<'a> {
     }
 
     pub(crate) fn last_architecture(&self) -> Option<String> {
-        let records = self.builds.iter().filter_map(|build| Record::of(*build));
-        let records = self.departed.clone().into_iter().chain(records);
+        let (built, unbuilt): (Vec<_>, _) =
+            self.builds.iter().copied().partition(|b| b.image().is_some());
+        let of = |builds: Vec<&'a MachineOSBuild>| builds.into_iter().filter_map(Record::of);
+        // One without an image is the wanted one, and so later than any that has gone.
+        let records = of(unbuilt).chain(self.departed.clone()).chain(of(built));
         records.map(|record| record.architecture).find(|it| !it.is_empty())
     }
 
@@ -304,6 +305,23 @@ mod tests {
         let history = History::new(&config, &builds);
         assert_eq!(history.base_digest("example.com/base:latest").unwrap(), "new");
         assert_eq!(history.base_digest("example.com/base:other"), None);
+    }
+
+    #[test]
+    fn a_deleted_builds_architecture_holds_until_its_replacement_has_one() {
+        let mut config = fixtures::config();
+        let record = |architecture| {
+            let recipe = Recipe::new(&Default::default(), None, architecture);
+            let record = Record::new(&recipe, "", &fixtures::config().spec);
+            Some([(names::FOUNDATION.to_owned(), record.to_annotation())].into())
+        };
+        let mut builds = [succeeded(1), build(2)];
+        config.metadata.annotations = record("amd64");
+        builds[0].metadata.annotations = record("s390x");
+        builds[1].metadata.annotations = record("arm64");
+        let builds = builds.map(Arc::new);
+        assert_eq!(History::new(&config, &builds[..1]).last_architecture().unwrap(), "amd64");
+        assert_eq!(History::new(&config, &builds).last_architecture().unwrap(), "arm64");
     }
 
     #[test]

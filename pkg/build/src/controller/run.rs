@@ -203,7 +203,9 @@ impl Pass<'_> {
         if !finalizers.iter().any(|finalizer| finalizer == names::FINALIZER) {
             finalizers.push(names::FINALIZER.into());
         }
-        let mut patch = annotate(json!({names::FOUNDATION: record.to_annotation()}));
+        let mut patch = annotate(
+            json!({names::FOUNDATION: record.to_annotation(), names::UNNAMED_INPUTS: null}),
+        );
         patch["metadata"]["finalizers"] = json!(finalizers);
         run.build = self.patch_build(&run.build, patch).await?;
         anyhow::ensure!(Record::of(&*run.build).is_some(), "{} was not stored", names::FOUNDATION);

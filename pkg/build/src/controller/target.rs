@@ -89,7 +89,7 @@ impl Pass<'_> {
                 return Ok(replacing(&name));
             }
             (None, None) => match self.complete(inputs, wanted) {
-                Ok(wanted) => self.create(&wanted).await?,
+                Ok(wanted) => self.create(wanted, &inputs.recipe).await?,
                 Err(problem) => return Ok(Progress::Blocked(problem)),
             },
         };
@@ -110,6 +110,7 @@ impl Pass<'_> {
         })
     }
 
+    /// For a build that another program made.
     async fn note_unnamed_inputs(
         &mut self,
         build: Arc<MachineOSBuild>,
@@ -209,7 +210,15 @@ impl Pass<'_> {
         Ok(build)
     }
 
-    async fn create(&mut self, wanted: &MachineOSBuild) -> anyhow::Result<Arc<MachineOSBuild>> {
+    async fn create(
+        &mut self,
+        mut wanted: MachineOSBuild,
+        recipe: &Recipe,
+    ) -> anyhow::Result<Arc<MachineOSBuild>> {
+        if Record::of(&wanted).is_none() {
+            let hash = plan::unnamed_inputs(&wanted, recipe);
+            wanted.annotations_mut().insert(names::UNNAMED_INPUTS.into(), hash);
+        }
         let written = self.shared.writer.create::<MachineOSBuild>(&json!(wanted)).await?;
         let build = self.note_build(&written)?;
         let note = format!("Building {}", build.spec.machine_config.name);
