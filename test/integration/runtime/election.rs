@@ -210,6 +210,19 @@ async fn a_leader_that_is_cut_off_stops_before_a_standby_starts_even_if_the_leas
 }
 
 #[tokio::test]
+async fn a_candidate_whose_every_request_is_slow_does_not_hold_the_lease_without_leading() {
+    let cluster = Cluster::lease().await;
+    let relay = Relay::to(&cluster).await;
+    // One request fits into half the renew deadline, and two do not.
+    relay.delay_requests(Duration::from_millis(2100));
+    let timing = |election: &mut ElectionOptions, _: &mut _| {
+        (election.lease_duration, election.renew_deadline) =
+            (LEASE_DURATION * 2, Duration::from_secs(8));
+    };
+    Candidate::start_with(relay.config(), cluster.namespace(), timing).leads().await;
+}
+
+#[tokio::test]
 async fn the_lease_is_kept_until_the_workers_have_stopped() {
     let cluster = Cluster::lease().await;
     let (finish, finished) = oneshot::channel();

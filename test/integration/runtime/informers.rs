@@ -189,6 +189,25 @@ async fn changes_are_found_after_an_outage_a_silent_watch_and_an_expired_version
 }
 
 #[tokio::test]
+async fn a_proxys_404_empties_no_cache() {
+    let cluster = Cluster::lease().await;
+    let relay = Relay::to(&cluster).await;
+    let context = context(relay.config(), cluster.namespace());
+    let informer = context.factories().kube_namespaced.informer::<ConfigMap>();
+    let _informers = context.start_informers();
+    put(&cluster, "first", json!({})).await;
+    holds(&informer, &["first"]).await;
+
+    relay.lose_route();
+    let has_met_it = async || informer.error().is_some_and(|error| error.contains("answered 404"));
+    eventually_eq("the 404 is an error", true, has_met_it).await;
+    holds(&informer, &["first"]).await;
+    relay.connect(&cluster).await;
+    put(&cluster, "second", json!({})).await;
+    holds(&informer, &["first", "second"]).await;
+}
+
+#[tokio::test]
 async fn a_server_that_is_behind_our_version_is_listed_afresh() {
     let one = Cluster::lease().await;
     let other = one.another(Crds::Ours).await;

@@ -1,6 +1,7 @@
 //! A loopback relay in front of a real API server, through which a test breaks the network.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::{Body, to_bytes};
 use axum::extract::{Request, State};
@@ -22,6 +23,9 @@ struct Route {
     /// Keeps the open watches open, with nothing on them.
     silenced: CancellationToken,
     expire_watches: bool,
+    /// The answer while there is no upstream, if not 502.
+    refusal: Option<StatusCode>,
+    delay: Duration,
 }
 
 #[derive(Default)]
@@ -62,6 +66,15 @@ impl Relay {
         self.reroute(Route::default());
     }
 
+    /// As [`cut`](Self::cut), but answers 404, as an ingress does that has lost its route.
+    pub(super) fn lose_route(&self) {
+        self.reroute(Route { refusal: Some(StatusCode::NOT_FOUND), ..Route::default() });
+    }
+
+    pub(super) fn delay_requests(&self, delay: Duration) {
+        self.shared.lock().route.delay = delay;
+    }
+
     pub(super) fn silence_open_watches(&self) {
         std::mem::take(&mut self.shared.lock().route.silenced).cancel();
     }
@@ -86,7 +99,10 @@ async fn forward(State(shared): State<Arc<Mutex<Shared>>>, request: Request) -> 
     let (head, body) = request.into_parts();
     shared.lock().requests.push(format!("{} {}", head.method, head.uri));
     let route = shared.lock().route.clone();
-    let Some(upstream) = route.upstream else { return StatusCode::BAD_GATEWAY.into_response() };
+    let Some(upstream) = route.upstream else {
+        return route.refusal.unwrap_or(StatusCode::BAD_GATEWAY).into_response();
+    };
+    tokio::time::sleep(route.delay).await;
     let uri = head.uri.to_string();
     if route.expire_watches && uri.contains("watch=true") {
         let status =

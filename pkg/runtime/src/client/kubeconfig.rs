@@ -7,14 +7,14 @@ use anyhow::Context;
 use http::Uri;
 use hyper_util::client::proxy::matcher::Matcher;
 use kube::Config;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
 /// Reads the kubeconfig at `path`. Without one: `$KUBECONFIG`, `~/.kube/config`, then the pod's credentials.
 ///
 /// `context` replaces the kubeconfig's current one. A cluster with no `proxy-url` is reached through
 /// `$HTTPS_PROXY`, unless it is on loopback or in `$NO_PROXY`. A pod's own cluster is reached directly.
 pub async fn load_kubeconfig(path: Option<&Path>, context: Option<&str>) -> anyhow::Result<Config> {
-    let load = async |file| from_file(file?, context).await;
+    let load = async |file: Result<_, _>| from_file(file.map_err(without_quotes)?, context).await;
     if let Some(path) = path {
         let config = load(Kubeconfig::read_from(path)).await;
         return config.with_context(|| format!("cannot use the kubeconfig {}", path.display()));
@@ -23,6 +23,14 @@ pub async fn load_kubeconfig(path: Option<&Path>, context: Option<&str>) -> anyh
     config
         .or_else(|error| Config::incluster().ok().filter(|_| context.is_none()).ok_or(error))
         .context("no cluster to talk to: set --kubeconfig or KUBECONFIG")
+}
+
+/// The parser's message quotes the lines around a slip, which may hold credentials.
+fn without_quotes(error: KubeconfigError) -> anyhow::Error {
+    let KubeconfigError::Parse(error) = error else { return error.into() };
+    let place =
+        error.location().map(|at| format!(" at line {}, column {}", at.line(), at.column()));
+    anyhow::anyhow!("bad YAML, or a field of the wrong type{}", place.unwrap_or_default())
 }
 
 async fn from_file(file: Kubeconfig, context: Option<&str>) -> anyhow::Result<Config> {
@@ -47,6 +55,13 @@ fn is_direct(server: &Uri, proxies: &Matcher) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_slip_is_placed_but_not_quoted() {
+        let text = "users:\n- name: me\n  user:\n    token: hunter2\n   oops: [";
+        let error = format!("{:#}", without_quotes(Kubeconfig::from_yaml(text).unwrap_err()));
+        assert!(error.contains("at line 5") && !error.contains("hunter2"), "{error}");
+    }
 
     #[test]
     fn loopback_and_no_proxy_hosts_are_reached_directly() {

@@ -1,6 +1,7 @@
 //! API clients that share one connection pool, each with its own User-Agent.
 
 mod kubeconfig;
+mod origin;
 mod writer;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use prometheus::IntCounterVec;
 use tower::BoxError;
 
 pub use self::kubeconfig::load_kubeconfig;
+use self::origin::Origin;
 pub use self::writer::{ApiErrorExt, Writer, Written};
 use crate::Leadership;
 
@@ -31,6 +33,7 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(5);
 pub struct ClientBuilder {
     config: Arc<Config>,
     pool: Client,
+    origin: Arc<Origin>,
     program: Arc<str>,
     leadership: Leadership,
     requests: IntCounterVec,
@@ -46,7 +49,14 @@ impl ClientBuilder {
         // kube's retries run for up to an hour, and below the fence.
         config.default_retry = false;
         let pool = Client::try_from(config.clone())?;
-        Ok(Self { config: Arc::new(config), pool, program: program.into(), leadership, requests })
+        Ok(Self {
+            config: Arc::new(config),
+            pool,
+            origin: Arc::default(),
+            program: program.into(),
+            leadership,
+            requests,
+        })
     }
 
     /// A client that reads at any time, and writes only while this process leads.
@@ -70,6 +80,7 @@ impl ClientBuilder {
     fn transport(&self, user: &str, pool: Client, fence: Option<Leadership>) -> Transport {
         Transport {
             pool,
+            origin: Arc::clone(&self.origin),
             user_agent: format!("{} ({user})", self.program),
             host: self.config.cluster_url.authority().map(ToString::to_string).unwrap_or_default(),
             fence,
@@ -82,6 +93,7 @@ impl ClientBuilder {
 
 struct Transport {
     pool: Client,
+    origin: Arc<Origin>,
     user_agent: String,
     host: String,
     fence: Option<Leadership>,
@@ -145,6 +157,9 @@ impl Transport {
 
     async fn send(&self, head: &Parts, body: Bytes) -> Result<Response<Body>, BoxError> {
         let response = self.pool.send(Request::from_parts(head.clone(), body.into())).await?;
+        if self.origin.is_foreign_404(response.status(), response.headers()) {
+            return Err(format!("something in front of {} answered 404", self.host).into());
+        }
         let is_watch =
             head.uri.query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
         if is_watch && response.status().is_success() {

@@ -164,8 +164,12 @@ impl Elector {
                     return !stop.is_cancelled()
                         && self.leadership.hold_until(began + self.options.renew_deadline);
                 }
-                // So slow that little of the term is left: renew it first.
-                Ok(LeaseLockResult::Acquired(_)) => continue,
+                // Two requests may always be this slow, and we would hold the lease without leading.
+                Ok(LeaseLockResult::Acquired(lease)) => {
+                    tracing::warn!("the claim left little of its term; renewing with one request");
+                    *self.presumed.lock() = Some(lease);
+                    continue;
+                }
                 Ok(LeaseLockResult::NotAcquired(_)) => false,
                 Err(error) => {
                     tracing::info!(%error, "did not get the lease");

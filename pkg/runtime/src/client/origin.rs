@@ -1,0 +1,56 @@
+//! Tells the API server's 404, which proves absence, from that of a proxy that has lost its route.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, StatusCode};
+
+/// The server puts it on every reply. Its text for a kind that it does not serve is the same as
+/// some proxies', so the body cannot tell.
+const SERVERS_MARK: &str = "audit-id";
+
+#[derive(Default)]
+pub(super) struct Origin {
+    /// A proxy drops the mark, so that its absence means nothing.
+    is_mark_dropped: AtomicBool,
+}
+
+impl Origin {
+    pub(super) fn is_foreign_404(&self, status: StatusCode, headers: &HeaderMap) -> bool {
+        if headers.contains_key(SERVERS_MARK) {
+            return false;
+        }
+        let is_dropped = self.is_mark_dropped.fetch_or(status.is_success(), Relaxed);
+        let is_json = headers.get(CONTENT_TYPE).is_some_and(|it| it == "application/json");
+        status == StatusCode::NOT_FOUND && !is_dropped && !is_json
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bare_404_counts_only_behind_a_proxy_that_drops_the_mark() {
+        let origin = Origin::default();
+        for (code, header, is_foreign) in [
+            (404, ("content-type", "text/plain"), true),
+            (404, ("audit-id", "1"), false),
+            (404, ("content-type", "application/json"), false),
+            (200, ("audit-id", "2"), false),
+            (502, ("content-type", "text/html"), false),
+            (404, ("content-type", "text/html"), true),
+            (200, ("content-type", "application/json"), false),
+            (404, ("content-type", "text/plain"), false),
+        ] {
+            let reply = http::Response::builder().status(code).header(header.0, header.1);
+            let reply = reply.body(()).unwrap();
+            assert_eq!(
+                origin.is_foreign_404(reply.status(), reply.headers()),
+                is_foreign,
+                "{reply:?}"
+            );
+        }
+    }
+}
