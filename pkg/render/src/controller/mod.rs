@@ -21,7 +21,7 @@ use machinist_runtime::{
     Controller, ControllerContext, Filter, Informer, Key, Manager, Recorder, SyncContext, Syncer,
     Terminal, Undecodable, Writer,
 };
-use prometheus::{IntGaugeVec, Opts};
+use prometheus::{Histogram, HistogramOpts, IntGaugeVec, Opts, exponential_buckets};
 use serde_json::{from_value, json};
 
 use self::generators::Generators;
@@ -84,6 +84,9 @@ fn controller(context: &ControllerContext, options: Options) -> anyhow::Result<C
     let overridden = IntGaugeVec::new(Opts::new("os_image_url_override", help), &["pool"])?;
     let help = "1 if the pool has the condition RenderDegraded, else 0";
     let degraded = IntGaugeVec::new(Opts::new("machinist_render_degraded", help), &["pool"])?;
+    let help = "How long it takes to validate, merge and name a pool's MachineConfigs";
+    let duration = HistogramOpts::new("machinist_render_duration_seconds", help);
+    let duration = Histogram::with_opts(duration.buckets(exponential_buckets(0.001, 4.0, 7)?))?;
     Ok(builder
         .debounce(QUIET, LONGEST_WAIT)
         .workers(options.workers.unwrap_or(DEFAULT_WORKERS))
@@ -98,6 +101,7 @@ fn controller(context: &ControllerContext, options: Options) -> anyhow::Result<C
             base_image: options.base_image,
             overridden: context.metrics().register(overridden)?,
             degraded: context.metrics().register(degraded)?,
+            duration: context.metrics().register(duration)?,
             writer: context.writer("render"),
         }))
 }
@@ -117,6 +121,7 @@ struct Renderer {
     base_image: Option<String>,
     overridden: IntGaugeVec,
     degraded: IntGaugeVec,
+    duration: Histogram,
     writer: Writer,
 }
 
@@ -177,9 +182,10 @@ impl Renderer {
         if let Some(warnings) = self.settled.warnings(pool, &ingredients) {
             return Ok((Outcome { error: None, warnings }, Ok(())));
         }
-        let copy = pool.clone();
+        let (copy, duration) = (pool.clone(), self.duration.clone());
         // A large pool takes long enough to delay the lease's renewal.
         let work = tokio::task::spawn_blocking(move || {
+            let _timer = duration.start_timer();
             let Ingredients { inputs, current, defaults } = &ingredients;
             (render(&copy, inputs.iter().chain(current).map(Arc::as_ref), defaults), ingredients)
         });

@@ -1,4 +1,4 @@
-//! The manager's CPU from one edit to the stored render: API calls and watch events included.
+//! What one edit costs: the render alone, and all of the manager's CPU up to the stored render.
 
 use std::time::Duration;
 
@@ -22,7 +22,11 @@ pub(super) async fn measure(bench: &Bench, figures: &mut Figures) {
         let mut pool =
             stage.wait_condition("MachineConfigPool", "worker", "RenderDegraded", "False").await;
         stage.cluster.assert_at_rest().await;
+        let rendering = async || {
+            manager.metrics().await.value("machinist_render_duration_seconds_sum", &[]).unwrap()
+        };
         for round in 0..EDITS {
+            let before = rendering().await;
             let (mut pools, cpu) =
                 (stage.watch("MachineConfigPool").await, CpuMeter::start(&manager));
             let old = pool["spec"]["configuration"]["name"].take();
@@ -30,6 +34,7 @@ pub(super) async fn measure(bench: &Bench, figures: &mut Figures) {
             (_, pool) = pools.time(edit, |new| new["spec"]["configuration"]["name"] != old).await;
             sleep(AFTERMATH).await;
             figures.add_time(&format!("render.{count}"), cpu.read());
+            figures.add(&format!("render.alone.{count}"), rendering().await - before);
         }
     }
     let [fewer, more] = ["render.100", "render.1000"].map(|name| figures.median(name).unwrap());
