@@ -75,5 +75,6 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
             Name::ConfigObserver => observer::register(&mut manager, &args).await?,
         }
     }
-    manager.run(shutdown).await
+    // On the main thread, each step of a lease renewal would have to wake a second thread.
+    tokio::spawn(manager.run(shutdown)).await?
 }

@@ -240,6 +240,9 @@ impl Elector {
                     self.observed.lock().see(Some(&lease));
                     self.leadership.hold_until(began + renew_deadline);
                     last_written = Some(lease);
+                    if is_untouched {
+                        continue;
+                    }
                 }
                 Ok(LeaseLockResult::NotAcquired(lease)) => {
                     bail!(

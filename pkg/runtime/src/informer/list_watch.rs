@@ -12,7 +12,8 @@ use kube::core::{Request, Status};
 use kube::{Client, Error};
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::ApiErrorExt;
 
@@ -22,6 +23,17 @@ const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
 /// How long after the timeout that it was given a server may take to end a watch.
 const WATCH_MARGIN: Duration = Duration::from_secs(5);
+
+/// Lists that start together would each open a connection, at the cost of a signature by the
+/// server. A few at a time share connections, and let later ones resume their TLS sessions.
+static OPENING: Semaphore = Semaphore::const_new(4);
+/// A distant or silent server must not make the others queue for long.
+const LONGEST_QUEUING: Duration = Duration::from_millis(250);
+
+async fn in_turn<F: Future>(request: F) -> F::Output {
+    let _turn = timeout(LONGEST_QUEUING, OPENING.acquire()).await;
+    request.await
+}
 
 /// Receives a collection's objects as JSON.
 pub(crate) trait Sink: Send {
@@ -166,7 +178,7 @@ impl ListWatch {
         let request = Request::new(path);
         let request =
             if metadata_only { request.list_metadata(&params) } else { request.list(&params) };
-        self.client.request_text(request.map_err(Error::BuildRequest)?).await
+        in_turn(self.client.request_text(request.map_err(Error::BuildRequest)?)).await
     }
 
     async fn check_server(&self, version: &str) -> kube::Result<Step> {
@@ -199,9 +211,8 @@ impl ListWatch {
 
         let due = Instant::now() + Duration::from_secs(seconds);
         let follow = async {
-            let mut lines = pin!(
-                self.client.request_stream(request.map_err(Error::BuildRequest)?).await?.lines()
-            );
+            let opening = self.client.request_stream(request.map_err(Error::BuildRequest)?);
+            let mut lines = pin!(in_turn(opening).await?.lines());
             sink.watching();
             while let Some(line) = lines.next().await {
                 deliver(&line.map_err(Error::ReadEvents)?, version, sink)?;
