@@ -2,37 +2,24 @@
 
 use std::{collections::BTreeMap, num::NonZero, sync::Arc, thread};
 
+use machinist_registry::{
+    Access, Digest, Error, ErrorKind, Reference, Registries, Remote, Repository, Result, Settings,
+    cache::Cache,
+    net::{Fence, Http},
+    oci::{self, Blob, Document},
+    unless_absent,
+};
 use tokio::sync::Semaphore;
 
 use crate::{
-    Credentials, Digest, Error, ErrorKind, Progress, Record, Reference, Result, Settings,
-    cache::Cache,
+    Progress, Record,
     image::Pulled,
-    net::{Fence, Http},
-    oci::{self, Blob, Document},
     record,
-    registry::{Access, Registries, Repository, unless_absent},
     transfer::{Layers, Reporter},
 };
 
 /// Roughly the memory of one set of connections.
 const HTTP_BYTES: usize = 1 << 20;
-
-/// An image in a registry, and what lets one at it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Remote {
-    /// The image.
-    pub reference: Reference,
-    /// Only the entry that covers `reference` is used.
-    pub credentials: Credentials,
-}
-
-impl Remote {
-    /// Pairs the two.
-    pub fn new(reference: Reference, credentials: Credentials) -> Self {
-        Self { reference, credentials }
-    }
-}
 
 /// What an image says of itself. For an index, its first architecture speaks.
 #[derive(Clone, Debug)]

@@ -3,12 +3,10 @@
 use std::sync::Arc;
 
 use futures::future::try_join_all;
-
-use crate::{
-    Digest, Error, Reference, Result,
-    index::Compression,
+use machinist_layer::index::Compression;
+use machinist_registry::{
+    Digest, Error, Reference, Repository, Result,
     oci::{self, Config, Descriptor, Document, Step},
-    registry::Repository,
 };
 
 const MAX_ARCHITECTURES: usize = 32;

@@ -1,7 +1,8 @@
 //! Bootable OS images: a foundation, and one layer that holds a machine's configuration.
 //!
 //! Nothing is unpacked or kept on disk. The foundation's layers are streamed once into an
-//! [`index`], the [`layer`] is written from that, and the image is put together in the registry.
+//! [index](machinist_layer::index), the [config layer](machinist_layer) is written from that,
+//! and the image is put together in the registry.
 //!
 //! ```no_run
 //! use machinist_image::{Content, Credentials, Destination, Foundation, Images, Remote, Settings};
@@ -17,30 +18,19 @@
 //! ```
 
 mod build;
-mod cache;
 mod client;
-mod credentials;
-mod digest;
-mod error;
 mod image;
-pub mod index;
-pub mod layer;
-mod net;
-mod oci;
 mod record;
-mod reference;
-mod registry;
 mod sources;
 mod store;
 mod transfer;
 
 pub use build::{Built, Content, Foundation};
-pub use client::{Client, Images, Inspection, Remote};
-pub use credentials::Credentials;
-pub use digest::Digest;
-pub use error::{Error, ErrorKind, Result};
-pub use net::{CertificateAuthority, Proxy, Settings, Timeouts};
+pub use client::{Client, Images, Inspection};
+pub use machinist_registry::{
+    CertificateAuthority, Credentials, Digest, Error, ErrorKind, Proxy, Reference, Remote, Result,
+    Settings, Timeouts,
+};
 pub use record::Record;
-pub use reference::Reference;
 pub use store::Destination;
 pub use transfer::Progress;

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use machinist_registry::{
+    Reference,
+    oci::{Config, Labels},
+};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{
-    Content, Reference,
-    oci::{Config, Labels},
-};
+use crate::Content;
 
 const PREFIX: &str = "machinist.";
 pub(crate) const BASE: &str = "machinist.base";

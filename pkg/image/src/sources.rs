@@ -6,13 +6,15 @@ use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture, stream};
 use http::{HeaderName, HeaderValue, Method};
 use machinist_ignition::{Config, Ignition, Resource};
+use machinist_layer as layer;
+use machinist_registry::{
+    CertificateAuthority, Error, Proxy, Result,
+    net::{Request, retried, server},
+};
 use parking_lot::Mutex;
 use url::Url;
 
-use crate::{
-    CertificateAuthority, Client, Content, Error, Proxy, Result, layer,
-    net::{Request, retried, server},
-};
+use crate::{Client, Content};
 
 const MAX_CONFIG_BYTES: u64 = 16 << 20;
 const MAX_CONFIGS: usize = 100;

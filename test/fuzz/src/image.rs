@@ -5,8 +5,8 @@ use std::sync::{Arc, LazyLock};
 
 use flate2::read::GzDecoder;
 use machinist_ignition::Config;
-use machinist_image::index::{Compression, Filesystem, LayerIndex, extract};
-use machinist_image::layer::{self, Inputs, Outcome, Stage, Supplied};
+use machinist_layer::index::{Compression, Filesystem, LayerIndex, extract};
+use machinist_layer::{self as layer, Inputs, Outcome, Stage, Supplied};
 use tar::{EntryType, Header};
 
 const BLOCK_BYTES: usize = 512;

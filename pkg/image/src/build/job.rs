@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use machinist_layer::ConfigLayer;
+use machinist_registry::{Remote, Result, unless_absent};
+
 use super::{Built, Content, Plan, Purpose};
 use crate::{
-    Client, Destination, Record, Remote, Result,
+    Client, Destination, Record,
     image::{Image, Layer, Pulled},
-    layer::ConfigLayer,
     record::{self, JobChanges},
-    registry::unless_absent,
     sources::Resolved,
     store::Store,
     transfer::Transfer,

@@ -7,15 +7,17 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
 use futures::future::try_join_all;
+use machinist_layer::{
+    self as layer, ConfigLayer, Inputs, Outcome, Stage, Supplied,
+    index::{BaseFile, Filesystem},
+};
+use machinist_registry::{Access, Digest, Error, Remote, Result};
 
 use self::publish::Assembled;
 use crate::{
-    Client, Destination, Digest, Error, Record, Remote, Result,
+    Client, Destination, Record,
     image::{Image, Layer, Pulled},
-    index::{BaseFile, Filesystem},
-    layer::{self, ConfigLayer, Inputs, Outcome, Stage, Supplied},
     record::JobChanges,
-    registry::Access,
     sources::Resolved,
     store::Store,
     transfer::{Meter, Transfer},

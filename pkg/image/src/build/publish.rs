@@ -3,18 +3,15 @@
 use std::collections::BTreeMap;
 
 use futures::future::{try_join, try_join_all};
+use machinist_layer::ConfigLayer;
+use machinist_registry::{
+    Digest, ErrorKind, Result,
+    oci::{self, Blob, Descriptor, Step},
+};
 use serde_json::json;
 
 use super::{Content, Plan, Purpose};
-use crate::{
-    Digest, ErrorKind, Result,
-    image::Image,
-    layer::ConfigLayer,
-    oci::{self, Blob, Descriptor, Step},
-    record,
-    store::Store,
-    transfer::Transfer,
-};
+use crate::{image::Image, record, store::Store, transfer::Transfer};
 
 /// Everything that an image adds to its foundation.
 pub(super) struct Assembled<'a> {

@@ -8,15 +8,14 @@ use std::{
 };
 
 use futures::StreamExt;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
-use tokio::{fs, io::AsyncWriteExt};
-
-use crate::{
+use machinist_registry::{
     Digest, Error, Result,
     net::Body,
     oci::{self, Descriptor},
 };
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use tokio::{fs, io::AsyncWriteExt};
 
 const NAME_ANNOTATION: &str = "org.opencontainers.image.ref.name";
 

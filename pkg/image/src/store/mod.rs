@@ -4,17 +4,15 @@ mod layout;
 
 use std::{path::PathBuf, sync::Arc};
 
+use machinist_registry::{
+    Access, Digest, Error, Remote, Repository, Result, check_tag,
+    net::{Body, retried},
+    oci::{Blob, Descriptor},
+};
 use url::Url;
 
 use self::layout::Layout;
-use crate::{
-    Client, Digest, Error, Remote, Result,
-    image::Layer,
-    net::{Body, retried},
-    oci::{Blob, Descriptor},
-    reference::check_tag,
-    registry::{Access, Repository},
-};
+use crate::{Client, image::Layer};
 
 /// Where to put an image. Both give the same digest.
 #[derive(Clone, Debug)]

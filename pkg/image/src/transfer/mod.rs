@@ -7,19 +7,18 @@ use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryStreamExt, future::OptionFuture, stream::iter};
+use machinist_layer::index::{self, BaseFile, LayerIndex};
+use machinist_registry::{
+    Digest, Error, ErrorKind, Result,
+    cache::{Cache, Locks, Rendezvous},
+    net::{Pipe, Retry, retried},
+};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub use self::progress::Progress;
 pub(crate) use self::progress::{Meter, Reporter};
 use self::stream::stream;
-use crate::{
-    Digest, Error, ErrorKind, Images, Result,
-    cache::{Cache, Locks, Rendezvous},
-    image::Layer,
-    index::{self, BaseFile, LayerIndex},
-    net::{Pipe, Retry, retried},
-    store::Store,
-};
+use crate::{Images, image::Layer, store::Store};
 
 /// Each stream has a thread and a decoder. They are counted by route, from one registry to
 /// another, so that a slow registry uses up nobody else's.

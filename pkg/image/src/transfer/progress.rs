@@ -2,9 +2,10 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use machinist_registry::Digest;
 use parking_lot::Mutex;
 
-use crate::{Digest, image::Layer};
+use crate::image::Layer;
 
 /// Compressed bytes of a foundation's layers. Those that need no reading count as done.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -6,10 +6,12 @@ use std::{
 };
 
 use bytes::{Buf, Bytes};
+use machinist_layer::index::IndexError;
+use machinist_registry::{Error, Result, Verifier, oci::Descriptor};
 use tokio::sync::mpsc;
 
 use super::Meter;
-use crate::{Error, Result, digest::Verifier, image::Layer, index::IndexError, oci::Descriptor};
+use crate::image::Layer;
 
 /// A layer's bytes. The last of them are released only once all match the digest, so neither a
 /// reader nor a copy can ever complete with wrong ones.

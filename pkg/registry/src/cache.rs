@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 const ENTRY_OVERHEAD: usize = 256;
 
 /// A map of at most `BYTES` that forgets what was used longest ago.
-pub(crate) struct Cache<K, V, const BYTES: usize>(Mutex<Entries<K, V>>);
+pub struct Cache<K, V, const BYTES: usize>(Mutex<Entries<K, V>>);
 
 struct Entries<K, V> {
     map: HashMap<K, Entry<V>>,
@@ -33,7 +33,7 @@ impl<K, V, const BYTES: usize> Default for Cache<K, V, BYTES> {
 }
 
 impl<K: Clone + Eq + Hash, V: Clone, const BYTES: usize> Cache<K, V, BYTES> {
-    pub(crate) fn get(&self, key: &K) -> Option<V> {
+    pub fn get(&self, key: &K) -> Option<V> {
         let entries = &mut *self.0.lock();
         let entry = entries.map.get_mut(key)?;
         entries.clock += 1;
@@ -42,7 +42,7 @@ impl<K: Clone + Eq + Hash, V: Clone, const BYTES: usize> Cache<K, V, BYTES> {
     }
 
     /// The newest entry is kept even if it alone is over the bound: its user holds it anyway.
-    pub(crate) fn insert(&self, key: K, value: V, heap_size: usize) {
+    pub fn insert(&self, key: K, value: V, heap_size: usize) {
         let bytes = heap_size + ENTRY_OVERHEAD;
         let entries = &mut *self.0.lock();
         entries.remove(&key);
@@ -57,7 +57,7 @@ impl<K: Clone + Eq + Hash, V: Clone, const BYTES: usize> Cache<K, V, BYTES> {
         entries.map.insert(key, Entry { value, bytes, used: entries.clock });
     }
 
-    pub(crate) fn remove(&self, key: &K) {
+    pub fn remove(&self, key: &K) {
         self.0.lock().remove(key);
     }
 }
@@ -69,7 +69,7 @@ impl<K: Eq + Hash, V> Entries<K, V> {
 }
 
 /// Gives everyone who asks for a key the same value, for as long as one of them holds it.
-pub(crate) struct Rendezvous<K, T>(Mutex<HashMap<K, Weak<T>>>);
+pub struct Rendezvous<K, T>(Mutex<HashMap<K, Weak<T>>>);
 
 impl<K, T> Default for Rendezvous<K, T> {
     fn default() -> Self {
@@ -78,7 +78,7 @@ impl<K, T> Default for Rendezvous<K, T> {
 }
 
 impl<K: Eq + Hash, T> Rendezvous<K, T> {
-    pub(crate) fn get(&self, key: K, create: impl FnOnce() -> T) -> Arc<T> {
+    pub fn get(&self, key: K, create: impl FnOnce() -> T) -> Arc<T> {
         let mut values = self.0.lock();
         if let Some(value) = values.get(&key).and_then(Weak::upgrade) {
             return value;
@@ -93,10 +93,10 @@ impl<K: Eq + Hash, T> Rendezvous<K, T> {
 }
 
 /// One lock for each key.
-pub(crate) type Locks<K, T = ()> = Rendezvous<K, tokio::sync::Mutex<T>>;
+pub type Locks<K, T = ()> = Rendezvous<K, tokio::sync::Mutex<T>>;
 
 impl<K: Eq + Hash, T: Default> Locks<K, T> {
-    pub(crate) async fn lock(&self, key: K) -> tokio::sync::OwnedMutexGuard<T> {
+    pub async fn lock(&self, key: K) -> tokio::sync::OwnedMutexGuard<T> {
         self.get(key, tokio::sync::Mutex::default).lock_owned().await
     }
 }

@@ -18,19 +18,19 @@ const DIGEST_HEADER: &str = "docker-content-digest";
 
 impl Repository {
     /// Asks the registry for the manifest that the reference names now.
-    pub(crate) async fn current_manifest(&self) -> Result<(Digest, Bytes)> {
+    pub async fn current_manifest(&self) -> Result<(Digest, Bytes)> {
         let (digest, bytes) = self.fetch_manifest(self.reference.version()).await?;
         self.registries.documents.insert(self.document_key(&digest), bytes.clone(), bytes.len());
         Ok((digest, bytes))
     }
 
     /// A manifest by digest, which may have been deleted since it was first read.
-    pub(crate) async fn manifest(&self, digest: &Digest) -> Result<Bytes> {
+    pub async fn manifest(&self, digest: &Digest) -> Result<Bytes> {
         self.document(digest, async { Ok(self.fetch_manifest(digest.as_str()).await?.1) }).await
     }
 
     /// Like [`Self::current_manifest`], but takes any 404 for absence.
-    pub(crate) async fn manifest_to_delete(&self) -> Result<Option<(Digest, Bytes)>> {
+    pub async fn manifest_to_delete(&self) -> Result<Option<(Digest, Bytes)>> {
         let version = self.reference.version();
         let found = retried(|| async {
             let reply = self.send(self.manifest_request(version)).await?;
@@ -55,7 +55,7 @@ impl Repository {
             .header(ACCEPT, oci::ACCEPTED_MANIFESTS)
     }
 
-    pub(crate) async fn put_manifest(&self, version: &str, manifest: &Blob) -> Result<()> {
+    pub async fn put_manifest(&self, version: &str, manifest: &Blob) -> Result<()> {
         let request = Request::new(Method::PUT, self.endpoint("manifests", version))
             .header(CONTENT_TYPE, manifest.media_type)
             .body(Body::Whole(manifest.bytes.clone()));
@@ -72,7 +72,7 @@ impl Repository {
     }
 
     /// Succeeds if the manifest is gone, as it is after a first try whose reply was lost.
-    pub(crate) async fn delete_manifest(&self, digest: &Digest) -> Result<()> {
+    pub async fn delete_manifest(&self, digest: &Digest) -> Result<()> {
         self.forget_image(digest);
         let request = Request::new(Method::DELETE, self.endpoint("manifests", digest.as_str()));
         unless_absent(retried(|| self.call(request.clone())).await).map(drop)
@@ -108,7 +108,7 @@ async fn read_manifest(reply: Reply, version: &str) -> Result<(Digest, Bytes)> {
 }
 
 /// Turns a true not-found into `None`.
-pub(crate) fn unless_absent<T>(result: Result<T>) -> Result<Option<T>> {
+pub fn unless_absent<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         result => result.map(Some),

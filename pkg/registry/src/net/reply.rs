@@ -17,37 +17,37 @@ use url::Url;
 use super::Timeouts;
 use crate::{Error, ErrorKind, Result};
 
-pub(crate) struct Reply {
+pub struct Reply {
     pub(super) response: reqwest::Response,
     pub(super) timeouts: Timeouts,
 }
 
 impl Reply {
-    pub(crate) fn status(&self) -> StatusCode {
+    pub fn status(&self) -> StatusCode {
         self.response.status()
     }
 
     /// Where the reply came from, after redirects.
-    pub(crate) fn url(&self) -> &Url {
+    pub fn url(&self) -> &Url {
         self.response.url()
     }
 
-    pub(crate) fn headers(&self) -> &HeaderMap {
+    pub fn headers(&self) -> &HeaderMap {
         self.response.headers()
     }
 
-    pub(crate) fn header(&self, name: impl AsHeaderName) -> Option<&str> {
+    pub fn header(&self, name: impl AsHeaderName) -> Option<&str> {
         self.headers().get(name)?.to_str().ok()
     }
 
-    pub(crate) fn location(&self) -> Result<Url> {
+    pub fn location(&self) -> Result<Url> {
         let location = self.header(LOCATION).and_then(|location| self.url().join(location).ok());
         location
             .ok_or_else(|| Error::refused(format!("{} without a valid Location", self.summary())))
     }
 
     /// The next piece of the body, or `None` at its end.
-    pub(crate) async fn chunk(&mut self) -> Result<Option<Bytes>> {
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>> {
         match timeout(self.timeouts.silence, self.response.chunk()).await {
             Ok(chunk) => chunk.map_err(|error| network_error(self.url(), &error)),
             Err(_) => Err(silent(self.url(), self.timeouts.silence)),
@@ -55,12 +55,12 @@ impl Reply {
     }
 
     /// The whole body, or `None` as soon as it is known to be over `limit`.
-    pub(crate) async fn bytes(self, limit: u64) -> Result<Option<Bytes>> {
+    pub async fn bytes(self, limit: u64) -> Result<Option<Bytes>> {
         self.bytes_while(limit, |_| true).await
     }
 
     /// Like [`Self::bytes`], but also gives `None` once `admit` refuses a chunk's length.
-    pub(crate) async fn bytes_while(
+    pub async fn bytes_while(
         mut self,
         limit: u64,
         mut admit: impl FnMut(u64) -> bool,
@@ -85,12 +85,12 @@ impl Reply {
         timeout(deadline, read).await.map_err(|_| late)?
     }
 
-    pub(crate) fn summary(&self) -> String {
+    pub fn summary(&self) -> String {
         format!("{} answered {}", server(self.url()), self.status())
     }
 
     /// The failure that the status alone shows. That is never proof of absence.
-    pub(crate) fn failure(&self) -> Error {
+    pub fn failure(&self) -> Error {
         let mut error = Error::new(kind_of_status(self.status()), self.summary());
         error.retry_after =
             self.header(RETRY_AFTER).and_then(|value| parse_retry_after(value, SystemTime::now()));
@@ -114,7 +114,7 @@ fn parse_retry_after(value: &str, now: SystemTime) -> Option<Duration> {
 }
 
 /// Only this much of a URL is ever shown: the rest may hold a password or a signature.
-pub(crate) fn server(url: &Url) -> String {
+pub fn server(url: &Url) -> String {
     url.origin().ascii_serialization()
 }
 

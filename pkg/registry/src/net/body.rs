@@ -11,7 +11,7 @@ const PIECE: usize = 64 << 10;
 
 /// What a request or a file is to hold.
 #[derive(Clone)]
-pub(crate) enum Body {
+pub enum Body {
     Whole(Bytes),
     /// Can be sent only once.
     Piped {
@@ -22,18 +22,18 @@ pub(crate) enum Body {
 
 /// The receiving end of a pipe. Dropping it releases the sender, even if a stuck connection
 /// still holds the body.
-pub(crate) struct Pipe {
+pub struct Pipe {
     size: u64,
     chunks: Arc<Mutex<mpsc::Receiver<Bytes>>>,
 }
 
 impl Pipe {
-    pub(crate) fn new(size: u64) -> (mpsc::Sender<Bytes>, Self) {
+    pub fn new(size: u64) -> (mpsc::Sender<Bytes>, Self) {
         let (sender, receiver) = mpsc::channel(2);
         (sender, Self { size, chunks: Arc::new(Mutex::new(receiver)) })
     }
 
-    pub(crate) fn body(&self) -> Body {
+    pub fn body(&self) -> Body {
         Body::Piped { size: self.size, chunks: self.chunks.clone() }
     }
 }
@@ -45,18 +45,18 @@ impl Drop for Pipe {
 }
 
 impl Body {
-    pub(crate) fn size(&self) -> u64 {
+    pub fn size(&self) -> u64 {
         match self {
             Self::Whole(bytes) => bytes.len() as u64,
             Self::Piped { size, .. } => *size,
         }
     }
 
-    pub(crate) fn is_repeatable(&self) -> bool {
+    pub fn is_repeatable(&self) -> bool {
         matches!(self, Self::Whole(_))
     }
 
-    pub(crate) fn into_chunks(self) -> BoxStream<'static, Bytes> {
+    pub fn into_chunks(self) -> BoxStream<'static, Bytes> {
         match self {
             Self::Whole(bytes) => {
                 let starts = (0..bytes.len()).step_by(PIECE);

@@ -13,10 +13,11 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, header::CONTENT_LENGTH};
 use tokio::sync::{Notify, Semaphore};
 use url::{Host, Url};
 
+pub(crate) use self::reply::kind_of_status;
 pub use self::settings::{CertificateAuthority, Proxy, Settings, Timeouts};
-pub(crate) use self::{
+pub use self::{
     body::{Body, Pipe},
-    reply::{Reply, kind_of_status, server},
+    reply::{Reply, server},
     retry::{Retry, retried},
 };
 use crate::{Error, Result, cache::Rendezvous};
@@ -28,22 +29,22 @@ const REQUESTS_PER_SERVER: usize = 32;
 const BYTES_PER_SILENCE: u64 = 256 << 20;
 
 /// Says whether this process may still write.
-pub(crate) type Fence = Arc<dyn Fn() -> bool + Send + Sync>;
+pub type Fence = Arc<dyn Fn() -> bool + Send + Sync>;
 
 #[derive(Clone)]
-pub(crate) struct Request {
-    pub(crate) method: Method,
-    pub(crate) url: Url,
-    pub(crate) headers: HeaderMap,
+pub struct Request {
+    pub method: Method,
+    pub url: Url,
+    pub headers: HeaderMap,
     /// Headers that go to the server of `url` and to no other.
-    pub(crate) secrets: HeaderMap,
-    pub(crate) body: Option<Body>,
+    pub secrets: HeaderMap,
+    pub body: Option<Body>,
     /// The user wrote `http://`, so hosts need not be listed.
-    pub(crate) plain_by_choice: bool,
+    pub plain_by_choice: bool,
 }
 
 impl Request {
-    pub(crate) fn new(method: Method, url: Url) -> Self {
+    pub fn new(method: Method, url: Url) -> Self {
         Self {
             method,
             url,
@@ -54,21 +55,21 @@ impl Request {
         }
     }
 
-    pub(crate) fn header(mut self, name: HeaderName, value: &'static str) -> Self {
+    pub fn header(mut self, name: HeaderName, value: &'static str) -> Self {
         self.headers.insert(name, HeaderValue::from_static(value));
         self
     }
 
-    pub(crate) fn body(self, body: Body) -> Self {
+    pub fn body(self, body: Body) -> Self {
         Self { body: Some(body), ..self }
     }
 
     /// A POST with no content, which some servers refuse without a length.
-    pub(crate) fn empty_post(url: Url) -> Self {
+    pub fn empty_post(url: Url) -> Self {
         Self::new(Method::POST, url).body(Body::Whole(Bytes::new()))
     }
 
-    pub(crate) fn is_repeatable(&self) -> bool {
+    pub fn is_repeatable(&self) -> bool {
         self.body.as_ref().is_none_or(Body::is_repeatable)
     }
 
@@ -93,8 +94,8 @@ impl Request {
 }
 
 /// Connections made under one set of [`Settings`].
-pub(crate) struct Http {
-    pub(crate) settings: Settings,
+pub struct Http {
+    pub settings: Settings,
     general: reqwest::Client,
     /// For the hosts that have authorities of their own.
     by_host: Vec<(String, reqwest::Client)>,
@@ -105,7 +106,7 @@ pub(crate) struct Http {
 }
 
 impl Http {
-    pub(crate) fn new(settings: Settings, fence: Option<Fence>) -> Result<Self> {
+    pub fn new(settings: Settings, fence: Option<Fence>) -> Result<Self> {
         let direct = Proxy::default();
         let proxy = settings.proxy.as_ref();
         let hosts = settings
@@ -134,7 +135,7 @@ impl Http {
     }
 
     /// Sends a request once, following redirects. Any status is a success here.
-    pub(crate) async fn send(&self, mut request: Request) -> Result<Reply> {
+    pub async fn send(&self, mut request: Request) -> Result<Reply> {
         for _ in 0..=MAX_REDIRECTS {
             let reply = self.exchange(&request).await?;
             if !matches!(reply.status().as_u16(), 301..=303 | 307 | 308) {

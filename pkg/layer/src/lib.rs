@@ -8,6 +8,7 @@ mod archive;
 mod boot;
 mod contents;
 mod enablement;
+pub mod index;
 mod install;
 mod job;
 mod kargs;

@@ -12,18 +12,34 @@ use http::{StatusCode, header::AUTHORIZATION};
 use url::Url;
 
 use self::auth::{Challenge, Sessions};
-pub(crate) use self::manifests::unless_absent;
+pub use self::manifests::unless_absent;
 use crate::{
-    Digest, Error, Reference, Remote, Result,
+    Credentials, Digest, Error, Reference, Result,
     cache::{Cache, Locks},
     credentials::Login,
     net::{Http, Reply, Request},
     reference::{DOCKER_HUB, DOCKER_HUB_API},
 };
 
+/// An image reference and its credentials.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Remote {
+    /// The image.
+    pub reference: Reference,
+    /// Only the entry that covers `reference` is used.
+    pub credentials: Credentials,
+}
+
+impl Remote {
+    /// Pairs the two.
+    pub fn new(reference: Reference, credentials: Credentials) -> Self {
+        Self { reference, credentials }
+    }
+}
+
 /// What this process has learnt about registries.
 #[derive(Default)]
-pub(crate) struct Registries {
+pub struct Registries {
     sessions: Sessions,
     /// Manifests and image configs, for the identity that was allowed to read them.
     documents: Cache<DocumentKey, Bytes, { 2 << 20 }>,
@@ -39,16 +55,16 @@ type DocumentKey = (Arc<str>, Option<Login>, Digest);
 
 /// What a repository is opened for. Deletion counts as a push.
 #[derive(Clone, Copy)]
-pub(crate) enum Access {
+pub enum Access {
     Pull,
     Push,
 }
 
 /// One repository, under one identity.
-pub(crate) struct Repository {
-    pub(crate) reference: Reference,
+pub struct Repository {
+    pub reference: Reference,
     /// `registry/repository`.
-    pub(crate) name: Arc<str>,
+    pub name: Arc<str>,
     /// `…/v2/<repository>/`.
     url: Url,
     login: Option<Login>,
@@ -58,7 +74,7 @@ pub(crate) struct Repository {
 }
 
 impl Repository {
-    pub(crate) fn open(
+    pub fn open(
         remote: &Remote,
         access: Access,
         http: Arc<Http>,

@@ -24,11 +24,11 @@ impl Digest {
     }
 
     /// The algorithm and the hexadecimal sum.
-    pub(crate) fn parts(&self) -> (&str, &str) {
+    pub fn parts(&self) -> (&str, &str) {
         self.0.split_once(':').unwrap_or_default()
     }
 
-    pub(crate) fn verifier(&self) -> Verifier {
+    pub fn verifier(&self) -> Verifier {
         let hasher = match self.parts().0 {
             "sha512" => Hasher::Sha512(Sha512::new()),
             _ => Hasher::Sha256(Sha256::new()),
@@ -36,7 +36,7 @@ impl Digest {
         Verifier { expected: self.clone(), hasher }
     }
 
-    pub(crate) fn verify(&self, bytes: &[u8]) -> Result<()> {
+    pub fn verify(&self, bytes: &[u8]) -> Result<()> {
         let mut verifier = self.verifier();
         verifier.update(bytes);
         verifier.check()
@@ -75,7 +75,7 @@ impl fmt::Display for Digest {
 }
 
 /// Checks bytes that arrive in pieces against a digest.
-pub(crate) struct Verifier {
+pub struct Verifier {
     expected: Digest,
     hasher: Hasher,
 }
@@ -86,7 +86,7 @@ enum Hasher {
 }
 
 impl Verifier {
-    pub(crate) fn update(&mut self, bytes: &[u8]) {
+    pub fn update(&mut self, bytes: &[u8]) {
         match &mut self.hasher {
             Hasher::Sha256(hasher) => hasher.update(bytes),
             Hasher::Sha512(hasher) => hasher.update(bytes),
@@ -94,7 +94,7 @@ impl Verifier {
     }
 
     /// A mismatch is transient: a cache or proxy on the way may be at fault.
-    pub(crate) fn check(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         let actual = match &self.hasher {
             Hasher::Sha256(hasher) => hex::encode(hasher.clone().finalize()),
             Hasher::Sha512(hasher) => hex::encode(hasher.clone().finalize()),

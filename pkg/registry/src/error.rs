@@ -31,28 +31,28 @@ pub struct Error {
 }
 
 impl Error {
-    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+    pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         Self { kind, message: message.to_string(), retry_after: None, timed_out: false }
     }
 
-    pub(crate) fn invalid(message: impl fmt::Display) -> Self {
+    pub fn invalid(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Invalid, message)
     }
 
-    pub(crate) fn refused(message: impl fmt::Display) -> Self {
+    pub fn refused(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Refused, message)
     }
 
-    pub(crate) fn unavailable(message: impl fmt::Display) -> Self {
+    pub fn unavailable(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Unavailable, message)
     }
 
-    pub(crate) fn timeout(message: impl fmt::Display) -> Self {
+    pub fn timeout(message: impl fmt::Display) -> Self {
         Self { timed_out: true, ..Self::unavailable(message) }
     }
 
     /// Says what was being done.
-    pub(crate) fn context(self, doing: impl fmt::Display) -> Self {
+    pub fn context(self, doing: impl fmt::Display) -> Self {
         Self { message: format!("{doing}: {}", self.message), ..self }
     }
 

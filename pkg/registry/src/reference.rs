@@ -12,9 +12,9 @@ const MAX_TAG_LENGTH: usize = 128;
 /// `[host[:port]/]path[:tag][@digest]`. Without a host it names an image on Docker Hub.
 ///
 /// ```
-/// let reference: machinist_image::Reference = "fedora:42".parse()?;
+/// let reference: machinist_registry::Reference = "fedora:42".parse()?;
 /// assert_eq!(reference.to_string(), "docker.io/library/fedora:42");
-/// # Ok::<(), machinist_image::Error>(())
+/// # Ok::<(), machinist_registry::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Reference {
@@ -62,7 +62,7 @@ impl Reference {
     }
 
     /// What the registry is asked for.
-    pub(crate) fn version(&self) -> &str {
+    pub fn version(&self) -> &str {
         self.digest.as_ref().map(Digest::as_str).or(self.tag()).unwrap_or("latest")
     }
 }
@@ -174,7 +174,7 @@ fn is_path_component(component: &str) -> bool {
         && component.split(is_word).all(is_separator)
 }
 
-pub(crate) fn check_tag(tag: &str) -> Result<()> {
+pub fn check_tag(tag: &str) -> Result<()> {
     let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
     if tag.len() <= MAX_TAG_LENGTH
         && tag.starts_with(is_word)

@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
 use super::{Body, Entry, Shape, Tree};
+use crate::contents::{Contents, too_large};
 use crate::index::{BaseFile, Object};
-use crate::layer::contents::{Contents, too_large};
-use crate::layer::{MAX_CONTENT_BYTES, Step};
+use crate::{MAX_CONTENT_BYTES, Step};
 
 /// The limits of Linux.
 const MAX_LINKS: usize = 40;
@@ -19,12 +19,12 @@ const MAX_TEXT_BYTES: u64 = 16 << 20;
 impl Tree<'_> {
     /// The physical place of any `path`: links among its parents are followed inside the root,
     /// even if they dangle, and its last name is left as it is.
-    pub(in crate::layer) fn resolve(&self, path: impl AsRef<Path>) -> Step<PathBuf> {
+    pub(crate) fn resolve(&self, path: impl AsRef<Path>) -> Step<PathBuf> {
         self.walk(path.as_ref(), false)
     }
 
     /// As [`Self::resolve`], but the last name is followed too.
-    pub(in crate::layer) fn follow(&self, path: impl AsRef<Path>) -> Step<PathBuf> {
+    pub(crate) fn follow(&self, path: impl AsRef<Path>) -> Step<PathBuf> {
         self.walk(path.as_ref(), true)
     }
 
@@ -62,7 +62,7 @@ impl Tree<'_> {
 
     /// The contents of the file at `path`. If they have yet to be supplied, they are asked for and
     /// read as empty.
-    pub(in crate::layer) fn contents(&mut self, path: &Path) -> Step<Contents> {
+    pub(crate) fn contents(&mut self, path: &Path) -> Step<Contents> {
         if let Some(Entry { body: Body::File(contents), .. }) = self.entry(path) {
             return Ok(contents.clone());
         }
@@ -89,7 +89,7 @@ impl Tree<'_> {
     }
 
     /// The text of the file to which any `path` leads, or nothing if it leads to no regular file.
-    pub(in crate::layer) fn text(&mut self, path: impl AsRef<Path>) -> Step<String> {
+    pub(crate) fn text(&mut self, path: impl AsRef<Path>) -> Step<String> {
         let path = self.follow(path)?;
         match self.shape(&path) {
             Some(Shape::File { size: ..=MAX_TEXT_BYTES }) => {
@@ -103,7 +103,7 @@ impl Tree<'_> {
     }
 
     /// The [`Self::text`] of `path`, with `lines` added on lines of their own.
-    pub(in crate::layer) fn text_with(&mut self, path: &Path, lines: &str) -> Step<Contents> {
+    pub(crate) fn text_with(&mut self, path: &Path, lines: &str) -> Step<Contents> {
         let text = self.text(path)?;
         let gap = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
         Ok(Contents::of(text + gap + lines))

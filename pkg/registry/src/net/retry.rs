@@ -11,13 +11,13 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 /// The failures of one operation so far.
 #[derive(Default)]
-pub(crate) struct Retry {
+pub struct Retry {
     spent: u32,
 }
 
 impl Retry {
     /// Waits until the next attempt is due, or gives `error` back if there is to be none.
-    pub(crate) async fn after(&mut self, error: Error) -> Result<()> {
+    pub async fn after(&mut self, error: Error) -> Result<()> {
         let backoff = (FIRST_PAUSE * 3_u32.pow(self.spent)).mul_f64(1.0 + fastrand::f64() / 2.0);
         let pause = error.retry_after.map_or(backoff, |asked| asked.max(backoff));
         // Waiting out a deadline is slow, so it counts double.
@@ -33,7 +33,7 @@ impl Retry {
 }
 
 /// Runs an operation that is harmless to repeat until it succeeds or the policy gives up.
-pub(crate) async fn retried<T, F: Future<Output = Result<T>>>(
+pub async fn retried<T, F: Future<Output = Result<T>>>(
     mut attempt: impl FnMut() -> F,
 ) -> Result<T> {
     let mut retry = Retry::default();

@@ -21,7 +21,7 @@ const WORTH_RESUMING: u64 = 1 << 20;
 
 impl Repository {
     /// An image's config.
-    pub(crate) async fn config(&self, config: &Descriptor) -> Result<Bytes> {
+    pub async fn config(&self, config: &Descriptor) -> Result<Bytes> {
         if config.size > MAX_CONFIG_BYTES {
             return Err(Error::invalid(format!(
                 "the image's config is larger than {} MiB",
@@ -37,11 +37,7 @@ impl Repository {
     }
 
     /// Sends a blob's bytes, unverified but of the right size, for as long as they are wanted.
-    pub(crate) async fn download(
-        &self,
-        blob: &Descriptor,
-        chunks: mpsc::Sender<Bytes>,
-    ) -> Result<()> {
+    pub async fn download(&self, blob: &Descriptor, chunks: mpsc::Sender<Bytes>) -> Result<()> {
         let mut sent = 0;
         loop {
             let start = sent;
@@ -89,7 +85,7 @@ impl Repository {
     }
 
     /// Asks the registry.
-    pub(crate) async fn has_blob(&self, digest: &Digest) -> Result<bool> {
+    pub async fn has_blob(&self, digest: &Digest) -> Result<bool> {
         retried(|| async {
             match self.send(self.blob_request(Method::HEAD, digest)).await? {
                 reply if reply.status() == StatusCode::NOT_FOUND => Ok(false),
@@ -101,11 +97,7 @@ impl Repository {
 
     /// Whether this repository has the layer, after mounting it if need be from `source` or from
     /// wherever it was last seen in this registry. A layer seen here before costs no request.
-    pub(crate) async fn link_layer(
-        &self,
-        digest: &Digest,
-        source: Option<&Repository>,
-    ) -> Result<bool> {
+    pub async fn link_layer(&self, digest: &Digest, source: Option<&Repository>) -> Result<bool> {
         let key = (self.name.clone(), digest.clone());
         let _turn = tokio::time::timeout(
             self.http.settings.timeouts.connect,
@@ -133,7 +125,7 @@ impl Repository {
         Ok(linked)
     }
 
-    pub(crate) fn remember_layer(&self, digest: &Digest) {
+    pub fn remember_layer(&self, digest: &Digest) {
         self.registries.present.insert((self.name.clone(), digest.clone()), (), 0);
         let holder = self.reference.repository().to_owned();
         self.registries.holders.insert(
@@ -143,7 +135,7 @@ impl Repository {
         );
     }
 
-    pub(crate) fn forget_layer(&self, digest: &Digest) {
+    pub fn forget_layer(&self, digest: &Digest) {
         self.registries.present.remove(&(self.name.clone(), digest.clone()));
     }
 
@@ -171,17 +163,12 @@ impl Repository {
     }
 
     /// Opens an upload session.
-    pub(crate) async fn begin_upload(&self) -> Result<Url> {
+    pub async fn begin_upload(&self) -> Result<Url> {
         self.call(Request::empty_post(self.endpoint("blobs", "uploads/"))).await?.location()
     }
 
     /// Sends the whole blob. Whatever the outcome, the session is spent.
-    pub(crate) async fn finish_upload(
-        &self,
-        mut session: Url,
-        digest: &Digest,
-        body: Body,
-    ) -> Result<()> {
+    pub async fn finish_upload(&self, mut session: Url, digest: &Digest, body: Body) -> Result<()> {
         session.query_pairs_mut().append_pair("digest", digest.as_str());
         let request =
             Request::new(Method::PUT, session).header(CONTENT_TYPE, "application/octet-stream");

@@ -4,9 +4,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::{Body, Change, Claim, Entry, Shape, Stated, Tree};
+use crate::contents::{Contents, too_large};
 use crate::index::{Metadata, Object, WHITEOUT_PREFIX};
-use crate::layer::contents::{Contents, too_large};
-use crate::layer::{MAX_CONTENT_BYTES, Stage, Step};
+use crate::{MAX_CONTENT_BYTES, Stage, Step};
 
 /// Linux's `NAME_MAX`.
 const MAX_NAME_BYTES: usize = 255;
@@ -14,7 +14,7 @@ const MAX_ENTRIES: usize = 100_000;
 
 impl Tree<'_> {
     /// Resolves any `path` for an entry that must be the only one there.
-    pub(in crate::layer) fn reserve(&mut self, path: impl AsRef<Path>) -> Step<PathBuf> {
+    pub(crate) fn reserve(&mut self, path: impl AsRef<Path>) -> Step<PathBuf> {
         let path = self.resolve(path)?;
         if !self.reserved.insert(path.clone()) {
             return Err(format!("another entry also goes to {}", path.display()));
@@ -23,23 +23,18 @@ impl Tree<'_> {
     }
 
     /// Puts a file that root owns at any `path`, as the only entry there.
-    pub(in crate::layer) fn write(
-        &mut self,
-        path: impl AsRef<Path>,
-        mode: u32,
-        contents: Contents,
-    ) -> Step {
+    pub(crate) fn write(&mut self, path: impl AsRef<Path>, mode: u32, contents: Contents) -> Step {
         let path = self.reserve(path)?;
         self.put(&path, Body::File(contents), Metadata::root(mode), Claim::Always)
     }
 
     /// Puts a symbolic link that root owns at `path`.
-    pub(in crate::layer) fn link(&mut self, path: &Path, target: &Path) -> Step {
+    pub(crate) fn link(&mut self, path: &Path, target: &Path) -> Step {
         self.put(path, Body::Symlink(target.into()), Metadata::SYMLINK, Claim::Always)
     }
 
     /// Replaces what is at `path`, except that a directory over a directory keeps what it holds.
-    pub(in crate::layer) fn put(
+    pub(crate) fn put(
         &mut self,
         path: &Path,
         body: Body,
@@ -84,14 +79,14 @@ impl Tree<'_> {
     }
 
     /// Narrows what is stated of the entry that was just put at `path`.
-    pub(in crate::layer) fn state(&mut self, path: &Path, stated: Stated) {
+    pub(crate) fn state(&mut self, path: &Path, stated: Stated) {
         if let Some(Change { entry: Some(entry), .. }) = self.changes.get_mut(path) {
             entry.stated = stated;
         }
     }
 
     /// Removes `path` and all that it holds.
-    pub(in crate::layer) fn remove(&mut self, path: &Path) {
+    pub(crate) fn remove(&mut self, path: &Path) {
         if self.is_left_to_job(path) || self.stat(path).is_none() {
             return;
         }
@@ -103,7 +98,7 @@ impl Tree<'_> {
     }
 
     /// Removes what `directory` holds, but for what a Job put there after it was last emptied.
-    pub(in crate::layer) fn empty(&mut self, directory: &Path) {
+    pub(crate) fn empty(&mut self, directory: &Path) {
         let first_of_job = match self.stage {
             Stage::AfterJob { job_layers, .. } => {
                 self.filesystem.depth().saturating_sub(job_layers)
