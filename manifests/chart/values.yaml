@@ -16,6 +16,8 @@ crds:
   # Switch these two off where OpenShift supplies them. Each also needs one of its controllers.
   machineConfiguration: true
   resourceOverride: true
+  # MachineOSPolicy, which OpenShift does not supply. It also needs the build controller.
+  machinist: true
   # Image, Build and Network of config.openshift.io. Much software takes that group as proof of
   # OpenShift.
   config: false

@@ -1501,3 +1501,143 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/name: machinist
+    app.kubernetes.io/instance: "machinist"
+    app.kubernetes.io/version: "0.1.0"
+  name: machineospolicies.machinist.dev
+spec:
+  group: machinist.dev
+  names:
+    kind: MachineOSPolicy
+    plural: machineospolicies
+    shortNames:
+    - mosp
+    singular: machineospolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Settings for the OS images of the MachineConfigPool that has
+          the same name.
+        properties:
+          spec:
+            description: The settings of a pool's images that OpenShift's kinds have
+              no field for.
+            properties:
+              jobInputs:
+                description: |-
+                  Globs of the configured files and units that a build Job can read, such as `/etc/pki/**`. A
+                  change to one of them runs the Job again. If this is absent, the Job reads all of them; if
+                  it is empty, none.
+                items:
+                  maxLength: 1024
+                  type: string
+                  x-kubernetes-validations:
+                  - message: must be an absolute path or glob, such as /etc/pki/**
+                    rule: self.startsWith('/')
+                  - message: must not end with a slash; for all that a directory holds,
+                      end with /**
+                    rule: '!self.endsWith(''/'')'
+                  - message: must not have an empty, '.' or '..' component
+                    rule: '!self.matches(''//|/[.][.]?(/|$)'')'
+                  - message: must not begin or end with white space
+                    rule: self == self.trim()
+                maxItems: 256
+                type: array
+                x-kubernetes-list-type: atomic
+            type: object
+          status:
+            description: Whether the policy is in effect.
+            nullable: true
+            properties:
+              conditions:
+                description: Ready, Reconciling and Stalled.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition
+                        transitioned from one status to another. This should be when
+                        the underlying condition changed.  If that is not known, then
+                        using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating
+                        details about the transition. This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation
+                        that the condition was set based upon. For instance, if .metadata.generation
+                        is currently 12, but the .status.conditions[x].observedGeneration
+                        is 9, the condition is out of date with respect to the current
+                        state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating
+                        the reason for the condition's last transition. Producers
+                        of specific condition types may define expected values and
+                        meanings for this field, and whether the values are considered
+                        a guaranteed API. The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      pattern: ^[A-Za-z][A-Za-z0-9_,:]*$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^[A-Za-z0-9]([A-Za-z0-9./_-]*[A-Za-z0-9])?$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                description: The generation that the conditions describe, or -1 until
+                  the controller has seen the policy.
+                format: int64
+                nullable: true
+                type: integer
+            type: object
+        required:
+        - spec
+        title: MachineOSPolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -11,7 +11,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 use crate::access::Access;
 use crate::names;
 use crate::report::Problem;
-use crate::tasks::Setback;
+use machinist_runtime::RetryableError;
 
 /// Where a build's images go.
 #[derive(Clone, Debug)]
@@ -55,7 +55,15 @@ pub(crate) enum Outcome {
     Failed(String),
 }
 
-impl From<Error> for Setback {
+pub(crate) struct RegistryError(pub(crate) RetryableError);
+
+impl From<Problem> for RegistryError {
+    fn from(problem: Problem) -> Self {
+        Self(RetryableError::new(problem.reason, problem.message))
+    }
+}
+
+impl From<Error> for RegistryError {
     fn from(error: Error) -> Self {
         let reason = match error.kind() {
             ErrorKind::NotFound => "ImageNotFound",
@@ -64,7 +72,10 @@ impl From<Error> for Setback {
             ErrorKind::Unavailable => "RegistryUnavailable",
             ErrorKind::Invalid => "RegistrySettingsInvalid",
         };
-        Self { retry_after: error.retry_after(), problem: Problem::new(reason, error) }
+        Self(RetryableError {
+            retry_after: error.retry_after(),
+            ..RetryableError::new(reason, error)
+        })
     }
 }
 
@@ -102,7 +113,7 @@ impl Work {
         &self,
         images: &Images,
         access: &Access,
-    ) -> Result<Outcome, Setback> {
+    ) -> Result<Outcome, RegistryError> {
         // Bad settings are the cluster's fault, not the build's, so they do not end it.
         let client = images.client(access.settings.clone())?;
         let outcome = match self {

@@ -2,14 +2,13 @@
 //!
 //! An image is a foundation with one config layer on top. The controller writes that layer itself,
 //! and runs a buildah Job only for a foundation that needs programs to run and that no earlier
-//! image has. [`Recipe`] says when that is.
+//! image has. [`FoundationInputs`](machinist_osconfig::FoundationInputs) says when that is.
 
 mod access;
 mod assemble;
 mod controller;
 #[cfg(test)]
 mod fixtures;
-mod follow;
 mod foundation;
 mod job;
 mod metrics;
@@ -21,8 +20,6 @@ mod report;
 mod retention;
 mod state;
 mod suspects;
-mod tasks;
 
 pub use controller::register;
-pub use foundation::{JobReason, Recipe, layer_content};
 pub use options::{JobOptions, Options};

@@ -1,10 +1,8 @@
 //! Other controllers' kinds, with only the fields that builds read.
 
-use std::borrow::Cow;
-
+use k8s_openapi::ByteString;
 use k8s_openapi::api::{batch, core};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use k8s_openapi::{ByteString, ClusterResourceScope};
 use kube::Resource;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -108,73 +106,5 @@ impl Secret {
 impl std::fmt::Debug for Secret {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Secret").field("name", &self.metadata.name).finish_non_exhaustive()
-    }
-}
-
-/// bootc-operator's group of nodes that run one image.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct BootcNodePool {
-    pub(crate) metadata: ObjectMeta,
-    spec: BootcSpec,
-    status: BootcStatus,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct BootcSpec {
-    image: BootcImage,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct BootcImage {
-    r#ref: String,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct BootcStatus {
-    deployed_digest: String,
-    target_digest: String,
-}
-
-impl BootcNodePool {
-    pub(crate) fn image(&self) -> &str {
-        &self.spec.image.r#ref
-    }
-
-    /// The images or digests that its nodes run or are moving to. Some may be empty.
-    pub(crate) fn images_in_use(&self) -> [&str; 3] {
-        [self.image(), &self.status.deployed_digest, &self.status.target_digest]
-    }
-}
-
-impl Resource for BootcNodePool {
-    type DynamicType = ();
-    type Scope = ClusterResourceScope;
-
-    fn kind(_: &()) -> Cow<'_, str> {
-        "BootcNodePool".into()
-    }
-
-    fn group(_: &()) -> Cow<'_, str> {
-        "node.bootc.dev".into()
-    }
-
-    fn version(_: &()) -> Cow<'_, str> {
-        "v1alpha1".into()
-    }
-
-    fn plural(_: &()) -> Cow<'_, str> {
-        "bootcnodepools".into()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
     }
 }

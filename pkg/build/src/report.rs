@@ -1,8 +1,8 @@
 //! What a MachineOSConfig and its pool say about the build that they are waiting for.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::{Resource, ResourceExt};
+use machinist_api::conditions::{self, Update};
 use machinist_api::machineconfiguration::MachineConfigPool;
 use machinist_api::os_build::{
     MachineOSBuild, MachineOSConfig, MachineOSConfigStatus, ResourceReference,
@@ -54,19 +54,6 @@ pub(crate) fn bounded(mut message: String) -> String {
     message
 }
 
-/// Sets a condition, which keeps its time if it keeps its status.
-pub(crate) fn set_condition(conditions: &mut Vec<Condition>, mut new: Condition) {
-    match conditions.iter_mut().find(|old| old.type_ == new.type_) {
-        Some(old) => {
-            if old.status == new.status {
-                new.last_transition_time = old.last_transition_time.clone();
-            }
-            *old = new;
-        }
-        None => conditions.push(new),
-    }
-}
-
 /// The name of a build, and the reason and message of its true condition.
 fn verdict(build: Option<&MachineOSBuild>) -> (String, &str, &str) {
     let condition = build.and_then(MachineOSBuild::state_condition).map(|(_, condition)| condition);
@@ -82,15 +69,9 @@ pub(crate) fn config_status(
 ) -> MachineOSConfigStatus {
     let mut status = config.status.clone().unwrap_or_default();
     let mut set = |type_: &str, is_true: bool, reason: &str, message: String| {
-        let condition = Condition {
-            type_: type_.into(),
-            status: if is_true { "True" } else { "False" }.into(),
-            reason: reason.into(),
-            message,
-            last_transition_time: Time(now),
-            observed_generation: config.metadata.generation,
-        };
-        set_condition(&mut status.conditions, condition);
+        let observed_generation = config.metadata.generation;
+        let update = Update { type_, is_true, reason, message: &message, observed_generation };
+        conditions::set(&mut status.conditions, update, now);
     };
 
     let (name, _, message) = verdict(target);

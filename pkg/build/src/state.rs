@@ -1,13 +1,14 @@
 //! The status of a build, which only moves forward.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use machinist_api::conditions::{self, Update};
 use machinist_api::os_build::{
     BuildState, Builder, MachineOSBuild, MachineOSBuildStatus, ResourceReference,
 };
 
 use crate::objects::Job;
-use crate::report::{bounded, set_condition};
+use crate::report::bounded;
 
 /// What has been learnt about a build.
 #[derive(Clone, Debug)]
@@ -94,15 +95,15 @@ pub(crate) fn advance(
     if before < Some(state) {
         for each in BuildState::ALL {
             let (reason, message) = news.wording(each);
-            let condition = Condition {
-                type_: each.as_str().into(),
-                status: if each == state { "True" } else { "False" }.into(),
-                reason: reason.into(),
-                message: bounded(message),
-                last_transition_time: Time(now),
+            let (type_, message) = (each.as_str(), &bounded(message));
+            let update = Update {
+                type_,
+                is_true: each == state,
+                reason,
+                message,
                 observed_generation: None,
             };
-            set_condition(&mut status.conditions, condition);
+            conditions::set(&mut status.conditions, update, now);
         }
     }
     if let News::Built { image, .. } | News::Reused { image } | News::Seeded { image } = news {

@@ -77,11 +77,11 @@ impl Blame {
                 "the pool fails to render, so its current render may differ from this",
             ));
         }
-        let inputs = machinist_render::select(&pool, configs)
+        let inputs = machinist_osconfig::select(&pool, configs)
             .map_err(|problem| report_failure(manifests, &self.pool, problem.into(), report))
             .ok()?;
         let mut invalid = Report::default();
-        for failure in inputs.iter().filter_map(|input| machinist_render::validate(input).err()) {
+        for failure in inputs.iter().filter_map(|input| machinist_osconfig::validate(input).err()) {
             report_failure(manifests, &self.pool, failure, &mut invalid);
         }
         report.warnings.append(&mut invalid.errors);

@@ -69,7 +69,11 @@ impl Build {
         terminal::note(format!("building {name} on {}", spec.os_image_url));
         let meter = Meter::new()?;
         let client = Images::new().client(self.settings()?)?.with_progress(meter.reporter());
-        let content = machinist_build::layer_content(&self.pool, &name, spec);
+        let content = machinist_image::Content {
+            pool: self.pool.clone(),
+            name,
+            spec: serde_json::json!(spec),
+        };
         let built = client.build(&content, &Foundation::Base(base), &destination).await;
         drop(meter);
         let built = built?;

@@ -1,5 +1,7 @@
 //! Keeps credentials out of diffs, which end up in CI logs and reviews.
 
+use machinist_ignition::secrets::{is_secret_key, is_url_key};
+
 const MASK: &str = "***";
 /// How the hashes of crypt(3), htpasswd and GRUB begin.
 const HASH_PREFIXES: [&str; 17] = [
@@ -26,14 +28,11 @@ const SHORTEST_HASH: usize = 20;
 
 /// The value of a field, such as `contents.httpHeaders[0].value`, as it may be shown.
 pub(crate) fn mask_field(field: &str, value: &str) -> String {
-    let field = field.to_ascii_lowercase();
-    if field.ends_with("passwordhash")
-        || (field.contains("httpheaders") && field.ends_with("value"))
-    {
-        MASK.to_owned()
-    } else if ["source", "proxy", "url"].iter().any(|end| field.ends_with(end)) {
+    let mut keys = field.split(['.', '[']);
+    let last = field.rsplit('.').next().unwrap_or_default();
+    if is_url_key(last) || last.ends_with("URL") {
         mask_url(value)
-    } else if field.contains("clevis.custom") {
+    } else if keys.any(is_secret_key) && !last.eq_ignore_ascii_case("name") {
         MASK.to_owned()
     } else {
         mask_line(value)

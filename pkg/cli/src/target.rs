@@ -8,8 +8,7 @@ use machinist_api::machineconfiguration::{
     ControllerConfig, MachineConfig, MachineConfigPool, OS_IMAGE_OVERRIDDEN_ANNOTATION, ROLE_LABEL,
 };
 use machinist_api::os_build::MachineOSConfig;
-use machinist_build::Recipe;
-use machinist_render::{Defaults, Failure};
+use machinist_osconfig::{Defaults, Failure, FoundationInputs, selected_architecture};
 
 use crate::input::{Kind, Manifests};
 use crate::problem::{Problem, Report};
@@ -36,7 +35,7 @@ impl Target {
     ) -> Option<Self> {
         let configs = manifests.machine_configs(report);
         let target = Self::unrendered(manifests, pool, report)?;
-        let selected = machinist_render::select(&target.pool, &configs).unwrap_or_default();
+        let selected = machinist_osconfig::select(&target.pool, &configs).unwrap_or_default();
         warn_of_others(manifests, &target.pool, &configs, &selected, report);
         if selected.is_empty() && manifests.get(Kind::Pool, pool).is_none() {
             // An unreadable file is the likelier cause, and has been reported.
@@ -52,7 +51,7 @@ impl Target {
         let current = configs.iter().find(|c| c.name_any() == target.pool.spec.configuration.name);
         let base_image = base_image.or_else(|| default_base(current?));
         let defaults = Defaults::new(target.controller_config.as_ref(), base_image);
-        match machinist_render::render(&target.pool, &configs, &defaults) {
+        match machinist_osconfig::render(&target.pool, &configs, &defaults) {
             Ok(rendered) => {
                 report.warnings.extend(placed(manifests, pool, rendered.warnings));
                 Some(Self { rendered: rendered.machine_config, ..target })
@@ -98,20 +97,14 @@ impl Target {
 
     /// Why a Job would run, given an image of `earlier`. `None` if none would.
     pub(crate) fn job_reasons(&self, earlier: Option<&Self>) -> Option<String> {
-        let labels = self
-            .pool
-            .spec
-            .node_selector
-            .as_ref()
-            .and_then(|selector| selector.match_labels.as_ref());
-        let fixed = labels.and_then(|labels| labels.get("kubernetes.io/arch"));
+        let fixed = selected_architecture(&self.pool);
         // If only its nodes can tell the pool's architecture, the answer covers each one.
         let architectures = fixed.map_or(ARCHITECTURES.to_vec(), |architecture| vec![architecture]);
         let reasons_on = |architecture: &str| {
-            let recipe = self.recipe(architecture);
+            let inputs = self.foundation_inputs(architecture);
             let reasons = match earlier {
-                Some(earlier) => recipe.job_reasons_after(&earlier.recipe(architecture)),
-                None => recipe.job_reasons(),
+                Some(earlier) => inputs.job_reasons_after(&earlier.foundation_inputs(architecture)),
+                None => inputs.job_reasons(),
             };
             reasons.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ")
         };
@@ -129,9 +122,9 @@ impl Target {
         )
     }
 
-    fn recipe(&self, architecture: &str) -> Recipe {
+    fn foundation_inputs(&self, architecture: &str) -> FoundationInputs {
         let config = self.os_config.as_ref().map(|config| &config.spec);
-        Recipe::new(&self.rendered.spec, config, architecture)
+        FoundationInputs::new(&self.rendered.spec, config, architecture)
             .with_trust_bundle(self.trust_bundle())
     }
 }
@@ -171,7 +164,7 @@ pub(crate) fn report_failure(
 fn placed(
     manifests: &Manifests,
     pool: &str,
-    problems: Vec<machinist_render::Problem>,
+    problems: Vec<machinist_osconfig::Problem>,
 ) -> impl Iterator<Item = Problem> {
     problems.into_iter().map(move |problem| {
         let field = problem.path.to_string();
@@ -201,7 +194,7 @@ fn warn_of_others(
     let pool = pool.name_any();
     let selected: BTreeSet<_> = selected.iter().map(|config| config.name_any()).collect();
     let is_other = |config: &&MachineConfig| {
-        !selected.contains(&config.name_any()) && !machinist_render::is_render(&config.metadata)
+        !selected.contains(&config.name_any()) && !machinist_osconfig::is_render(&config.metadata)
     };
     let mut leaves_out_workers = false;
     for config in configs.iter().filter(is_other) {
@@ -214,7 +207,7 @@ fn warn_of_others(
                 .warnings
                 .push(manifest.problem("metadata.labels", "there are none, so no pool takes it"));
         }
-        if let Err(failure) = machinist_render::validate(config) {
+        if let Err(failure) = machinist_osconfig::validate(config) {
             report.warnings.extend(placed(manifests, &pool, failure.errors).map(|problem| {
                 Problem { cause: format!("{} (not in pool {pool})", problem.cause), ..problem }
             }));
@@ -229,5 +222,35 @@ fn warn_of_others(
         terminal::note(format!(
             "the files have no MachineConfigPool {pool}, so it takes the role {pool} and not worker"
         ));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use machinist_api::keys::ARCHITECTURE_LABEL;
+    use machinist_api::os_build::MachineOSConfigSpec;
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_pool_pinned_by_an_expression_runs_only_its_own_containerfile() {
+        let job_reasons = |architectures: &[&str]| {
+            let among =
+                json!({"key": ARCHITECTURE_LABEL, "operator": "In", "values": architectures});
+            let pool =
+                json!({"metadata": {}, "spec": {"nodeSelector": {"matchExpressions": [among]}}});
+            let steps = json!([{"containerfileArch": "AMD64", "content": "RUN true"}]);
+            let config = MachineOSConfigSpec {
+                container_file: from_value(steps).unwrap(),
+                ..Default::default()
+            };
+            let os_config = Some(MachineOSConfig::new("worker", config));
+            Target { pool: from_value(pool).unwrap(), os_config, ..Default::default() }
+                .job_reasons(None)
+        };
+        assert_eq!(job_reasons(&["arm64"]), None);
+        assert_eq!(job_reasons(&["amd64"]).unwrap(), "the Containerfile");
+        assert_eq!(job_reasons(&["amd64", "arm64"]).unwrap(), "the Containerfile on amd64");
     }
 }

@@ -19,6 +19,7 @@ mod legacy;
 mod merge;
 mod parse;
 mod problem;
+pub mod secrets;
 #[cfg(test)]
 mod tests;
 mod types;

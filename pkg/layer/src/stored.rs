@@ -1,5 +1,6 @@
 //! The copy of the rendered MachineConfig that an image carries.
 
+use machinist_ignition::secrets::{is_secret_key, is_url_key};
 use serde_json::{Value, json};
 use url::Url;
 
@@ -8,8 +9,6 @@ use super::tree::Tree;
 use super::{LayerError, about};
 
 const PATH: &str = "/etc/machine-config-daemon/currentconfig";
-const SECRET_KEYS: [&str; 3] = ["httpHeaders", "passwordHash", "keyFile"];
-const URL_KEYS: [&str; 4] = ["source", "url", "httpProxy", "httpsProxy"];
 
 pub(super) fn write(tree: &mut Tree, name: &str, spec: &Value) -> Result<(), LayerError> {
     let mut spec = spec.clone();
@@ -40,14 +39,13 @@ fn remove_inline_configs(value: &mut Value) {
 }
 
 fn remove_credentials(value: &mut Value) {
-    let is_among = |keys: &[&str], key: &str| keys.iter().any(|k| k.eq_ignore_ascii_case(key));
     match value {
         Value::Array(items) => items.iter_mut().for_each(remove_credentials),
         Value::Object(fields) => {
-            fields.retain(|key, _| !is_among(&SECRET_KEYS, key));
+            fields.retain(|key, _| !is_secret_key(key));
             for (key, value) in fields {
                 match value {
-                    Value::String(url) if is_among(&URL_KEYS, key) => remove_login(url),
+                    Value::String(url) if is_url_key(key) => remove_login(url),
                     _ => remove_credentials(value),
                 }
             }

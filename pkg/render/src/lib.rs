@@ -1,37 +1,295 @@
-//! Merges a pool's MachineConfigs into one.
-//!
-//! [`render`] is a pure function, so a command with no cluster gets what the controller gets.
-//!
-//! ```
-//! use machinist_api::machineconfiguration::{MachineConfig, MachineConfigPool};
-//! use serde_json::{from_value, json};
-//!
-//! let pool: MachineConfigPool = from_value(json!({
-//!     "metadata": {"name": "edge"},
-//!     "spec": {"machineConfigSelector": {"matchLabels": {"site": "edge"}}},
-//! }))?;
-//! let quiet: MachineConfig = from_value(json!({
-//!     "metadata": {"name": "50-quiet", "labels": {"site": "edge"}},
-//!     "spec": {"kernelArguments": ["quiet"]},
-//! }))?;
-//! let rendered = machinist_render::render(&pool, [&quiet], &Default::default())?;
-//! assert_eq!(rendered.machine_config.spec.kernel_arguments, ["quiet"]);
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
+//! Keeps each pool's rendered MachineConfig, `spec.configuration` and conditions up to date.
 
-mod controller;
-mod input;
-mod irreconcilable;
-mod problem;
-mod provenance;
-mod render;
-mod select;
-#[cfg(test)]
-mod tests;
+#![warn(missing_docs)]
 
-pub use controller::{Options, register};
-pub use input::validate;
-pub use machinist_ignition::{FieldPath, Segment};
-pub use problem::{Failure, Problem};
-pub use render::{Defaults, MAX_RENDERED_BYTES, Rendered, render};
-pub use select::{is_render, select};
+mod collector;
+mod generators;
+mod membership;
+mod settled;
+mod status;
+mod stored;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use kube::api::{ObjectMeta, Patch};
+use machinist_api::machineconfiguration::{
+    Configuration, ControllerConfig, MachineConfig, MachineConfigPool, MachineConfigSpec,
+    OS_IMAGE_OVERRIDDEN_ANNOTATION, RENDER_DEGRADED,
+};
+use machinist_osconfig::{Defaults, Failure, Problem, Rendered, render};
+use machinist_runtime::{
+    ApiErrorExt, Controller, ControllerContext, Filter, Informer, Key, Manager, Recorder,
+    SyncContext, Syncer, Terminal, Undecodable, Writer,
+};
+use prometheus::{Histogram, HistogramOpts, IntGaugeVec, Opts, exponential_buckets};
+use serde_json::{from_value, json};
+
+use self::generators::Generators;
+use self::membership::Membership;
+use self::settled::{Ingredients, Settled};
+use self::status::Outcome;
+
+/// One `kubectl apply` of many MachineConfigs should give one render.
+const QUIET: Duration = Duration::from_millis(100);
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
+const DEFAULT_WORKERS: usize = 4;
+
+/// The render controller's settings.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// The base image of pools for which neither a MachineConfig nor the ControllerConfig names one.
+    pub base_image: Option<String>,
+    /// How many pools may render at once. Default: 4.
+    pub workers: Option<usize>,
+}
+
+/// Adds the render controller and the collector of old renders.
+pub fn register(manager: &mut Manager, options: Options) -> anyhow::Result<()> {
+    let context = manager.context().clone();
+    manager.add(controller(&context, options)?);
+    manager.add(collector::controller(&context));
+    Ok(())
+}
+
+fn controller(context: &ControllerContext, options: Options) -> anyhow::Result<Controller> {
+    let factory = &context.factories().custom;
+    let pools = factory.informer::<MachineConfigPool>();
+    let machine_configs = factory.informer::<MachineConfig>();
+    let controller_configs = factory.informer::<ControllerConfig>();
+    let membership = Membership::new(&pools, &machine_configs);
+    let generators = Generators::new(factory);
+
+    let concerned = membership.clone();
+    let mut builder = Controller::builder(context, "render")
+        .informer(&pools, Filter::all().on_update(status::needs_sync))
+        .informer(
+            &machine_configs,
+            Filter::all()
+                .on_update(|old: &MachineConfig, new| {
+                    old.resource_version() != new.resource_version()
+                })
+                .to_keys_by_metadata(move |metadata| concerned.pools_of(metadata)),
+        )
+        .optional_informer(
+            &controller_configs,
+            Filter::by_names(&[ControllerConfig::NAME]).to_keys_by_metadata(all_keys(&pools)),
+        );
+    for informer in generators.informers() {
+        builder = builder
+            .optional_informer(informer, Filter::all().to_keys_by_metadata(all_keys(&pools)));
+    }
+
+    let help = "1 if a MachineConfig overrides the pool's default base image, else 0";
+    let overridden = IntGaugeVec::new(Opts::new("os_image_url_override", help), &["pool"])?;
+    let help = "1 if the pool has the condition RenderDegraded, else 0";
+    let degraded = IntGaugeVec::new(Opts::new("machinist_render_degraded", help), &["pool"])?;
+    let help = "How long it takes to validate, merge and name a pool's MachineConfigs";
+    let duration = HistogramOpts::new("machinist_render_duration_seconds", help);
+    let duration = Histogram::with_opts(duration.buckets(exponential_buckets(0.001, 4.0, 7)?))?;
+    Ok(builder
+        .debounce(QUIET, LONGEST_WAIT)
+        .workers(options.workers.unwrap_or(DEFAULT_WORKERS))
+        .recorder(context.recorder("machineconfigcontroller-rendercontroller"))
+        .build(Renderer {
+            pools,
+            machine_configs,
+            controller_configs,
+            membership,
+            generators,
+            settled: Settled::default(),
+            base_image: options.base_image,
+            overridden: context.metrics().register(overridden)?,
+            degraded: context.metrics().register(degraded)?,
+            duration: context.metrics().register(duration)?,
+            writer: context.writer("render"),
+        }))
+}
+
+fn all_keys(pools: &Informer<MachineConfigPool>) -> impl Fn(&ObjectMeta) -> Vec<Key> + use<> {
+    let pools = pools.clone();
+    move |_| pools.list().iter().map(|pool| Key::of(&**pool)).collect()
+}
+
+struct Renderer {
+    pools: Informer<MachineConfigPool>,
+    machine_configs: Informer<MachineConfig>,
+    controller_configs: Informer<ControllerConfig>,
+    membership: Membership,
+    generators: Generators,
+    settled: Settled,
+    base_image: Option<String>,
+    overridden: IntGaugeVec,
+    degraded: IntGaugeVec,
+    duration: Histogram,
+    writer: Writer,
+}
+
+impl Syncer for Renderer {
+    async fn sync(&self, context: SyncContext) -> anyhow::Result<()> {
+        let (key, recorder) = (&context.key, &context.recorder);
+        let pool = self.pools.get(key).map_err(|error| Terminal(error.into()))?;
+        // A render made for a pool that is being deleted would hold up its deletion.
+        let Some(pool) = pool.filter(|pool| pool.metadata.deletion_timestamp.is_none()) else {
+            self.settled.forget(key);
+            drop(self.overridden.remove_label_values(&[&key.name]));
+            drop(self.degraded.remove_label_values(&[&key.name]));
+            return Ok(());
+        };
+        // A change of the condition brings another sync.
+        let is_degraded = pool.condition(RENDER_DEGRADED).is_some_and(|it| it.is_true());
+        self.degraded.with_label_values(&[&key.name]).set(is_degraded.into());
+        let controller_config = self.controller_configs.get(&Key::cluster(ControllerConfig::NAME));
+        let readable = controller_config.as_ref().ok().and_then(Option::as_deref);
+        if let Some(awaited) = self.generators.awaited(&pool, readable) {
+            tracing::info!(awaited, "not rendering until MachineConfigs have been generated");
+            return Ok(());
+        }
+
+        let mut pool = Arc::unwrap_or_clone(pool);
+        let defaults = Defaults::new(readable, self.base_image.as_deref());
+        let (inputs, undecodable) = self.membership.inputs_of(&pool);
+        let errors = match &controller_config {
+            Ok(_) => undecodable.iter().map(Problem::general).collect(),
+            Err(error) => vec![Problem::general(error)],
+        };
+        let (outcome, stored) = if errors.is_empty() {
+            let current = self.current_render(&pool).await?;
+            self.render(&mut pool, Ingredients { inputs, current, defaults }, recorder).await?
+        } else {
+            (Failure { errors, warnings: Vec::new() }.into(), Ok(()))
+        };
+
+        if let Some(events) = status::update(&mut pool, &outcome, Timestamp::now()) {
+            let patch = pool.conditions_patch();
+            let written = self.writer.patch_status::<MachineConfigPool>(key, Patch::Merge(&patch));
+            let written = written.await?;
+            events.into_iter().for_each(|(reason, note)| recorder.warning(&pool, reason, note));
+            self.pools.wait_for_version(&written.metadata).await;
+        }
+        Ok(stored?)
+    }
+}
+
+impl Renderer {
+    /// Renders and stores. Gives what the status must say, and any lasting refusal of the server's.
+    async fn render(
+        &self,
+        pool: &mut MachineConfigPool,
+        ingredients: Ingredients,
+        recorder: &Recorder,
+    ) -> anyhow::Result<(Outcome, kube::Result<()>)> {
+        if let Some(warnings) = self.settled.warnings(pool, &ingredients) {
+            return Ok((Outcome { error: None, warnings }, Ok(())));
+        }
+        let (copy, duration) = (pool.clone(), self.duration.clone());
+        // A large pool takes long enough to delay the lease's renewal.
+        let work = tokio::task::spawn_blocking(move || {
+            let _timer = duration.start_timer();
+            let Ingredients { inputs, current, defaults } = &ingredients;
+            (render(&copy, inputs.iter().chain(current).map(Arc::as_ref), defaults), ingredients)
+        });
+        let (result, ingredients) = work.await?;
+        let Rendered { machine_config, configuration, warnings } = match result {
+            Ok(rendered) => rendered,
+            Err(failure) => return Ok((failure.into(), Ok(()))),
+        };
+        match self.store(pool, machine_config, configuration, recorder).await {
+            Ok(render) => {
+                self.settled.record(pool, &render, &ingredients, &warnings);
+                Ok((Outcome { error: None, warnings }, Ok(())))
+            }
+            Err(error) if error.is_permanent() => {
+                Ok((Outcome { error: Some(status::refusal(&error)), warnings }, Err(error)))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Asks the server if the cache lacks it, or lag would let an irreconcilable change through.
+    async fn current_render(
+        &self,
+        pool: &MachineConfigPool,
+    ) -> kube::Result<Option<Arc<MachineConfig>>> {
+        let key = Key::cluster(&pool.spec.configuration.name);
+        match self.machine_configs.get(&key) {
+            Ok(None) if stored::is_object_name(&key.name) => {
+                Ok(self.writer.get(&key).await?.map(Arc::new))
+            }
+            Ok(cached) => Ok(cached),
+            Err(_) => {
+                // It needs repair, although its last good version is the one that we stored.
+                self.settled.forget(&Key::of(pool));
+                Ok(self.machine_configs.last_good(&key))
+            }
+        }
+    }
+
+    /// Stores the render, and only then points the pool at it. Gives the render's metadata.
+    async fn store(
+        &self,
+        pool: &mut MachineConfigPool,
+        render: MachineConfig,
+        configuration: Configuration,
+        recorder: &Recorder,
+    ) -> kube::Result<ObjectMeta> {
+        let (key, name) = (Key::of(&render), &configuration.name);
+        let is_overridden = render.annotations().contains_key(OS_IMAGE_OVERRIDDEN_ANNOTATION);
+        let metadata = match self.machine_configs.get(&key) {
+            Ok(Some(found)) => {
+                self.repair(pool, &found.metadata, Some(&found.spec), render).await?
+            }
+            Err(Undecodable { metadata, .. }) => self.repair(pool, &metadata, None, render).await?,
+            Ok(None) => {
+                let render =
+                    MachineConfig { metadata: stored::metadata(pool, &render, None), ..render };
+                let metadata = self.writer.create_typed(&render).await?.metadata;
+                let note =
+                    format!("{name} generated from {} MachineConfigs", configuration.source.len());
+                recorder.normal(pool, "RenderedConfigGenerated", note);
+                if is_overridden {
+                    let note = format!("The base image is {}", render.spec.os_image_url);
+                    let created = MachineConfig { metadata: metadata.clone(), ..render };
+                    recorder.normal(&created, "OSImageURLOverridden", note);
+                }
+                metadata
+            }
+        };
+
+        if pool.spec.configuration != configuration {
+            let patch = json!({
+                "metadata": {"resourceVersion": pool.metadata.resource_version},
+                "spec": {"configuration": configuration},
+            });
+            let key = Key::of(pool);
+            let patched =
+                self.writer.patch::<MachineConfigPool>(&key, Patch::Merge(&patch)).await?;
+            tracing::info!(render = name, "the pool has a new configuration");
+            *pool = patched.decode()?;
+            self.pools.wait_for_version(&patched.metadata).await;
+        }
+        self.overridden.with_label_values(&[&pool.name_any()]).set(is_overridden.into());
+        self.machine_configs.wait_for_version(&metadata).await;
+        Ok(metadata)
+    }
+
+    /// Makes a stored render, whose spec may not decode, equal to `wanted`.
+    async fn repair(
+        &self,
+        pool: &MachineConfigPool,
+        found: &ObjectMeta,
+        found_spec: Option<&MachineConfigSpec>,
+        wanted: MachineConfig,
+    ) -> kube::Result<ObjectMeta> {
+        let spec = Some(&wanted.spec).filter(|&spec| found_spec != Some(spec));
+        let Some(repair) =
+            stored::repair(found, &stored::metadata(pool, &wanted, Some(found)), spec)
+        else {
+            return Ok(found.clone());
+        };
+        let patch = Patch::Json(from_value(repair).map_err(kube::Error::SerdeError)?);
+        Ok(self.writer.patch::<MachineConfig>(&Key::of(&wanted), patch).await?.metadata)
+    }
+}

@@ -3,6 +3,7 @@
 use k8s_openapi::jiff::Timestamp;
 use kube::core::ObjectMeta;
 use machinist_api::autoscaling::OverrideCondition;
+use machinist_api::conditions::{self, Update};
 use serde_json::{Value, json};
 
 /// Why a condition is not in its healthy state.
@@ -26,25 +27,11 @@ pub(crate) fn set(
     problem: Option<&Problem>,
     generation: Option<i64>,
 ) -> bool {
-    let mut new = OverrideCondition {
-        type_: type_.into(),
-        status: if holds { "True" } else { "False" }.into(),
-        reason: problem.map(|problem| problem.reason.into()),
-        message: problem.map(|problem| problem.message.clone()),
-        last_transition_time: Some(format!("{:.0}", Timestamp::now())),
-        observed_generation: generation,
-    };
-    let Some(old) = conditions.iter_mut().find(|old| old.type_ == type_) else {
-        conditions.push(new);
-        return true;
-    };
-    let changed =
-        (&old.status, &old.reason, &old.message) != (&new.status, &new.reason, &new.message);
-    if !changed {
-        new.last_transition_time = old.last_transition_time.take().or(new.last_transition_time);
-    }
-    *old = new;
-    changed
+    let (reason, message) = problem.map_or(("", ""), |problem| (problem.reason, &problem.message));
+    let update = Update { type_, is_true: holds, reason, message, observed_generation: generation };
+    let is_new = conditions::find(conditions, type_).is_none_or(|old| !update.repeats(old));
+    conditions::set(conditions, update, Timestamp::now());
+    is_new
 }
 
 /// A merge patch that fails unless the object is still the one that `status` describes.

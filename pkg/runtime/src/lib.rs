@@ -32,6 +32,7 @@ pub mod logging;
 mod manager;
 mod metrics;
 mod queue;
+mod tasks;
 #[cfg(test)]
 mod tests;
 
@@ -51,4 +52,5 @@ pub use key::Key;
 pub use manager::{Manager, ManagerOptions, Runnable, SecureMetrics, Stage, shutdown_signal};
 pub use metrics::Metrics;
 pub use queue::{Backoff, Queue, RateLimiter};
+pub use tasks::{RetryableError, TaskStatus, Tasks};
 pub use tokio_util::sync::CancellationToken;

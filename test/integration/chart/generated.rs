@@ -37,12 +37,17 @@ fn the_crds_are_those_of_the_code_and_outlive_the_release() {
 #[test]
 fn crds_come_with_their_controllers_unless_left_out() {
     let (machines, config) = ("machineconfiguration.openshift.io", "config.openshift.io");
+    let ours = "machinist.dev";
     let overrides = ["autoscaling.openshift.io", "operator.autoscaling.openshift.io"];
     for (values, expected) in [
-        (json!({}), vec![overrides[0], machines, overrides[1]]),
-        (json!({"crds": {"machineConfiguration": false}}), overrides.into()),
-        (json!({"crds": {"resourceOverride": false, "config": true}}), vec![config, machines]),
-        (only("build"), vec![machines]),
+        (json!({}), vec![overrides[0], machines, ours, overrides[1]]),
+        (json!({"crds": {"machineConfiguration": false}}), vec![overrides[0], ours, overrides[1]]),
+        (json!({"crds": {"machineConfiguration": false, "machinist": false}}), overrides.into()),
+        (
+            json!({"crds": {"resourceOverride": false, "config": true}}),
+            vec![config, machines, ours],
+        ),
+        (only("build"), vec![machines, ours]),
         (only("configObserver"), vec![]),
     ] {
         let release = Release::new("machinist", &values);

@@ -88,5 +88,7 @@ pub(super) async fn register(manager: &mut Manager, args: &Args) -> anyhow::Resu
             deadline: flags.build_deadline,
         },
     };
-    machinist_build::register(manager, options)
+    machinist_build::register(manager, options)?;
+    machinist_rollout::register(manager);
+    Ok(())
 }

@@ -15,6 +15,12 @@
 - apiGroups: [machineconfiguration.openshift.io]
   resources: [machineosconfigs/finalizers, machineosbuilds/finalizers]
   verbs: [update]
+- apiGroups: [machinist.dev]
+  resources: [machineospolicies]
+  verbs: [get, list, watch]
+- apiGroups: [machinist.dev]
+  resources: [machineospolicies/status]
+  verbs: [patch]
 # For the annotation machinist/follows.
 - apiGroups: [node.bootc.dev]
   resources: [bootcnodepools]

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::or_default;
+use crate::conditions::{self, READY, Update};
 
 /// Which MachineConfigs and nodes belong to the pool.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -134,7 +135,7 @@ impl Condition {
 impl MachineConfigPool {
     /// The condition of this type.
     pub fn condition(&self, type_: &str) -> Option<&Condition> {
-        self.status.as_ref()?.conditions.iter().find(|condition| condition.type_ == type_)
+        conditions::find(&self.status.as_ref()?.conditions, type_)
     }
 
     /// Sets a condition in this copy, and says whether that changed it.
@@ -146,32 +147,22 @@ impl MachineConfigPool {
         message: &str,
         now: Timestamp,
     ) -> bool {
-        let status = if is_true { "True" } else { "False" };
-        let unchanged_since = self.condition(type_).filter(|old| old.status == status);
-        let new = Condition {
-            last_transition_time: unchanged_since
-                .map_or(Some(Time(now)), |old| old.last_transition_time.clone()),
-            message: message.to_owned(),
-            reason: reason.to_owned(),
-            status: status.to_owned(),
-            type_: type_.to_owned(),
-        };
-        let conditions = &mut self.status.get_or_insert_default().conditions;
-        match conditions.iter_mut().find(|condition| condition.type_ == type_) {
-            Some(old) if *old == new => return false,
-            Some(old) => *old = new,
-            None => conditions.push(new),
-        }
-        true
+        let update = Update { type_, is_true, reason, message, observed_generation: None };
+        conditions::set(&mut self.status.get_or_insert_default().conditions, update, now)
     }
 
     /// Removes a condition from this copy, and says whether it was there.
     pub fn remove_condition(&mut self, type_: &str) -> bool {
-        let was_there = self.condition(type_).is_some();
-        if let Some(status) = &mut self.status {
-            status.conditions.retain(|condition| condition.type_ != type_);
-        }
-        was_there
+        self.status.as_mut().is_some_and(|status| conditions::remove(&mut status.conditions, type_))
+    }
+
+    /// Whether the render controller has seen this generation, and found that
+    /// `spec.configuration` is the render of the pool's MachineConfigs.
+    pub fn is_ready(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| {
+            Some(status.observed_generation) == self.metadata.generation
+                && conditions::is_true(&status.conditions, READY)
+        })
     }
 
     /// A merge patch of the status subresource that stores this copy's conditions.

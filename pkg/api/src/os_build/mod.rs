@@ -2,7 +2,7 @@
 
 mod build;
 mod config;
-mod schema;
+pub(crate) mod schema;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;

@@ -78,7 +78,7 @@ pub(super) fn related_objects(generator: &mut SchemaGenerator) -> Schema {
     keyed_list(generator.subschema_for::<ResourceReference>(), &["name", "resource"], 10)
 }
 
-pub(super) fn conditions(generator: &mut SchemaGenerator) -> Schema {
+pub(crate) fn conditions(generator: &mut SchemaGenerator) -> Schema {
     let mut condition = generator.subschema_for::<Condition>();
     let limits = [
         (

@@ -13,8 +13,9 @@ use machinist_runtime::{
 
 use crate::access::DEFAULT_PULL_SECRET;
 use crate::names::{self, annotation};
-use crate::objects::{BootcNodePool, Job, Pod, Secret};
+use crate::objects::{Job, Pod, Secret};
 use crate::retention::{Usage, digest, retired_images};
+use machinist_api::bootc::BootcNodePool;
 
 pub(super) type Node = PartialObjectMeta<v1::Node>;
 pub(super) type ConfigMap = PartialObjectMeta<v1::ConfigMap>;

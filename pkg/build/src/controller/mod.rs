@@ -38,7 +38,7 @@ use crate::suspects::Suspects;
 /// Workers only talk to the API server, so this many keep it busy enough.
 const DEFAULT_WORKERS: usize = 8;
 
-/// Adds the build controller, and the one that hands its images to BootcNodePools.
+/// Adds the build controller.
 pub fn register(manager: &mut Manager, options: Options) -> anyhow::Result<()> {
     let context = &manager.context().clone();
     let workers = options.workers.unwrap_or(DEFAULT_WORKERS);
@@ -64,7 +64,6 @@ pub fn register(manager: &mut Manager, options: Options) -> anyhow::Result<()> {
     let builds = Builds { shared: Arc::new(shared), memories: Mutex::default() };
     let recorder = builds.shared.events.clone();
     manager.add(builder.workers(workers).recorder(recorder).build(builds));
-    manager.add(crate::follow::controller(context));
     Ok(())
 }
 
@@ -121,10 +120,9 @@ impl Pass<'_> {
         let (progress, refusal) = match self.pursue_target().await {
             Ok(progress) => (progress, Ok(())),
             // A retry alone will not mend these, so the user must hear of them.
-            Err(error) if matches!(code(&error), Some(400 | 403 | 413 | 422)) => (
-                Some(Progress::Blocked(Problem::new("WriteRefused", describe(&error)))),
-                Err(error),
-            ),
+            Err(error) if error.is_permanent() => {
+                (Some(Progress::Blocked(Problem::new("WriteRefused", error.message()))), Err(error))
+            }
             Err(error) if error.is::<Undecodable>() => {
                 (Some(Progress::Blocked(Problem::new("InvalidObject", &error))), Ok(()))
             }
@@ -135,17 +133,5 @@ impl Pass<'_> {
         self.memory.work.end_unwanted();
         self.memory.chores.end_unwanted();
         refusal
-    }
-}
-
-fn code(error: &anyhow::Error) -> Option<u16> {
-    error.downcast_ref::<kube::Error>()?.code()
-}
-
-/// The server's own words, without the dump that kube adds.
-fn describe(error: &anyhow::Error) -> String {
-    match error.downcast_ref() {
-        Some(kube::Error::Api(status)) => status.message.clone(),
-        _ => error.to_string(),
     }
 }

@@ -21,12 +21,12 @@ use crate::assemble::{Outcome, RepositoryLock};
 use crate::names;
 use crate::objects::Job;
 use crate::report::Problem;
-use crate::tasks::Tasks;
+use machinist_runtime::Tasks;
 
 /// What is kept between a config's passes. Losing it costs requests, never correctness.
 pub(super) struct Memory {
-    pub(super) work: Tasks<Outcome>,
-    pub(super) chores: Tasks<Pruned>,
+    pub(super) work: Tasks<(String, String), Outcome>,
+    pub(super) chores: Tasks<(String, String), Pruned>,
     locks: HashMap<String, Weak<tokio::sync::Mutex<()>>>,
     /// The UID of a build whose image was just seen in the registry, until the config names it.
     pub(super) verified: Option<String>,

@@ -14,12 +14,12 @@ use machinist_runtime::{ApiErrorExt, Key};
 use super::caches::{Node, node_images};
 use super::{Shared, image_streams};
 use crate::access::Access;
+use crate::assemble::RegistryError;
 use crate::assemble::{RepositoryLock, Tags, resolve};
 use crate::names::{self, annotation, is_terminating};
-use crate::objects::BootcNodePool;
 use crate::report::Problem;
 use crate::retention::Fate;
-use crate::tasks::Setback;
+use machinist_api::bootc::BootcNodePool;
 
 /// A registry that stays away for this long no longer holds up a deletion.
 const PATIENCE: SignedDuration = SignedDuration::from_mins(5);
@@ -81,7 +81,7 @@ impl From<machinist_image::Error> for Failure {
 }
 
 impl Chore {
-    pub(super) async fn attempt(self: Arc<Self>) -> Result<Pruned, Setback> {
+    pub(super) async fn attempt(self: Arc<Self>) -> Result<Pruned, RegistryError> {
         let _lock = self.lock.lock().await;
         let mut pruned = Pruned::default();
         let is_overdue = || Timestamp::now().duration_since(self.since) > PATIENCE;

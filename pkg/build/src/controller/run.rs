@@ -14,7 +14,7 @@ use super::pass::{Pass, annotate};
 use super::target::Inputs;
 use crate::access::Access;
 use crate::assemble::{Assembly, Outcome, Source, Tags, Work};
-use crate::foundation::{Record, ignored_containerfiles, layer_content};
+use crate::foundation::{Record, ignored_containerfiles};
 use crate::job::Steps;
 use crate::names::{self, annotation};
 use crate::objects::Job;
@@ -22,7 +22,7 @@ use crate::plan::{self, History};
 use crate::report::{Problem, Progress};
 use crate::retention::{canonical, owns_image};
 use crate::state::{self, News};
-use crate::tasks::Status;
+use machinist_runtime::TaskStatus as Status;
 
 pub(super) const WORK: &str = "target";
 
@@ -85,7 +85,7 @@ impl Pass<'_> {
 
         let updated = self.patch_build(&build, json!({"status": status})).await?;
         if news.state().has_ended() {
-            self.memory.work.forget(WORK);
+            self.memory.work.retain(|(slot, _)| slot != WORK);
             self.memory.verified = updated.uid().filter(|_| updated.image().is_some());
         }
         if build.state() != updated.state() {
@@ -130,11 +130,11 @@ impl Pass<'_> {
                     };
                     self.work(&run.build, "assemble", access.clone(), |pass| {
                         Work::Assemble(Box::new(Assembly {
-                            content: layer_content(
-                                &inputs.pool.name_any(),
-                                &inputs.render.name_any(),
-                                &inputs.render.spec,
-                            ),
+                            content: machinist_image::Content {
+                                pool: inputs.pool.name_any().to_owned(),
+                                name: inputs.render.name_any().to_owned(),
+                                spec: json!(inputs.render.spec),
+                            },
                             base: checked.base.with_digest(digest),
                             architecture: inputs.recipe.architecture.clone(),
                             source: pass.source(run, &record),
@@ -149,7 +149,9 @@ impl Pass<'_> {
             let news = match status {
                 Status::Running if same_as.is_some() => None,
                 Status::Running | Status::Done(Outcome::Exists(_)) => Some(meanwhile),
-                Status::Retrying(problem) => run.blocked(problem, meanwhile),
+                Status::Retrying(error) => {
+                    run.blocked(Problem::new(error.reason, error.message), meanwhile)
+                }
                 Status::Done(Outcome::Failed(cause)) => Some(News::Failed { cause }),
                 Status::Done(Outcome::Resolved(digest)) => {
                     self.record(run, digest.as_str()).await?;
@@ -186,13 +188,14 @@ impl Pass<'_> {
     ) -> Status<Outcome> {
         let job = annotation(build, names::JOB_UID);
         let inputs = format!("{step} {:?} {job:?} {}", build.metadata.uid, access.fingerprint());
-        if let Some(status) = self.memory.work.poll(WORK, &inputs) {
+        if let Some(status) = self.memory.work.poll(&(WORK.into(), inputs.clone())) {
             return status;
         }
         let task = Arc::new((describe(self), self.shared.images.clone(), access));
-        self.memory.work.start(WORK, inputs, move || {
+        self.memory.work.retain(|_| false);
+        self.memory.work.start((WORK.into(), inputs), move || {
             let task = task.clone();
-            Box::pin(async move { task.0.attempt(&task.1, &task.2).await })
+            Box::pin(async move { task.0.attempt(&task.1, &task.2).await.map_err(|error| error.0) })
         })
     }
 

@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::pass::{Pass, annotate};
 use crate::foundation::{Recipe, Record};
-use crate::job::ARCHITECTURE_LABEL;
+use crate::names::ARCHITECTURE_LABEL;
 use crate::names::{self, is_terminating};
 use crate::plan::{self, History, Rebuild};
 use crate::report::{Problem, Progress};
@@ -155,7 +155,7 @@ impl Pass<'_> {
             Recipe::new(&render.spec, Some(&config.spec), architecture)
                 .with_trust_bundle(bundle.map_or(&[], |pem| &pem.0))
         };
-        if let Some(architecture) = plan::selected_architecture(pool) {
+        if let Some(architecture) = machinist_osconfig::selected_architecture(pool) {
             return recipe(architecture);
         }
         let for_all = recipe("");
@@ -174,7 +174,7 @@ impl Pass<'_> {
             }
         }
         let last = History::new(config, &self.builds).last_architecture();
-        recipe(&plan::node_architecture(&nodes, last))
+        recipe(&machinist_osconfig::node_architecture(&nodes, last))
     }
 
     /// Adds what the Go original's builds do not have.

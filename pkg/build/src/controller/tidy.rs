@@ -21,7 +21,7 @@ use crate::names::{self, annotation, is_owned_by, is_terminating};
 use crate::objects::Secret;
 use crate::plan;
 use crate::retention::{self, Fate, owns_image, retired_images};
-use crate::tasks::Status;
+use machinist_runtime::TaskStatus as Status;
 
 impl Pass<'_> {
     pub(super) async fn tidy(&mut self) -> anyhow::Result<()> {
@@ -153,7 +153,7 @@ impl Pass<'_> {
                     pruned.iter().for_each(|pruned| self.warn_of(config, pruned));
                     if pruned.as_ref().is_some_and(|pruned| pruned.in_use.is_some()) {
                         // A use that only the server knew of may end unseen too: ask it next time.
-                        self.memory.chores.forget(&image);
+                        self.memory.chores.retain(|(slot, _)| *slot != image);
                     }
                     pruned.is_none_or(|pruned| pruned.in_use.is_some())
                 }
@@ -207,7 +207,7 @@ impl Pass<'_> {
         let push = self.push_login(secret);
         let access = push.map(|push| self.access_with(Login::default(), push));
         let inputs = access.as_ref().map(|access| access.fingerprint()).unwrap_or_default();
-        let status = self.memory.chores.poll(slot, &inputs).unwrap_or_else(|| {
+        let status = self.memory.chores.poll(&(slot.into(), inputs.clone())).unwrap_or_else(|| {
             let chore = Arc::new(Chore {
                 shared: self.shared.clone(),
                 config: self.key.clone(),
@@ -217,7 +217,10 @@ impl Pass<'_> {
                 removal,
                 access,
             });
-            self.memory.chores.start(slot, inputs, move || Box::pin(chore.clone().attempt()))
+            self.memory.chores.retain(|(other, _)| other != slot);
+            self.memory.chores.start((slot.into(), inputs), move || {
+                Box::pin(futures::TryFutureExt::map_err(chore.clone().attempt(), |error| error.0))
+            })
         });
         match status {
             Status::Done(pruned) => Some(pruned),

@@ -12,7 +12,7 @@ use crate::assemble::{Outcome, Work};
 use crate::names::{self, annotation};
 use crate::plan;
 use crate::report::Progress;
-use crate::tasks::Status;
+use machinist_runtime::TaskStatus as Status;
 
 impl Pass<'_> {
     pub(super) async fn verify_image(
@@ -41,7 +41,7 @@ impl Pass<'_> {
                     // A stale pool would take the config back to an older image.
                     self.confirm().await?;
                 }
-                self.memory.work.forget(WORK);
+                self.memory.work.retain(|(slot, _)| slot != WORK);
                 self.memory.last_check = Instant::now();
                 self.schedule_early_check(build);
                 Ok(Progress::Ready)
@@ -86,7 +86,9 @@ impl Pass<'_> {
         let access = self.access_with(Login::default(), push.map_err(Progress::Blocked)?);
         match self.work(build, "verify", access, |_| Work::Verify(image)) {
             Status::Done(outcome) => Ok(matches!(outcome, Outcome::Exists(true))),
-            Status::Retrying(problem) => Err(Progress::Blocked(problem)),
+            Status::Retrying(error) => {
+                Err(Progress::Blocked(crate::report::Problem::new(error.reason, error.message)))
+            }
             Status::Running => Err(Progress::Building(format!(
                 "Looking for the image of MachineOSBuild {}",
                 build.name_any()

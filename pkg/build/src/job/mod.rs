@@ -19,11 +19,11 @@ pub(crate) use self::containerfile::Steps;
 use crate::access::{Access, Login};
 use crate::foundation::Recipe;
 use crate::names;
+use crate::names::ARCHITECTURE_LABEL;
 use crate::objects::Job;
 use crate::options::JobOptions;
 
 pub(crate) const ATTEMPTS: u32 = 4;
-pub(crate) const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";
 /// Files of the MachineConfig that tell buildah where and what it may pull.
 const PULL_SETTINGS: [&str; 2] = ["/etc/containers/policy.json", "/etc/containers/registries.conf"];
 /// A ConfigMap holds no more than this.

@@ -34,7 +34,7 @@ impl<'a> Side<'a> {
         let configs: Vec<_> = manifests.all(Kind::MachineConfig).collect();
         let is_render = |only: &Manifest| {
             let config = only.decode::<MachineConfig>(&mut Report::default());
-            config.is_some_and(|config| machinist_render::is_render(&config.metadata))
+            config.is_some_and(|config| machinist_osconfig::is_render(&config.metadata))
         };
         let render = match (&configs[..], pool) {
             ([only], _) if pool.is_none() || !is_path || is_render(only) => {

@@ -4,14 +4,13 @@ use k8s_openapi::api::coordination::v1::LeaseSpec;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
+use machinist_api::keys::OBSERVATION_ERRORS;
 use machinist_api::machineconfiguration::Condition;
 use md5::{Digest, Md5};
 use serde::Deserialize;
 
 use super::Part;
 use super::summary::{Health, Leader, Observed, State};
-
-const OBSERVATION_ERRORS: &str = "machinist/observation-errors";
 
 pub(super) fn resource_override(observed: &Observed) -> Health {
     let unread = observed.errors(&[Part::ClusterOverride]);

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
+use machinist_api::keys::CURRENT_BUILD;
 use machinist_api::machineconfiguration::MachineConfigPool;
 use machinist_api::os_build::{BuildState, MachineOSBuild, MachineOSConfig};
 use serde::Serialize;
@@ -13,8 +14,6 @@ use serde_json::json;
 
 use super::components::{cause, config_observer, resource_override};
 use super::{Part, Reading};
-
-const CURRENT_BUILD: &str = "machineconfiguration.openshift.io/current-machine-os-build";
 
 pub(super) struct Observed(pub(super) BTreeMap<Part, Reading>);
 

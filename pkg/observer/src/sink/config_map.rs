@@ -10,6 +10,7 @@ use k8s_openapi::api::apps::v1 as apps;
 use kube::ResourceExt;
 use kube::api::Patch;
 use kube::core::ObjectMeta;
+use machinist_api::keys::OBSERVATION_ERRORS;
 use machinist_runtime::{
     ApiErrorExt, Controller, ControllerContext, Filter, Key, Requeue, SyncContext, Syncer,
     Terminal, Writer,
@@ -28,7 +29,6 @@ use crate::watched::Watched;
 
 const CONFIG_MAP: &str = "openshift-controller-manager-config";
 const FILE: &str = "config.yaml";
-const ERRORS_ANNOTATION: &str = "machinist/observation-errors";
 const DEPLOYMENT: &str = "openshift-controller-manager";
 const CHECKSUM_ANNOTATION: &str = "config-checksum";
 
@@ -68,7 +68,7 @@ impl Syncer for ConfigMapSink {
             self.observing.report_failure(&*config_map, DEGRADED, &error);
             Terminal(anyhow!(error))
         })?;
-        let errors = config_map.annotations().get(ERRORS_ANNOTATION).cloned().unwrap_or_default();
+        let errors = config_map.annotations().get(OBSERVATION_ERRORS).cloned().unwrap_or_default();
         let stored = Content { config: document.owned.clone(), errors: Some(errors) };
 
         let (desired, _) = self.observing.desired(&stored).await?;
@@ -138,9 +138,9 @@ impl ConfigMapSink {
 
     /// A ConfigMap whose data may not change can still say that it is behind.
     async fn show_refusal(&self, config_map: &ConfigMap, error: &kube::Error) {
-        let is_refusal = matches!(error.code(), Some(400 | 403 | 422)) && !is_outdated(error);
+        let is_refusal = error.is_permanent() && !is_outdated(error);
         // Each write wakes the controller, so a cause whose text varies must not be followed.
-        let shown = config_map.annotations().get(ERRORS_ANNOTATION);
+        let shown = config_map.annotations().get(OBSERVATION_ERRORS);
         if !is_refusal || shown.is_some_and(|shown| shown.starts_with(WRITE_FAILED)) {
             return;
         }
@@ -162,7 +162,7 @@ impl ConfigMapSink {
 fn config_map_patch(current: &ConfigMap, text: Option<&str>, errors: Option<&str>) -> Value {
     let mut patch = json!({"metadata": {
         "resourceVersion": current.metadata.resource_version,
-        "annotations": {ERRORS_ANNOTATION: errors},
+        "annotations": {OBSERVATION_ERRORS: errors},
     }});
     if let Some(text) = text {
         patch["data"] = json!({FILE: text});

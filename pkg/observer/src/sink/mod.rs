@@ -138,11 +138,7 @@ fn is_outdated(error: &kube::Error) -> bool {
 }
 
 fn write_failure(error: &kube::Error) -> String {
-    let cause = match error {
-        kube::Error::Api(status) => status.message.clone(),
-        other => other.to_string(),
-    };
-    format!("{WRITE_FAILED}: {}", cause.replace('\n', " "))
+    format!("{WRITE_FAILED}: {}", error.message().replace('\n', " "))
 }
 
 fn change_note(old: &Config, new: &Config) -> String {

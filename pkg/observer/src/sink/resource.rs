@@ -1,11 +1,11 @@
 //! Writes `spec.observedConfig` of the OpenShiftControllerManager, and its degraded condition.
 
 use anyhow::anyhow;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::Resource;
 use kube::api::Patch;
 use kube::core::ObjectMeta;
+use machinist_api::conditions::{self, Update};
 use machinist_api::config::{
     OpenShiftControllerManager as Operator, OperatorCondition, SINGLETON_NAME,
 };
@@ -143,13 +143,16 @@ fn errors_of(condition: &OperatorCondition) -> Option<String> {
 }
 
 fn degraded(errors: &str, current: Option<&OperatorCondition>, now: Timestamp) -> Value {
-    let (status, reason) = if errors.is_empty() { ("False", "") } else { ("True", "Error") };
-    let unchanged = current.filter(|current| current.status == status);
-    let since = unchanged.and_then(|current| current.last_transition_time.as_ref());
-    let since = since.map_or_else(|| json!(Time(now)), |since| json!(since));
+    let is_true = !errors.is_empty();
+    let reason = if is_true { "Error" } else { "" };
+    let mut list = Vec::from_iter(current.cloned());
+    let update =
+        Update { type_: DEGRADED, is_true, reason, message: errors, observed_generation: None };
+    conditions::set(&mut list, update, now);
+    let OperatorCondition { status, last_transition_time: since, .. } = &list[0];
     let mut condition = json!({"type": DEGRADED, "status": status, "lastTransitionTime": since});
     // Leaving a field out removes it only if nobody else has set it. Then it has to be blanked.
-    if !errors.is_empty() || unchanged.is_some() {
+    if is_true || current.is_some_and(|current| current.status == *status) {
         condition["reason"] = json!(reason);
         condition["message"] = json!(errors);
     }

@@ -3,6 +3,7 @@
 use machinist_api::autoscaling::{
     ClusterResourceOverrideSpec, ClusterResourceOverrideStatus, InstalledObject,
 };
+use machinist_runtime::ApiErrorExt;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
@@ -29,7 +30,7 @@ impl Pass<'_, '_> {
     pub(super) fn status(&self, failures: &[Failure]) -> ClusterResourceOverrideStatus {
         let mut status = self.owner.status.clone();
         let unavailable = self.check_available().err();
-        let failure = failures.first().map(|(reason, error)| Problem::new(reason, describe(error)));
+        let failure = failures.first().map(|(reason, error)| Problem::new(reason, error.message()));
         let rolling = self.rollout().pending.map(|counts| match &self.pod_trouble {
             Some(trouble) => format!("{counts}; {trouble}"),
             None => counts,
@@ -138,14 +139,6 @@ pub(super) fn set_available(
         problem.as_ref(),
         generation,
     );
-}
-
-/// With the API server's own words, and without kube's dump of the rest of its answer.
-fn describe(error: &anyhow::Error) -> String {
-    match error.downcast_ref::<kube::Error>() {
-        Some(kube::Error::Api(status)) => format!("{error}: {:.1000}", status.message),
-        _ => format!("{error:#}"),
-    }
 }
 
 fn reference(part: Part, stored: &Value) -> InstalledObject {

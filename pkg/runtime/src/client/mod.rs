@@ -1,5 +1,6 @@
 //! API clients that share one connection pool, each with its own User-Agent.
 
+mod error;
 mod kubeconfig;
 mod origin;
 mod writer;
@@ -16,9 +17,10 @@ use kube::{Client, Config};
 use prometheus::IntCounterVec;
 use tower::BoxError;
 
+pub use self::error::ApiErrorExt;
 pub use self::kubeconfig::load_kubeconfig;
 use self::origin::Origin;
-pub use self::writer::{ApiErrorExt, Writer, Written};
+pub use self::writer::{Writer, Written};
 use crate::Leadership;
 
 const REQUEST_DEADLINE: Duration = Duration::from_secs(30);

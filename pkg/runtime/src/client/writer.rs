@@ -11,35 +11,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::ApiErrorExt;
 use crate::Key;
 
 const METADATA_ONLY: HeaderValue =
     HeaderValue::from_static("application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1");
-
-/// Tells the API server's refusals apart.
-pub trait ApiErrorExt {
-    /// The HTTP status, if the server answered.
-    fn code(&self) -> Option<u16>;
-
-    /// The object, or its kind, does not exist.
-    fn is_not_found(&self) -> bool {
-        self.code() == Some(404)
-    }
-
-    /// A precondition failed, or the object already exists.
-    fn is_conflict(&self) -> bool {
-        self.code() == Some(409)
-    }
-}
-
-impl ApiErrorExt for kube::Error {
-    fn code(&self) -> Option<u16> {
-        match self {
-            Self::Api(status) => Some(status.code),
-            _ => None,
-        }
-    }
-}
 
 /// The object as the server stored it.
 pub struct Written {

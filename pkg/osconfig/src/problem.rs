@@ -22,7 +22,8 @@ impl Problem {
         Self { path: FieldPath(vec!["spec".into(), field.into()]), ..Self::general(message) }
     }
 
-    pub(crate) fn general(message: impl fmt::Display) -> Self {
+    /// A problem that belongs to no one object or field.
+    pub fn general(message: impl fmt::Display) -> Self {
         Self { machine_config: None, path: FieldPath::default(), message: message.to_string() }
     }
 
@@ -69,7 +70,7 @@ impl From<Problem> for Failure {
 }
 
 /// The first few problems on one line, short enough for a condition.
-pub(crate) fn summary(problems: &[Problem]) -> String {
+pub fn summary(problems: &[Problem]) -> String {
     const SHOWN: usize = 10;
     const CHARACTERS_EACH: usize = 800;
     let shorten = |problem: &Problem| problem.to_string().chars().take(CHARACTERS_EACH).collect();

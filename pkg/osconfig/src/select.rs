@@ -24,7 +24,8 @@ pub fn select<'a>(
     Ok(inputs)
 }
 
-pub(crate) fn selects(selector: &Selector, machine_config: &ObjectMeta) -> bool {
+/// Whether a pool with this [`selector`] takes a MachineConfig.
+pub fn selects(selector: &Selector, machine_config: &ObjectMeta) -> bool {
     selector.matches(machine_config.labels.as_ref().unwrap_or(&Default::default()))
         && !is_render(machine_config)
 }
@@ -38,12 +39,13 @@ pub fn is_render(machine_config: &ObjectMeta) -> bool {
 }
 
 /// The pool in a name of the form `rendered-<pool>-<hash>`.
-pub(crate) fn rendered_for(machine_config: &ObjectMeta) -> Option<&str> {
+pub fn rendered_for(machine_config: &ObjectMeta) -> Option<&str> {
     let (pool, hash) = machine_config.name.as_ref()?.strip_prefix("rendered-")?.rsplit_once('-')?;
     (hash.len() == 32 && hash.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(pool)
 }
 
-pub(crate) fn selector(pool: &MachineConfigPool) -> Result<Selector, Problem> {
+/// The pool's `machineConfigSelector`, or why it selects nothing.
+pub fn selector(pool: &MachineConfigPool) -> Result<Selector, Problem> {
     let problem = |message: &str| Problem::in_spec("machineConfigSelector", message);
     let written = pool.spec.machine_config_selector.as_ref();
     let written = written.ok_or_else(|| problem("is not set, so no MachineConfig matches"))?;
@@ -55,7 +57,7 @@ pub(crate) fn selector(pool: &MachineConfigPool) -> Result<Selector, Problem> {
 }
 
 /// Unlike kube's conversion, this refuses the expressions that Kubernetes refuses.
-pub(crate) fn parse_selector(written: &LabelSelector) -> Result<Selector, String> {
+pub fn parse_selector(written: &LabelSelector) -> Result<Selector, String> {
     for requirement in written.match_expressions.iter().flatten() {
         let has_values = requirement.values.as_ref().is_some_and(|values| !values.is_empty());
         let operators = if has_values { ["In", "NotIn"] } else { ["Exists", "DoesNotExist"] };

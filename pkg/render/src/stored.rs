@@ -12,18 +12,18 @@ use serde_json::{Value, json};
 /// render's resourceVersion, which voids any deletion that is under way.
 const SELECTED_AT: &str = "machinist/selected-at-generation";
 
-pub(super) fn selected_at(render: &ObjectMeta) -> Option<i64> {
+pub(crate) fn selected_at(render: &ObjectMeta) -> Option<i64> {
     render.annotations.as_ref()?.get(SELECTED_AT)?.parse().ok()
 }
 
 /// Whether a name that a user may have typed can be put into a request's path.
-pub(super) fn is_object_name(name: &str) -> bool {
+pub(crate) fn is_object_name(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
 }
 
 /// The metadata that `render` needs before `pool` may name it. `found` is that of its stored copy.
-pub(super) fn metadata(
+pub(crate) fn metadata(
     pool: &MachineConfigPool,
     render: &MachineConfig,
     found: Option<&ObjectMeta>,
@@ -41,7 +41,7 @@ pub(super) fn metadata(
 
 /// A JSON patch that gives `found` the `wanted` annotations and owner, and `spec` if there is one.
 /// `None` if it has them. Other people's labels, annotations and owners stay.
-pub(super) fn repair(
+pub(crate) fn repair(
     found: &ObjectMeta,
     wanted: &ObjectMeta,
     spec: Option<&MachineConfigSpec>,

@@ -5,18 +5,18 @@ use std::time::Duration;
 
 use kube::ResourceExt;
 use kube::api::Patch;
+use machinist_api::bootc::BootcNodePool;
+use machinist_api::keys::FOLLOWS;
 use machinist_api::machineconfiguration::MachineConfigPool;
+use machinist_api::meta::{annotation, is_terminating};
 use machinist_api::os_build::MachineOSConfig;
 use machinist_runtime::{
-    Controller, ControllerContext, Filter, Index, Informer, Key, Requeue, SyncContext, Syncer,
-    Writer,
+    ApiErrorExt, Controller, ControllerContext, Filter, Index, Informer, Key, Requeue, SyncContext,
+    Syncer, Writer,
 };
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::Instant;
-
-use crate::names::{self, annotation, is_terminating};
-use crate::objects::BootcNodePool;
 
 /// Each new image reboots nodes, so a run of edits should end before one is handed over.
 const SETTLING_TIME: Duration = Duration::from_secs(5);
@@ -26,7 +26,7 @@ pub(crate) fn controller(context: &ControllerContext) -> Controller {
     let custom = &context.factories().custom;
     let (bootc_pools, configs, pools) = (custom.informer(), custom.informer(), custom.informer());
     let followed =
-        |pool: &BootcNodePool| Vec::from_iter(annotation(pool, names::FOLLOWS).map(str::to_owned));
+        |pool: &BootcNodePool| Vec::from_iter(annotation(pool, FOLLOWS).map(str::to_owned));
 
     let by_pool =
         configs.index(|c: &MachineOSConfig| vec![c.spec.machine_config_pool.name.clone()]);
@@ -86,7 +86,7 @@ impl Syncer for Follow {
         let mut followers = self.followers.get(&key.name);
         let Some(config) = config else {
             for follower in followers {
-                let note = format!("{} names {:?}, which does not exist", names::FOLLOWS, key.name);
+                let note = format!("{} names {:?}, which does not exist", FOLLOWS, key.name);
                 events.warning(&*follower, "MachineOSConfigMissing", note);
             }
             return Ok(());
@@ -119,11 +119,8 @@ impl Syncer for Follow {
             match self.writer.patch::<BootcNodePool>(&follower_key, Patch::Merge(&patch)).await {
                 Ok(_) => events.normal(&*follower, "ImageHandedOver", image),
                 Err(error) => {
-                    // A retry alone will not mend these, so the user must hear of them.
-                    if let kube::Error::Api(status) = &error
-                        && matches!(status.code, 400 | 403 | 422)
-                    {
-                        events.warning(&*follower, "HandOverRefused", &status.message);
+                    if error.is_permanent() {
+                        events.warning(&*follower, "HandOverRefused", error.message());
                     }
                     outcome = Err(error.into());
                 }

@@ -6,17 +6,16 @@ use std::sync::{Arc, Weak};
 
 use kube::api::ObjectMeta;
 use machinist_api::machineconfiguration::{MachineConfig, MachineConfigPool};
+use machinist_osconfig::{Defaults, Problem};
 use machinist_runtime::Key;
 use parking_lot::Mutex;
 
-use crate::{Defaults, Problem};
-
 /// All that a render depends on, but for the pool.
-pub(super) struct Ingredients {
-    pub(super) inputs: Vec<Arc<MachineConfig>>,
+pub(crate) struct Ingredients {
+    pub(crate) inputs: Vec<Arc<MachineConfig>>,
     /// The render that the pool names.
-    pub(super) current: Option<Arc<MachineConfig>>,
-    pub(super) defaults: Defaults,
+    pub(crate) current: Option<Arc<MachineConfig>>,
+    pub(crate) defaults: Defaults,
 }
 
 struct Record {
@@ -37,11 +36,11 @@ fn version(render: &ObjectMeta) -> (Option<String>, Option<String>) {
 }
 
 #[derive(Default)]
-pub(super) struct Settled(Mutex<HashMap<Key, Record>>);
+pub(crate) struct Settled(Mutex<HashMap<Key, Record>>);
 
 impl Settled {
     /// `pool` names `render`, which was made from `used`. Both are as the server last gave them.
-    pub(super) fn record(
+    pub(crate) fn record(
         &self,
         pool: &MachineConfigPool,
         render: &ObjectMeta,
@@ -59,7 +58,7 @@ impl Settled {
     }
 
     /// The warnings of the recorded render, if nothing has changed since.
-    pub(super) fn warnings(
+    pub(crate) fn warnings(
         &self,
         pool: &MachineConfigPool,
         now: &Ingredients,
@@ -73,7 +72,7 @@ impl Settled {
         is_unchanged.then(|| record.warnings.clone())
     }
 
-    pub(super) fn forget(&self, pool: &Key) {
+    pub(crate) fn forget(&self, pool: &Key) {
         self.0.lock().remove(pool);
     }
 }

@@ -5,29 +5,28 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{ApiResource, DynamicObject, GroupVersionKind, SelectorExt};
 use kube::{Resource, ResourceExt};
 use machinist_api::machineconfiguration::{ControllerConfig, MachineConfig, MachineConfigPool};
+use machinist_osconfig::parse_selector;
 use machinist_runtime::{Factory, Informer};
 use serde::Deserialize;
 
-use crate::select::parse_selector;
-
 const KINDS: [&str; 2] = ["KubeletConfig", "ContainerRuntimeConfig"];
 
-pub(super) struct Generators([Informer<DynamicObject>; 2]);
+pub(crate) struct Generators([Informer<DynamicObject>; 2]);
 
 impl Generators {
-    pub(super) fn new(factory: &Factory) -> Self {
+    pub(crate) fn new(factory: &Factory) -> Self {
         Self(KINDS.map(|kind| {
             let kind = GroupVersionKind::gvk(&MachineConfig::group(&()), "v1", kind);
             factory.informer_with(&ApiResource::from_gvk(&kind))
         }))
     }
 
-    pub(super) fn informers(&self) -> &[Informer<DynamicObject>] {
+    pub(crate) fn informers(&self) -> &[Informer<DynamicObject>] {
         &self.0
     }
 
     /// An object whose MachineConfigs for this pool are not all written yet.
-    pub(super) fn awaited(
+    pub(crate) fn awaited(
         &self,
         pool: &MachineConfigPool,
         controller_config: Option<&ControllerConfig>,

@@ -9,22 +9,20 @@ use k8s_openapi::api::core::v1::Node;
 use kube::api::{DeleteParams, ListParams, ObjectMeta, PartialObjectMeta, Preconditions};
 use kube::core::{ObjectList, Request};
 use kube::{Client, Resource, ResourceExt};
+use machinist_api::keys;
 use machinist_api::machineconfiguration::{MachineConfig, MachineConfigPool};
 use machinist_api::os_build::{MachineOSBuild, NameReference};
+use machinist_osconfig::rendered_for;
 use machinist_runtime::{
     ApiErrorExt, Controller, ControllerContext, Filter, Index, Informer, SyncContext, Syncer,
 };
 use serde::Deserialize;
 
-use super::stored::selected_at;
-use crate::select::rendered_for;
+use crate::stored::selected_at;
 
 /// How many of a pool's unnamed renders stay, for people to compare with.
 const SPARES: usize = 3;
-const NODE_ANNOTATIONS: [&str; 2] = [
-    "machineconfiguration.openshift.io/currentConfig",
-    "machineconfiguration.openshift.io/desiredConfig",
-];
+const NODE_ANNOTATIONS: [&str; 2] = [keys::NODE_CURRENT_CONFIG, keys::NODE_DESIRED_CONFIG];
 /// A pass that deletes lists every node, so a burst of changes gets one pass for all pools.
 const QUIET: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
@@ -33,7 +31,7 @@ const PAGE: u32 = 500;
 type NodeMetadata = PartialObjectMeta<Node>;
 type Names = HashSet<String>;
 
-pub(super) fn controller(context: &ControllerContext) -> Controller {
+pub(crate) fn controller(context: &ControllerContext) -> Controller {
     let factories = context.factories();
     let pools = factories.custom.informer::<MachineConfigPool>();
     let machine_configs = factories.custom.informer::<MachineConfig>();

@@ -3,14 +3,12 @@
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use machinist_api::machineconfiguration::{MachineConfigPool, RENDER_DEGRADED, RENDER_WARNING};
+use machinist_osconfig::{Failure, Problem, parse_selector, summary};
+use machinist_runtime::ApiErrorExt;
 
-use crate::problem::summary;
-use crate::select::parse_selector;
-use crate::{Failure, Problem};
-
-pub(super) struct Outcome {
-    pub(super) error: Option<String>,
-    pub(super) warnings: Vec<Problem>,
+pub(crate) struct Outcome {
+    pub(crate) error: Option<String>,
+    pub(crate) warnings: Vec<Problem>,
 }
 
 impl From<Failure> for Outcome {
@@ -20,7 +18,7 @@ impl From<Failure> for Outcome {
 }
 
 /// Whether an update of a pool concerns rendering. Most are a node controller's counts.
-pub(super) fn needs_sync(old: &MachineConfigPool, new: &MachineConfigPool) -> bool {
+pub(crate) fn needs_sync(old: &MachineConfigPool, new: &MachineConfigPool) -> bool {
     let is_resync = old.metadata.resource_version == new.metadata.resource_version;
     is_resync
         || old.metadata.generation != new.metadata.generation
@@ -30,7 +28,7 @@ pub(super) fn needs_sync(old: &MachineConfigPool, new: &MachineConfigPool) -> bo
 
 /// Sets the pool's conditions. If that changes them, gives the reason and note of each Warning
 /// event that is due, so that a restart or a resync repeats none.
-pub(super) fn update(
+pub(crate) fn update(
     pool: &mut MachineConfigPool,
     outcome: &Outcome,
     now: Timestamp,
@@ -57,18 +55,6 @@ pub(super) fn update(
     changed.then_some(events)
 }
 
-/// Whether the server would refuse the same write again, so that someone has to be told.
-pub(super) fn is_lasting(error: &kube::Error) -> bool {
-    let kube::Error::Api(status) = error else { return false };
-    // etcd's own limit comes back as an internal error.
-    let is_too_large = ["too large", "larger than max"].iter().any(|x| status.message.contains(x));
-    matches!(status.code, 400 | 403 | 413 | 422) || is_too_large
-}
-
-pub(super) fn refusal(error: &kube::Error) -> String {
-    let cause = match error {
-        kube::Error::Api(status) => status.message.clone(),
-        other => other.to_string(),
-    };
-    summary(&[Problem::general(format_args!("the API server refuses the render: {cause}"))])
+pub(crate) fn refusal(error: &kube::Error) -> String {
+    format!("the API server refuses the render: {}", error.message())
 }

@@ -4,19 +4,18 @@ use std::sync::Arc;
 
 use kube::api::ObjectMeta;
 use machinist_api::machineconfiguration::{MachineConfig, MachineConfigPool};
+use machinist_osconfig::{rendered_for, selector, selects};
 use machinist_runtime::{Informer, Key, LabelIndex, SelectorIndex, Undecodable};
 
-use crate::select::{rendered_for, selector, selects};
-
 #[derive(Clone)]
-pub(super) struct Membership {
+pub(crate) struct Membership {
     machine_configs: Informer<MachineConfig>,
     machine_configs_by_label: LabelIndex<MachineConfig>,
     pools_by_selector: SelectorIndex<MachineConfigPool>,
 }
 
 impl Membership {
-    pub(super) fn new(
+    pub(crate) fn new(
         pools: &Informer<MachineConfigPool>,
         machine_configs: &Informer<MachineConfig>,
     ) -> Self {
@@ -30,7 +29,7 @@ impl Membership {
     }
 
     /// The pools that select a MachineConfig, or whose render it is.
-    pub(super) fn pools_of(&self, machine_config: &ObjectMeta) -> Vec<Key> {
+    pub(crate) fn pools_of(&self, machine_config: &ObjectMeta) -> Vec<Key> {
         (self.pools_by_selector.candidates(machine_config).into_iter())
             .filter(|pool| selector(pool).is_ok_and(|selector| selects(&selector, machine_config)))
             .map(|pool| Key::of(&*pool))
@@ -39,7 +38,7 @@ impl Membership {
     }
 
     /// The MachineConfigs that a pool selects, and those among them that do not decode.
-    pub(super) fn inputs_of(
+    pub(crate) fn inputs_of(
         &self,
         pool: &MachineConfigPool,
     ) -> (Vec<Arc<MachineConfig>>, Vec<Undecodable>) {

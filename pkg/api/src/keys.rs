@@ -1,0 +1,61 @@
+//! The keys of labels and annotations. A config is a MachineOSConfig, and a build a MachineOSBuild.
+
+/// Label of a build and its objects: the pool.
+pub const POOL: &str = "machineconfiguration.openshift.io/target-machine-config-pool";
+/// Label of a build and its objects: the rendered MachineConfig.
+pub const RENDER: &str = "machineconfiguration.openshift.io/rendered-machine-config";
+/// Label of a build and its objects: the MachineOSConfig.
+pub const CONFIG: &str = "machineconfiguration.openshift.io/machine-os-config";
+/// Label of a Job, its pods and its inputs: the MachineOSBuild.
+pub const BUILD: &str = "machineconfiguration.openshift.io/machine-os-build";
+/// Label of the objects that exist only while a build runs.
+pub const EPHEMERAL: &str = "machineconfiguration.openshift.io/ephemeral-build-object";
+/// Label of the objects that a build makes.
+pub const LAYERING: &str = "machineconfiguration.openshift.io/on-cluster-layering";
+/// On a build: the name of its push Secret.
+pub const PUSH_SECRET: &str = "machineconfiguration.openshift.io/rendered-image-push-secret";
+/// On a build: the UID of its Job.
+pub const JOB_UID: &str = "machineconfiguration.openshift.io/job-uid";
+/// On a config: the name of the build that it asks for.
+pub const CURRENT_BUILD: &str = "machineconfiguration.openshift.io/current-machine-os-build";
+/// On a config: a request to build again.
+pub const REBUILD: &str = "machineconfiguration.openshift.io/rebuild";
+/// On a new config: the image to start with. Also a label of the build that records it.
+pub const PRE_BUILT: &str = "machineconfiguration.openshift.io/pre-built-image";
+/// Label of a Job's copy of a registry Secret.
+pub const CANONICAL_SECRET: &str = "machineconfiguration.openshift.io/canonicalizedSecret";
+/// Label of a Job's copy of a registry Secret: the original's name.
+pub const ORIGINAL_SECRET: &str = "machineconfiguration.openshift.io/originalSecretName";
+/// On a node: the image that it runs.
+pub const NODE_CURRENT_IMAGE: &str = "machineconfiguration.openshift.io/currentImage";
+/// On a node: the image that it should run.
+pub const NODE_DESIRED_IMAGE: &str = "machineconfiguration.openshift.io/desiredImage";
+/// On a node: the rendered MachineConfig that it has.
+pub const NODE_CURRENT_CONFIG: &str = "machineconfiguration.openshift.io/currentConfig";
+/// On a node: the rendered MachineConfig that it should have.
+pub const NODE_DESIRED_CONFIG: &str = "machineconfiguration.openshift.io/desiredConfig";
+
+/// Label of a node: its architecture, such as `amd64`.
+pub const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";
+
+/// On a build: its resolved foundation. On a config: that of its current build,
+/// from that build's deletion until the next image.
+pub const FOUNDATION: &str = "machinist/foundation";
+/// On a build without a resolved foundation: a hash of the inputs that its name leaves out.
+pub const UNNAMED_INPUTS: &str = "machinist/unnamed-inputs";
+/// On a config and on the builds made for it: the token of a rebuild that has been accepted.
+pub const REBUILDING: &str = "machinist/rebuilding";
+/// On a config: images that were in use when their builds were deleted, separated by commas.
+pub const RETIRED_IMAGES: &str = "machinist/retired-images";
+/// On a Job: the image that its stage `configs` starts from.
+pub const PROVISIONAL_IMAGE: &str = "machinist/provisional-image";
+/// On a Job's ConfigMap and Secrets: a hash that shows whether they are up to date.
+pub const CONTENT_HASH: &str = "machinist/content-hash";
+/// On a build: its image is never pruned.
+pub const KEEP_IMAGE: &str = "machinist/keep-image";
+/// On a BootcNodePool: the config whose image it takes.
+pub const FOLLOWS: &str = "machinist/follows";
+/// Holds a deleted build until its Job and its images are gone.
+pub const FINALIZER: &str = "machinist/prune";
+/// On the config observer's ConfigMap: why its contents are not up to date.
+pub const OBSERVATION_ERRORS: &str = "machinist/observation-errors";
