@@ -29,7 +29,7 @@ CONTAINER_TOOL ?= $(firstword $(shell type -P buildah podman docker))
 BINARY ?= $(TARGET)/release/machinist
 DIST := machinist-$(VERSION)-linux-$(shell uname -m)
 
-.PHONY: help version demo dev dev-down demo-build tools test conformance e2e bench faults faults-sample fuzz lint generate image dist chart $(TARGET)/release/machinist
+.PHONY: help version demo dev dev-down demo-build tools test conformance e2e boot bench faults faults-sample fuzz lint generate image dist chart $(TARGET)/release/machinist
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 16
@@ -63,6 +63,9 @@ conformance: tools ## Run the suites that use OpenShift's CRDs, from CONFORMANCE
 e2e: ## Run the tests that need a real node (as root)
 	hack/e2e $(FILTER)
 
+boot: ## Boot, update and roll back built images in QEMU (as root)
+	hack/boot $(FILTER)
+
 fuzz: ## Fuzz the parsers, for FUZZ_SECONDS each
 	hack/fuzz $(FILTER)
 
@@ -82,6 +85,7 @@ bench: $(BINARY) ## Measure the release build (FILTER=names picks some; GO_BINAR
 lint: ## Check formatting, types, lints, rustdoc, scripts and workflows
 	@hack/install-tools actionlint shellcheck
 	cargo fmt --all --check
+	cargo fmt --manifest-path test/boot/importer/Cargo.toml --check
 	shellcheck $(SCRIPTS)
 	actionlint .github/workflows/*.yaml
 	cargo clippy $(WORKSPACE) --all-targets --features machinist-fuzz/libfuzzer-sys -- -D warnings
