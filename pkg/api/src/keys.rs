@@ -38,6 +38,10 @@ pub const NODE_DESIRED_CONFIG: &str = "machineconfiguration.openshift.io/desired
 /// Label of a node: its architecture, such as `amd64`.
 pub const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";
 
+/// On a config: the base image's digest, and the last rebuild request.
+pub const BASE: &str = "machinist/base";
+/// On a config: its [`ImageHistory`](crate::os_build::ImageHistory).
+pub const IMAGE_HISTORY: &str = "machinist/image-history";
 /// On a build: its resolved foundation. On a config: that of its current build,
 /// from that build's deletion until the next image.
 pub const FOUNDATION: &str = "machinist/foundation";

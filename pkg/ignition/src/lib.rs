@@ -20,6 +20,7 @@ mod merge;
 mod parse;
 mod problem;
 pub mod secrets;
+mod selection;
 #[cfg(test)]
 mod tests;
 mod types;
@@ -30,6 +31,7 @@ pub use contents::{ContentsError, MAX_CONTENT_BYTES};
 pub use merge::merge;
 pub use parse::{Parsed, parse, parse_unchecked, parse_value};
 pub use problem::{FieldPath, Invalid, Problem, Segment};
+pub use selection::{InvalidGlob, Selection};
 pub use types::*;
 
 /// The version of every [`Config`].

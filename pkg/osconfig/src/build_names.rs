@@ -113,6 +113,30 @@ pub fn target(
     build
 }
 
+/// The `number`th build of the spec and render whose first build is `first`, counted from 1.
+pub fn further(first: &MachineOSBuild, number: u32) -> MachineOSBuild {
+    let name = further_name(&first.name_any(), number);
+    let repository = repository(&first.spec.rendered_image_push_spec);
+    let mut build = first.clone();
+    build.spec.rendered_image_push_spec = format!("{repository}:{}", shorten(&name, MAX_TAG));
+    build.metadata.name = Some(name);
+    build
+}
+
+fn further_name(first: &str, number: u32) -> String {
+    match number {
+        0 | 1 => first.to_owned(),
+        _ => format!("{}-{number}", shorten(first, MAX_NAME - "-4294967295".len())),
+    }
+}
+
+/// The number that [`further`] gave to the build `name`, if it is of the same spec and render as
+/// the build `first`.
+pub fn number(first: &str, name: &str) -> Option<u32> {
+    let suffix = name.rsplit('-').next().and_then(|suffix| suffix.parse().ok());
+    [Some(1), suffix].into_iter().flatten().find(|number| further_name(first, *number) == name)
+}
+
 /// The labels of a build's Job, pods and inputs.
 pub fn ephemeral_labels(build: &MachineOSBuild, pool: &str) -> BTreeMap<String, String> {
     let labels = [
@@ -172,6 +196,11 @@ mod tests {
         fn long_names_stay_valid_and_distinct(pool in "[a-z]([.-]?[a-z0-9]){0,110}") {
             let [a, b] = ["a", "b"].map(|digit| format!("{pool}-{}", digit.repeat(32)));
             prop_assert_ne!(job(&a), job(&b));
+            for n in [1, 2, u32::MAX] {
+                let name = further_name(&a, n);
+                prop_assert_eq!((number(&a, &name), number(&b, &name)), (Some(n), None));
+                prop_assert!(n == 1 || name.len() <= MAX_NAME);
+            }
             prop_assert_ne!(result_tag(&a), result_tag(&b));
             prop_assert!(job(&a).len() <= 63 && !job(&a).contains(".-"));
             prop_assert!(provisional_tag(&a).len() <= 128);

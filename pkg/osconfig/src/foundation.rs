@@ -5,13 +5,17 @@ use std::fmt;
 
 use machinist_api::machineconfiguration::MachineConfigSpec;
 use machinist_api::os_build::{Containerfile, ContainerfileArch, MachineOSConfigSpec};
+use machinist_api::policy::MachineOSPolicySpec;
+use machinist_ignition::Selection;
 use serde_json::json;
 
+use crate::JobFiles;
 use crate::build_names::sha256;
 
+const PATHS_SHOWN: usize = 10;
+
 /// An input of the foundation, and so a reason for a Job to run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum JobReason {
     /// The render's `osImageURL`.
     BaseImage,
@@ -23,6 +27,8 @@ pub enum JobReason {
     KernelType,
     /// The ControllerConfig's `additionalTrustBundle`.
     TrustBundle,
+    /// Configured files or units that the Job's steps can read, by path.
+    Files(Vec<String>),
 }
 
 impl fmt::Display for JobReason {
@@ -33,6 +39,14 @@ impl fmt::Display for JobReason {
             Self::Extensions => "the extensions",
             Self::KernelType => "the kernel type",
             Self::TrustBundle => "the trust bundle",
+            Self::Files(paths) => {
+                let shown = paths.iter().take(PATHS_SHOWN).map(|it| it.escape_debug().to_string());
+                f.write_str(&Vec::from_iter(shown).join(", "))?;
+                return match paths.len().saturating_sub(PATHS_SHOWN) {
+                    0 => Ok(()),
+                    more => write!(f, " and {more} more"),
+                };
+            }
         })
     }
 }
@@ -66,6 +80,8 @@ pub struct FoundationInputs {
     pub kernel_type: String,
     /// PEM certificates, or empty.
     pub trust_bundle: Vec<u8>,
+    /// Empty until [`with_job_files`](Self::with_job_files), and without a Job.
+    pub files: JobFiles,
 }
 
 impl FoundationInputs {
@@ -87,6 +103,7 @@ impl FoundationInputs {
             extensions_image: if installs { extensions_image.clone() } else { String::new() },
             kernel_type: kernel_type.to_owned(),
             trust_bundle: Vec::new(),
+            files: JobFiles::default(),
         }
     }
 
@@ -95,6 +112,23 @@ impl FoundationInputs {
     pub fn with_trust_bundle(mut self, pem: &[u8]) -> Self {
         self.trust_bundle = if pem.trim_ascii().is_empty() { Vec::new() } else { pem.to_vec() };
         self
+    }
+
+    /// Adds the files and units of the same render that a Job would read. This comes last, since
+    /// the other inputs decide whether there is a Job. The error names the policy's field.
+    pub fn with_job_files(
+        mut self,
+        render: &MachineConfigSpec,
+        policy: Option<&MachineOSPolicySpec>,
+    ) -> Result<Self, String> {
+        let globs = policy.and_then(|policy| policy.job_inputs.as_deref());
+        let invalid = |error| format!("spec.jobInputs: {error}");
+        Selection::new(globs.into_iter().flatten().map(String::as_str)).map_err(invalid)?;
+        if self.needs_job() {
+            let has_containerfile = !self.containerfile.is_empty();
+            self.files = JobFiles::new(render, has_containerfile, globs).map_err(invalid)?;
+        }
+        Ok(self)
     }
 
     /// Why a Job must make this foundation. Empty if the base image is the foundation.
@@ -109,8 +143,8 @@ impl FoundationInputs {
 
     /// Why a Job would run although an image of `earlier` exists. Empty if none would.
     ///
-    /// A Job also runs when a file that the last Job rewrote is configured differently. Only that
-    /// Job's image can tell.
+    /// A Job also runs when one of its files has a URL that now serves other bytes. Only the build
+    /// can tell that.
     pub fn job_reasons_after(&self, earlier: &Self) -> Vec<JobReason> {
         if !self.needs_job() {
             return Vec::new();
@@ -118,12 +152,16 @@ impl FoundationInputs {
         let other_packages = !self.extensions_image.is_empty()
             && !earlier.extensions_image.is_empty()
             && self.extensions_image != earlier.extensions_image;
+        let changed = self.files.changed_since(&earlier.files);
+        // Every file is new to a first Job, which says nothing.
+        let has_changed = earlier.needs_job() && !changed.is_empty();
         holding([
             (JobReason::BaseImage, self.base != earlier.base),
             (JobReason::Containerfile, self.containerfile != earlier.containerfile),
             (JobReason::Extensions, self.extensions != earlier.extensions || other_packages),
             (JobReason::KernelType, self.kernel_type != earlier.kernel_type),
             (JobReason::TrustBundle, self.trust_bundle != earlier.trust_bundle),
+            (JobReason::Files(changed), has_changed),
         ])
     }
 
@@ -132,8 +170,8 @@ impl FoundationInputs {
         !self.job_reasons().is_empty()
     }
 
-    /// The hash of these inputs on the base with this digest. Changing how it is computed would
-    /// rebuild every image.
+    /// The hash of these inputs, but for the [files](JobFiles::hash), on the base with this digest.
+    /// Changing how it is computed would rebuild every image.
     pub fn hash(&self, base_digest: &str) -> String {
         let programs = self.needs_job().then(|| {
             json!([
@@ -237,6 +275,46 @@ mod tests {
         for (a, b) in all.iter().flat_map(|a| all.iter().map(move |b| (a, b))) {
             let same = a.hash(&a.base) == b.hash(&b.base);
             assert_eq!(a.job_reasons_after(b).is_empty(), same, "{a:?} after {b:?}");
+        }
+    }
+
+    #[test]
+    fn a_job_runs_for_the_changed_paths_that_its_steps_can_read() {
+        const CA: &str = "/etc/pki/ca-trust/source/anchors/a.pem";
+        let reasons = |entries: Value, job_inputs: Value, changed: &[&str]| {
+            let policy = from_value(json!({"jobInputs": job_inputs})).unwrap();
+            let [before, after] = [&[][..], changed].map(|changed| {
+                let file = |path| json!({"path": path, "mode": changed.contains(&path) as u8});
+                let key = format!("key {}", changed.len());
+                let render = json!({
+                    "extensions": ["sysstat"],
+                    "kernelArguments": changed,
+                    "config": {
+                        "ignition": {"version": "3.5.0"},
+                        "passwd": {"users": [{"name": "core", "sshAuthorizedKeys": [key]}]},
+                        "storage": {"files": [file(CA), file("/etc/motd")]},
+                    },
+                });
+                let inputs = inputs(render.clone(), entries.clone(), "amd64");
+                inputs.with_job_files(&from_value(render).unwrap(), Some(&policy)).unwrap()
+            });
+            let reasons = after.job_reasons_after(&before);
+            assert_eq!(reasons.is_empty(), after.files.hash() == before.files.hash());
+            reasons.iter().map(ToString::to_string).collect::<String>()
+        };
+        let (steps, both) = (json!([{"content": "RUN a"}]), [CA, "/etc/motd"]);
+        for (entries, job_inputs, changed, expected) in [
+            (&steps, json!(null), &both[..], format!("/etc/motd, {CA}").as_str()),
+            (&steps, json!(null), &["only keys and arguments"], ""),
+            (&steps, json!(["/etc/pki/**"]), &both, CA),
+            (&steps, json!(["/etc/pki/**"]), &["/etc/motd"], ""),
+            (&steps, json!([]), &both, ""),
+            (&json!([]), json!(null), &both, CA),
+            (&json!([]), json!([]), &both, CA),
+            (&json!([]), json!(["/etc/motd"]), &["/etc/motd"], "/etc/motd"),
+        ] {
+            let actual = reasons(entries.clone(), job_inputs.clone(), changed);
+            assert_eq!(actual, expected, "{entries} {job_inputs} {changed:?}");
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod build;
 mod config;
+mod image_history;
 pub(crate) mod schema;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -14,6 +15,10 @@ pub use config::{
     Containerfile, ContainerfileArch, ImageBuilder, ImageBuilderType, MachineOSConfig,
     MachineOSConfigSpec, MachineOSConfigStatus,
 };
+pub use image_history::{HistoryEntry, ImageHistory, digest_of};
+
+/// The condition of a MachineOSConfig or a MachineOSBuild that lists what may surprise in its image.
+pub const WARNINGS: &str = "Warnings";
 
 /// Names an object whose kind the field implies.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
