@@ -85,6 +85,10 @@ pub(crate) struct Build {
     /// Also trust the certificate authorities in this PEM file; repeatable
     #[arg(long, value_name = "FILE")]
     ca_file: Vec<PathBuf>,
+
+    /// Take the base image's mirrors from this file [default: Podman's registries.conf]
+    #[arg(long, value_name = "FILE")]
+    registries_conf: Option<PathBuf>,
     /// Use plain HTTP for this registry; repeatable
     #[arg(long, value_parser = crate::flags::registry_host, value_name = "HOST:PORT")]
     insecure_registry: Vec<String>,
@@ -222,6 +226,7 @@ impl From<Build> for cli::Build {
             },
             auth_file: flags.authfile,
             ca_files: flags.ca_file,
+            registries_conf: flags.registries_conf,
             insecure_registries: flags.insecure_registry,
         }
     }

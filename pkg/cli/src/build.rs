@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Context, bail, ensure};
 use kube::ResourceExt;
 use machinist_image::{
-    CertificateAuthority, Credentials, Destination, Foundation, Images, Reference, Remote, Settings,
+    CertificateAuthority, Credentials, Destination, Foundation, Images, Reference, RegistriesConf,
+    Remote, Settings,
 };
 
 use crate::input::Files;
@@ -23,6 +24,8 @@ pub struct Build {
     pub output: Output,
     /// Replaces Podman's and Docker's credential files.
     pub auth_file: Option<PathBuf>,
+    /// Replaces the user's and the system's `registries.conf`.
+    pub registries_conf: Option<PathBuf>,
     /// PEM files of authorities to trust besides the system's.
     pub ca_files: Vec<PathBuf>,
     pub insecure_registries: Vec<String>,
@@ -57,7 +60,7 @@ impl Build {
             ));
         }
 
-        let base = self.remote(spec.os_image_url.parse().context("the base image")?)?;
+        let base = self.base(spec.os_image_url.parse().context("the base image")?)?;
         let destination = match &self.output {
             Output::Push(reference) => {
                 Destination::Registry(self.remote(reference.parse().context("--push")?)?)
@@ -79,6 +82,19 @@ impl Build {
         let built = built?;
         built.warnings.iter().for_each(terminal::warn);
         terminal::print(&format!("{}\n", built.digest)).map(drop)
+    }
+
+    /// The base image with its mirrors, and a login for each.
+    fn base(&self, reference: Reference) -> anyhow::Result<Remote> {
+        let mirrors = match &self.registries_conf {
+            Some(path) => RegistriesConf::from_file(path),
+            None => RegistriesConf::from_environment(),
+        }?;
+        let mut credentials = Credentials::default();
+        for source in mirrors.sources(&reference)? {
+            credentials.merge(self.remote(source.reference)?.credentials);
+        }
+        Ok(Remote::new(reference, credentials).with_mirrors(mirrors))
     }
 
     fn remote(&self, reference: Reference) -> anyhow::Result<Remote> {

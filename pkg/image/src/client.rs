@@ -106,11 +106,9 @@ impl Client {
         let digest = match image.reference.digest() {
             Some(digest) => digest.clone(),
             None => {
-                self.open(image, Access::Pull)?
-                    .current_manifest()
-                    .await
-                    .map_err(during("resolving", image))?
-                    .0
+                let found = self
+                    .first_source(image, |source| async move { source.current_manifest().await });
+                found.await.map_err(during("resolving", image))?.0
             }
         };
         Ok(image.reference.with_digest(digest))
@@ -194,6 +192,15 @@ impl Client {
     pub(crate) fn open(&self, remote: &Remote, access: Access) -> Result<Arc<Repository>> {
         Repository::open(remote, access, self.http.clone(), self.images.0.registries.clone())
             .map(Arc::new)
+    }
+
+    /// Calls `read` on each of the image's mirrors and then on its own registry, until one succeeds.
+    pub(crate) async fn first_source<T, F: Future<Output = Result<T>>>(
+        &self,
+        image: &Remote,
+        read: impl Fn(Arc<Repository>) -> F,
+    ) -> Result<T> {
+        Repository::first_source(image, &self.http, &self.images.0.registries, read).await
     }
 
     /// Runs pure computation off the async threads, a few at a time.

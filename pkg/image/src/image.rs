@@ -5,11 +5,16 @@ use std::sync::Arc;
 use futures::future::try_join_all;
 use machinist_layer::index::Compression;
 use machinist_registry::{
-    Digest, Error, Reference, Repository, Result,
+    Digest, Error, Reference, Remote, Repository, Result,
     oci::{self, Config, Descriptor, Document, Step},
 };
 
+use crate::Client;
+
 const MAX_ARCHITECTURES: usize = 32;
+/// Entries that must be read to tell whether they are images.
+const MAX_ENTRIES: usize = 256;
+const IMAGE_CONFIGS: [&str; 2] = [oci::CONFIG, "application/vnd.docker.container.image.v1+json"];
 
 #[derive(Clone)]
 pub(crate) struct Layer {
@@ -38,16 +43,25 @@ pub(crate) struct Pulled {
 
 impl Pulled {
     /// Reads manifests and configs: of one architecture, or else of all. A reference with a
-    /// digest that was read before costs no request.
-    pub(crate) async fn read(source: &Arc<Repository>, architecture: Option<&str>) -> Result<Self> {
-        let read = async {
+    /// digest that was read before costs no request, unless it has mirrors.
+    pub(crate) async fn read(
+        client: &Client,
+        image: &Remote,
+        architecture: Option<&str>,
+    ) -> Result<Self> {
+        let read = client.first_source(image, |source| async move {
             let (digest, bytes) = match source.reference.digest() {
                 Some(digest) => (digest.clone(), source.manifest(digest).await?),
                 None => source.current_manifest().await?,
             };
-            Self::from_manifest(source, digest, &bytes, architecture).await
-        };
-        read.await.map_err(|error| error.context(format!("reading {}", source.reference)))
+            // Labels get the image's own name, so that a mirror does not change the result.
+            let reference = image.reference.with_digest(digest.clone());
+            Ok(Self {
+                reference,
+                ..Self::from_manifest(&source, digest, &bytes, architecture).await?
+            })
+        });
+        read.await.map_err(|error| error.context(format!("reading {}", image.reference)))
     }
 
     pub(crate) async fn from_manifest(
@@ -59,27 +73,31 @@ impl Pulled {
         let wanted = |platform: &oci::Platform| {
             architecture.is_none_or(|architecture| platform.architecture == architecture)
         };
+        let too_many =
+            || Error::invalid(format!("the index lists more than {MAX_ARCHITECTURES} images"));
         let document = Document::parse(bytes)?;
         let is_index = matches!(document, Document::Index { .. });
         let mut images = match document {
             Document::Index { mut manifests, .. } => {
                 // This also leaves out attestations, whose system is `unknown`.
                 manifests.retain(|entry| {
-                    entry
-                        .platform
-                        .as_ref()
-                        .is_none_or(|platform| platform.os == "linux" && wanted(platform))
+                    let platform = entry.platform.as_ref();
+                    entry.artifact_type.as_deref().is_none_or(is_image_config)
+                        && platform
+                            .is_none_or(|platform| platform.os == "linux" && wanted(platform))
                 });
-                if manifests.len() > MAX_ARCHITECTURES {
-                    return Err(Error::invalid(format!(
-                        "the index lists more than {MAX_ARCHITECTURES} images"
-                    )));
+                if manifests.len() > MAX_ENTRIES {
+                    return Err(too_many());
                 }
-                try_join_all(manifests.iter().map(|entry| Image::read_entry(source, entry))).await?
+                let entries = manifests.iter().map(|entry| Image::read_entry(source, entry));
+                try_join_all(entries).await?.into_iter().flatten().collect()
             }
             manifest => vec![Image::read(source, manifest).await?],
         };
         images.retain(|image| wanted(&image.config.platform));
+        if images.len() > MAX_ARCHITECTURES {
+            return Err(too_many());
+        }
         if images.is_empty() {
             return Err(Error::invalid(format!(
                 "it has no image for linux/{}",
@@ -95,14 +113,27 @@ impl Pulled {
 }
 
 impl Image {
-    async fn read_entry(source: &Arc<Repository>, entry: &Descriptor) -> Result<Self> {
-        let mut image =
-            Self::read(source, Document::parse(&source.manifest(&entry.digest).await?)?).await?;
+    /// Gives `None` for an entry that is no Linux image, such as a signature or a disk image.
+    async fn read_entry(source: &Arc<Repository>, entry: &Descriptor) -> Result<Option<Self>> {
+        let document = Document::parse(&source.manifest(&entry.digest).await?);
+        let is_tar = |layer: &Descriptor| Compression::of_media_type(&layer.media_type).is_some();
+        // An entry that has a platform and an image's config must not be left out in silence.
+        let is_image = match (&document, &entry.platform) {
+            (Ok(Document::Manifest { config, .. }), _) if !is_image_config(&config.media_type) => {
+                false
+            }
+            (Ok(Document::Manifest { layers, .. }), None) => layers.iter().any(is_tar),
+            (_, platform) => platform.is_some(),
+        };
+        if !is_image {
+            return Ok(None);
+        }
+        let mut image = Self::read(source, document?).await?;
         // Clients choose by the index, and a config often lacks the variant.
         if let Some(platform) = &entry.platform {
             image.config.platform = platform.clone();
         }
-        Ok(image)
+        Ok((image.config.platform.os == "linux").then_some(image))
     }
 
     async fn read(source: &Arc<Repository>, manifest: Document) -> Result<Self> {
@@ -146,6 +177,11 @@ impl Image {
             }
         }
     }
+}
+
+/// Some tools leave the type out, or give none in particular.
+fn is_image_config(media_type: &str) -> bool {
+    IMAGE_CONFIGS.contains(&media_type) || matches!(media_type, "" | "application/octet-stream")
 }
 
 impl Layer {

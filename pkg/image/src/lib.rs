@@ -28,8 +28,8 @@ mod transfer;
 pub use build::{Built, Content, Foundation};
 pub use client::{Client, Images, Inspection};
 pub use machinist_registry::{
-    CertificateAuthority, Credentials, Digest, Error, ErrorKind, Proxy, Reference, Remote, Result,
-    Settings, Timeouts,
+    CertificateAuthority, Credentials, Digest, Error, ErrorKind, Proxy, Reference, RegistriesConf,
+    Remote, Result, Settings, Timeouts,
 };
 pub use record::Record;
 pub use store::Destination;

@@ -33,6 +33,7 @@ impl<K, V, const BYTES: usize> Default for Cache<K, V, BYTES> {
 }
 
 impl<K: Clone + Eq + Hash, V: Clone, const BYTES: usize> Cache<K, V, BYTES> {
+    /// The key's value, which now counts as used last.
     pub fn get(&self, key: &K) -> Option<V> {
         let entries = &mut *self.0.lock();
         let entry = entries.map.get_mut(key)?;
@@ -57,6 +58,19 @@ impl<K: Clone + Eq + Hash, V: Clone, const BYTES: usize> Cache<K, V, BYTES> {
         entries.map.insert(key, Entry { value, bytes, used: entries.clock });
     }
 
+    /// The key's value, which is made if there is none. It must hold little memory of its own.
+    pub fn get_or_default(&self, key: K) -> V
+    where
+        V: Default,
+    {
+        self.get(&key).unwrap_or_else(|| {
+            let value = V::default();
+            self.insert(key, value.clone(), 0);
+            value
+        })
+    }
+
+    /// Forgets a key.
     pub fn remove(&self, key: &K) {
         self.0.lock().remove(key);
     }
@@ -78,6 +92,7 @@ impl<K, T> Default for Rendezvous<K, T> {
 }
 
 impl<K: Eq + Hash, T> Rendezvous<K, T> {
+    /// The value that others hold for this key, or else a new one.
     pub fn get(&self, key: K, create: impl FnOnce() -> T) -> Arc<T> {
         let mut values = self.0.lock();
         if let Some(value) = values.get(&key).and_then(Weak::upgrade) {
@@ -96,6 +111,7 @@ impl<K: Eq + Hash, T> Rendezvous<K, T> {
 pub type Locks<K, T = ()> = Rendezvous<K, tokio::sync::Mutex<T>>;
 
 impl<K: Eq + Hash, T: Default> Locks<K, T> {
+    /// Waits for the lock of this key.
     pub async fn lock(&self, key: K) -> tokio::sync::OwnedMutexGuard<T> {
         self.get(key, tokio::sync::Mutex::default).lock_owned().await
     }

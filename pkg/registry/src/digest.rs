@@ -28,6 +28,7 @@ impl Digest {
         self.0.split_once(':').unwrap_or_default()
     }
 
+    /// Begins to check bytes against this digest.
     pub fn verifier(&self) -> Verifier {
         let hasher = match self.parts().0 {
             "sha512" => Hasher::Sha512(Sha512::new()),
@@ -36,6 +37,7 @@ impl Digest {
         Verifier { expected: self.clone(), hasher }
     }
 
+    /// Fails unless `bytes` have this digest.
     pub fn verify(&self, bytes: &[u8]) -> Result<()> {
         let mut verifier = self.verifier();
         verifier.update(bytes);
@@ -86,6 +88,7 @@ enum Hasher {
 }
 
 impl Verifier {
+    /// Takes the next piece.
     pub fn update(&mut self, bytes: &[u8]) {
         match &mut self.hasher {
             Hasher::Sha256(hasher) => hasher.update(bytes),

@@ -27,28 +27,52 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     pub(crate) retry_after: Option<Duration>,
-    pub(crate) timed_out: bool,
+    pub(crate) cause: Cause,
+}
+
+/// The causes of unavailability that change how often a call tries again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cause {
+    Timeout,
+    /// The server answered 429.
+    Throttled,
+    /// A certificate was refused, or the server speaks no TLS.
+    Tls,
+    Other,
 }
 
 impl Error {
+    /// An error of any class.
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string(), retry_after: None, timed_out: false }
+        Self { kind, message: message.to_string(), retry_after: None, cause: Cause::Other }
     }
 
+    /// An error of the class [`ErrorKind::Invalid`].
     pub fn invalid(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Invalid, message)
     }
 
+    /// An error of the class [`ErrorKind::Refused`].
     pub fn refused(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Refused, message)
     }
 
+    /// An error of the class [`ErrorKind::Unavailable`].
     pub fn unavailable(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Unavailable, message)
     }
 
-    pub fn timeout(message: impl fmt::Display) -> Self {
-        Self { timed_out: true, ..Self::unavailable(message) }
+    pub(crate) fn timeout(message: impl fmt::Display) -> Self {
+        Self { cause: Cause::Timeout, ..Self::unavailable(message) }
+    }
+
+    pub(crate) fn throttled(message: impl fmt::Display) -> Self {
+        Self { cause: Cause::Throttled, ..Self::unavailable(message) }
+    }
+
+    /// Replaces the message, and keeps the advice on trying again.
+    pub(crate) fn reworded(self, kind: ErrorKind, message: String) -> Self {
+        Self { kind, message, ..self }
     }
 
     /// Says what was being done.

@@ -1,5 +1,7 @@
 //! The JSON documents of an image. OCI's and Docker's are read; OCI's are written.
 
+#![allow(missing_docs, reason = "the OCI image specification defines the fields")]
+
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
@@ -8,17 +10,25 @@ use serde_json::{Map, Value};
 
 use crate::{Digest, Error, Result};
 
+/// The media type of an index.
 pub const INDEX: &str = "application/vnd.oci.image.index.v1+json";
+/// The media type of a manifest.
 pub const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+/// The media type of an image's config.
 pub const CONFIG: &str = "application/vnd.oci.image.config.v1+json";
+/// The media type of an uncompressed layer.
 pub const LAYER: &str = "application/vnd.oci.image.layer.v1.tar";
+/// The media type of a gzip layer.
 pub const LAYER_GZIP: &str = "application/vnd.oci.image.layer.v1.tar+gzip";
+/// The media type of a zstd layer.
 pub const LAYER_ZSTD: &str = "application/vnd.oci.image.layer.v1.tar+zstd";
+/// The `Accept` header of a request for a manifest.
 pub const ACCEPTED_MANIFESTS: &str = "application/vnd.oci.image.index.v1+json, \
     application/vnd.oci.image.manifest.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json, \
     application/vnd.docker.distribution.manifest.v2+json";
 
+/// Labels or annotations.
 pub type Labels = BTreeMap<String, String>;
 
 /// Points at a blob or a manifest.
@@ -33,8 +43,12 @@ pub struct Descriptor {
     pub platform: Option<Platform>,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: Labels,
+    /// What the manifest holds, in an index's entry.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub artifact_type: Option<String>,
 }
 
+/// What an image runs on.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Platform {
@@ -51,6 +65,7 @@ pub enum Document {
 }
 
 impl Document {
+    /// Reads a manifest or an index.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         #[derive(Deserialize)]
         struct Fields {
@@ -86,6 +101,7 @@ pub struct Config {
     rest: Map<String, Value>,
 }
 
+/// The `config` field of an image's config.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RunConfig {
     #[serde(rename = "Labels", default, deserialize_with = "or_default")]
@@ -94,6 +110,7 @@ pub struct RunConfig {
     rest: Map<String, Value>,
 }
 
+/// The digests of an image's uncompressed layers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RootFs {
     r#type: String,
@@ -123,22 +140,26 @@ pub struct Blob {
 }
 
 impl Blob {
+    /// A document as compact JSON.
     pub fn json(media_type: &'static str, document: &impl Serialize) -> Result<Self> {
         let bytes = serde_json::to_vec(document).map_err(Error::invalid)?;
         Ok(Self { media_type, digest: Digest::of(&bytes), bytes: bytes.into() })
     }
 
+    /// What points at this blob.
     pub fn descriptor(&self) -> Descriptor {
         Descriptor {
             media_type: self.media_type.to_owned(),
             digest: self.digest.clone(),
             size: self.bytes.len() as u64,
             platform: None,
+            artifact_type: None,
             annotations: Labels::new(),
         }
     }
 }
 
+/// Reads JSON. `what` names the document in an error.
 pub fn parse<T: DeserializeOwned>(what: &str, bytes: &[u8]) -> Result<T> {
     serde_json::from_slice(bytes)
         .map_err(|error| Error::invalid(format!("malformed {what}: {:.300}", error.to_string())))

@@ -142,7 +142,7 @@ pub(crate) fn canonical_host(host: &str) -> String {
     }
 }
 
-fn looks_like_host(component: &str) -> bool {
+pub(crate) fn looks_like_host(component: &str) -> bool {
     component == "localhost"
         || component.contains(|c: char| matches!(c, '.' | ':') || c.is_ascii_uppercase())
 }
@@ -174,6 +174,7 @@ fn is_path_component(component: &str) -> bool {
         && component.split(is_word).all(is_separator)
 }
 
+/// Fails unless `tag` is a valid tag.
 pub fn check_tag(tag: &str) -> Result<()> {
     let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
     if tag.len() <= MAX_TAG_LENGTH

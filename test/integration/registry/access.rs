@@ -106,6 +106,10 @@ async fn demand_tokens(front: &Front) -> (Front, Tokens) {
         {
             return Act::status(401);
         }
+        // As on registries whose robot accounts belong to one repository.
+        if values("scope").count() > 1 && values("scope").any(|scope| scope.contains(":robot:")) {
+            return Act::status(401);
+        }
         let token = format!("token-s3cret-{}", serial.fetch_add(1, SeqCst));
         issued.lock().insert(
             format!("Bearer {token}"),
@@ -172,6 +176,96 @@ async fn tokens_cover_a_mount_are_kept_and_are_renewed() {
 }
 
 #[tokio::test]
+async fn a_token_that_is_refused_for_a_mount_leaves_the_uploads_theirs() {
+    let (registry, front, base, _) = registry_with_base().await;
+    let (service, _) = demand_tokens(&front).await;
+    let [base, to] =
+        [base, remote(&front.host, "robot:v1")].map(|image| logged_in(&image, Account::FIRST));
+
+    build(&client(&[&front.host, &service.host]), &motd("x"), &base, &to).await.unwrap();
+
+    assert_eq!(registry.pull("robot:v1").await.layers.len(), 4);
+    let uploads = front
+        .take()
+        .into_iter()
+        .filter(|seen| seen.target.contains("/uploads/") && !seen.target.contains("mount="));
+    let has_token: Vec<_> = uploads.map(|seen| !seen.header("authorization").is_empty()).collect();
+    assert_eq!(has_token, [true; 10], "a POST and a PUT for each of five blobs");
+}
+
+#[tokio::test]
+async fn a_token_service_that_moves_is_followed() {
+    let (_registry, front, base, _) = registry_with_base().await;
+    let (old, _) = demand_tokens(&front).await;
+    let base = logged_in(&base, Account::FIRST);
+    let images = Images::new();
+    assert!(
+        images.client(settings(&[&front.host, &old.host])).unwrap().exists(&base).await.unwrap()
+    );
+    old.rule(|_| Act::status(404));
+    let (new, _) = demand_tokens(&front).await;
+
+    let client = images.client(settings(&[&front.host, &old.host, &new.host])).unwrap();
+    let other = logged_in(&remote(&front.host, "other:v1"), Account::FIRST);
+
+    assert!(!client.exists(&other).await.unwrap());
+    assert_eq!(new.take().len(), 1);
+}
+
+#[tokio::test]
+async fn authorities_and_servers_may_use_any_nist_curve_with_any_sha_2() {
+    let folder = machinist_harness::scratch_dir();
+    let openssl = |arguments: String| {
+        output(
+            Command::new(tool("openssl")).current_dir(&folder).args(arguments.split_whitespace()),
+        )
+    };
+    let new_key = |curve| format!("req -x509 -newkey ec -pkeyopt ec_paramgen_curve:{curve} -nodes");
+    for (authority, hash, server) in [
+        ("P-521", "sha512", "P-521"),
+        ("P-521", "sha384", "P-256"),
+        ("P-521", "sha256", "P-256"),
+        ("P-384", "sha512", "P-384"),
+        ("P-256", "sha512", "P-256"),
+        ("P-256", "sha1", "P-256"),
+    ] {
+        for name in ["ca", "impostor"] {
+            openssl(format!(
+                "{} -subj /CN=ca -keyout {name}.key -out {name}.crt",
+                new_key(authority)
+            ));
+        }
+        openssl(format!(
+            "{} -{hash} -subj /CN=registry -CA ca.crt -CAkey ca.key -keyout tls.key -out tls.crt \
+             -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1",
+            new_key(server)
+        ));
+        let host = format!("127.0.0.1:{}", machinist_harness::free_port());
+        let tls = json!({"certificate": "tls.crt", "key": "tls.key"});
+        let config = json!({"version": "0.1", "storage": {"inmemory": {}}, "http": {"addr": host, "tls": tls}});
+        std::fs::write(folder.path().join("config.yml"), config.to_string()).unwrap();
+        let mut command = Command::new(tool("docker-registry"));
+        let _registry = machinist_harness::Process::spawn(
+            command.current_dir(&folder).args(["serve", "config.yml"]),
+        );
+        machinist_harness::eventually("the registry", async || TcpStream::connect(&host).await)
+            .await;
+        let look = async |file: &str| {
+            let pem = std::fs::read_to_string(folder.path().join(file)).unwrap();
+            Images::new().client(trusting(None, &pem))?.exists(&remote(&host, "os:v1")).await
+        };
+
+        if hash == "sha1" {
+            let error = assert_fails(look("ca.crt").await, ErrorKind::Unavailable, "such as SHA-1");
+            assert!(error.to_string().len() < 200, "{error}");
+        } else {
+            assert!(!look("ca.crt").await.unwrap(), "{authority} {hash}");
+            assert_fails(look("impostor.crt").await, ErrorKind::Unavailable, "BadSignature");
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_password_is_not_sent_to_an_unlisted_plain_token_service() {
     let front = Front::before("").await;
     let (service, _) = demand_tokens(&front).await;
@@ -235,7 +329,9 @@ async fn plain_requests_go_through_the_proxy_unless_excepted() {
     let registry = Registry::start().await;
     let (host, proxy) = (registry.host(), Front::before(registry.host()).await);
     registry.push("os:v1", &Image::minimal_os()).await;
-    for (no_proxy, proxied) in [("", 1), (".example.com, 127.0.0.0/8", 0)] {
+    for (no_proxy, proxied) in
+        [("", 1), (".example.com, 127.0.0.0/8", 0), (host, 0), ("127.0.0.1:1", 1)]
+    {
         let proxy_settings = Proxy {
             http: format!("http://me:s3cret@{}", proxy.host),
             no_proxy: no_proxy.into(),

@@ -18,7 +18,7 @@ pub(super) async fn registry_with_base() -> (Registry, Front, Remote, Vec<String
 }
 
 #[tokio::test]
-async fn an_edit_on_a_known_base_takes_six_requests() {
+async fn an_edit_on_a_known_base_takes_seven_requests() {
     let (registry, front, base, layers) = registry_with_base().await;
     let client = client(&[&front.host]);
     let edit = |text| {
@@ -34,7 +34,7 @@ async fn an_edit_on_a_known_base_takes_six_requests() {
 
     let mut methods: Vec<_> = front.take().into_iter().map(|seen| seen.method).collect();
     methods.sort();
-    assert_eq!(methods, ["HEAD", "POST", "POST", "PUT", "PUT", "PUT"]);
+    assert_eq!(methods, ["GET", "HEAD", "POST", "POST", "PUT", "PUT", "PUT"]);
     assert_eq!(registry.pull("os:v2").await.text("/etc/issue"), "base\ntwo");
 }
 

@@ -6,8 +6,10 @@ mod economy;
 mod environment;
 mod faults;
 mod front;
+mod hosted;
 mod jobs;
 mod lifecycle;
+mod mirrors;
 mod sources;
 
 use std::process::Command;

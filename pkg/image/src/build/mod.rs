@@ -11,7 +11,7 @@ use machinist_layer::{
     self as layer, ConfigLayer, Inputs, Outcome, Stage, Supplied,
     index::{BaseFile, Filesystem},
 };
-use machinist_registry::{Access, Digest, Error, Remote, Result};
+use machinist_registry::{Digest, Error, Remote, Result};
 
 use self::publish::Assembled;
 use crate::{
@@ -126,7 +126,7 @@ impl Client {
     }
 
     async fn pull(&self, image: &Remote, architecture: Option<&str>) -> Result<Pulled> {
-        Pulled::read(&self.open(image, Access::Pull)?, architecture).await
+        Pulled::read(self, image, architecture).await
     }
 
     async fn carry_out(&self, plan: Plan, resolved: &Arc<Resolved>, store: Store) -> Result<Built> {

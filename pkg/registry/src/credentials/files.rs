@@ -31,7 +31,7 @@ impl Credentials {
 
     /// The login for `reference` in one auth file, or from the credential helper that it names.
     ///
-    /// This blocks. Unlike a Secret, the file may hold other settings.
+    /// This blocks.
     pub fn from_auth_file(path: &Path, reference: &Reference) -> Result<Self> {
         let json = fs::read(path).map_err(Error::invalid);
         json.and_then(|json| Self::from_auth_json(&json, reference))

@@ -3,10 +3,14 @@
 //! JSON is taken apart by hand because serde's messages quote the values that they reject.
 
 mod files;
+mod keys;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use base64::{
     Engine as _, alphabet,
@@ -14,15 +18,14 @@ use base64::{
 };
 use serde_json::{Map, Value, json};
 
-use crate::{Error, Reference, Result, reference::canonical_host};
+use self::keys::{canonical_key, covers, covers_host, covers_path};
+use crate::{Error, Reference, Result, reference::looks_like_host};
 
 /// Each type of Secret, and the key that it keeps its payload under.
 const SECRET_TYPES: [(&str, &str); 2] = [
     ("kubernetes.io/dockerconfigjson", ".dockerconfigjson"),
     ("kubernetes.io/dockercfg", ".dockercfg"),
 ];
-const HELPER_FIELDS: [&str; 2] = ["credHelpers", "credsStore"];
-const ENTRY_FIELDS: [&str; 5] = ["username", "password", "email", "auth", "identitytoken"];
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &alphabet::STANDARD,
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
@@ -51,9 +54,9 @@ impl Credentials {
         data: impl Fn(&str) -> Option<&'a [u8]>,
     ) -> Result<Self> {
         let [current, legacy] = SECRET_TYPES;
-        let (key, other_key) = match secret_type {
-            name if name == current.0 => (current.1, legacy.1),
-            name if name == legacy.0 => (legacy.1, current.1),
+        let key = match secret_type {
+            name if name == current.0 => current.1,
+            name if name == legacy.0 => legacy.1,
             name => {
                 return Err(Error::invalid(format!(
                     "its type is {name:?}, not {} or {}",
@@ -61,35 +64,61 @@ impl Credentials {
                 )));
             }
         };
-        if data(other_key).is_some() {
-            return Err(Error::invalid(format!(
-                "a Secret of type {secret_type} must not have the key {other_key}"
-            )));
-        }
         let payload = data(key).filter(|payload| !payload.is_empty());
         let payload =
             payload.ok_or_else(|| Error::invalid(format!("key {key} is missing or empty")))?;
         Self::from_docker_config(payload).map_err(|error| error.context(format!("key {key}")))
     }
 
-    /// Reads `{"auths": {host: entry}}` or `{host: entry}`. Credential helpers are passed over,
-    /// and any other unknown field is an error.
+    /// Reads `{"auths": {host: entry}}` or `{host: entry}`. As for the kubelet, credential helpers
+    /// and unknown fields are ignored, and the case of a field's name does not matter.
     pub fn from_docker_config(json: &[u8]) -> Result<Self> {
-        let mut document = parse_object(json)?;
-        document.retain(|field, _| !HELPER_FIELDS.contains(&field.as_str()));
-        let entries = match document.get("auths") {
-            None => &document,
-            Some(auths) => {
-                check_fields(&document, &["auths"])?;
-                auths.as_object().ok_or_else(|| not_an_object().context("auths"))?
-            }
-        };
-        for (key, entry) in entries {
-            let checked =
-                entry.as_object().map_or(Ok(()), |entry| check_fields(entry, &ENTRY_FIELDS));
-            checked.map_err(|error| error.context(entry_name(key)))?;
+        let document = parse_object(json)?;
+        match field(&document, "auths") {
+            Some(Value::Object(entries)) => Self::from_entries(entries),
+            Some(Value::Null) => Ok(Self::default()),
+            Some(_) => Err(not_an_object().context("auths")),
+            // A config.json without logins has only settings, such as `currentContext`.
+            None => Self::from_entries(
+                document
+                    .iter()
+                    .filter(|(key, entry)| entry.is_object() || key.contains(['.', ':'])),
+            ),
         }
-        Self::from_entries(entries)
+    }
+
+    /// Adds logins for the keys that have none yet.
+    pub fn merge(&mut self, other: Self) {
+        for (key, login) in other.logins {
+            self.logins.entry(key).or_insert(login);
+        }
+    }
+
+    /// These credentials for a tool that takes keys literally, as buildah does. Each host that
+    /// `text` mentions gets keys of its own for the wildcards that cover it.
+    pub fn with_hosts_in(&self, text: &str) -> Self {
+        let words =
+            text.split(|c: char| !c.is_ascii_alphanumeric() && !matches!(c, '.' | '-' | ':'));
+        let hosts: BTreeSet<_> = words.filter(|word| looks_like_host(word)).collect();
+        let mut keys: Vec<_> = self.logins.iter().collect();
+        keys.sort_by_key(|(key, _)| precedence(key));
+        let mut logins = BTreeMap::new();
+        for host in hosts {
+            let mut paths: Vec<&str> = Vec::new();
+            for (key, login) in keys.iter().rev() {
+                let (pattern, path) = key.split_once('/').unwrap_or((key, ""));
+                // buildah takes the longest path, which must not undo our order.
+                if covers_host(pattern, &host.to_ascii_lowercase())
+                    && !paths.iter().any(|better| covers_path(better, path))
+                {
+                    paths.push(path);
+                    logins.insert(key.replacen(pattern, host, 1), Login::clone(login));
+                }
+            }
+        }
+        let mut literal = Self { logins };
+        literal.merge(self.clone());
+        literal
     }
 
     /// The `auths` form, for tools that read an auth file.
@@ -121,7 +150,7 @@ impl Credentials {
     /// The entry with the longest path that covers the repository; an exact host before a pattern.
     pub(crate) fn login(&self, reference: &Reference) -> Option<&Login> {
         let covering = self.logins.iter().filter(|(key, _)| covers(key, reference));
-        covering.max_by_key(|(key, _)| (!key.contains('*'), key.len())).map(|(_, login)| login)
+        covering.max_by_key(|(key, _)| precedence(key)).map(|(_, login)| login)
     }
 }
 
@@ -135,11 +164,15 @@ impl fmt::Debug for Credentials {
 
 impl Login {
     fn from_entry(entry: &Value) -> Result<Self> {
-        let entry = entry.as_object().ok_or_else(not_an_object)?;
-        let text = |field: &str| match entry.get(field) {
+        let entry = match entry {
+            Value::Object(entry) => entry,
+            Value::Null => return Ok(Self::default()),
+            _ => return Err(not_an_object()),
+        };
+        let text = |name: &str| match field(entry, name) {
             None | Some(Value::Null) => Ok(String::new()),
             Some(Value::String(text)) => Ok(text.clone()),
-            Some(_) => Err(Error::invalid(format!("{field} is not a string"))),
+            Some(_) => Err(Error::invalid(format!("{name} is not a string"))),
         };
         let (username, password) = match text("auth")?.trim() {
             "" => (text("username")?, text("password")?),
@@ -174,38 +207,17 @@ fn not_an_object() -> Error {
     Error::invalid("not a JSON object")
 }
 
-fn check_fields(object: &Map<String, Value>, known: &[&str]) -> Result<()> {
-    let unknown = object.keys().find(|field| !known.contains(&field.as_str()));
-    unknown.map_or(Ok(()), |field| Err(Error::invalid(format!("unknown field \"{field:.64}\""))))
+fn field<'a>(object: &'a Map<String, Value>, name: &str) -> Option<&'a Value> {
+    let any_case = || object.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
+    object.get(name).or_else(|| any_case().map(|(_, value)| value))
+}
+
+/// Of the keys that cover an image, the greatest is used.
+fn precedence(key: &str) -> (bool, usize, usize) {
+    let path = key.split_once('/').map_or(0, |(_, path)| path.len());
+    (!key.contains('*'), path, key.len())
 }
 
 fn entry_name(key: &str) -> String {
     format!("entry \"{:.255}\"", canonical_key(key))
-}
-
-/// Turns a key such as `https://index.docker.io/v1/` into `host[/path]`.
-fn canonical_key(key: &str) -> String {
-    let key = key.split_once("://").map_or(key, |(_, rest)| rest);
-    let key = key.rsplit_once('@').map_or(key, |(_, rest)| rest).trim_end_matches('/');
-    match key.split_once('/') {
-        None => canonical_host(key),
-        Some((host, "v1" | "v2")) => canonical_host(host),
-        Some((host, path)) => format!("{}/{path}", canonical_host(host)),
-    }
-}
-
-/// As for the kubelet, `*` stands for one label of the host name.
-fn covers(key: &str, reference: &Reference) -> bool {
-    let (host, path) = key.split_once('/').unwrap_or((key, ""));
-    let labels = |host: &'_ str| {
-        host.strip_suffix(":443").unwrap_or(host).split('.').map(str::to_owned).collect::<Vec<_>>()
-    };
-    let (pattern, actual) = (labels(host), labels(reference.registry()));
-    let same_label = |(pattern, actual): (&String, &String)| {
-        pattern == actual || pattern == "*" && !actual.contains(':')
-    };
-    let below = |rest: &str| path.is_empty() || rest.is_empty() || rest.starts_with('/');
-    pattern.len() == actual.len()
-        && pattern.iter().zip(&actual).all(same_label)
-        && reference.repository().strip_prefix(path).is_some_and(below)
 }

@@ -27,6 +27,8 @@ fn every_spelling_of_a_login_gives_the_same_copy() {
             "\u{feff}{{\r\n\"https://r.example/v2/\":{{\"auth\":\"{echoed}\\n\",\"email\":null}}}}"
         ),
         r#"{"R.example":{"username":"me","password":"hunter:2"},"unused.example":{}}"#.to_owned(),
+        r#"{"currentContext":"desktop-linux","plugins":{"scout":{"hooks":"pull"}},"HttpHeaders":{},
+            "Auths":{"r.example":{"Username":"me","PASSWORD":"hunter:2","serveraddress":"r.example"},"x.example":null}}"#.to_owned(),
     ] {
         for (secret_type, key) in SECRET_TYPES {
             let credentials = secret(secret_type, &[(key, &payload)]).unwrap();
@@ -40,7 +42,10 @@ fn every_spelling_of_a_login_gives_the_same_copy() {
             );
         }
     }
-    assert_eq!(secret(CURRENT, &[(".dockerconfigjson", "{}")]).unwrap(), Credentials::default());
+    for payload in ["{}", r#"{"auths":null}"#, r#"{"currentContext":"default","credsStore":"x"}"#] {
+        let data = [(".dockerconfigjson", payload), (".dockercfg", "ignored")];
+        assert_eq!(secret(CURRENT, &data).unwrap(), Credentials::default());
+    }
 }
 
 #[test]
@@ -48,18 +53,13 @@ fn a_malformed_secret_names_the_cause_and_no_value() {
     let payload = |text| secret(CURRENT, &[(".dockerconfigjson", text)]);
     for (result, cause) in [
         (secret("Opaque", &[(".dockerconfigjson", "{}")]), "its type is \"Opaque\""),
-        (
-            secret(LEGACY, &[(".dockercfg", "{}"), (".dockerconfigjson", "{}")]),
-            "must not have the key .dockerconfigjson",
-        ),
         (secret(LEGACY, &[]), "key .dockercfg is missing"),
         (payload(""), "missing or empty"),
         (payload("null"), "not a JSON object"),
         (payload("hunter2"), "not JSON"),
         (payload(r#"{"auths":"hunter2"}"#), "auths: not a JSON object"),
-        (payload(r#"{"auths":{},"extra":"hunter2"}"#), "unknown field \"extra\""),
         (payload(r#"{"r.example":"hunter2"}"#), "entry \"r.example\": not a JSON object"),
-        (payload(r#"{"me:hunter2@r.example":{"pasword":"hunter2"}}"#), "unknown field \"pasword\""),
+        (payload(r#"{"me:hunter2@r.example":7}"#), "entry \"r.example\""),
         (payload(r#"{"r.example":{"password":["hunter2"]}}"#), "password is not a string"),
         (payload(r#"{"r.example":{"auth":"me:hunter2"}}"#), "auth is not the base64"),
     ] {
@@ -77,6 +77,8 @@ fn the_most_specific_entry_wins() {
         "r.example/team/os",
         "r.example:5000",
         "*.example",
+        "eu-*-1.*:5000",
+        "https://r.example/v2/url",
         "https://index.docker.io/v1/",
     ];
     let entries: Map<_, _> =
@@ -91,6 +93,9 @@ fn the_most_specific_entry_wins() {
         ("r.example:5000/team/os", Some("r.example:5000")),
         ("other.example/os", Some("*.example")),
         ("fedora", Some("https://index.docker.io/v1/")),
+        ("eu-west-1.example:5000/os", Some("eu-*-1.*:5000")),
+        ("r.example/url/os", Some("https://r.example/v2/url")),
+        ("eu-1.example:5000/os", None),
         ("r.example:5001/os", None),
         ("a.b.example/os", None),
         ("r.example.org/os", None),
@@ -122,4 +127,25 @@ fn podman_files_come_before_docker_files() {
     ];
     assert_eq!(files(&["HOME", "XDG_RUNTIME_DIR", "DOCKER_CONFIG"]), expected.map(PathBuf::from));
     assert_eq!(files(&["HOME", "REGISTRY_AUTH_FILE"]), [PathBuf::from("REGISTRY_AUTH_FILE")]);
+}
+
+#[test]
+fn wildcards_are_written_out_for_the_hosts_that_a_text_mentions() {
+    let keys = ["*.example", "*.example/team", "exact.example", "port.test:443", "*.unused"];
+    let entries: Map<_, _> =
+        keys.iter().map(|key| (key.to_string(), json!({ "username": key }))).collect();
+    let text =
+        "FROM a.example/os\nCOPY --from=exact.example/team/x:1 / /\nport.test/os a.b.example/os";
+
+    let literal = Credentials::from_entries(&entries).unwrap().with_hosts_in(text);
+
+    let added = literal.logins.iter().filter(|(key, _)| !keys.contains(&key.as_str()));
+    assert_eq!(
+        Vec::from_iter(added.map(|(key, login)| (key.as_str(), login.username.as_str()))),
+        [
+            ("a.example", "*.example"),
+            ("a.example/team", "*.example/team"),
+            ("port.test", "port.test:443")
+        ]
+    );
 }

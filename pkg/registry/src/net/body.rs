@@ -12,10 +12,13 @@ const PIECE: usize = 64 << 10;
 /// What a request or a file is to hold.
 #[derive(Clone)]
 pub enum Body {
+    /// Can be sent any number of times.
     Whole(Bytes),
     /// Can be sent only once.
     Piped {
+        /// The number of bytes that will come.
         size: u64,
+        /// Where they come from.
         chunks: Arc<Mutex<mpsc::Receiver<Bytes>>>,
     },
 }
@@ -28,11 +31,13 @@ pub struct Pipe {
 }
 
 impl Pipe {
+    /// A pipe for `size` bytes, and its sending end.
     pub fn new(size: u64) -> (mpsc::Sender<Bytes>, Self) {
         let (sender, receiver) = mpsc::channel(2);
         (sender, Self { size, chunks: Arc::new(Mutex::new(receiver)) })
     }
 
+    /// The body that reads from this pipe.
     pub fn body(&self) -> Body {
         Body::Piped { size: self.size, chunks: self.chunks.clone() }
     }
@@ -45,6 +50,7 @@ impl Drop for Pipe {
 }
 
 impl Body {
+    /// Its length in bytes.
     pub fn size(&self) -> u64 {
         match self {
             Self::Whole(bytes) => bytes.len() as u64,
@@ -52,10 +58,11 @@ impl Body {
         }
     }
 
-    pub fn is_repeatable(&self) -> bool {
+    pub(crate) fn is_repeatable(&self) -> bool {
         matches!(self, Self::Whole(_))
     }
 
+    /// Its bytes, piece by piece.
     pub fn into_chunks(self) -> BoxStream<'static, Bytes> {
         match self {
             Self::Whole(bytes) => {

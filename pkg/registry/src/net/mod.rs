@@ -1,6 +1,9 @@
 //! HTTP with this crate's rules on trust, proxies, redirects and deadlines.
 
 mod body;
+mod ecdsa;
+mod pace;
+mod proxy;
 mod reply;
 mod retry;
 mod settings;
@@ -9,9 +12,9 @@ mod tls;
 use std::{pin::pin, sync::Arc};
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue, Method, header::CONTENT_LENGTH};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header::CONTENT_LENGTH};
 use tokio::sync::{Notify, Semaphore};
-use url::{Host, Url};
+use url::Url;
 
 pub(crate) use self::reply::kind_of_status;
 pub use self::settings::{CertificateAuthority, Proxy, Settings, Timeouts};
@@ -20,7 +23,11 @@ pub use self::{
     reply::{Reply, server},
     retry::{Retry, retried},
 };
-use crate::{Error, Result, cache::Rendezvous};
+use self::{pace::Pace, proxy::Routes};
+use crate::{
+    Error, Result,
+    cache::{Cache, Rendezvous},
+};
 
 const MAX_REDIRECTS: usize = 10;
 const REQUESTS_PER_SERVER: usize = 32;
@@ -31,19 +38,25 @@ const BYTES_PER_SILENCE: u64 = 256 << 20;
 /// Says whether this process may still write.
 pub type Fence = Arc<dyn Fn() -> bool + Send + Sync>;
 
+/// An HTTP request.
 #[derive(Clone)]
 pub struct Request {
+    /// Its method.
     pub method: Method,
+    /// Where it goes first.
     pub url: Url,
+    /// Headers that follow redirects.
     pub headers: HeaderMap,
     /// Headers that go to the server of `url` and to no other.
     pub secrets: HeaderMap,
+    /// Its content.
     pub body: Option<Body>,
-    /// The user wrote `http://`, so hosts need not be listed.
+    /// The user chose plain HTTP for this request, so hosts need not be listed.
     pub plain_by_choice: bool,
 }
 
 impl Request {
+    /// A request with no headers and no content.
     pub fn new(method: Method, url: Url) -> Self {
         Self {
             method,
@@ -55,11 +68,13 @@ impl Request {
         }
     }
 
+    /// Sets a header.
     pub fn header(mut self, name: HeaderName, value: &'static str) -> Self {
         self.headers.insert(name, HeaderValue::from_static(value));
         self
     }
 
+    /// Sets the content.
     pub fn body(self, body: Body) -> Self {
         Self { body: Some(body), ..self }
     }
@@ -69,7 +84,7 @@ impl Request {
         Self::new(Method::POST, url).body(Body::Whole(Bytes::new()))
     }
 
-    pub fn is_repeatable(&self) -> bool {
+    pub(crate) fn is_repeatable(&self) -> bool {
         self.body.as_ref().is_none_or(Body::is_repeatable)
     }
 
@@ -95,39 +110,33 @@ impl Request {
 
 /// Connections made under one set of [`Settings`].
 pub struct Http {
+    /// What the connections were made under.
     pub settings: Settings,
     general: reqwest::Client,
     /// For the hosts that have authorities of their own.
     by_host: Vec<(String, reqwest::Client)>,
-    /// For this machine, which the environment's proxy could not reach.
-    local: Option<reqwest::Client>,
+    paces: Cache<String, Arc<Pace>, { 64 << 10 }>,
     slots: Rendezvous<String, Semaphore>,
     fence: Option<Fence>,
 }
 
 impl Http {
+    /// Prepares to connect. No write starts while `fence` says no.
     pub fn new(settings: Settings, fence: Option<Fence>) -> Result<Self> {
-        let direct = Proxy::default();
-        let proxy = settings.proxy.as_ref();
+        let routes = match &settings.proxy {
+            Some(proxy) => Routes::new(proxy)?,
+            None => Routes::from_environment(|name| std::env::var(name).ok())?,
+        };
         let hosts = settings
             .certificate_authorities
             .iter()
             .filter_map(|authority| authority.host.as_deref());
-        let for_host = |host: &str| {
-            let is_local =
-                Url::parse(&format!("https://{host}")).is_ok_and(|url| is_loopback(&url));
-            Ok((
-                host.to_owned(),
-                connector(&settings, Some(host), proxy.or(is_local.then_some(&direct)))?,
-            ))
-        };
+        let for_host =
+            |host: &str| Ok((host.to_owned(), connector(&settings, Some(host), &routes)?));
         Ok(Self {
-            general: connector(&settings, None, proxy)?,
+            general: connector(&settings, None, &routes)?,
             by_host: hosts.map(for_host).collect::<Result<_>>()?,
-            local: proxy
-                .is_none()
-                .then(|| connector(&settings, None, Some(&direct)))
-                .transpose()?,
+            paces: Cache::default(),
             slots: Rendezvous::default(),
             settings,
             fence,
@@ -168,6 +177,8 @@ impl Http {
         }
         let slots = self.slots.get(server(url), || Semaphore::new(REQUESTS_PER_SERVER));
         let _slot = slots.acquire().await.map_err(Error::unavailable)?;
+        let pace = self.paces.get_or_default(server(url));
+        let started = pace.turn().await;
         if !request.method.is_safe() && self.fence.as_ref().is_some_and(|may_write| !may_write()) {
             return Err(Error::refused("this process is no longer the leader"));
         }
@@ -187,7 +198,9 @@ impl Http {
             tokio::select! {
                 biased;
                 response = &mut response => {
-                    return Ok(Reply { response: response.map_err(|error| reply::network_error(url, &error))?, timeouts });
+                    let response = response.map_err(|error| reply::network_error(url, &error))?;
+                    pace.observe(started, response.status() == StatusCode::TOO_MANY_REQUESTS);
+                    return Ok(Reply { response, timeouts });
                 }
                 () = moved.notified() => {}
                 () = tokio::time::sleep(patience) => return Err(reply::silent(url, patience)),
@@ -196,29 +209,13 @@ impl Http {
     }
 
     fn client(&self, url: &Url) -> &reqwest::Client {
-        let own = self
-            .by_host
-            .iter()
-            .find(|(host, _)| settings::names(host, url))
-            .map(|(_, client)| client);
-        own.or(self.local.as_ref().filter(|_| is_loopback(url))).unwrap_or(&self.general)
+        let own = self.by_host.iter().find(|(host, _)| settings::names(host, url));
+        own.map_or(&self.general, |(_, client)| client)
     }
 }
 
-fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
-    }
-}
-
-/// A client that trusts what may vouch for `host`. With no `proxy`, the environment's is used.
-fn connector(
-    settings: &Settings,
-    host: Option<&str>,
-    proxy: Option<&Proxy>,
-) -> Result<reqwest::Client> {
+/// A client that trusts what may vouch for `host`.
+fn connector(settings: &Settings, host: Option<&str>, routes: &Routes) -> Result<reqwest::Client> {
     let mut trusted = Vec::new();
     for authority in &settings.certificate_authorities {
         if authority.host.is_none() || authority.host.as_deref() == host {
@@ -229,26 +226,14 @@ fn connector(
             trusted.extend(tls::parse_bundle(&authority.pem).map_err(|error| error.context(name))?);
         }
     }
-    let mut builder = reqwest::Client::builder()
+    let routes = routes.clone();
+    let builder = reqwest::Client::builder()
+        .proxy(reqwest::Proxy::custom(move |url| routes.proxy_for(url)))
         .tls_backend_preconfigured(tls::client_config(trusted)?)
         .user_agent(concat!("machinist/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(settings.timeouts.connect)
         // An idle connection keeps the buffer that its largest download grew.
         .pool_max_idle_per_host(4);
-    if let Some(Proxy { http, https, no_proxy }) = proxy {
-        builder = builder.no_proxy();
-        let https = if https.trim().is_empty() { http } else { https };
-        for (url, route) in [
-            (http, reqwest::Proxy::http(http.trim())),
-            (https, reqwest::Proxy::https(https.trim())),
-        ] {
-            if !url.trim().is_empty() {
-                let route =
-                    route.map_err(|_| Error::invalid("the proxy's address is not a valid URL"))?;
-                builder = builder.proxy(route.no_proxy(reqwest::NoProxy::from_string(no_proxy)));
-            }
-        }
-    }
     builder.build().map_err(|error| Error::invalid(error.without_url()))
 }

@@ -15,14 +15,16 @@ use tokio::time::timeout;
 use url::Url;
 
 use super::Timeouts;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, error::Cause};
 
+/// A response whose body is still to be read.
 pub struct Reply {
     pub(super) response: reqwest::Response,
     pub(super) timeouts: Timeouts,
 }
 
 impl Reply {
+    /// Its status.
     pub fn status(&self) -> StatusCode {
         self.response.status()
     }
@@ -32,14 +34,17 @@ impl Reply {
         self.response.url()
     }
 
+    /// All of its headers.
     pub fn headers(&self) -> &HeaderMap {
         self.response.headers()
     }
 
+    /// A header's first value, if that is text.
     pub fn header(&self, name: impl AsHeaderName) -> Option<&str> {
         self.headers().get(name)?.to_str().ok()
     }
 
+    /// Its `Location`, made absolute.
     pub fn location(&self) -> Result<Url> {
         let location = self.header(LOCATION).and_then(|location| self.url().join(location).ok());
         location
@@ -85,13 +90,17 @@ impl Reply {
         timeout(deadline, read).await.map_err(|_| late)?
     }
 
+    /// The server and the status, for a message.
     pub fn summary(&self) -> String {
         format!("{} answered {}", server(self.url()), self.status())
     }
 
     /// The failure that the status alone shows. That is never proof of absence.
     pub fn failure(&self) -> Error {
-        let mut error = Error::new(kind_of_status(self.status()), self.summary());
+        let mut error = match self.status() {
+            StatusCode::TOO_MANY_REQUESTS => Error::throttled(self.summary()),
+            status => Error::new(kind_of_status(status), self.summary()),
+        };
         error.retry_after =
             self.header(RETRY_AFTER).and_then(|value| parse_retry_after(value, SystemTime::now()));
         error
@@ -126,15 +135,28 @@ pub(super) fn network_error(url: &Url, error: &reqwest::Error) -> Error {
     // The outermost error holds the whole URL, and the innermost says the most.
     let cause = iter::successors(error.source(), |&cause| cause.source()).last();
     let cause = cause.map_or_else(|| "the request failed".to_owned(), ToString::to_string);
-    let hint = match &cause {
-        cause if cause.contains("InvalidContentType") => {
-            " (if it speaks plain HTTP, list it with --insecure-registry)"
-        }
-        cause if cause.contains("UnknownIssuer") => " (its certificate authority is not trusted)",
-        _ => "",
-    };
-    let message = format!("{}: {cause}{hint}", server(url));
-    if error.is_timeout() { Error::timeout(message) } else { Error::unavailable(message) }
+    let tls_problem = explain_tls(&cause);
+    let message = format!("{}: {}", server(url), tls_problem.as_ref().unwrap_or(&cause));
+    let mut failure = Error::unavailable(message);
+    if error.is_timeout() {
+        failure.cause = Cause::Timeout;
+    } else if tls_problem.is_some() {
+        failure.cause = Cause::Tls;
+    }
+    failure
+}
+
+/// rustls's errors arrive wrapped in I/O errors that give only their text.
+fn explain_tls(cause: &str) -> Option<String> {
+    if cause.contains("InvalidContentType") {
+        Some(format!("{cause} (if it speaks plain HTTP, list it with --insecure-registry)"))
+    } else if cause.contains("UnknownIssuer") {
+        Some(format!("{cause} (its certificate authority is not trusted)"))
+    } else if cause.contains("UnsupportedSignatureAlgorithm") {
+        Some("its certificate is signed with an unsupported algorithm, such as SHA-1".to_owned())
+    } else {
+        cause.contains("invalid peer certificate").then(|| cause.to_owned())
+    }
 }
 
 #[cfg(test)]

@@ -2,28 +2,47 @@
 
 use std::time::Duration;
 
-use crate::{Error, ErrorKind, Result};
+use tokio::time::Instant;
+
+use crate::{Error, ErrorKind, Result, error::Cause};
 
 const ATTEMPTS: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// A server that asks for more gets it from the caller, through [`Error::retry_after`].
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// A rate limit passes by itself, so a 429 is tried again for at least this long.
+const THROTTLED_PATIENCE: Duration = Duration::from_secs(30);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(4);
 
 /// The failures of one operation so far.
 #[derive(Default)]
 pub struct Retry {
     spent: u32,
+    throttled: u32,
+    first_throttled: Option<Instant>,
 }
 
 impl Retry {
     /// Waits until the next attempt is due, or gives `error` back if there is to be none.
     pub async fn after(&mut self, error: Error) -> Result<()> {
-        let backoff = (FIRST_PAUSE * 3_u32.pow(self.spent)).mul_f64(1.0 + fastrand::f64() / 2.0);
+        let backoff = FIRST_PAUSE * 3_u32.pow((self.spent + self.throttled).min(4));
+        let backoff = backoff.min(LONGEST_BACKOFF).mul_f64(1.0 + fastrand::f64() / 2.0);
         let pause = error.retry_after.map_or(backoff, |asked| asked.max(backoff));
-        // Waiting out a deadline is slow, so it counts double.
-        self.spent += if error.timed_out { 2 } else { 1 };
-        if error.kind() != ErrorKind::Unavailable || self.spent >= ATTEMPTS || pause > LONGEST_PAUSE
-        {
+        match error.cause {
+            Cause::Throttled => self.throttled += 1,
+            // Waiting out a deadline is slow, so it counts double.
+            Cause::Timeout => self.spent += 2,
+            Cause::Tls => self.spent = ATTEMPTS,
+            Cause::Other => self.spent += 1,
+        }
+        let exhausted = match error.cause {
+            Cause::Throttled => {
+                let since = self.first_throttled.get_or_insert_with(Instant::now);
+                since.elapsed() >= THROTTLED_PATIENCE && self.throttled >= 2 * ATTEMPTS
+            }
+            _ => self.spent >= ATTEMPTS,
+        };
+        if error.kind() != ErrorKind::Unavailable || exhausted || pause > LONGEST_PAUSE {
             return Err(error);
         }
         tracing::debug!(%error, ?pause, "trying again");
@@ -47,9 +66,14 @@ pub async fn retried<T, F: Future<Output = Result<T>>>(
 
 #[cfg(test)]
 mod tests {
-    use tokio::time::Instant;
-
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_rate_limit_is_waited_out_for_half_a_minute() {
+        let start = Instant::now();
+        retried(|| async { Err::<(), _>(Error::throttled("429")) }).await.unwrap_err();
+        assert!((30..36).contains(&start.elapsed().as_secs()), "{:?}", start.elapsed());
+    }
 
     #[tokio::test(start_paused = true)]
     async fn attempts_and_pauses_follow_the_error() {

@@ -7,7 +7,7 @@ use url::Url;
 /// How registries and the sources of files are reached.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Settings {
-    /// Each `HOST[:PORT]` that is spoken to in plain HTTP. Nothing else ever is.
+    /// Each `HOST[:PORT]` that is spoken to in plain HTTP.
     pub insecure_registries: Vec<String>,
     /// Trusted besides the system's authorities, if it has any.
     pub certificate_authorities: Vec<CertificateAuthority>,
@@ -33,7 +33,8 @@ pub struct Proxy {
     pub http: String,
     /// The proxy's URL for HTTPS.
     pub https: String,
-    /// Hosts, domains and CIDR ranges to reach directly, separated by commas.
+    /// What to reach directly, separated by commas: CIDR ranges, and hosts or domains with or
+    /// without a port.
     pub no_proxy: String,
 }
 

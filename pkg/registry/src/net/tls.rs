@@ -34,8 +34,7 @@ pub(super) fn parse_bundle(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
 
 pub(super) fn client_config(trusted: Vec<CertificateDer<'static>>) -> Result<ClientConfig> {
     let provider = Arc::new(provider());
-    let verifier =
-        Verifier { roots: store(trusted), algorithms: provider.signature_verification_algorithms };
+    let verifier = Verifier { roots: store(trusted), algorithms: *super::ecdsa::ALGORITHMS };
     let builder =
         ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     Ok(builder
@@ -49,7 +48,7 @@ pub(super) fn client_config(trusted: Vec<CertificateDer<'static>>) -> Result<Cli
     deprecated,
     reason = "kube brings ring, and a second provider would only add to the binary"
 )]
-fn provider() -> CryptoProvider {
+pub(super) fn provider() -> CryptoProvider {
     ring::default_provider()
 }
 

@@ -61,6 +61,15 @@ impl Challenge {
         )
     }
 
+    /// The part that holds for every request to the registry.
+    pub(super) fn without_scope(&self) -> Self {
+        let mut general = self.clone();
+        if let Self::Bearer { scope, .. } = &mut general {
+            scope.clear();
+        }
+        general
+    }
+
     fn parse<'a>(headers: impl Iterator<Item = &'a str>) -> Option<Self> {
         let offered: Vec<_> = headers.flat_map(http_auth::ChallengeParser::new).flatten().collect();
         let scheme = |name: &str| {
@@ -83,12 +92,10 @@ impl Challenge {
 }
 
 impl Repository {
-    /// The header for a request that needs `scopes`, by what the registry last asked for.
-    pub(super) async fn authorization(&self, scopes: &str) -> Result<Option<HeaderValue>> {
-        match self.registries.sessions.challenges.get(&server(&self.url)) {
-            Some(challenge) => self.answer(&challenge, scopes, None).await,
-            None => Ok(None),
-        }
+    /// What the registry last asked for. It is only ever replaced: an upload can be sent once, so
+    /// it must know the challenge beforehand.
+    pub(super) fn last_challenge(&self) -> Option<Challenge> {
+        self.registries.sessions.challenges.get(&server(&self.url))
     }
 
     /// The header that answers a new challenge, given the one that it rejected.
@@ -98,15 +105,11 @@ impl Repository {
         scopes: &str,
         rejected: Option<&HeaderValue>,
     ) -> Result<Option<HeaderValue>> {
-        let mut general = challenge.clone();
-        if let Challenge::Bearer { scope, .. } = &mut general {
-            scope.clear();
-        }
-        self.registries.sessions.challenges.insert(server(&self.url), general, 0);
+        self.registries.sessions.challenges.insert(server(&self.url), challenge.without_scope(), 0);
         self.answer(&challenge, scopes, rejected).await
     }
 
-    async fn answer(
+    pub(super) async fn answer(
         &self,
         challenge: &Challenge,
         scopes: &str,
@@ -127,17 +130,10 @@ impl Repository {
         }
         // Registries differ on what deletion needs, and say so in the challenge.
         let wanted = scopes.split_whitespace().chain(scope.split_whitespace()).collect();
-        match self.fetch_token(realm, service.as_deref(), wanted).await {
-            Ok(token) => {
-                sessions.tokens.insert(key, token.clone(), token.header.len());
-                Ok(Some(token.header))
-            }
-            Err(error) => {
-                // The token service may have moved.
-                sessions.challenges.remove(&key.0);
-                Err(error.context("getting a token"))
-            }
-        }
+        let token = self.fetch_token(realm, service.as_deref(), wanted).await;
+        let token = token.map_err(|error| error.context("getting a token"))?;
+        sessions.tokens.insert(key, token.clone(), token.header.len());
+        Ok(Some(token.header))
     }
 
     fn basic(&self) -> Result<Option<HeaderValue>> {
@@ -151,7 +147,7 @@ impl Repository {
         scopes: BTreeSet<&str>,
     ) -> Result<Token> {
         let asked = Instant::now();
-        let reply = self.http.send(self.token_request(realm, service, scopes)?).await?;
+        let reply = self.transmit(self.token_request(realm, service, scopes)?).await?;
         if !reply.status().is_success() {
             return Err(reply.failure());
         }

@@ -11,6 +11,7 @@ use url::Url;
 use super::Repository;
 use crate::{
     Digest, Error, Result,
+    error::Cause,
     net::{Body, Request, retried},
     oci::Descriptor,
 };
@@ -125,6 +126,7 @@ impl Repository {
         Ok(linked)
     }
 
+    /// Notes that this repository has the layer.
     pub fn remember_layer(&self, digest: &Digest) {
         self.registries.present.insert((self.name.clone(), digest.clone()), (), 0);
         let holder = self.reference.repository().to_owned();
@@ -135,6 +137,7 @@ impl Repository {
         );
     }
 
+    /// Notes that this repository may have lost the layer.
     pub fn forget_layer(&self, digest: &Digest) {
         self.registries.present.remove(&(self.name.clone(), digest.clone()));
     }
@@ -156,7 +159,12 @@ impl Repository {
                 }
                 Ok(false)
             }
-            Err(error) if error.timed_out || error.retry_after.is_some() => Err(error),
+            Err(error)
+                if matches!(error.cause, Cause::Timeout | Cause::Throttled)
+                    || error.retry_after.is_some() =>
+            {
+                Err(error)
+            }
             // Even a 5xx may concern mounts alone. If not, the copy will fail before it reads.
             Err(_) => Ok(false),
         }

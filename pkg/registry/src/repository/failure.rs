@@ -42,12 +42,15 @@ pub(super) async fn explain(reply: Reply, secrets: &[String]) -> Error {
         .map(|c| if c.is_control() { ' ' } else { c })
         .take(MAX_MESSAGE_CHARS)
         .collect();
-    let mut error = Error::new(classify(status, &problem), format!("{plain}: {said}"));
-    error.retry_after = plain.retry_after;
-    error
+    let message = format!("{plain}: {said}");
+    plain.reworded(classify(status, &problem), message)
 }
 
 fn classify(status: StatusCode, problem: &Problem) -> ErrorKind {
+    // Quay's status for this is 409, which otherwise means a passing conflict.
+    if problem.code == "TAG_IMMUTABLE" {
+        return ErrorKind::Refused;
+    }
     let by_status = kind_of_status(status);
     if by_status != ErrorKind::Refused {
         return by_status;
@@ -55,7 +58,9 @@ fn classify(status: StatusCode, problem: &Problem) -> ErrorKind {
     let message = problem.message.to_lowercase();
     match problem.code.as_str() {
         "MANIFEST_UNKNOWN" | "NAME_UNKNOWN" => ErrorKind::NotFound,
-        "BLOB_UNKNOWN" | "NOT_FOUND" if status == StatusCode::NOT_FOUND => ErrorKind::NotFound,
+        "BLOB_UNKNOWN" | "NOT_FOUND" | "TAG_EXPIRED" if status == StatusCode::NOT_FOUND => {
+            ErrorKind::NotFound
+        }
         "UNKNOWN"
             if ["not found", "deleted", "expired"].iter().any(|word| message.contains(word)) =>
         {
@@ -84,6 +89,9 @@ mod tests {
             (404, "NAME_UNKNOWN", "", ErrorKind::NotFound),
             (404, "NOT_FOUND", "", ErrorKind::NotFound),
             (404, "UNKNOWN", "Tag v1 was deleted or has expired", ErrorKind::NotFound),
+            (404, "TAG_EXPIRED", "", ErrorKind::NotFound),
+            (409, "TAG_IMMUTABLE", "", ErrorKind::Refused),
+            (412, "PRECONDITION", "", ErrorKind::Refused),
             (404, "UNKNOWN", "no route", ErrorKind::Refused),
             (404, "", "", ErrorKind::Refused),
             (500, "UNKNOWN", "database not found", ErrorKind::Unavailable),

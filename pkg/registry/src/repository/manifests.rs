@@ -55,20 +55,53 @@ impl Repository {
             .header(ACCEPT, oci::ACCEPTED_MANIFESTS)
     }
 
+    /// Stores a manifest under `version`, which is a tag or its digest.
+    ///
+    /// A tag that already names the manifest is not written again: Harbor and Quay refuse any
+    /// write to an immutable tag.
     pub async fn put_manifest(&self, version: &str, manifest: &Blob) -> Result<()> {
-        let request = Request::new(Method::PUT, self.endpoint("manifests", version))
-            .header(CONTENT_TYPE, manifest.media_type)
-            .body(Body::Whole(manifest.bytes.clone()));
+        let digest = manifest.digest.as_str();
         retried(|| async {
-            let reply = self.call(request.clone()).await?;
-            match reply.header(DIGEST_HEADER).and_then(|stored| stored.parse::<Digest>().ok()) {
-                Some(stored) if stored.verify(&manifest.bytes).is_err() => Err(Error::unavailable(
-                    format!("the registry stored the manifest {} as {stored}", manifest.digest),
-                )),
-                _ => Ok(()),
+            // The write by digest makes the registry check that it still has every blob.
+            if version == digest || self.tag_names(version, manifest).await? {
+                return self.write_manifest(digest, manifest).await;
+            }
+            match self.write_manifest(version, manifest).await {
+                // Another writer of the same image may have come first.
+                Err(error)
+                    if error.kind() == ErrorKind::Refused
+                        && self.tag_names(version, manifest).await? =>
+                {
+                    Ok(())
+                }
+                result => result,
             }
         })
         .await
+    }
+
+    /// Whether the tag is known to name this manifest. A login that may only push cannot tell.
+    async fn tag_names(&self, tag: &str, manifest: &Blob) -> Result<bool> {
+        let reply = self.send(self.manifest_request(tag)).await?;
+        if reply.status() == StatusCode::TOO_MANY_REQUESTS {
+            return Err(reply.failure());
+        }
+        let found = reply.status().is_success();
+        let bytes = reply.bytes(MAX_MANIFEST_BYTES).await?;
+        Ok(found && bytes.is_some_and(|bytes| bytes == manifest.bytes))
+    }
+
+    async fn write_manifest(&self, version: &str, manifest: &Blob) -> Result<()> {
+        let request = Request::new(Method::PUT, self.endpoint("manifests", version))
+            .header(CONTENT_TYPE, manifest.media_type)
+            .body(Body::Whole(manifest.bytes.clone()));
+        let reply = self.call(request).await?;
+        match reply.header(DIGEST_HEADER).and_then(|stored| stored.parse::<Digest>().ok()) {
+            Some(stored) if stored.verify(&manifest.bytes).is_err() => Err(Error::unavailable(
+                format!("the registry stored the manifest {} as {stored}", manifest.digest),
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// Succeeds if the manifest is gone, as it is after a first try whose reply was lost.

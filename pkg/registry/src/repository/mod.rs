@@ -4,6 +4,7 @@ mod auth;
 mod blobs;
 mod failure;
 mod manifests;
+mod sources;
 
 use std::sync::Arc;
 
@@ -14,9 +15,10 @@ use url::Url;
 use self::auth::{Challenge, Sessions};
 pub use self::manifests::unless_absent;
 use crate::{
-    Credentials, Digest, Error, Reference, Result,
+    Credentials, Digest, Error, Reference, RegistriesConf, Result,
     cache::{Cache, Locks},
     credentials::Login,
+    error::Cause,
     net::{Http, Reply, Request},
     reference::{DOCKER_HUB, DOCKER_HUB_API},
 };
@@ -26,14 +28,21 @@ use crate::{
 pub struct Remote {
     /// The image.
     pub reference: Reference,
-    /// Only the entry that covers `reference` is used.
+    /// A registry gets only the entry that covers the image's name there.
     pub credentials: Credentials,
+    /// Where else the image may be read, by [`Repository::first_source`].
+    pub mirrors: RegistriesConf,
 }
 
 impl Remote {
-    /// Pairs the two.
+    /// An image that has no mirrors.
     pub fn new(reference: Reference, credentials: Credentials) -> Self {
-        Self { reference, credentials }
+        Self { reference, credentials, mirrors: RegistriesConf::default() }
+    }
+
+    /// The same image, read from the places that `mirrors` gives.
+    pub fn with_mirrors(self, mirrors: RegistriesConf) -> Self {
+        Self { mirrors, ..self }
     }
 }
 
@@ -56,12 +65,15 @@ type DocumentKey = (Arc<str>, Option<Login>, Digest);
 /// What a repository is opened for. Deletion counts as a push.
 #[derive(Clone, Copy)]
 pub enum Access {
+    /// Reading.
     Pull,
+    /// Reading and writing.
     Push,
 }
 
 /// One repository, under one identity.
 pub struct Repository {
+    /// The image that it was opened for.
     pub reference: Reference,
     /// `registry/repository`.
     pub name: Arc<str>,
@@ -69,11 +81,14 @@ pub struct Repository {
     url: Url,
     login: Option<Login>,
     scope: String,
+    /// Whether `registries.conf` allows plain HTTP.
+    insecure: bool,
     http: Arc<Http>,
     registries: Arc<Registries>,
 }
 
 impl Repository {
+    /// Prepares to use the repository of `remote`, without a request. Mirrors are not used.
     pub fn open(
         remote: &Remote,
         access: Access,
@@ -81,12 +96,7 @@ impl Repository {
         registries: Arc<Registries>,
     ) -> Result<Self> {
         let reference = remote.reference.clone();
-        let host =
-            if reference.registry() == DOCKER_HUB { DOCKER_HUB_API } else { reference.registry() };
-        let url = |scheme| {
-            Url::parse(&format!("{scheme}://{host}/v2/{}/", reference.repository()))
-                .map_err(|error| Error::invalid(format!("invalid registry {host}: {error}")))
-        };
+        let url = |scheme| Self::base_url(&reference, scheme);
         let actions = match access {
             Access::Pull => "pull",
             Access::Push => "pull,push",
@@ -96,10 +106,18 @@ impl Repository {
             name: reference.name().into(),
             login: remote.credentials.login(&reference).cloned(),
             scope: format!("repository:{}:{actions}", reference.repository()),
+            insecure: false,
             reference,
             http,
             registries,
         })
+    }
+
+    fn base_url(reference: &Reference, scheme: &str) -> Result<Url> {
+        let host =
+            if reference.registry() == DOCKER_HUB { DOCKER_HUB_API } else { reference.registry() };
+        Url::parse(&format!("{scheme}://{host}/v2/{}/", reference.repository()))
+            .map_err(|error| Error::invalid(format!("invalid registry {host}: {error}")))
     }
 
     fn endpoint(&self, kind: &str, name: &str) -> Url {
@@ -116,21 +134,36 @@ impl Repository {
     async fn send_with(&self, mut request: Request, scopes: &str) -> Result<Reply> {
         // An upload may be directed to a storage service, which gets no credentials.
         if request.url.origin() != self.url.origin() {
-            return self.http.send(request).await;
+            return self.transmit(request).await;
         }
-        let mut current = self.authorization(scopes).await?;
+        let (mut current, mut failed) = (None, None);
+        if let Some(challenge) = self.last_challenge() {
+            match self.answer(&challenge, scopes, None).await {
+                Ok(header) => current = header,
+                // The token service may have moved, which a request without a token will show.
+                Err(error) if request.is_repeatable() && error.cause != Cause::Throttled => {
+                    failed = Some((challenge, error))
+                }
+                Err(error) => return Err(error),
+            }
+        }
         // The first answer to a challenge may be a remembered token that has been revoked.
         let mut answers_left = 2;
         loop {
             request.secrets =
                 current.iter().map(|header| (AUTHORIZATION, header.clone())).collect();
-            let reply = self.http.send(request.clone()).await?;
+            let reply = self.transmit(request.clone()).await?;
             let challenged = reply.status() == StatusCode::UNAUTHORIZED
                 && reply.url().origin() == self.url.origin();
             let Some(challenge) = Challenge::of(&reply).filter(|_| challenged && answers_left > 0)
             else {
                 return Ok(reply);
             };
+            if let Some((_, error)) =
+                failed.take().filter(|(old, _)| *old == challenge.without_scope())
+            {
+                return Err(error);
+            }
             let next = self.reauthorization(challenge, scopes, current.as_ref()).await?;
             if next.is_none() || next == current {
                 return Ok(reply);
@@ -140,6 +173,12 @@ impl Repository {
             }
             (current, answers_left) = (next, answers_left - 1);
         }
+    }
+
+    /// Sends a request as it is. A place that `registries.conf` calls insecure may send its
+    /// clients to a token service or storage in plain HTTP too.
+    async fn transmit(&self, request: Request) -> Result<Reply> {
+        self.http.send(Request { plain_by_choice: self.insecure, ..request }).await
     }
 
     /// Passes a successful reply on, and explains any other.
