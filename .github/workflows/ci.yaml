@@ -29,14 +29,18 @@ jobs:
       - run: .ci/install-rust
       - run: make ${{ matrix.targets }}
 
-  e2e:
-    name: make e2e
+  as-root:
+    name: make ${{ matrix.target }}
     runs-on: ubuntu-24.04
     timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        target: [e2e, boot]
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
       - run: .ci/install-rust
       - run: sudo .ci/install-packages
-      - run: sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" make e2e
+      - run: sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" make ${{ matrix.target }}
