@@ -12,6 +12,7 @@ use serde_json::json;
 use crate::Content;
 
 const PREFIX: &str = "machinist.";
+pub(crate) const RENDER: &str = "machineconfig";
 pub(crate) const BASE: &str = "machinist.base";
 pub(crate) const CONFIG_LAYER: &str = "machinist.config-layer";
 pub(crate) const PROVISIONAL_LAYER: &str = "machinist.provisional-layer";
@@ -71,7 +72,7 @@ impl Record {
     pub(crate) fn write(&self, labels: &mut Labels, content: &Content, config_layer: &str) {
         labels.retain(|name, _| !name.starts_with(PREFIX));
         let ours = [
-            ("machineconfig", Some(content.name.clone())),
+            (RENDER, Some(content.name.clone())),
             ("machineconfigpool", Some(content.pool.clone())),
             ("baseOSContainerImage", Some(self.base.to_string())),
             (BASE, Some(self.base.to_string())),

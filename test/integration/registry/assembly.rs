@@ -36,12 +36,15 @@ async fn an_image_is_its_base_plus_one_labelled_layer() {
         "containers.bootc": "1",
         "machineconfig": "rendered-worker-hello",
         "machineconfigpool": "worker",
+        "org.opencontainers.image.version": "rendered-worker-hello",
         "baseOSContainerImage": pinned,
         "machinist.base": pinned,
         "machinist.config-layer": image.config["rootfs"]["diff_ids"][3],
         "machinist.foundation.hash": pinned.split_once("sha256:").unwrap().1,
     });
     assert_eq!(seen["Labels"], labels);
+    let version = "org.opencontainers.image.version";
+    assert_eq!(image.manifest["annotations"], json!({version: labels[version]}));
 }
 
 #[tokio::test]

@@ -13,6 +13,11 @@ use serde_json::json;
 use super::{Content, Plan, Purpose};
 use crate::{image::Image, record, store::Store, transfer::Transfer};
 
+/// `bootc status` shows this label, or with its composefs backend this annotation of the manifest.
+const VERSION: &str = "org.opencontainers.image.version";
+/// bootc reads this label if the other is absent.
+const LEGACY_VERSION: &str = "version";
+
 /// Everything that an image adds to its foundation.
 pub(super) struct Assembled<'a> {
     foundations: &'a [Image],
@@ -27,7 +32,9 @@ impl<'a> Assembled<'a> {
     pub(super) fn new(plan: &'a Plan, content: &Content, layers: &[ConfigLayer]) -> Result<Self> {
         let (mut blobs, mut parts, mut entries) = (BTreeMap::new(), Vec::new(), Vec::new());
         for (foundation, layer) in plan.images.iter().zip(layers) {
-            let config = Blob::json(oci::CONFIG, &config_with(layer, foundation, plan, content)?)?;
+            let config = config_with(layer, foundation, plan, content)?;
+            let version = config.config.labels.get(VERSION).cloned();
+            let config = Blob::json(oci::CONFIG, &config)?;
             let layer = Blob {
                 media_type: oci::LAYER_GZIP,
                 digest: layer.digest.parse()?,
@@ -39,7 +46,10 @@ impl<'a> Assembled<'a> {
                 .map(|below| below.blob.clone())
                 .chain([layer.descriptor()])
                 .collect();
-            let manifest = json!({ "schemaVersion": 2, "mediaType": oci::MANIFEST, "config": config.descriptor(), "layers": layers });
+            let mut manifest = json!({ "schemaVersion": 2, "mediaType": oci::MANIFEST, "config": config.descriptor(), "layers": layers });
+            if let Some(version) = version {
+                manifest["annotations"] = json!({ VERSION: version });
+            }
             let manifest = Blob::json(oci::MANIFEST, &manifest)?;
             entries.push(Descriptor {
                 platform: Some(foundation.config.platform.clone()),
@@ -113,9 +123,46 @@ fn config_with(
     let created_by = Some(format!("machinist: {}", content.name));
     config.history.push(Step { created: config.created.clone(), created_by, ..Step::default() });
     let labels = &mut config.config.labels;
+    if !matches!(plan.purpose, Purpose::Provisional) {
+        labels.insert(VERSION.to_owned(), version(labels, &content.name));
+    }
     plan.record.write(labels, content, &layer.diff_id);
     if matches!(plan.purpose, Purpose::Provisional) {
         labels.insert(record::PROVISIONAL_LAYER.to_owned(), layer.diff_id.clone());
     }
     Ok(config)
+}
+
+/// The foundation's version, a `+`, and the name of the rendered MachineConfig.
+fn version(foundation: &oci::Labels, render: &str) -> String {
+    let inherited = foundation.get(VERSION).or(foundation.get(LEGACY_VERSION));
+    let mut base = inherited.map_or("", String::as_str);
+    // A foundation that was taken from one of our images still has that image's labels.
+    if let Some(earlier) = foundation.get(record::RENDER)
+        && let Some(rest) = base.strip_suffix(earlier)
+    {
+        base = rest.strip_suffix('+').unwrap_or(rest);
+    }
+    if base.is_empty() { render.to_owned() } else { format!("{base}+{render}") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_version_names_the_base_and_the_latest_render() {
+        for (base, expected) in [
+            (&[][..], "b"),
+            (&[(LEGACY_VERSION, "9.6")], "9.6+b"),
+            (&[(LEGACY_VERSION, "9"), (VERSION, "42.1+x")], "42.1+x+b"),
+        ] {
+            let mut labels: oci::Labels =
+                base.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+            assert_eq!(version(&labels, "b"), expected);
+            labels.insert(VERSION.into(), version(&labels, "a"));
+            labels.insert(record::RENDER.into(), "a".into());
+            assert_eq!(version(&labels, "b"), expected);
+        }
+    }
 }
