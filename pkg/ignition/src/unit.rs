@@ -64,6 +64,23 @@ impl Install {
     }
 }
 
+/// Each value that a unit's text, and then its drop-ins', assign to `key` in `section`.
+pub fn values<'a>(
+    texts: impl IntoIterator<Item = &'a str>,
+    section: &str,
+    key: &str,
+) -> Vec<String> {
+    let mut values = Vec::new();
+    for text in texts {
+        scan(text, |in_section, assigned, value| {
+            if (in_section, assigned) == (section, key) {
+                values.push(value.to_owned());
+            }
+        });
+    }
+    values
+}
+
 /// The first line of a unit that Ignition would refuse.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}: {cause}")]

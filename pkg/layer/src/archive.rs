@@ -1,5 +1,6 @@
 //! Packs changes as a layer. Nothing in it depends on the time, the host or the order of the config.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -12,7 +13,7 @@ use tar::{Builder, EntryType, Header};
 
 use super::contents::Hashed;
 use super::tree::{Body, Changes, Entry};
-use crate::index::{Metadata, WHITEOUT_PREFIX};
+use crate::index::{Filesystem, Metadata, WHITEOUT_PREFIX};
 
 /// A layer is written while someone waits, and is small beside the base.
 const GZIP_LEVEL: u32 = 3;
@@ -23,11 +24,20 @@ pub(super) struct Packed {
     pub diff_id: String,
 }
 
-pub(super) fn pack(changes: &Changes) -> io::Result<Packed> {
+pub(super) fn pack(changes: &Changes, foundation: &Filesystem) -> io::Result<Packed> {
     let gzip = GzEncoder::new(Vec::new(), flate2::Compression::new(GZIP_LEVEL));
     let mut archive = Builder::new(BufWriter::with_capacity(64 << 10, Hashed::new(gzip)));
+    let mut listed = HashSet::from([Path::new("/")]);
     for (path, change) in changes {
-        let path = path.strip_prefix("/").unwrap_or(path);
+        // With overlayfs, a parent that the layer does not list becomes 0755 and root's.
+        let parents: Vec<_> = path.ancestors().skip(1).take_while(|it| listed.insert(it)).collect();
+        for parent in parents.into_iter().rev() {
+            let metadata = foundation.get(parent).map_or(Metadata::DIRECTORY, |it| it.metadata);
+            let mut header = header(EntryType::Directory, metadata, 0);
+            archive.append_data(&mut header, relative(parent), io::empty())?;
+        }
+        listed.insert(path);
+        let path = relative(path);
         if change.whiteout {
             let mut name = OsString::from(WHITEOUT_PREFIX);
             name.push(path.file_name().unwrap_or_default());
@@ -43,6 +53,10 @@ pub(super) fn pack(changes: &Changes) -> io::Result<Packed> {
     let name = |sum| format!("sha256:{}", hex::encode(sum));
     let (digest, diff_id) = (name(Sha256::digest(&blob)), name(hashed.hasher.finalize()));
     Ok(Packed { blob: blob.into(), digest, diff_id })
+}
+
+fn relative(path: &Path) -> &Path {
+    path.strip_prefix("/").unwrap_or(path)
 }
 
 fn append(archive: &mut Builder<impl Write>, path: &Path, entry: &Entry) -> io::Result<()> {

@@ -63,9 +63,10 @@ fn enable(tree: &mut Tree, asked: &UnitName, switches: &BTreeMap<UnitName, bool>
     for (position, (name, lookup)) in with_also(tree, asked, switches)?.iter().enumerate() {
         match lookup {
             Lookup::Missing if tree.is_provisional() => {}
-            Lookup::Missing if position == 0 => {
-                return Err("it is enabled, but has no contents and is not in the image".into());
-            }
+            // A generator, such as Quadlet, may make the unit at boot.
+            Lookup::Missing if position == 0 => tree.warn(format!(
+                "unit {name} cannot be enabled: it has no contents and is not in the image"
+            )),
             Lookup::Missing => {
                 tree.warn(format!("unit {asked}: Also= names {name}, which is not in the image"));
             }

@@ -130,6 +130,8 @@ pub(super) struct UnitFile {
     pub name: UnitName,
     pub path: PathBuf,
     pub install: Install,
+    /// The unit's text, and then its drop-ins'.
+    pub texts: Vec<String>,
 }
 
 impl UnitFile {
@@ -154,7 +156,7 @@ impl UnitFile {
             texts.push(text);
         }
         let install = Install::read(texts.iter().map(String::as_str));
-        Ok(Self { name, path, install })
+        Ok(Self { name, path, install, texts })
     }
 }
 

@@ -8,10 +8,12 @@ mod archive;
 mod boot;
 mod contents;
 mod enablement;
+mod fips;
 pub mod index;
 mod install;
 mod job;
-mod kargs;
+pub mod kargs;
+mod mounts;
 mod ssh;
 mod storage;
 mod stored;
@@ -43,6 +45,8 @@ pub struct Inputs<'a> {
     pub config: &'a Config,
     /// The MachineConfig's `kernelArguments`. One item may hold several.
     pub kernel_arguments: &'a [String],
+    /// The image's architecture, such as `amd64`. A provisional layer does not depend on it.
+    pub architecture: &'a str,
     /// The rendered MachineConfig's name.
     pub name: &'a str,
     /// Its `spec`, which is stored in the layer without its credentials.
@@ -118,7 +122,8 @@ pub fn write(
     }
     applied?;
     let (changes, warnings) = tree.finish();
-    let packed = archive::pack(&changes).map_err(|e| about("config", "layer")(e.to_string()))?;
+    let packed =
+        archive::pack(&changes, filesystem).map_err(|e| about("config", "layer")(e.to_string()))?;
     let archive::Packed { blob, digest, diff_id } = packed;
     Ok(Outcome::Written(ConfigLayer { blob, digest, diff_id, warnings, changes }))
 }
@@ -127,10 +132,12 @@ fn apply(tree: &mut Tree, inputs: &Inputs, supplied: &Supplied) -> Result<(), La
     let config = inputs.config;
     storage::apply(tree, &config.storage, supplied)?;
     units::apply(tree, &config.systemd.units)?;
+    mounts::make_optional(tree, &config.storage)?;
     let mut delivery = boot::Delivery::default();
     ssh::apply(tree, &config.passwd.users, &mut delivery)?;
     unsupported::warn(tree, inputs);
     delivery.write(tree)?;
-    kargs::write(tree, inputs.kernel_arguments)?;
+    fips::check(tree, inputs)?;
+    kargs::write(tree, inputs)?;
     stored::write(tree, inputs.name, inputs.spec)
 }

@@ -10,7 +10,7 @@ use super::tree::{Body, Claim, Tree};
 use crate::index::Object;
 
 /// The host mounts other filesystems there.
-const VOLATILE: [&str; 5] = ["run", "tmp", "proc", "sys", "dev"];
+const VOLATILE: [&str; 6] = ["boot", "run", "tmp", "proc", "sys", "dev"];
 
 pub(super) fn warn(tree: &mut Tree, inputs: &Inputs) {
     for warning in skipped_fields(inputs).into_iter().chain(ignored_paths(tree)) {
@@ -19,7 +19,7 @@ pub(super) fn warn(tree: &mut Tree, inputs: &Inputs) {
 }
 
 fn skipped_fields(inputs: &Inputs) -> Vec<String> {
-    let Inputs { config, kernel_arguments, spec, .. } = inputs;
+    let Inputs { config, .. } = inputs;
     let (storage, arguments) = (&config.storage, &config.kernel_arguments);
     let sections = [
         ("storage.disks", storage.disks.is_empty()),
@@ -43,11 +43,6 @@ fn skipped_fields(inputs: &Inputs) -> Vec<String> {
             skipped.map(|key| format!("user {}: {key} is not put into the image", user.name)),
         );
     }
-    let mut words = kernel_arguments.iter().flat_map(|item| item.split_ascii_whitespace());
-    if spec["fips"] == true && !words.any(|word| word == "fips=1") {
-        warnings
-            .push("fips does not change the image: the base must be built for FIPS mode".into());
-    }
     warnings
 }
 
@@ -57,10 +52,12 @@ fn ignored_paths(tree: &mut Tree) -> Vec<String> {
     let mut tops: BTreeSet<String> = tops.map(|top| top.to_string_lossy().into()).collect();
     tops.retain(|top| !["etc", "usr", "var"].contains(&&**top));
     tops.retain(|top| VOLATILE.contains(&&**top) || (is_ostree && !keeps_whole_root(tree)));
-    let dropped =
-        |top| format!("/{top} does not reach a host: it is dropped when the image is imported");
+    let dropped = |top: String| match VOLATILE.contains(&&*top) {
+        true => format!("/{top} does not reach a host: another filesystem is mounted there"),
+        false => format!("/{top} does not reach a host: it is dropped when the image is imported"),
+    };
     let mut warnings: Vec<_> = tops.into_iter().map(dropped).collect();
-    for (path, entry) in tree.entries().filter(|(path, _)| is_ostree && !path.starts_with("/var")) {
+    for (path, entry) in tree.entries().filter(|(path, _)| !path.starts_with("/var")) {
         let old = tree.below(path).filter(|old| old.object == Object::Directory);
         let is_listed = matches!(entry.body, Body::Directory) && entry.claim == Claim::Always;
         if is_listed && old.is_some_and(|old| old.metadata != entry.metadata) {

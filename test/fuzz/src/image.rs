@@ -75,7 +75,14 @@ pub(crate) fn write_over(archives: &[&[u8]], config: &Config) {
     let Ok(indexes) = archives.iter().map(index).collect() else { return };
     let (filesystem, mut supplied) = (Filesystem::new(indexes), Supplied::default());
     let spec = &serde_json::json!({});
-    let inputs = Inputs { config, kernel_arguments: &[], name: "fuzz", spec, stage: Stage::Final };
+    let inputs = Inputs {
+        config,
+        kernel_arguments: &[],
+        architecture: "amd64",
+        name: "fuzz",
+        spec,
+        stage: Stage::Final,
+    };
     while let Ok(outcome) = layer::write(&filesystem, &inputs, &supplied) {
         match outcome {
             Outcome::Written(layer) => return assert_sound(&layer.blob),
@@ -112,7 +119,13 @@ fn assert_sound(blob: &[u8]) {
 fn the_config_applies_to_the_base() {
     let base = Arc::new(LayerIndex::read(&BASE[..], Compression::None).unwrap());
     let spec = &serde_json::json!({});
-    let inputs =
-        Inputs { config: &CONFIG, kernel_arguments: &[], name: "fuzz", spec, stage: Stage::Final };
+    let inputs = Inputs {
+        config: &CONFIG,
+        kernel_arguments: &[],
+        architecture: "amd64",
+        name: "fuzz",
+        spec,
+        stage: Stage::Final,
+    };
     layer::write(&Filesystem::new(vec![base]), &inputs, &Supplied::default()).map(drop).unwrap();
 }

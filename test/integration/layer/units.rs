@@ -139,3 +139,16 @@ async fn a_first_boots_presets_keep_what_the_config_chose() {
     output(&mut systemctl(&image, &["preset-all"]));
     assert_eq!(links(&image), before);
 }
+
+#[tokio::test]
+async fn presets_do_not_make_a_mount_without_its_disk_required_again() {
+    let contents = "[Mount]\nWhat=/dev/vdc\nWhere=/var/a\n[Install]\nRequiredBy=local-fs.target\n";
+    let config = json!({
+        "storage": {"filesystems": [{"device": "/dev/vdc", "format": "xfs"}]},
+        "systemd": {"units": [{"name": "var-a.mount", "enabled": true, "contents": contents}]},
+    });
+    let image = build(&Registry::start().await, &Image::minimal_os(), config).await.unwrap();
+    output(&mut systemctl(&image, &["preset-all"]));
+    let mounts: Vec<_> = links(&image).into_keys().filter(|it| it.ends_with(".mount")).collect();
+    assert_eq!(mounts, ["/local-fs.target.wants/var-a.mount"]);
+}

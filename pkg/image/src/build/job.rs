@@ -106,8 +106,14 @@ impl Client {
         base: &[Layer],
         resolved: &Arc<Resolved>,
     ) -> Result<ConfigLayer> {
-        self.write_layer(&Transfer::index_only(&self.images), base, resolved, &Purpose::Provisional)
-            .await
+        self.write_layer(
+            &Transfer::index_only(&self.images),
+            base,
+            "",
+            resolved,
+            &Purpose::Provisional,
+        )
+        .await
     }
 }
 

@@ -135,10 +135,13 @@ impl Client {
             Meter::new(self.reporter.clone(), plan.images.iter().flat_map(|image| &image.layers));
         let transfer = Transfer::to_store(&self.images, store.clone(), meter);
         let layers = plan.images.iter().map(|image| async {
-            let layer = self.write_layer(&transfer, &image.layers, resolved, &plan.purpose).await;
+            let architecture = &image.config.platform.architecture;
+            let layer = self
+                .write_layer(&transfer, &image.layers, architecture, resolved, &plan.purpose)
+                .await;
             layer.map_err(|error| {
                 if plan.is_index && error.is_permanent() {
-                    error.context(&image.config.platform.architecture)
+                    error.context(architecture)
                 } else {
                     error
                 }
@@ -162,6 +165,7 @@ impl Client {
         &self,
         transfer: &Transfer,
         below: &[Layer],
+        architecture: &str,
         resolved: &Arc<Resolved>,
         purpose: &Purpose,
     ) -> Result<ConfigLayer> {
@@ -170,8 +174,9 @@ impl Client {
         loop {
             let (filesystem, resolved, purpose, supplied) =
                 (filesystem.clone(), resolved.clone(), purpose.clone(), base_files.clone());
+            let architecture = architecture.to_owned();
             let needed = match self
-                .compute(move || write(&filesystem, &resolved, &purpose, supplied))
+                .compute(move || write(&filesystem, &architecture, &resolved, &purpose, supplied))
                 .await?
             {
                 Outcome::Written(layer) => return Ok(layer),
@@ -191,6 +196,7 @@ impl Client {
 
 fn write(
     filesystem: &Filesystem,
+    architecture: &str,
     resolved: &Resolved,
     purpose: &Purpose,
     base_files: Vec<(BaseFile, Bytes)>,
@@ -210,7 +216,13 @@ fn write(
         }
     };
     let Resolved { content, config, kernel_arguments, .. } = resolved;
-    let inputs =
-        Inputs { config, kernel_arguments, name: &content.name, spec: &content.spec, stage };
+    let inputs = Inputs {
+        config,
+        kernel_arguments,
+        architecture,
+        name: &content.name,
+        spec: &content.spec,
+        stage,
+    };
     layer::write(filesystem, &inputs, &supplied).map_err(Error::invalid)
 }

@@ -18,6 +18,7 @@ pub(super) fn by_name(path: &[&[u8]]) -> bool {
             | [b"systemd", b"system" | b"system-preset", ..]
             | [b"ssh", b"sshd_config.d", _]
             | [b"ostree", b"prepare-root.conf"]
+            | [b"bootc", b"kargs.d", _]
     )
 }
 
@@ -29,12 +30,13 @@ pub(super) fn is_ostree_object(path: &[&[u8]]) -> bool {
 
 /// Whether an ostree object looks like one of the files of [`by_name`].
 pub(super) fn by_contents(contents: &[u8]) -> bool {
-    const TELLING_STARTS: [&[u8]; 7] = [
+    const TELLING_STARTS: [&[u8]; 8] = [
         b"[Unit]",
         b"[Service]",
         b"[Install]",
         b"[composefs]",
         b"[sysroot]",
+        b"kargs",
         b"AuthorizedKeys",
         b"Include /etc/crypto-policies",
     ];

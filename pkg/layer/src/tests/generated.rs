@@ -14,7 +14,7 @@ fn kernel_arguments_are_split_as_the_kernel_does() {
     };
     for (items, expected) in [
         (&[][..], "[]"),
-        (&[" a  b=1\n", "", "a"], r#"["a", "b=1", "a"]"#),
+        (&[" a  b=1\n", "", "a"], r#"["a", "b=1"]"#),
         (&[r#"d="x y" e=\']"#], r#"["d=\"x y\"", "e=\\']"]"#),
     ] {
         assert_eq!(write(items).unwrap(), format!("kargs = {expected}\n"));

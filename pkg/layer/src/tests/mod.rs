@@ -1,9 +1,14 @@
+mod archive;
 mod generated;
 mod job;
+mod kernel;
+mod mounts;
 mod storage;
+mod stored;
 mod units;
 
 use std::io::Read;
+use std::path::Path;
 
 use flate2::read::GzDecoder;
 use serde_json::{Value, json};
@@ -56,7 +61,14 @@ impl Case<'_> {
 
     fn write(&self) -> Result<ConfigLayer, String> {
         let Self { config, spec, kernel_arguments, stage, .. } = self;
-        let inputs = Inputs { config, kernel_arguments, name: "rendered-a", spec, stage: *stage };
+        let inputs = Inputs {
+            config,
+            kernel_arguments,
+            architecture: "amd64",
+            name: "rendered-a",
+            spec,
+            stage: *stage,
+        };
         let (filesystem, mut supplied) = (self.filesystem(), self.supplied.clone());
         for _ in 0..5 {
             match write(&filesystem, &inputs, &supplied).map_err(|error| error.to_string())? {
@@ -105,6 +117,11 @@ fn members(layer: &ConfigLayer) -> Vec<String> {
 /// The members that come straight from the config.
 fn listing(layer: &ConfigLayer) -> Vec<String> {
     let mut members = members(layer);
+    members.retain(|line| {
+        let directory =
+            line.split(" @").next().unwrap().strip_suffix('/').filter(|it| !it.contains(' '));
+        directory.is_none_or(|path| layer.changes.contains_key(&Path::new("/").join(path)))
+    });
     members.retain(|line| ![KARGS, STORED, TMPFILES].iter().any(|path| line.starts_with(path)));
     members
 }

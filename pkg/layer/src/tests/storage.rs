@@ -33,7 +33,7 @@ fn entries_have_their_effect_on_the_base() {
             files([file("/etc/l/a", "1")]),
             &["usr/a = 1"],
         ),
-        (&["etc/a/b = 1"], files([file("/etc/a", "2")]), &["etc/.wh.a = ", "etc/a = 2"]),
+        (&["etc/a/b = 1"], files([file("/etc/a", "2")]), &["etc/a = 2"]),
         (
             &["etc/a = old @4750:1:2"],
             files([json!({"path": "/etc/a", "user": {"id": 3}})]),

@@ -115,6 +115,7 @@ fn also_does_not_undo_a_units_own_setting() {
 fn a_unit_that_cannot_be_switched_is_reported() {
     let etc = |rest: &str| format!("etc/systemd/system/{rest}");
     let cases = [
+        (vec![], true, "unit a.service cannot be enabled: it has no contents and is not in the"),
         (vec![vendor("a.service", "[Service]")], true, "has no [Install] section"),
         (vec![vendor("a.service", WANTED), etc("a.service -> /dev/null")], true, "it is masked"),
         (vec![vendor("a.service", "[Install]\nAlso=b.socket")], true, "b.socket, which is not in"),
@@ -149,12 +150,8 @@ fn a_unit_that_cannot_be_switched_is_reported() {
 }
 
 #[test]
-fn missing_and_endless_units_fail() {
+fn endless_units_fail() {
     let error = |base: &[String], name| case(base, json!([switch(name, true)])).error();
-    assert_eq!(
-        error(&[], "a.service"),
-        "unit a.service: it is enabled, but has no contents and is not in the image"
-    );
     assert!(
         error(
             &[vendor("a@.service", "[Install]\nAlso=a@%i0.service a@%i1.service")],

@@ -71,8 +71,10 @@ impl Tree<'_> {
                 self.changes.insert(child, Change { entry: None, whiteout: true });
             }
         }
+        // A file or link replaces a directory by itself. ostree applies a layer's files in the
+        // order of their names, so a whiteout could come second and delete the new entry too.
         let whiteout =
-            self.below(path).is_some_and(|old| (old.object == Object::Directory) != is_directory);
+            is_directory && self.below(path).is_some_and(|old| old.object != Object::Directory);
         let entry = Some(Entry { body, metadata, claim, stated: Stated::ALL });
         self.changes.insert(path.into(), Change { entry, whiteout });
         Ok(())

@@ -1,0 +1,44 @@
+//! `fips: true`. The layer adds `fips=1` to the kernel arguments, but only the foundation can
+//! restrict its libraries to approved algorithms.
+
+use crate::install::{self, Lookup, UnitName};
+use crate::tree::Tree;
+use crate::{Inputs, LayerError, Step, about, kargs};
+
+const POLICY: &str = "/etc/crypto-policies/config";
+/// Newer Fedora and RHEL releases select the FIPS policy with this unit when they see `fips=1`.
+const POLICY_UNIT: &str = "fips-crypto-policy-overlay.service";
+
+/// Refuses an image whose hosts would claim FIPS mode without being in it.
+pub(super) fn check(tree: &mut Tree, inputs: &Inputs) -> Result<(), LayerError> {
+    // A Job may still prepare the foundation.
+    if inputs.spec["fips"] != true || tree.is_provisional() {
+        return Ok(());
+    }
+    let is_ready = match has_fips_policy(tree).map_err(about("field", "fips"))? {
+        Some(is_ready) => is_ready,
+        None => kargs::base_has(tree, inputs.architecture, "fips=1")?,
+    };
+    if is_ready {
+        return Ok(());
+    }
+    Err(about("field", "fips")(format!(
+        "the base is not prepared for FIPS mode. Use a base whose {POLICY} selects FIPS, or run \
+         `update-crypto-policies --no-reload --set FIPS` in a Containerfile. A FIPS base without \
+         crypto-policies must set fips=1 in its own /usr/lib/bootc/kargs.d"
+    )))
+}
+
+/// `None` if the image does not use crypto-policies.
+fn has_fips_policy(tree: &mut Tree) -> Step<Option<bool>> {
+    if matches!(install::find(tree, &UnitName::parse(POLICY_UNIT)?)?, Lookup::Found(_)) {
+        return Ok(Some(true));
+    }
+    let text = tree.text(POLICY)?;
+    let policy =
+        text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#'));
+    // Subpolicies follow a colon, as in FIPS:OSPP.
+    Ok(policy
+        .and_then(|policy| policy.split(':').next())
+        .map(|name| name.eq_ignore_ascii_case("FIPS")))
+}

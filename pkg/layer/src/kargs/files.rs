@@ -1,0 +1,167 @@
+//! The files of `/usr/lib/bootc/kargs.d`: the layer's own, and those that the foundation has.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::argument::{self, Argument};
+use super::group::{self, Group};
+use super::huge_pages::HugePages;
+use super::{Refusal, bootc, check_length, line, parse, spell_arguments, texts};
+use crate::contents::Contents;
+use crate::index::Metadata;
+use crate::tree::{Body, Claim, Tree};
+use crate::{Inputs, LayerError, Step, about};
+
+const DIRECTORY: &str = "/usr/lib/bootc/kargs.d";
+const NAME: &str = "50-machinist.toml";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct Format {
+    kargs: Vec<String>,
+    match_architectures: Option<Vec<String>>,
+}
+
+/// Another file of the directory, which applies to the image's architecture.
+struct OtherFile {
+    path: PathBuf,
+    arguments: Vec<Argument>,
+    architectures: Option<Vec<String>>,
+}
+
+impl From<Refusal> for LayerError {
+    fn from(refusal: Refusal) -> Self {
+        about("field", refusal.field)(refusal.cause)
+    }
+}
+
+/// Writes the file even if there are no arguments: without its directory, bootc keeps the old ones.
+pub(crate) fn write(tree: &mut Tree, inputs: &Inputs) -> Result<(), LayerError> {
+    let mut declared = parse(inputs.kernel_arguments)?;
+    if inputs.spec["fips"] == true {
+        declared.push(Argument::new("fips=1".into()));
+    }
+    for ignored in HugePages::read(&Group::HugePages.members(&declared)).1 {
+        tree.warn(format!(
+            "kernelArguments: {} is left out, since the kernel would ignore it; give each valid \
+             size once, followed by its count",
+            ignored.text()
+        ));
+    }
+    let spelled = match declared.is_empty() || tree.is_provisional() {
+        true => spell_arguments(&declared)?,
+        false => merge_with_others(tree, inputs.architecture, &declared)?,
+    };
+    let path = format!("{DIRECTORY}/{NAME}");
+    if !spelled.is_empty() && tree.resolve(&path).is_ok_and(|path| tree.is_left_to_job(&path)) {
+        let cause = "the Containerfile changes or removes it, so hosts would miss kernelArguments";
+        return Err(about("file", path)(cause.into()));
+    }
+    tree.write(&path, 0o644, serialize(&spelled, None)).map_err(about("file", path))
+}
+
+/// Whether a file other than the layer's own gives hosts `argument`.
+pub(crate) fn base_has(
+    tree: &mut Tree,
+    architecture: &str,
+    argument: &str,
+) -> Result<bool, LayerError> {
+    let argument = Argument::new(argument.into());
+    Ok(read_others(tree, architecture)?.iter().any(|file| file.arguments.contains(&argument)))
+}
+
+/// Spells `declared`, after taking the members of its groups out of the other files. Left there,
+/// they could come last on a host: by their file's name, or after an update of the base.
+fn merge_with_others(
+    tree: &mut Tree,
+    architecture: &str,
+    declared: &[Argument],
+) -> Result<Vec<Argument>, LayerError> {
+    let groups = group::partition(declared);
+    let is_shared = |argument: &Argument| {
+        let group = Group::of(argument);
+        groups.contains_key(&group) && !matches!(group, Group::AnyOrder(_))
+    };
+    let (mut taken, mut left, mut sources) = (Vec::new(), Vec::new(), Vec::new());
+    for file in read_others(tree, architecture)? {
+        let (shared, rest): (Vec<_>, Vec<_>) = file.arguments.into_iter().partition(is_shared);
+        if !shared.is_empty() {
+            let body = Body::File(serialize(&rest, file.architectures));
+            tree.put(&file.path, body, Metadata::FILE, Claim::Always)
+                .map_err(about("file", file.path.display()))?;
+            sources.push(file.path.display().to_string());
+        }
+        taken.extend(shared);
+        left.extend(rest);
+    }
+    let taken = group::partition(&bootc::install(&taken));
+    let mut merged: Vec<_> =
+        taken.iter().flat_map(|(group, base)| group.merge(base, &groups[group])).collect();
+    merged.extend(declared.iter().filter(|it| !taken.contains_key(&Group::of(it))).cloned());
+    let spelled = spell_arguments(&merged)?;
+    check_length(&[&*left, &spelled].concat())?;
+
+    // A host often runs the base itself before its first image.
+    for (group, base) in &taken {
+        let wanted = group.members(&spelled);
+        let got = bootc::switch(base, &wanted);
+        if !group.means_the_same(&got, &wanted) {
+            let (base, got, wanted) = (line(base), line(&got), line(&wanted));
+            return Err(Refusal::new(format!(
+                "{} sets `{base}`, which bootc does not reorder, so a host that runs the base \
+                 would get `{got}` instead of `{wanted}`. Use a base without these arguments, or \
+                 leave them out of kernelArguments",
+                sources.join(" with ")
+            ))
+            .into());
+        }
+    }
+    Ok(spelled)
+}
+
+/// Reads the files in bootc's order.
+fn read_others(tree: &mut Tree, architecture: &str) -> Result<Vec<OtherFile>, LayerError> {
+    let directory = tree.follow(DIRECTORY).map_err(about("directory", DIRECTORY))?;
+    let mut files = Vec::new();
+    for path in tree.list(&directory) {
+        if path.extension().is_some_and(|it| it == "toml") && !path.ends_with(NAME) {
+            files.extend(read(tree, &path, architecture).map_err(about("file", path.display()))?);
+        }
+    }
+    Ok(files)
+}
+
+fn read(tree: &mut Tree, path: &Path, architecture: &str) -> Step<Option<OtherFile>> {
+    let text = tree.text(path)?;
+    // The contents may still have to be supplied.
+    if text.is_empty() {
+        return Ok(None);
+    }
+    let Format { kargs, match_architectures: architectures } = toml::from_str(&text)
+        .map_err(|error| format!("bootc cannot read it: {}", error.message()))?;
+    // bootc uses Rust's names.
+    let architecture = match architecture {
+        "amd64" => "x86_64",
+        "arm64" => "aarch64",
+        "ppc64le" => "powerpc64",
+        other => other,
+    };
+    if architectures.as_ref().is_some_and(|names| !names.iter().any(|it| it == architecture)) {
+        return Ok(None);
+    }
+    let arguments = argument::split(&kargs.join(" "))?;
+    Ok(Some(OtherFile { path: path.into(), arguments, architectures }))
+}
+
+/// Written by hand, because an image's digest must not depend on a crate's choice of quotes.
+fn serialize(arguments: &[Argument], architectures: Option<Vec<String>>) -> Contents {
+    // Without control characters, a JSON string is a TOML string.
+    let array = |items: Vec<String>| {
+        let quoted: Vec<_> = items.iter().map(|item| serde_json::json!(item).to_string()).collect();
+        format!("[{}]", quoted.join(", "))
+    };
+    let mut text = format!("kargs = {}\n", array(texts(arguments)));
+    text.extend(architectures.map(|names| format!("match-architectures = {}\n", array(names))));
+    Contents::of(text)
+}

@@ -1,0 +1,150 @@
+//! Kernel arguments: how to spell them, so that a host gets what the declared list means.
+//!
+//! bootc treats an image's arguments as a set. It drops repeats, and an update appends what is new
+//! after what stayed. The kernel reads them in order. [`spell`] therefore writes the order-dependent
+//! arguments so that bootc replaces them together, and [`check_updates`] finds what is left.
+//!
+//! ```
+//! use machinist_layer::kargs;
+//!
+//! let declared = ["nosmt hugepagesz=1G hugepages=4".to_owned()];
+//! assert_eq!(kargs::spell(&declared)?, ["nosmt", "hugepagesz=1G", "hugepages=0004"]);
+//! # Ok::<(), kargs::Refusal>(())
+//! ```
+
+mod argument;
+mod bootc;
+mod console;
+mod files;
+mod group;
+mod huge_pages;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+
+use argument::Argument;
+pub(crate) use files::{base_has, write};
+use group::Group;
+
+/// The kernel cuts its command line off after 2,048 bytes on most architectures. The boot loader
+/// and the installer need the rest.
+const MAX_BYTES: usize = 1700;
+
+/// Why hosts cannot get the declared arguments. The message says what to do instead.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field}: {cause}")]
+pub struct Refusal {
+    field: String,
+    cause: String,
+}
+
+impl Refusal {
+    fn new(cause: String) -> Self {
+        Self { field: "kernelArguments".into(), cause }
+    }
+}
+
+/// The arguments that an image holds for `declared`, which is `spec.kernelArguments`.
+pub fn spell(declared: &[String]) -> Result<Vec<String>, Refusal> {
+    Ok(texts(&spell_arguments(&parse(declared)?)?))
+}
+
+/// The arguments as they were declared, which is how images of the first release hold them.
+pub fn literal(declared: &[String]) -> Result<Vec<String>, Refusal> {
+    Ok(texts(&parse(declared)?))
+}
+
+/// Checks that a host gets what `declared` means, whichever earlier image it updates from.
+///
+/// Each item of `history` is the name of an object, such as `MachineOSBuild worker-ab12`, and the
+/// arguments of an image that it records. A refusal tells the user which objects to delete, once
+/// no node runs their images.
+pub fn check_updates(
+    history: &[(String, Vec<String>)],
+    declared: &[String],
+) -> Result<(), Refusal> {
+    let spelled = spell_arguments(&parse(declared)?)?;
+    let history = history.iter().map(|(name, held)| Ok((name.as_str(), parse(held)?)));
+    let history = history.collect::<Result<Vec<_>, Refusal>>()?;
+    let (mut obstacles, mut withheld, mut example) = (BTreeSet::new(), Vec::new(), None);
+    for (group, wanted) in group::partition(&spelled) {
+        let fails_from = |held: &[Argument], wanted: &[Argument]| {
+            let got = bootc::switch(&group.members(held), wanted);
+            (!group.means_the_same(&got, wanted)).then_some(got)
+        };
+        for (name, held) in &history {
+            if let Some(got) = fails_from(held, &wanted) {
+                obstacles.insert(*name);
+                example.get_or_insert((*name, line(&got), line(&wanted)));
+            }
+        }
+        // bootc appends, so any host can go from the start of a list to the whole list.
+        let is_reachable = |&length: &usize| {
+            history.iter().all(|(_, held)| fails_from(held, &wanted[..length]).is_none())
+        };
+        let reachable = (0..=wanted.len()).rev().find(is_reachable).unwrap_or_default();
+        withheld.extend_from_slice(&wanted[reachable..]);
+    }
+    let Some((name, got, wanted)) = example else { return Ok(()) };
+    Err(Refusal::new(format!(
+        "bootc does not reorder the arguments that a host already has, so an update from the \
+         image of {name} would give `{got}` instead of `{wanted}`. If only one of these values \
+         counts, declare only that value. Otherwise: (1) remove `{}`, (2) wait until every node \
+         runs the resulting image, (3) delete {}, (4) put back what you removed",
+        line(&withheld),
+        Vec::from_iter(obstacles).join(", "),
+    )))
+}
+
+fn parse(items: &[String]) -> Result<Vec<Argument>, Refusal> {
+    let mut arguments = Vec::new();
+    for (index, item) in items.iter().enumerate() {
+        let refuse = |cause| Refusal { field: format!("kernelArguments[{index}]"), cause };
+        arguments.extend(argument::split(item).map_err(refuse)?);
+    }
+    Ok(arguments)
+}
+
+/// Gives each group its spelling, and keeps the arguments in their declared places where it can.
+fn spell_arguments(declared: &[Argument]) -> Result<Vec<Argument>, Refusal> {
+    if declared.iter().any(|argument| argument.text() == "--") {
+        return Err(Refusal::new(
+            "the kernel stops reading at `--`, and bootc adds later arguments after it; remove it"
+                .into(),
+        ));
+    }
+    let mut spellings = group::partition(declared);
+    for (group, members) in &mut spellings {
+        *members = group.spell(members);
+        members.reverse();
+    }
+    let mut spelled = Vec::new();
+    for group in declared.iter().map(Group::of) {
+        let Some(members) = spellings.get_mut(&group) else { continue };
+        match group {
+            Group::HugePages | Group::Console => spelled.extend(members.drain(..).rev()),
+            _ => spelled.extend(members.pop()),
+        }
+    }
+    check_length(&spelled)?;
+    Ok(spelled)
+}
+
+fn check_length(arguments: &[Argument]) -> Result<(), Refusal> {
+    match line(arguments).len() {
+        ..=MAX_BYTES => Ok(()),
+        length => Err(Refusal::new(format!(
+            "the image's arguments take {length} bytes, and the kernel would cut off those past \
+             {MAX_BYTES}; move module options to /etc/modprobe.d"
+        ))),
+    }
+}
+
+fn texts(arguments: &[Argument]) -> Vec<String> {
+    arguments.iter().map(|argument| argument.text().to_owned()).collect()
+}
+
+fn line(arguments: &[Argument]) -> String {
+    texts(arguments).join(" ")
+}
