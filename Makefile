@@ -20,6 +20,9 @@ SCRIPTS = $(shell grep -rlE '^\#!.*sh$$' .ci hack test manifests pkg)
 
 CONTROL_PLANE := etcd kube-apiserver kube-controller-manager kubectl
 TEST_TOOLS := $(CONTROL_PLANE) docker-registry helm promtool skopeo umoci systemctl systemd-tmpfiles
+# The oldest release that the chart's kubeVersion admits, and tests that use every CRD and controller.
+OLDEST_KUBERNETES := 1.30.3
+OLDEST_SAMPLE := each_controller_runs_alone walkthrough
 
 IMAGE_REPOSITORY ?= localhost/machinist
 IMAGE ?= $(IMAGE_REPOSITORY):$(VERSION)
@@ -29,7 +32,7 @@ CONTAINER_TOOL ?= $(firstword $(shell type -P buildah podman docker))
 BINARY ?= $(TARGET)/release/machinist
 DIST := machinist-$(VERSION)-linux-$(shell uname -m)
 
-.PHONY: help version demo dev dev-down demo-build tools test conformance e2e boot bench faults faults-sample fuzz lint generate image dist chart $(TARGET)/release/machinist
+.PHONY: help version demo dev dev-down demo-build tools test test-oldest conformance e2e boot bench faults faults-sample fuzz lint generate image dist chart $(TARGET)/release/machinist
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 16
@@ -55,6 +58,11 @@ tools: ## Get the servers and programs that the tests use, into .tools
 
 test: tools ## Run the unit and integration tests (FILTER=name picks some)
 	cargo test $(WORKSPACE) --no-fail-fast -- $(FILTER)
+
+test-oldest: tools ## Run some integration tests on the oldest supported Kubernetes (FILTER=:: runs all)
+	@MACHINIST_TOOLS= KUBERNETES_VERSION=$(OLDEST_KUBERNETES) hack/install-tools kube-apiserver kube-controller-manager
+	MACHINIST_TOOLS=$(CURDIR)/.tools/kubernetes-$(OLDEST_KUBERNETES)/bin \
+	  cargo test $(WORKSPACE) --test integration -- $(or $(FILTER),$(OLDEST_SAMPLE))
 
 conformance: tools ## Run the suites that use OpenShift's CRDs, from CONFORMANCE_DIR
 	@test -d "$(CONFORMANCE_DIR)/crds" || { echo "error: set CONFORMANCE_DIR to a folder that holds crds/ (see docs/development.md)" >&2; exit 1; }

@@ -21,7 +21,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        targets: [lint, test demo]
+        targets: [lint, test demo, test-oldest]
     steps:
       - uses: actions/checkout@v4
         with:

@@ -7,6 +7,9 @@ metadata:
     app.kubernetes.io/name: machinist
     app.kubernetes.io/instance: "machinist"
     app.kubernetes.io/version: "0.1.0"
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: machineconfigs.machineconfiguration.openshift.io
 spec:
   group: machineconfiguration.openshift.io
@@ -79,6 +82,9 @@ metadata:
     app.kubernetes.io/name: machinist
     app.kubernetes.io/instance: "machinist"
     app.kubernetes.io/version: "0.1.0"
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: machineconfigpools.machineconfiguration.openshift.io
 spec:
   group: machineconfiguration.openshift.io
@@ -349,6 +355,9 @@ metadata:
     app.kubernetes.io/name: machinist
     app.kubernetes.io/instance: "machinist"
     app.kubernetes.io/version: "0.1.0"
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: controllerconfigs.machineconfiguration.openshift.io
 spec:
   group: machineconfiguration.openshift.io
@@ -495,6 +504,9 @@ metadata:
     app.kubernetes.io/name: machinist
     app.kubernetes.io/instance: "machinist"
     app.kubernetes.io/version: "0.1.0"
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: machineosconfigs.machineconfiguration.openshift.io
 spec:
   group: machineconfiguration.openshift.io
@@ -545,7 +557,7 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be a lowercase RFC 1123 subdomain, as in a-1.b
-                      rule: '!format.dns1123Subdomain().validate(self).hasValue()'
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                 required:
                 - name
                 type: object
@@ -599,7 +611,7 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be a lowercase RFC 1123 subdomain, as in a-1.b
-                      rule: '!format.dns1123Subdomain().validate(self).hasValue()'
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                 required:
                 - name
                 type: object
@@ -614,7 +626,7 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be a lowercase RFC 1123 subdomain, as in a-1.b
-                      rule: '!format.dns1123Subdomain().validate(self).hasValue()'
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                 required:
                 - name
                 type: object
@@ -722,7 +734,7 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be a lowercase RFC 1123 subdomain, as in a-1.b
-                      rule: '!format.dns1123Subdomain().validate(self).hasValue()'
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                   name:
                     description: The object's name.
                     maxLength: 253
@@ -730,7 +742,7 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be a lowercase RFC 1123 subdomain, as in a-1.b
-                      rule: '!format.dns1123Subdomain().validate(self).hasValue()'
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                   namespace:
                     description: Unset for a cluster-scoped object.
                     maxLength: 63
@@ -738,7 +750,7 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be a lowercase RFC 1123 label, as in a-1
-                      rule: '!format.dns1123Label().validate(self).hasValue()'
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
                   resource:
                     description: The plural of the kind, such as `jobs`.
                     maxLength: 63
@@ -746,7 +758,7 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be a lowercase RFC 1035 label, as in jobs
-                      rule: '!format.dns1035Label().validate(self).hasValue()'
+                      rule: self.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
                 required:
                 - group
                 - name
@@ -783,6 +795,9 @@ metadata:
     app.kubernetes.io/name: machinist
     app.kubernetes.io/instance: "machinist"
     app.kubernetes.io/version: "0.1.0"
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: machineosbuilds.machineconfiguration.openshift.io
 spec:
   group: machineconfiguration.openshift.io
@@ -835,7 +850,7 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be a lowercase RFC 1123 subdomain, as in a-1.b
-                      rule: '!format.dns1123Subdomain().validate(self).hasValue()'
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                 required:
                 - name
                 type: object
@@ -849,7 +864,7 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be a lowercase RFC 1123 subdomain, as in a-1.b
-                      rule: '!format.dns1123Subdomain().validate(self).hasValue()'
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                 required:
                 - name
                 type: object
@@ -908,7 +923,7 @@ spec:
                         type: string
                         x-kubernetes-validations:
                         - message: must be a lowercase RFC 1123 subdomain, as in a-1.b
-                          rule: '!format.dns1123Subdomain().validate(self).hasValue()'
+                          rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                       name:
                         description: The object's name.
                         maxLength: 253
@@ -916,7 +931,7 @@ spec:
                         type: string
                         x-kubernetes-validations:
                         - message: must be a lowercase RFC 1123 subdomain, as in a-1.b
-                          rule: '!format.dns1123Subdomain().validate(self).hasValue()'
+                          rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                       namespace:
                         description: Unset for a cluster-scoped object.
                         maxLength: 63
@@ -924,7 +939,7 @@ spec:
                         type: string
                         x-kubernetes-validations:
                         - message: must be a lowercase RFC 1123 label, as in a-1
-                          rule: '!format.dns1123Label().validate(self).hasValue()'
+                          rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
                       resource:
                         description: The plural of the kind, such as `jobs`.
                         maxLength: 63
@@ -932,7 +947,7 @@ spec:
                         type: string
                         x-kubernetes-validations:
                         - message: must be a lowercase RFC 1035 label, as in jobs
-                          rule: '!format.dns1035Label().validate(self).hasValue()'
+                          rule: self.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
                     required:
                     - group
                     - name
@@ -1037,7 +1052,7 @@ spec:
                       type: string
                       x-kubernetes-validations:
                       - message: must be a lowercase RFC 1123 subdomain, as in a-1.b
-                        rule: '!format.dns1123Subdomain().validate(self).hasValue()'
+                        rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                     name:
                       description: The object's name.
                       maxLength: 253
@@ -1045,7 +1060,7 @@ spec:
                       type: string
                       x-kubernetes-validations:
                       - message: must be a lowercase RFC 1123 subdomain, as in a-1.b
-                        rule: '!format.dns1123Subdomain().validate(self).hasValue()'
+                        rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                     namespace:
                       description: Unset for a cluster-scoped object.
                       maxLength: 63
@@ -1053,7 +1068,7 @@ spec:
                       type: string
                       x-kubernetes-validations:
                       - message: must be a lowercase RFC 1123 label, as in a-1
-                        rule: '!format.dns1123Label().validate(self).hasValue()'
+                        rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
                     resource:
                       description: The plural of the kind, such as `jobs`.
                       maxLength: 63
@@ -1061,7 +1076,7 @@ spec:
                       type: string
                       x-kubernetes-validations:
                       - message: must be a lowercase RFC 1035 label, as in jobs
-                        rule: '!format.dns1035Label().validate(self).hasValue()'
+                        rule: self.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
                   required:
                   - group
                   - name
@@ -1094,6 +1109,9 @@ metadata:
     app.kubernetes.io/name: machinist
     app.kubernetes.io/instance: "machinist"
     app.kubernetes.io/version: "0.1.0"
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: clusterresourceoverrides.operator.autoscaling.openshift.io
 spec:
   group: operator.autoscaling.openshift.io
@@ -1335,6 +1353,9 @@ metadata:
     app.kubernetes.io/name: machinist
     app.kubernetes.io/instance: "machinist"
     app.kubernetes.io/version: "0.1.0"
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: resourceoverrides.autoscaling.openshift.io
 spec:
   group: autoscaling.openshift.io
@@ -1509,6 +1530,9 @@ metadata:
     app.kubernetes.io/name: machinist
     app.kubernetes.io/instance: "machinist"
     app.kubernetes.io/version: "0.1.0"
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: machineospolicies.machinist.dev
 spec:
   group: machinist.dev

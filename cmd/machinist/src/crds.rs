@@ -2,6 +2,12 @@
 
 use anyhow::ensure;
 
+/// Deleting a CRD deletes every object of its kind, so Argo CD and Flux are told not to.
+const NEVER_PRUNE: [(&str, &str); 2] = [
+    ("argocd.argoproj.io/sync-options", "Prune=false,Delete=false"),
+    ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
+];
+
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Only the CRDs of this API group, such as machineconfiguration.openshift.io; repeatable
@@ -10,7 +16,11 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn text(args: &Args) -> anyhow::Result<String> {
-    let crds = machinist_api::crds();
+    let mut crds = machinist_api::crds();
+    for crd in &mut crds {
+        let annotations = NEVER_PRUNE.map(|(key, value)| (key.to_owned(), value.to_owned()));
+        crd.metadata.annotations.get_or_insert_default().extend(annotations);
+    }
     let mut groups: Vec<&str> = crds.iter().map(|crd| crd.spec.group.as_str()).collect();
     groups.dedup();
     for group in &args.group {

@@ -32,6 +32,15 @@ fn the_crds_are_those_of_the_code_and_outlive_the_release() {
         assert_eq!(crd["spec"], parse_yaml(&machinist_yaml::to_string(original))[0]["spec"]);
         assert_eq!(crd["metadata"]["annotations"]["helm.sh/resource-policy"], "keep", "{name}");
     }
+    let plain =
+        fs::read_to_string(repository_root().join("manifests/kustomize/crds.yaml")).unwrap();
+    let printed = output(machinist_harness::Machinist::command(BIN).arg("crds"));
+    let others = [parse_yaml(&plain), parse_yaml(&printed)].concat();
+    for crd in release.all("CustomResourceDefinition").into_iter().chain(&others) {
+        let annotations = &crd["metadata"]["annotations"];
+        assert_eq!(annotations["argocd.argoproj.io/sync-options"], "Prune=false,Delete=false");
+        assert_eq!(annotations["kustomize.toolkit.fluxcd.io/prune"], "disabled");
+    }
 }
 
 #[test]

@@ -4,10 +4,12 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
-  annotations:
-    helm.sh/resource-policy: keep
   labels:
     {{- include "machinist.labels" . | nindent 4 }}
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: machineconfigs.machineconfiguration.openshift.io
 spec:
   group: machineconfiguration.openshift.io
@@ -76,10 +78,12 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
-  annotations:
-    helm.sh/resource-policy: keep
   labels:
     {{- include "machinist.labels" . | nindent 4 }}
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: machineconfigpools.machineconfiguration.openshift.io
 spec:
   group: machineconfiguration.openshift.io
@@ -346,10 +350,12 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
-  annotations:
-    helm.sh/resource-policy: keep
   labels:
     {{- include "machinist.labels" . | nindent 4 }}
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: controllerconfigs.machineconfiguration.openshift.io
 spec:
   group: machineconfiguration.openshift.io
@@ -492,10 +498,12 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
-  annotations:
-    helm.sh/resource-policy: keep
   labels:
     {{- include "machinist.labels" . | nindent 4 }}
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: machineosconfigs.machineconfiguration.openshift.io
 spec:
   group: machineconfiguration.openshift.io
@@ -546,7 +554,7 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be a lowercase RFC 1123 subdomain, as in a-1.b
-                      rule: '!format.dns1123Subdomain().validate(self).hasValue()'
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                 required:
                 - name
                 type: object
@@ -600,7 +608,7 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be a lowercase RFC 1123 subdomain, as in a-1.b
-                      rule: '!format.dns1123Subdomain().validate(self).hasValue()'
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                 required:
                 - name
                 type: object
@@ -615,7 +623,7 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be a lowercase RFC 1123 subdomain, as in a-1.b
-                      rule: '!format.dns1123Subdomain().validate(self).hasValue()'
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                 required:
                 - name
                 type: object
@@ -723,7 +731,7 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be a lowercase RFC 1123 subdomain, as in a-1.b
-                      rule: '!format.dns1123Subdomain().validate(self).hasValue()'
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                   name:
                     description: The object's name.
                     maxLength: 253
@@ -731,7 +739,7 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be a lowercase RFC 1123 subdomain, as in a-1.b
-                      rule: '!format.dns1123Subdomain().validate(self).hasValue()'
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                   namespace:
                     description: Unset for a cluster-scoped object.
                     maxLength: 63
@@ -739,7 +747,7 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be a lowercase RFC 1123 label, as in a-1
-                      rule: '!format.dns1123Label().validate(self).hasValue()'
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
                   resource:
                     description: The plural of the kind, such as `jobs`.
                     maxLength: 63
@@ -747,7 +755,7 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be a lowercase RFC 1035 label, as in jobs
-                      rule: '!format.dns1035Label().validate(self).hasValue()'
+                      rule: self.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
                 required:
                 - group
                 - name
@@ -780,10 +788,12 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
-  annotations:
-    helm.sh/resource-policy: keep
   labels:
     {{- include "machinist.labels" . | nindent 4 }}
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: machineosbuilds.machineconfiguration.openshift.io
 spec:
   group: machineconfiguration.openshift.io
@@ -836,7 +846,7 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be a lowercase RFC 1123 subdomain, as in a-1.b
-                      rule: '!format.dns1123Subdomain().validate(self).hasValue()'
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                 required:
                 - name
                 type: object
@@ -850,7 +860,7 @@ spec:
                     type: string
                     x-kubernetes-validations:
                     - message: must be a lowercase RFC 1123 subdomain, as in a-1.b
-                      rule: '!format.dns1123Subdomain().validate(self).hasValue()'
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                 required:
                 - name
                 type: object
@@ -909,7 +919,7 @@ spec:
                         type: string
                         x-kubernetes-validations:
                         - message: must be a lowercase RFC 1123 subdomain, as in a-1.b
-                          rule: '!format.dns1123Subdomain().validate(self).hasValue()'
+                          rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                       name:
                         description: The object's name.
                         maxLength: 253
@@ -917,7 +927,7 @@ spec:
                         type: string
                         x-kubernetes-validations:
                         - message: must be a lowercase RFC 1123 subdomain, as in a-1.b
-                          rule: '!format.dns1123Subdomain().validate(self).hasValue()'
+                          rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                       namespace:
                         description: Unset for a cluster-scoped object.
                         maxLength: 63
@@ -925,7 +935,7 @@ spec:
                         type: string
                         x-kubernetes-validations:
                         - message: must be a lowercase RFC 1123 label, as in a-1
-                          rule: '!format.dns1123Label().validate(self).hasValue()'
+                          rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
                       resource:
                         description: The plural of the kind, such as `jobs`.
                         maxLength: 63
@@ -933,7 +943,7 @@ spec:
                         type: string
                         x-kubernetes-validations:
                         - message: must be a lowercase RFC 1035 label, as in jobs
-                          rule: '!format.dns1035Label().validate(self).hasValue()'
+                          rule: self.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
                     required:
                     - group
                     - name
@@ -1038,7 +1048,7 @@ spec:
                       type: string
                       x-kubernetes-validations:
                       - message: must be a lowercase RFC 1123 subdomain, as in a-1.b
-                        rule: '!format.dns1123Subdomain().validate(self).hasValue()'
+                        rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                     name:
                       description: The object's name.
                       maxLength: 253
@@ -1046,7 +1056,7 @@ spec:
                       type: string
                       x-kubernetes-validations:
                       - message: must be a lowercase RFC 1123 subdomain, as in a-1.b
-                        rule: '!format.dns1123Subdomain().validate(self).hasValue()'
+                        rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                     namespace:
                       description: Unset for a cluster-scoped object.
                       maxLength: 63
@@ -1054,7 +1064,7 @@ spec:
                       type: string
                       x-kubernetes-validations:
                       - message: must be a lowercase RFC 1123 label, as in a-1
-                        rule: '!format.dns1123Label().validate(self).hasValue()'
+                        rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
                     resource:
                       description: The plural of the kind, such as `jobs`.
                       maxLength: 63
@@ -1062,7 +1072,7 @@ spec:
                       type: string
                       x-kubernetes-validations:
                       - message: must be a lowercase RFC 1035 label, as in jobs
-                        rule: '!format.dns1035Label().validate(self).hasValue()'
+                        rule: self.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
                   required:
                   - group
                   - name

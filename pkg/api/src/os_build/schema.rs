@@ -11,6 +11,7 @@ use super::{Containerfile, ResourceReference};
 /// A host, a port and a path. The registry client is stricter about the path, and says why.
 const REPOSITORY: &str =
     "([a-zA-Z0-9][a-zA-Z0-9.-]*|[[][0-9a-fA-F:]+[]])(:[0-9]{1,5})?(/[a-zA-Z0-9._-]+)+";
+const LABEL: &str = "[a-z0-9]([-a-z0-9]*[a-z0-9])?";
 const MAX_REFERENCE_LENGTH: usize = 447;
 
 fn rule(rule: &str, message: &str) -> Value {
@@ -36,20 +37,25 @@ fn keyed_list(items: Schema, keys: &[&str], max_items: usize) -> Schema {
     })
 }
 
-fn formatted(format: &str, max_length: usize, message: &str) -> Schema {
-    string(max_length, &format!("!format.{format}().validate(self).hasValue()"), message)
+/// CEL's `format` library would say the same, but Kubernetes 1.30 and 1.31 refuse it in a new CRD.
+fn matching(pattern: &str, max_length: usize, message: &str) -> Schema {
+    string(max_length, &format!("self.matches('^{pattern}$')"), message)
 }
 
 pub(super) fn object_name(_: &mut SchemaGenerator) -> Schema {
-    formatted("dns1123Subdomain", 253, "must be a lowercase RFC 1123 subdomain, as in a-1.b")
+    matching(
+        &format!("{LABEL}([.]{LABEL})*"),
+        253,
+        "must be a lowercase RFC 1123 subdomain, as in a-1.b",
+    )
 }
 
 pub(super) fn namespace(_: &mut SchemaGenerator) -> Schema {
-    formatted("dns1123Label", 63, "must be a lowercase RFC 1123 label, as in a-1")
+    matching(LABEL, 63, "must be a lowercase RFC 1123 label, as in a-1")
 }
 
 pub(super) fn resource(_: &mut SchemaGenerator) -> Schema {
-    formatted("dns1035Label", 63, "must be a lowercase RFC 1035 label, as in jobs")
+    matching("[a-z]([-a-z0-9]*[a-z0-9])?", 63, "must be a lowercase RFC 1035 label, as in jobs")
 }
 
 pub(super) fn push_spec(_: &mut SchemaGenerator) -> Schema {
