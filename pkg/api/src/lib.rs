@@ -8,6 +8,7 @@ pub mod config;
 pub mod keys;
 pub mod machineconfiguration;
 pub mod meta;
+pub mod originals;
 pub mod os_build;
 pub mod policy;
 

@@ -49,7 +49,9 @@ pub use informer::{
     SelectorIndex, Subscription, Undecodable,
 };
 pub use key::Key;
-pub use manager::{Manager, ManagerOptions, Runnable, SecureMetrics, Stage, shutdown_signal};
+pub use manager::{
+    Manager, ManagerOptions, Rival, Runnable, SecureMetrics, Stage, shutdown_signal,
+};
 pub use metrics::Metrics;
 pub use queue::{Backoff, Queue, RateLimiter};
 pub use tasks::{RetryableError, TaskStatus, Tasks};

@@ -4,8 +4,10 @@ mod client;
 mod election;
 mod endpoints;
 mod informers;
+mod originals;
 mod relay;
 mod replicas;
+mod socks;
 
 use std::time::Duration;
 

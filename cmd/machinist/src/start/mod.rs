@@ -8,7 +8,8 @@ mod resource_override;
 pub(crate) mod selection;
 
 use anyhow::ensure;
-use machinist_runtime::{Manager, shutdown_signal};
+use machinist_api::originals::{self, Original};
+use machinist_runtime::{Manager, Rival, shutdown_signal};
 
 use self::election::ElectionFlags;
 use self::selection::{Name, Term};
@@ -69,12 +70,30 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let mut manager = Manager::new(&context, options);
     for controller in controllers {
         match controller {
-            Name::Render => render::register(&mut manager, &args).await?,
-            Name::Build => build::register(&mut manager, &args).await?,
+            Name::Render => {
+                let original = rival(originals::MACHINE_CONFIG_CONTROLLER, context.namespace());
+                manager
+                    .yielding_to(&original, async |manager| render::register(manager, &args).await)
+                    .await?;
+            }
+            Name::Build => {
+                let original = rival(originals::MACHINE_OS_BUILDER, context.namespace());
+                manager
+                    .yielding_to(&original, async |manager| build::register(manager, &args).await)
+                    .await?;
+            }
             Name::ResourceOverride => resource_override::register(&mut manager, &args).await?,
             Name::ConfigObserver => observer::register(&mut manager, &args).await?,
         }
     }
     // On the main thread, each step of a lease renewal would have to wake a second thread.
     tokio::spawn(manager.run(shutdown)).await?
+}
+
+fn rival(original: Original, own_namespace: &str) -> Rival {
+    Rival {
+        lease: original.lease.to_owned(),
+        namespaces: original.namespaces(own_namespace).map(str::to_owned).into(),
+        durations: originals::HELD_FOR_DURATIONS,
+    }
 }

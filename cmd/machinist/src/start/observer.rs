@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
+use machinist_api::originals::CONTROLLER_MANAGER_OPERATOR;
 use machinist_runtime::{Manager, load_kubeconfig};
 
 use super::Args;
@@ -40,8 +41,12 @@ pub(super) async fn register(manager: &mut Manager, args: &Args) -> anyhow::Resu
     }
     let release =
         operator_image_version.clone().filter(|version| !["", UNRELEASED].contains(&&**version));
-    for controller in machinist_observer::controllers(&context, &target, release)? {
-        manager.add(controller);
-    }
-    Ok(())
+    let [config_map, resource] = machinist_observer::controllers(&context, &target, release)?;
+    manager.add(config_map);
+    let original = super::rival(CONTROLLER_MANAGER_OPERATOR, context.namespace());
+    let add = async |manager: &mut Manager| {
+        manager.add(resource);
+        Ok(())
+    };
+    manager.yielding_to(&original, add).await
 }

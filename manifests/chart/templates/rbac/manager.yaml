@@ -3,6 +3,11 @@
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
   verbs: [list, watch]
+# A controller is idle while the program that it replaces holds its Lease.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [machine-config-controller, machine-os-builder, openshift-controller-manager-operator-lock]
+  verbs: [list, watch]
 - apiGroups: [events.k8s.io]
   resources: [events]
   verbs: [create, patch]

@@ -6,6 +6,7 @@ use kube::ResourceExt;
 use kube::api::DynamicObject;
 use machinist_api::keys::OBSERVATION_ERRORS;
 use machinist_api::machineconfiguration::Condition;
+use machinist_api::originals::HELD_FOR_DURATIONS;
 use md5::{Digest, Md5};
 use serde::Deserialize;
 
@@ -121,9 +122,38 @@ impl Leader {
                 vec![format!("{holder} has not renewed the Lease since {renewed:.0}")],
             );
         }
-        let health = Health { state: State::Ready, causes: Vec::new() };
+        let causes = live_originals(observed, lease, now);
+        let state = if causes.is_empty() { State::Ready } else { State::Degraded };
+        let health = Health { state, causes };
         Self { health, holder: Some(holder), since: spec.acquire_time.map(|time| time.0) }
     }
+}
+
+/// Why controllers are idle although the holder of `own` leads. Leases that the user may not read
+/// are passed over, so that the rights to machinist's namespace are enough for the rest.
+fn live_originals(observed: &Observed, own: &DynamicObject, now: Timestamp) -> Vec<String> {
+    let mut causes = Vec::new();
+    let own_namespace = own.namespace().unwrap_or_default();
+    for part in observed.0.keys() {
+        let Part::Original(original) = part else { continue };
+        for lease in observed.objects(*part).iter().filter(|lease| lease.uid() != own.uid()) {
+            let namespace = lease.namespace().unwrap_or_default();
+            let spec = LeaseSpec::deserialize(&lease.data["spec"]).unwrap_or_default();
+            let holder = spec.holder_identity.unwrap_or_default();
+            let age = now.duration_since(spec.renew_time.map(|time| time.0).unwrap_or_default());
+            let duration = i64::from(spec.lease_duration_seconds.unwrap_or_default());
+            if original.namespaces(&own_namespace).contains(&&*namespace)
+                && !holder.is_empty()
+                && age.as_secs() < duration * i64::from(HELD_FOR_DURATIONS)
+            {
+                causes.push(format!(
+                    "{holder} holds the Lease {namespace}/{}, so the controller that replaces that program is idle",
+                    original.lease
+                ));
+            }
+        }
+    }
+    causes
 }
 
 fn condition(object: &DynamicObject, name: &str) -> Option<Condition> {

@@ -11,6 +11,9 @@ use futures::stream::{self, Stream};
 use futures::{StreamExt, future};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, WatchParams};
+use machinist_api::originals::{
+    CONTROLLER_MANAGER_OPERATOR, MACHINE_CONFIG_CONTROLLER, MACHINE_OS_BUILDER, Original,
+};
 
 use crate::cluster::{Cluster, Connection, Query};
 use crate::terminal::{self, Format, Reader};
@@ -52,12 +55,17 @@ pub enum Controller {
 impl Controller {
     fn parts(self) -> &'static [Part] {
         match self {
-            Self::Render => &[Part::Pools],
-            Self::Build => &[Part::Pools, Part::OsConfigs, Part::Builds],
-            Self::ResourceOverride => &[Part::ClusterOverride, Part::Overrides],
-            Self::ConfigObserver => {
-                &[Part::SinkResource, Part::SinkConfigMap, Part::SinkDeployment]
+            Self::Render => &[Part::Pools, Part::Original(MACHINE_CONFIG_CONTROLLER)],
+            Self::Build => {
+                &[Part::Pools, Part::OsConfigs, Part::Builds, Part::Original(MACHINE_OS_BUILDER)]
             }
+            Self::ResourceOverride => &[Part::ClusterOverride, Part::Overrides],
+            Self::ConfigObserver => &[
+                Part::SinkResource,
+                Part::SinkConfigMap,
+                Part::SinkDeployment,
+                Part::Original(CONTROLLER_MANAGER_OPERATOR),
+            ],
         }
     }
 }
@@ -74,6 +82,8 @@ enum Part {
     SinkConfigMap,
     SinkDeployment,
     Lease,
+    /// The Leases of a program that a controller replaces.
+    Original(Original),
 }
 
 /// The objects of a part, or why they could not be read.
@@ -126,11 +136,14 @@ impl Status {
         }
     }
 
-    fn queries(&self) -> [(Part, Query); 9] {
+    fn queries(&self) -> [(Part, Query); 12] {
         let kind = |group, kind| {
             Query::new(ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind)))
         };
         let machines = "machineconfiguration.openshift.io";
+        let original = |original: Original| {
+            (Part::Original(original), kind("coordination.k8s.io", "Lease").named(original.lease))
+        };
         [
             (Part::Pools, kind(machines, "MachineConfigPool")),
             (Part::OsConfigs, kind(machines, "MachineOSConfig")),
@@ -163,6 +176,9 @@ impl Status {
                     .within(&self.lease_namespace)
                     .named(&self.lease_name),
             ),
+            original(MACHINE_CONFIG_CONTROLLER),
+            original(MACHINE_OS_BUILDER),
+            original(CONTROLLER_MANAGER_OPERATOR),
         ]
     }
 }

@@ -1,5 +1,6 @@
 //! Starts everything in order, and stops it in order.
 
+mod rival;
 mod runnable;
 mod serving;
 mod signals;
@@ -16,13 +17,15 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+pub use self::rival::Rival;
+use self::rival::Yielding;
 use self::runnable::{Group, Task};
 pub use self::runnable::{Runnable, Stage};
 pub use self::serving::SecureMetrics;
 pub use self::signals::shutdown_signal;
 use crate::election::Elector;
 use crate::informer::CacheStatus;
-use crate::{ControllerContext, ElectionOptions};
+use crate::{ControllerContext, ElectionOptions, Key};
 
 const CACHE_SYNC_LIMIT: Duration = Duration::from_secs(2 * 60);
 const STOP_LIMIT: Duration = Duration::from_secs(30);
@@ -68,6 +71,33 @@ impl Manager {
     /// Adds a controller, or any other runnable.
     pub fn add(&mut self, runnable: impl Runnable) {
         self.runnables.push(Arc::new(runnable));
+    }
+
+    /// Calls `register`. The leader runnables that it adds are idle while `rival`'s Lease is held,
+    /// and must be able to run again after they have stopped, as controllers can.
+    pub async fn yielding_to(
+        &mut self,
+        rival: &Rival,
+        register: impl AsyncFnOnce(&mut Self) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let first = self.runnables.len();
+        register(self).await?;
+        // This process may have been told to share that very Lease.
+        let own = self.options.election.as_ref().map(|election| &election.lease);
+        let watched =
+            rival.namespaces.iter().map(|namespace| Key::namespaced(namespace, &rival.lease));
+        let watched: Vec<_> = watched.filter(|key| Some(key) != own).collect();
+        let added = self.runnables.iter_mut().skip(first);
+        for runnable in added.filter(|runnable| runnable.stage() == Stage::Leader) {
+            *runnable = Arc::new(Yielding {
+                inner: Arc::clone(runnable),
+                watched: watched.clone(),
+                durations: rival.durations,
+                leases: self.context.factories().kube.named(&rival.lease).informer(),
+                recorder: self.context.recorder(&self.context.process.options.program),
+            });
+        }
+        Ok(())
     }
 
     /// Adds a task, which is given the token that tells it to stop.
