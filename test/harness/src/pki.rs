@@ -18,7 +18,7 @@ impl Authority {
     pub fn generate() -> Self {
         let mut params = params(&format!("test CA {}", fastrand::u32(..)), &[]);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+        Self(CertifiedIssuer::self_signed(params, new_key()).unwrap())
     }
 
     /// The authority's own certificate.
@@ -33,10 +33,15 @@ impl Authority {
 
     /// A certificate for a client, or for a server of these host names and addresses.
     pub fn issue(&self, common_name: &str, hosts: &[&str]) -> Identity {
-        let key = KeyPair::generate().unwrap();
+        let key = new_key();
         let certificate = params(common_name, hosts).signed_by(&key, &self.0).unwrap();
         Identity { certificate: certificate.pem(), key: key.serialize_pem() }
     }
+}
+
+/// P-256, since a handshake with rcgen's default of P-384 costs several times as much CPU.
+fn new_key() -> KeyPair {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap()
 }
 
 fn params(common_name: &str, hosts: &[&str]) -> CertificateParams {

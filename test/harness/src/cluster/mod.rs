@@ -13,6 +13,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use parking_lot::Mutex;
+use serde_json::Value;
 use tempfile::TempDir;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -157,6 +158,28 @@ impl Cluster {
     /// See [`Audit::assert_at_rest`].
     pub async fn assert_at_rest(&self) {
         self.audit.assert_at_rest().await;
+    }
+
+    /// Puts a recorded object straight into etcd, with the UID, times, generation and status that
+    /// the API would not accept. Store owners first, or the garbage collector takes their objects.
+    pub async fn store(&self, object: &Value) {
+        let text = |pointer| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
+        let collection = self.collection_path(text("/kind")).await;
+        let plural = match collection.rsplit('/').next().unwrap() {
+            "nodes" => "minions",
+            plural => plural,
+        };
+        let group = text("/apiVersion").split('/').next().unwrap();
+        let custom_group =
+            if group.contains('.') && !group.ends_with(".k8s.io") { group } else { "" };
+        let parts = [custom_group, plural, text("/metadata/namespace"), text("/metadata/name")];
+        let path: Vec<_> = parts.into_iter().filter(|part| !part.is_empty()).collect();
+        let key = format!("/registry/{}", path.join("/"));
+        snapshot::put(&self.plane().etcd_url(), &key, object).await;
+        // A wrong key fails here.
+        self.in_namespace(text("/metadata/namespace"))
+            .get(text("/kind"), text("/metadata/name"))
+            .await;
     }
 
     /// Kills a server of a [`dedicated`](Self::dedicated) cluster.

@@ -78,6 +78,12 @@ impl Snapshot {
     }
 }
 
+/// Writes an object under its key. The API server reads JSON for built-in kinds too.
+pub(super) async fn put(etcd_url: &str, key: &str, object: &Value) {
+    let [key, value] = [key, &object.to_string()].map(|text| BASE64_STANDARD.encode(text));
+    call(&http_client(None), etcd_url, "put", &json!({"key": key, "value": value})).await;
+}
+
 async fn call(http: &reqwest::Client, etcd_url: &str, method: &str, request: &Value) -> Value {
     let reply = fetch(http.post(format!("{etcd_url}/v3/kv/{method}")).json(request)).await;
     serde_json::from_str(&reply.expect("an answer from etcd")).expect("JSON from etcd")
