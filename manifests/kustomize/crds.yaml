@@ -28,6 +28,14 @@ spec:
     - jsonPath: .spec.config.ignition.version
       name: IgnitionVersion
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -70,10 +78,84 @@ spec:
                 description: The base OS image. The last one set in a pool wins.
                 type: string
             type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: Whether the pools that select a MachineConfig have taken
+              it. A rendered MachineConfig gets none.
+            properties:
+              conditions:
+                description: Ready, Reconciling and Stalled.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition
+                        transitioned from one status to another. This should be when
+                        the underlying condition changed.  If that is not known, then
+                        using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating
+                        details about the transition. This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation
+                        that the condition was set based upon. For instance, if .metadata.generation
+                        is currently 12, but the .status.conditions[x].observedGeneration
+                        is 9, the condition is out of date with respect to the current
+                        state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating
+                        the reason for the condition's last transition. Producers
+                        of specific condition types may define expected values and
+                        meanings for this field, and whether the values are considered
+                        a guaranteed API. The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      pattern: ^[A-Za-z][A-Za-z0-9_,:]*$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^[A-Za-z0-9]([A-Za-z0-9./_-]*[A-Za-z0-9])?$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                description: The generation that the conditions describe, or -1 until
+                  the controller has seen the object.
+                format: int64
+                type: integer
+            type: object
         title: Definition
         type: object
     served: true
     storage: true
+    subresources:
+      status: {}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -99,6 +181,10 @@ spec:
   - additionalPrinterColumns:
     - jsonPath: .spec.configuration.name
       name: Config
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      priority: 1
       type: string
     - jsonPath: .status.conditions[?(@.type=="RenderDegraded")].status
       name: RenderDegraded
@@ -192,6 +278,11 @@ spec:
                       are ANDed.
                     type: object
                 type: object
+              maxUnavailable:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
               nodeSelector:
                 description: Selects the pool's nodes.
                 nullable: true
@@ -255,16 +346,21 @@ spec:
                 description: Holds new images back from the pool's nodes. Rendering
                   goes on.
                 type: boolean
+              pinnedImageSets:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
             type: object
-            x-kubernetes-preserve-unknown-fields: true
           status:
+            default:
+              observedGeneration: -1
             description: The state of the pool. Only a node controller, such as OpenShift's,
-              writes more than conditions.
-            nullable: true
+              writes the counts.
             properties:
               conditions:
-                description: RenderDegraded, ImageBuildDegraded and other controllers'
-                  conditions.
+                description: Ready, Reconciling and Stalled, which describe rendering;
+                  RenderDegraded, ImageBuildDegraded and other controllers' conditions.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -322,7 +418,8 @@ spec:
                 format: int32
                 type: integer
               observedGeneration:
-                description: The generation that the node controller last saw.
+                description: The generation that the conditions describe, or -1 until
+                  a controller has seen the pool.
                 format: int64
                 type: integer
               readyMachineCount:
@@ -395,6 +492,31 @@ spec:
                 description: The extensions image of pools whose MachineConfigs name
                   none.
                 type: string
+              cloudProviderCAData:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              cloudProviderConfig:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              clusterDNSIP:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              dns:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              etcdDiscoveryDomain:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
               imageRegistryBundleData:
                 description: Certificate authorities of the cluster's own registries.
                 items:
@@ -431,6 +553,51 @@ spec:
                   - file
                   type: object
                 type: array
+              images:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              infra:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              internalRegistryPullSecret:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              ipFamilies:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              kubeAPIServerServingCAData:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              network:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              networkType:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              osImageURL:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              platform:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
               proxy:
                 description: The proxy for builds and registry calls.
                 nullable: true
@@ -446,12 +613,21 @@ spec:
                       commas.
                     type: string
                 type: object
+              pullSecret:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              releaseImage:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
               rootCAData:
                 description: The cluster's root certificate authority, as PEM.
                 format: byte
                 type: string
             type: object
-            x-kubernetes-preserve-unknown-fields: true
           status:
             description: The progress of OpenShift's template controller. Rendering
               waits for it, if it is there.
@@ -649,8 +825,9 @@ spec:
             - renderedImagePushSpec
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: The pool's latest good image.
-            nullable: true
             properties:
               conditions:
                 description: '`Ready` says whether the image matches the present configuration,
@@ -768,7 +945,7 @@ spec:
                 description: The generation for which a build was last started or
                   adopted.
                 format: int64
-                minimum: 0
+                minimum: -1
                 type: integer
                 x-kubernetes-validations:
                 - message: cannot decrease
@@ -1252,8 +1429,9 @@ spec:
                 type: object
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What is installed, and whether it works.
-            nullable: true
             properties:
               certsRotateAt:
                 description: When the webhook's certificate is next replaced, in RFC
@@ -1261,7 +1439,7 @@ spec:
                 nullable: true
                 type: string
               conditions:
-                description: Available, and InstallReadinessFailure.
+                description: Ready, Reconciling, Stalled, Available and InstallReadinessFailure.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -1305,6 +1483,12 @@ spec:
                 description: The image of the last complete rollout.
                 nullable: true
                 type: string
+              observedGeneration:
+                description: The generation that the conditions describe, or -1 until
+                  the controller has seen the object.
+                format: int64
+                nullable: true
+                type: integer
               resources:
                 additionalProperties:
                   description: Names an object that the operator keeps.
@@ -1475,12 +1659,13 @@ spec:
                 type: object
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: Whether the policy is in use.
-            nullable: true
             properties:
               conditions:
-                description: ValidationFailure and Ignored. Both are False while the
-                  policy is in use.
+                description: Ready, Reconciling and Stalled; and ValidationFailure
+                  and Ignored, which are False while the policy is in use.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -1514,6 +1699,12 @@ spec:
                   - type
                   type: object
                 type: array
+              observedGeneration:
+                description: The generation that the conditions describe, or -1 until
+                  the controller has seen the object.
+                format: int64
+                nullable: true
+                type: integer
             type: object
             x-kubernetes-preserve-unknown-fields: true
         title: ResourceOverride
@@ -1587,8 +1778,9 @@ spec:
                 x-kubernetes-list-type: atomic
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: Whether the policy is in effect.
-            nullable: true
             properties:
               conditions:
                 description: Ready, Reconciling and Stalled.

@@ -151,7 +151,7 @@ rules:
     resources: [machineconfigpools]
     verbs: [list, watch, patch]
   - apiGroups: [machineconfiguration.openshift.io]
-    resources: [machineconfigpools/status]
+    resources: [machineconfigs/status, machineconfigpools/status]
     verbs: [patch]
   # Where admission checks owner references.
   - apiGroups: [machineconfiguration.openshift.io]

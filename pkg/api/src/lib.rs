@@ -11,17 +11,32 @@ pub mod meta;
 pub mod originals;
 pub mod os_build;
 pub mod policy;
+mod schema;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
+/// The kinds whose status has `observedGeneration` and the conditions of a [`conditions::Verdict`].
+const KINDS_WITH_VERDICT: [&str; 6] = [
+    "ClusterResourceOverride",
+    "MachineConfig",
+    "MachineConfigPool",
+    "MachineOSConfig",
+    "MachineOSPolicy",
+    "ResourceOverride",
+];
+
 /// Every CRD that machinist supplies.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    [
+    let mut crds = [
         machineconfiguration::crds(),
         os_build::crds(),
         policy::crds(),
         autoscaling::crds(),
         config::crds(),
     ]
-    .concat()
+    .concat();
+    let has_verdict =
+        |crd: &&mut CustomResourceDefinition| KINDS_WITH_VERDICT.contains(&&*crd.spec.names.kind);
+    crds.iter_mut().filter(has_verdict).for_each(schema::start_unobserved);
+    crds
 }

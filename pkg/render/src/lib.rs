@@ -4,7 +4,9 @@
 
 mod collector;
 mod generators;
+mod input_status;
 mod membership;
+mod removals;
 mod settled;
 mod status;
 mod stored;
@@ -15,11 +17,12 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::{ObjectMeta, Patch};
+use machinist_api::conditions::Verdict;
 use machinist_api::machineconfiguration::{
     Configuration, ControllerConfig, MachineConfig, MachineConfigPool, MachineConfigSpec,
     OS_IMAGE_OVERRIDDEN_ANNOTATION, RENDER_DEGRADED,
 };
-use machinist_osconfig::{Defaults, Failure, Problem, Rendered, render};
+use machinist_osconfig::{Defaults, Failure, Problem, Rendered, is_render, render};
 use machinist_runtime::{
     ApiErrorExt, Controller, ControllerContext, Filter, Informer, Key, Manager, Recorder,
     SyncContext, Syncer, Terminal, Undecodable, Writer,
@@ -28,8 +31,10 @@ use prometheus::{Histogram, HistogramOpts, IntGaugeVec, Opts, exponential_bucket
 use serde_json::{from_value, json};
 
 use self::generators::Generators;
+use self::input_status::Attempts;
 use self::membership::Membership;
-use self::settled::{Ingredients, Settled};
+use self::removals::Removals;
+use self::settled::{Ingredients, Revision, Settled};
 use self::status::Outcome;
 
 /// One `kubectl apply` of many MachineConfigs should give one render.
@@ -46,20 +51,28 @@ pub struct Options {
     pub workers: Option<usize>,
 }
 
-/// Adds the render controller and the collector of old renders.
+/// Adds the render controller, the writer of MachineConfigs' statuses and the collector of old renders.
 pub fn register(manager: &mut Manager, options: Options) -> anyhow::Result<()> {
     let context = manager.context().clone();
-    manager.add(controller(&context, options)?);
+    let factory = &context.factories().custom;
+    let membership = Membership::new(&factory.informer(), &factory.informer());
+    let (statuses, attempts) = input_status::controller(&context, membership.clone());
+    manager.add(controller(&context, options, membership, attempts)?);
+    manager.add(statuses);
     manager.add(collector::controller(&context));
     Ok(())
 }
 
-fn controller(context: &ControllerContext, options: Options) -> anyhow::Result<Controller> {
+fn controller(
+    context: &ControllerContext,
+    options: Options,
+    membership: Membership,
+    attempts: Attempts,
+) -> anyhow::Result<Controller> {
     let factory = &context.factories().custom;
     let pools = factory.informer::<MachineConfigPool>();
     let machine_configs = factory.informer::<MachineConfig>();
     let controller_configs = factory.informer::<ControllerConfig>();
-    let membership = Membership::new(&pools, &machine_configs);
     let generators = Generators::new(factory);
 
     let concerned = membership.clone();
@@ -68,9 +81,7 @@ fn controller(context: &ControllerContext, options: Options) -> anyhow::Result<C
         .informer(
             &machine_configs,
             Filter::all()
-                .on_update(|old: &MachineConfig, new| {
-                    old.resource_version() != new.resource_version()
-                })
+                .on_update(is_edit)
                 .to_keys_by_metadata(move |metadata| concerned.pools_of(metadata)),
         )
         .optional_informer(
@@ -81,6 +92,8 @@ fn controller(context: &ControllerContext, options: Options) -> anyhow::Result<C
         builder = builder
             .optional_informer(informer, Filter::all().to_keys_by_metadata(all_keys(&pools)));
     }
+
+    let removals = Removals::watch(&machine_configs, membership.clone(), builder.queue());
 
     let help = "1 if a MachineConfig overrides the pool's default base image, else 0";
     let overridden = IntGaugeVec::new(Opts::new("os_image_url_override", help), &["pool"])?;
@@ -99,6 +112,8 @@ fn controller(context: &ControllerContext, options: Options) -> anyhow::Result<C
             controller_configs,
             membership,
             generators,
+            removals,
+            attempts,
             settled: Settled::default(),
             base_image: options.base_image,
             overridden: context.metrics().register(overridden)?,
@@ -106,6 +121,14 @@ fn controller(context: &ControllerContext, options: Options) -> anyhow::Result<C
             duration: context.metrics().register(duration)?,
             writer: context.writer("render"),
         }))
+}
+
+/// Whether an update is more than a resync or a new status.
+fn is_edit(old: &MachineConfig, new: &MachineConfig) -> bool {
+    if is_render(&old.metadata) || is_render(&new.metadata) {
+        return old.resource_version() != new.resource_version();
+    }
+    Revision::of(old) != Revision::of(new)
 }
 
 fn all_keys(pools: &Informer<MachineConfigPool>) -> impl Fn(&ObjectMeta) -> Vec<Key> + use<> {
@@ -119,6 +142,8 @@ struct Renderer {
     controller_configs: Informer<ControllerConfig>,
     membership: Membership,
     generators: Generators,
+    removals: Removals,
+    attempts: Attempts,
     settled: Settled,
     base_image: Option<String>,
     overridden: IntGaugeVec,
@@ -130,10 +155,12 @@ struct Renderer {
 impl Syncer for Renderer {
     async fn sync(&self, context: SyncContext) -> anyhow::Result<()> {
         let (key, recorder) = (&context.key, &context.recorder);
+        let has_lost_input = self.removals.take(key);
         let pool = self.pools.get(key).map_err(|error| Terminal(error.into()))?;
         // A render made for a pool that is being deleted would hold up its deletion.
         let Some(pool) = pool.filter(|pool| pool.metadata.deletion_timestamp.is_none()) else {
             self.settled.forget(key);
+            self.attempts.forget(key);
             drop(self.overridden.remove_label_values(&[&key.name]));
             drop(self.degraded.remove_label_values(&[&key.name]));
             return Ok(());
@@ -141,16 +168,24 @@ impl Syncer for Renderer {
         // A change of the condition brings another sync.
         let is_degraded = pool.condition(RENDER_DEGRADED).is_some_and(|it| it.is_true());
         self.degraded.with_label_values(&[&key.name]).set(is_degraded.into());
+        let mut pool = Arc::unwrap_or_clone(pool);
+        if has_lost_input {
+            context.queue.add_when_quiet(key.clone(), QUIET, LONGEST_WAIT);
+            return self
+                .report_waiting(pool, "Rendering", "A MachineConfig was removed".into())
+                .await;
+        }
         let controller_config = self.controller_configs.get(&Key::cluster(ControllerConfig::NAME));
         let readable = controller_config.as_ref().ok().and_then(Option::as_deref);
         if let Some(awaited) = self.generators.awaited(&pool, readable) {
             tracing::info!(awaited, "not rendering until MachineConfigs have been generated");
-            return Ok(());
+            let message = format!("{awaited} has not written its MachineConfigs yet");
+            return self.report_waiting(pool, "WaitingForMachineConfigs", message).await;
         }
 
-        let mut pool = Arc::unwrap_or_clone(pool);
         let defaults = Defaults::new(readable, self.base_image.as_deref());
         let (inputs, undecodable) = self.membership.inputs_of(&pool);
+        let revisions: Vec<_> = inputs.iter().map(|input| Revision::of(input)).collect();
         let errors = match &controller_config {
             Ok(_) => undecodable.iter().map(Problem::general).collect(),
             Err(error) => vec![Problem::general(error)],
@@ -163,17 +198,38 @@ impl Syncer for Renderer {
         };
 
         if let Some(events) = status::update(&mut pool, &outcome, Timestamp::now()) {
-            let patch = pool.conditions_patch();
-            let written = self.writer.patch_status::<MachineConfigPool>(key, Patch::Merge(&patch));
-            let written = written.await?;
+            let written = self.write_status(&pool).await?;
             events.into_iter().for_each(|(reason, note)| recorder.warning(&pool, reason, note));
-            self.pools.wait_for_version(&written.metadata).await;
+            self.pools.wait_for_version(&written).await;
         }
+        self.attempts.record(key, &revisions, outcome);
         Ok(stored?)
     }
 }
 
 impl Renderer {
+    async fn report_waiting(
+        &self,
+        mut pool: MachineConfigPool,
+        reason: &'static str,
+        message: String,
+    ) -> anyhow::Result<()> {
+        if status::set_verdict(&mut pool, &Verdict::reconciling(reason, message), Timestamp::now())
+        {
+            self.pools.wait_for_version(&self.write_status(&pool).await?).await;
+        }
+        Ok(())
+    }
+
+    async fn write_status(&self, pool: &MachineConfigPool) -> kube::Result<ObjectMeta> {
+        let (key, patch) = (Key::of(pool), status::patch(pool));
+        Ok(self
+            .writer
+            .patch_status::<MachineConfigPool>(&key, Patch::Merge(&patch))
+            .await?
+            .metadata)
+    }
+
     /// Renders and stores. Gives what the status must say, and any lasting refusal of the server's.
     async fn render(
         &self,
@@ -182,7 +238,7 @@ impl Renderer {
         recorder: &Recorder,
     ) -> anyhow::Result<(Outcome, kube::Result<()>)> {
         if let Some(warnings) = self.settled.warnings(pool, &ingredients) {
-            return Ok((Outcome { error: None, warnings }, Ok(())));
+            return Ok((Outcome::rendered(warnings), Ok(())));
         }
         let (copy, duration) = (pool.clone(), self.duration.clone());
         // A large pool takes long enough to delay the lease's renewal.
@@ -199,11 +255,12 @@ impl Renderer {
         match self.store(pool, machine_config, configuration, recorder).await {
             Ok(render) => {
                 self.settled.record(pool, &render, &ingredients, &warnings);
-                Ok((Outcome { error: None, warnings }, Ok(())))
+                Ok((Outcome::rendered(warnings), Ok(())))
             }
-            Err(error) if error.is_permanent() => {
-                Ok((Outcome { error: Some(status::refusal(&error)), warnings }, Err(error)))
-            }
+            Err(error) if error.is_permanent() => Ok((
+                Outcome { error: Some(status::refusal(&error)), culprits: Vec::new(), warnings },
+                Err(error),
+            )),
             Err(error) => Err(error.into()),
         }
     }

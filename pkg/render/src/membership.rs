@@ -28,13 +28,18 @@ impl Membership {
         }
     }
 
+    /// The pools that select a MachineConfig.
+    pub(crate) fn selecting(&self, machine_config: &ObjectMeta) -> Vec<Arc<MachineConfigPool>> {
+        let mut pools = self.pools_by_selector.candidates(machine_config);
+        pools
+            .retain(|pool| selector(pool).is_ok_and(|selector| selects(&selector, machine_config)));
+        pools
+    }
+
     /// The pools that select a MachineConfig, or whose render it is.
     pub(crate) fn pools_of(&self, machine_config: &ObjectMeta) -> Vec<Key> {
-        (self.pools_by_selector.candidates(machine_config).into_iter())
-            .filter(|pool| selector(pool).is_ok_and(|selector| selects(&selector, machine_config)))
-            .map(|pool| Key::of(&*pool))
-            .chain(rendered_for(machine_config).map(Key::cluster))
-            .collect()
+        let selecting = self.selecting(machine_config).into_iter().map(|pool| Key::of(&*pool));
+        selecting.chain(rendered_for(machine_config).map(Key::cluster)).collect()
     }
 
     /// The MachineConfigs that a pool selects, and those among them that do not decode.

@@ -2,13 +2,27 @@
 //! again, as does each resync, and neither should cost a second render.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
 
 use kube::api::ObjectMeta;
 use machinist_api::machineconfiguration::{MachineConfig, MachineConfigPool};
 use machinist_osconfig::{Defaults, Problem};
 use machinist_runtime::Key;
 use parking_lot::Mutex;
+
+/// Stands for all that a render reads of a MachineConfig. A write of its status leaves this as it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Revision(u64);
+
+impl Revision {
+    pub(crate) fn of(input: &MachineConfig) -> Self {
+        let ObjectMeta { uid, generation, labels, annotations, .. } = &input.metadata;
+        let mut hasher = DefaultHasher::new();
+        (uid, generation, labels, annotations).hash(&mut hasher);
+        Self(hasher.finish())
+    }
+}
 
 /// All that a render depends on, but for the pool.
 pub(crate) struct Ingredients {
@@ -21,8 +35,7 @@ pub(crate) struct Ingredients {
 struct Record {
     pool: (Option<String>, Option<i64>),
     render: (Option<String>, Option<String>),
-    /// The cache holds each version of an object at an address of its own.
-    inputs: Vec<Weak<MachineConfig>>,
+    inputs: Vec<Revision>,
     defaults: Defaults,
     warnings: Vec<Problem>,
 }
@@ -50,7 +63,7 @@ impl Settled {
         let record = Record {
             pool: generation(pool),
             render: version(render),
-            inputs: used.inputs.iter().map(Arc::downgrade).collect(),
+            inputs: used.inputs.iter().map(|input| Revision::of(input)).collect(),
             defaults: used.defaults.clone(),
             warnings: warnings.to_vec(),
         };
@@ -68,7 +81,7 @@ impl Settled {
         let is_unchanged = record.pool == generation(pool)
             && record.render == version(&now.current.as_ref()?.metadata)
             && record.defaults == now.defaults
-            && record.inputs.iter().map(Weak::as_ptr).eq(now.inputs.iter().map(Arc::as_ptr));
+            && record.inputs.iter().copied().eq(now.inputs.iter().map(|input| Revision::of(input)));
         is_unchanged.then(|| record.warnings.clone())
     }
 
@@ -87,10 +100,16 @@ mod tests {
         fn render(now: &mut Ingredients) -> &mut ObjectMeta {
             &mut Arc::make_mut(now.current.as_mut().unwrap()).metadata
         }
-        let changes: [Change; 9] = [
+        fn input(now: &mut Ingredients) -> &mut ObjectMeta {
+            &mut Arc::make_mut(&mut now.inputs[0]).metadata
+        }
+        let changes: [Change; 12] = [
             |pool, _| pool.metadata.generation = Some(2),
             |pool, _| pool.metadata.uid = Some("another".into()),
-            |_, now| now.inputs[0] = Arc::default(),
+            |_, now| input(now).generation = Some(2),
+            |_, now| input(now).uid = Some("another".into()),
+            |_, now| input(now).labels = Some([("a".into(), "b".into())].into()),
+            |_, now| input(now).annotations = Some([("a".into(), "b".into())].into()),
             |_, now| now.inputs.push(Arc::default()),
             |_, now| now.inputs.clear(),
             |_, now| now.current = None,

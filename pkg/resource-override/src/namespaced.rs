@@ -1,8 +1,10 @@
 //! Says in each ResourceOverride's status whether the webhook can use it.
 
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::Patch;
-use machinist_api::autoscaling::OverrideCondition;
+use machinist_api::autoscaling::ResourceOverrideStatus;
+use machinist_api::conditions::{Verdict, set_verdict};
 use machinist_runtime::{
     Controller, ControllerContext, Filter, Informer, Key, SyncContext, Syncer, Writer,
 };
@@ -69,17 +71,16 @@ impl Syncer for Status {
         let key = &context.key;
         let Some(policy) = self.policies.get(key)? else { return Ok(()) };
         let is_cached = self.namespaces.last_good(&Key::cluster(&key.namespace)).is_some();
-        if assess(&policy, self.obstacle(&key.namespace, is_cached)).0 == policy.status.conditions {
+        if assess(&policy, self.obstacle(&key.namespace, is_cached)).0 == policy.status {
             return Ok(());
         }
         // A namespace that was made a moment ago may not be in the cache yet.
         let is_opted_in = is_cached || OptedIn::is_so(&self.writer, &key.namespace).await?;
-        let (conditions, new_problems) =
-            assess(&policy, self.obstacle(&key.namespace, is_opted_in));
-        if conditions == policy.status.conditions {
+        let (status, new_problems) = assess(&policy, self.obstacle(&key.namespace, is_opted_in));
+        if status == policy.status {
             return Ok(());
         }
-        let patch = conditions::status_patch(&policy.metadata, json!({"conditions": conditions}));
+        let patch = conditions::status_patch(&policy.metadata, json!(status));
         let written =
             self.writer.patch_status::<NamespacedPolicy>(key, Patch::Merge(&patch)).await?;
         for problem in new_problems {
@@ -90,14 +91,18 @@ impl Syncer for Status {
     }
 }
 
-/// The conditions, and the problems that they newly report.
+/// The status, and the problems that they newly report.
 fn assess(
     policy: &NamespacedPolicy,
     ignored: Option<Problem>,
-) -> (Vec<OverrideCondition>, Vec<Problem>) {
+) -> (ResourceOverrideStatus, Vec<Problem>) {
     let invalid = validate_namespaced(&policy.spec)
         .err()
         .map(|cause| Problem::new("InvalidParameters", cause));
+    let verdict = match invalid.as_ref().or(ignored.as_ref()) {
+        Some(problem) => Verdict::stalled(problem.reason, &problem.message),
+        None => Verdict::ready("Accepted", "It is valid, and its namespace has opted in"),
+    };
     let (mut all, mut new_problems) = (policy.status.conditions.clone(), Vec::new());
     for (type_, problem) in [("ValidationFailure", invalid), ("Ignored", ignored)] {
         if conditions::set(
@@ -110,5 +115,7 @@ fn assess(
             new_problems.extend(problem);
         }
     }
-    (all, new_problems)
+    let observed_generation = policy.metadata.generation;
+    set_verdict(&mut all, &verdict, observed_generation, Timestamp::now());
+    (ResourceOverrideStatus { conditions: all, observed_generation }, new_problems)
 }

@@ -7,7 +7,8 @@
 //! |---|---|
 //! | [`ControllerContext`] | One watch per kind and scope, however many controllers use it |
 //! | [`Informer`] | No delete is missed. A kind that is not served, or an object that does not decode, holds back nothing else |
-//! | [`Controller`] | One worker per key. Edits pass resyncs, and nothing starves. Errors and panics are retried |
+//! | [`Controller`] | One worker per key. Changed objects come before resyncs, and nothing starves. Errors and panics are retried |
+//! | [`Tasks`] | Slow work runs beside the workers, is retried, and wakes the sync that started it |
 //! | [`Manager`] | One leader at a time, which starts no write after its renew deadline |
 //!
 //! # Example

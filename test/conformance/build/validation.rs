@@ -74,6 +74,10 @@ async fn run(cluster: &Cluster, crd: &str, case: &Value) {
     if let Some(mut stored) = stored {
         let expected = document(case, "expected").unwrap();
         stored["metadata"] = expected["metadata"].clone();
+        // Only our CRD has a default status, which makes Helm wait for the controller.
+        if stored["status"] == json!({"observedGeneration": -1}) {
+            stored.as_object_mut().unwrap().remove("status");
+        }
         assert_eq!(stored, expected);
     }
     let kind = text(&initial["kind"]);

@@ -25,6 +25,40 @@ async fn every_case_gives_the_go_originals_result() {
     assert!(cases > 0, "no cases in {}", folder.display());
 }
 
+/// Adds the path of each field that `theirs` has and `ours` would drop.
+fn find_dropped(theirs: &Value, ours: &Value, path: &str, dropped: &mut Vec<String>) {
+    if ours.is_null() {
+        return dropped.push(path.to_owned());
+    }
+    if theirs["items"].is_object() && ours["items"].is_object() {
+        find_dropped(&theirs["items"], &ours["items"], path, dropped);
+    }
+    for (name, field) in theirs["properties"].as_object().into_iter().flatten() {
+        let ours_field = &ours["properties"][name];
+        if !ours_field.is_null() || ours["x-kubernetes-preserve-unknown-fields"] != true {
+            find_dropped(field, ours_field, &format!("{path}.{name}"), dropped);
+        }
+    }
+}
+
+#[test]
+fn our_crds_keep_every_field_of_openshifts_specs() {
+    let folder =
+        PathBuf::from(std::env::var_os("CONFORMANCE_DIR").expect("CONFORMANCE_DIR is not set"));
+    let groups = ["autoscaling", "config", "machineconfiguration"];
+    let theirs = groups.map(|group| Crds::Folder(folder.join("crds").join(group)).load()).concat();
+    let spec = |crd: &Value| {
+        crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"].clone()
+    };
+    let mut dropped = Vec::new();
+    for ours in Crds::Ours.load().iter().filter(|crd| crd["spec"]["group"] != "machinist.dev") {
+        let name = ours["metadata"]["name"].as_str().unwrap();
+        let theirs = theirs.iter().find(|crd| crd["metadata"]["name"] == name).expect(name);
+        find_dropped(&spec(theirs), &spec(ours), name, &mut dropped);
+    }
+    assert!(dropped.is_empty(), "{dropped:#?}");
+}
+
 async fn run(cluster: &Cluster, name: &str, case: Value) {
     let inputs = case["machineConfigs"].as_array().unwrap();
     for object in inputs.iter().chain([&case["controllerConfig"], &case["pool"]]) {
@@ -40,6 +74,8 @@ async fn run(cluster: &Cluster, name: &str, case: Value) {
 
     let (degraded, current) =
         (condition(&pool, "RenderDegraded"), &pool["spec"]["configuration"]["name"]);
+    assert_eq!(pool["status"]["observedGeneration"], pool["metadata"]["generation"], "{name}");
+    assert_eq!(condition(&pool, "Stalled")["status"], degraded["status"], "{name}");
     if case["expected"]["error"].is_string() {
         assert_eq!(degraded["status"], "True", "{name}");
         assert_eq!(*current, case["pool"]["spec"]["configuration"]["name"], "{name}");

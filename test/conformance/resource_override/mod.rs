@@ -32,7 +32,8 @@ async fn a_wrong_type_in_a_status_is_rewritten_and_stops_no_override() {
     ))
     .await;
     for wrong in [json!(7), json!([{"type": []}]), json!({"a": [1]})] {
-        let fields = ["conditions", "version", "hash", "resources", "certsRotateAt"];
+        let fields =
+            ["conditions", "version", "hash", "resources", "certsRotateAt", "observedGeneration"];
         cluster
             .patch_status(
                 CRO,
@@ -46,7 +47,8 @@ async fn a_wrong_type_in_a_status_is_rewritten_and_stops_no_override() {
             owner["status"]["hash"].as_object().unwrap().keys().collect::<Vec<_>>(),
             ["configuration"]
         );
-        apps.wait_condition("ResourceOverride", "low", "Ignored", "False").await;
+        assert_eq!(owner["status"]["observedGeneration"], owner["metadata"]["generation"]);
+        apps.wait_condition("ResourceOverride", "low", "Ready", "True").await;
         wait_memory_request(&apps, "100Mi").await;
         cluster.assert_at_rest().await;
     }

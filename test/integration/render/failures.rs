@@ -1,5 +1,5 @@
-use machinist_harness::{Cluster, condition, eventually_eq};
-use serde_json::json;
+use machinist_harness::{Cluster, condition, eventually_eq, http_client};
+use serde_json::{Value, json};
 
 use super::*;
 
@@ -79,4 +79,33 @@ async fn a_pool_that_cannot_be_rendered_says_why() {
     wait_degraded(&cluster, "empty", "no MachineConfig matches").await;
     wait_degraded(&cluster, &long, "the API server refuses the render").await;
     assert_eq!(cluster.list(CONFIG).await.len(), 1);
+}
+
+#[tokio::test]
+async fn a_stalled_pool_that_loses_a_machine_config_says_so_before_it_renders() {
+    let cluster = Cluster::lease().await;
+    cluster.create(pool("worker")).await;
+    for name in ["a", "b"] {
+        cluster.create(file(name, "worker", json!({"path": "relative"}))).await;
+    }
+    let _machinist = start(&cluster).await;
+    let stalled = cluster.wait_condition(POOL, "worker", "Stalled", "True").await;
+    cluster.delete(CONFIG, "a").await;
+    wait_degraded(&cluster, "worker", "worker: MachineConfig b").await;
+
+    let (path, since) =
+        (cluster.collection_path(POOL).await, &stalled["metadata"]["resourceVersion"]);
+    let url = format!(
+        "{}{path}?watch=1&timeoutSeconds=1&resourceVersion={}",
+        cluster.url(),
+        since.as_str().unwrap()
+    );
+    let request = http_client(Some(&cluster.ca_pem())).get(url).bearer_auth(cluster.token());
+    let events = request.send().await.unwrap().text().await.unwrap();
+    let reason = |line| {
+        let event: Value = serde_json::from_str(line).unwrap();
+        condition(&event["object"], "Ready")["reason"].clone()
+    };
+    assert_eq!(events.lines().map(reason).collect::<Vec<_>>(), ["Rendering", "RenderFailed"]);
+    cluster.assert_at_rest().await;
 }

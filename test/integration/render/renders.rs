@@ -34,6 +34,8 @@ async fn a_pool_gets_its_render_and_then_nothing_is_written_even_after_a_restart
     assert_eq!(worker["spec"]["configuration"]["source"], json!(source));
     assert_eq!(worker["spec"]["maxUnavailable"], "10%");
     assert_eq!(worker["status"]["machineCount"], 3);
+    assert_eq!(worker["status"]["observedGeneration"], worker["metadata"]["generation"]);
+    assert_eq!(condition(&worker, "Ready")["status"], "True");
     assert_eq!(*condition(&worker, "Updated"), theirs);
     assert_eq!(
         condition(&worker, "RenderWarning")["message"],
@@ -164,7 +166,9 @@ async fn rendering_waits_for_the_controllers_that_generate_machine_configs() {
     machinist.wait_log("ControllerConfig machine-config-controller").await;
     report("ControllerConfig", CONTROLLER_CONFIG, "TemplateControllerCompleted").await;
     machinist.wait_log("KubeletConfig tuning").await;
-    assert_eq!(cluster.get(POOL, "worker").await, untouched);
+    let waiting = cluster.wait_condition(POOL, "worker", "Reconciling", "True").await;
+    assert_eq!(waiting["spec"], untouched["spec"]);
+    assert_eq!(*condition(&waiting, "RenderDegraded"), Value::Null);
     report("KubeletConfig", "tuning", "Success").await;
     wait_arguments(&cluster, "worker", &["one"]).await;
 }

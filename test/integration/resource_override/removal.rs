@@ -26,7 +26,7 @@ async fn deleting_the_resource_removes_everything_and_a_new_one_starts_afresh() 
     other["metadata"]["name"] = "other".into();
     cluster.create(other).await;
     cluster.assert_at_rest().await;
-    assert_eq!(cluster.get(CRO, "other").await.get("status"), None);
+    assert_eq!(cluster.get(CRO, "other").await["status"], json!({"observedGeneration": -1}));
     assert_eq!(cluster.get_opt("Deployment", OPERAND).await, None);
 
     set_memory_percent(&cluster, 50).await;
@@ -73,7 +73,9 @@ async fn cleanup_waits_for_the_manager_and_keeps_users_resources() {
     for (kind, name) in INSTALLED {
         assert_eq!(cluster.get_opt(kind, name).await, None);
     }
-    assert_eq!(condition(&cluster.get(CRO, "cluster").await, "Available")["status"], "False");
+    for type_ in ["Available", "Ready"] {
+        assert_eq!(condition(&cluster.get(CRO, "cluster").await, type_)["status"], "False");
+    }
     cluster.get("ResourceOverride", "mine").await;
 
     cluster.delete("Deployment", "machinist").await;

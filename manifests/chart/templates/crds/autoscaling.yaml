@@ -150,8 +150,9 @@ spec:
                 type: object
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What is installed, and whether it works.
-            nullable: true
             properties:
               certsRotateAt:
                 description: When the webhook's certificate is next replaced, in RFC
@@ -159,7 +160,7 @@ spec:
                 nullable: true
                 type: string
               conditions:
-                description: Available, and InstallReadinessFailure.
+                description: Ready, Reconciling, Stalled, Available and InstallReadinessFailure.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -203,6 +204,12 @@ spec:
                 description: The image of the last complete rollout.
                 nullable: true
                 type: string
+              observedGeneration:
+                description: The generation that the conditions describe, or -1 until
+                  the controller has seen the object.
+                format: int64
+                nullable: true
+                type: integer
               resources:
                 additionalProperties:
                   description: Names an object that the operator keeps.
@@ -372,12 +379,13 @@ spec:
                 type: object
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: Whether the policy is in use.
-            nullable: true
             properties:
               conditions:
-                description: ValidationFailure and Ignored. Both are False while the
-                  policy is in use.
+                description: Ready, Reconciling and Stalled; and ValidationFailure
+                  and Ignored, which are False while the policy is in use.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -411,6 +419,12 @@ spec:
                   - type
                   type: object
                 type: array
+              observedGeneration:
+                description: The generation that the conditions describe, or -1 until
+                  the controller has seen the object.
+                format: int64
+                nullable: true
+                type: integer
             type: object
             x-kubernetes-preserve-unknown-fields: true
         title: ResourceOverride

@@ -35,8 +35,33 @@ spec:
           spec:
             description: Cluster-wide image settings. They are stored, and none is
               acted on.
+            properties:
+              additionalTrustedCA:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              allowedRegistriesForImport:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              externalRegistryHostnames:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              imageStreamImportMode:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              registrySources:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
             type: object
-            x-kubernetes-preserve-unknown-fields: true
           status:
             description: The addresses of the cluster's own registry, as published
               by whoever runs it.
@@ -94,13 +119,22 @@ spec:
           `cluster` is read.
         properties:
           spec:
-            description: Cluster-wide settings for application builds. Fields not
-              listed here are stored and ignored.
+            description: Cluster-wide settings for application builds.
             properties:
+              additionalTrustedCA:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
               buildDefaults:
                 description: What a build gets unless it says otherwise.
                 nullable: true
                 properties:
+                  defaultProxy:
+                    description: Stored for OpenShift's controllers. machinist does
+                      not read it.
+                    nullable: true
+                    x-kubernetes-preserve-unknown-fields: true
                   env:
                     description: Environment variables, in order.
                     items:
@@ -213,6 +247,11 @@ spec:
                       - name
                       type: object
                     type: array
+                  gitProxy:
+                    description: Stored for OpenShift's controllers. machinist does
+                      not read it.
+                    nullable: true
+                    x-kubernetes-preserve-unknown-fields: true
                   imageLabels:
                     description: Labels for the built image.
                     items:
@@ -262,7 +301,6 @@ spec:
                         type: object
                     type: object
                 type: object
-                x-kubernetes-preserve-unknown-fields: true
               buildOverrides:
                 description: What a build gets whatever it says.
                 nullable: true
@@ -316,9 +354,7 @@ spec:
                       type: object
                     type: array
                 type: object
-                x-kubernetes-preserve-unknown-fields: true
             type: object
-            x-kubernetes-preserve-unknown-fields: true
         required:
         - spec
         title: Build
@@ -358,9 +394,13 @@ spec:
           `cluster` is read.
         properties:
           spec:
-            description: Cluster-wide network settings. Fields not listed here are
-              stored and ignored.
+            description: Cluster-wide network settings.
             properties:
+              clusterNetwork:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
               externalIP:
                 description: How Services come by external addresses.
                 nullable: true
@@ -371,10 +411,33 @@ spec:
                     items:
                       type: string
                     type: array
+                  policy:
+                    description: Stored for OpenShift's controllers. machinist does
+                      not read it.
+                    nullable: true
+                    x-kubernetes-preserve-unknown-fields: true
                 type: object
+              networkDiagnostics:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              networkType:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              serviceNetwork:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              serviceNodePortRange:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
                 x-kubernetes-preserve-unknown-fields: true
             type: object
-            x-kubernetes-preserve-unknown-fields: true
           status:
             description: Stored and ignored.
             type: object

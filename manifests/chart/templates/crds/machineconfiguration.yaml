@@ -28,6 +28,14 @@ spec:
     - jsonPath: .spec.config.ignition.version
       name: IgnitionVersion
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -70,10 +78,84 @@ spec:
                 description: The base OS image. The last one set in a pool wins.
                 type: string
             type: object
+          status:
+            default:
+              observedGeneration: -1
+            description: Whether the pools that select a MachineConfig have taken
+              it. A rendered MachineConfig gets none.
+            properties:
+              conditions:
+                description: Ready, Reconciling and Stalled.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition
+                        transitioned from one status to another. This should be when
+                        the underlying condition changed.  If that is not known, then
+                        using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating
+                        details about the transition. This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation
+                        that the condition was set based upon. For instance, if .metadata.generation
+                        is currently 12, but the .status.conditions[x].observedGeneration
+                        is 9, the condition is out of date with respect to the current
+                        state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating
+                        the reason for the condition's last transition. Producers
+                        of specific condition types may define expected values and
+                        meanings for this field, and whether the values are considered
+                        a guaranteed API. The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      pattern: ^[A-Za-z][A-Za-z0-9_,:]*$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^[A-Za-z0-9]([A-Za-z0-9./_-]*[A-Za-z0-9])?$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                description: The generation that the conditions describe, or -1 until
+                  the controller has seen the object.
+                format: int64
+                type: integer
+            type: object
         title: Definition
         type: object
     served: true
     storage: true
+    subresources:
+      status: {}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -98,6 +180,10 @@ spec:
   - additionalPrinterColumns:
     - jsonPath: .spec.configuration.name
       name: Config
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      priority: 1
       type: string
     - jsonPath: .status.conditions[?(@.type=="RenderDegraded")].status
       name: RenderDegraded
@@ -191,6 +277,11 @@ spec:
                       are ANDed.
                     type: object
                 type: object
+              maxUnavailable:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
               nodeSelector:
                 description: Selects the pool's nodes.
                 nullable: true
@@ -254,16 +345,21 @@ spec:
                 description: Holds new images back from the pool's nodes. Rendering
                   goes on.
                 type: boolean
+              pinnedImageSets:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
             type: object
-            x-kubernetes-preserve-unknown-fields: true
           status:
+            default:
+              observedGeneration: -1
             description: The state of the pool. Only a node controller, such as OpenShift's,
-              writes more than conditions.
-            nullable: true
+              writes the counts.
             properties:
               conditions:
-                description: RenderDegraded, ImageBuildDegraded and other controllers'
-                  conditions.
+                description: Ready, Reconciling and Stalled, which describe rendering;
+                  RenderDegraded, ImageBuildDegraded and other controllers' conditions.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -321,7 +417,8 @@ spec:
                 format: int32
                 type: integer
               observedGeneration:
-                description: The generation that the node controller last saw.
+                description: The generation that the conditions describe, or -1 until
+                  a controller has seen the pool.
                 format: int64
                 type: integer
               readyMachineCount:
@@ -393,6 +490,31 @@ spec:
                 description: The extensions image of pools whose MachineConfigs name
                   none.
                 type: string
+              cloudProviderCAData:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              cloudProviderConfig:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              clusterDNSIP:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              dns:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              etcdDiscoveryDomain:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
               imageRegistryBundleData:
                 description: Certificate authorities of the cluster's own registries.
                 items:
@@ -429,6 +551,51 @@ spec:
                   - file
                   type: object
                 type: array
+              images:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              infra:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              internalRegistryPullSecret:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              ipFamilies:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              kubeAPIServerServingCAData:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              network:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              networkType:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              osImageURL:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              platform:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
               proxy:
                 description: The proxy for builds and registry calls.
                 nullable: true
@@ -444,12 +611,21 @@ spec:
                       commas.
                     type: string
                 type: object
+              pullSecret:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
+              releaseImage:
+                description: Stored for OpenShift's controllers. machinist does not
+                  read it.
+                nullable: true
+                x-kubernetes-preserve-unknown-fields: true
               rootCAData:
                 description: The cluster's root certificate authority, as PEM.
                 format: byte
                 type: string
             type: object
-            x-kubernetes-preserve-unknown-fields: true
           status:
             description: The progress of OpenShift's template controller. Rendering
               waits for it, if it is there.
@@ -646,8 +822,9 @@ spec:
             - renderedImagePushSpec
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: The pool's latest good image.
-            nullable: true
             properties:
               conditions:
                 description: '`Ready` says whether the image matches the present configuration,
@@ -765,7 +942,7 @@ spec:
                 description: The generation for which a build was last started or
                   adopted.
                 format: int64
-                minimum: 0
+                minimum: -1
                 type: integer
                 x-kubernetes-validations:
                 - message: cannot decrease

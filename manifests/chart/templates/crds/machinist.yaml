@@ -64,8 +64,9 @@ spec:
                 x-kubernetes-list-type: atomic
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: Whether the policy is in effect.
-            nullable: true
             properties:
               conditions:
                 description: Ready, Reconciling and Stalled.

@@ -93,9 +93,13 @@ pub struct OperandToleration {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
 pub struct ClusterResourceOverrideStatus {
-    /// Available, and InstallReadinessFailure.
+    /// Ready, Reconciling, Stalled, Available and InstallReadinessFailure.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<OverrideCondition>,
+    /// The generation that the conditions describe, or -1 until the controller has seen the object.
+    #[serde(rename = "observedGeneration")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
     /// The version of the operator that last completed a rollout.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,

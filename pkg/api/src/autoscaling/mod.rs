@@ -17,13 +17,7 @@ pub use namespaced::*;
 pub(crate) fn crds() -> Vec<CustomResourceDefinition> {
     let mut crds = vec![ClusterResourceOverride::crd(), ResourceOverride::crd()];
     // The derive requires `spec`, which OpenShift's users may leave out.
-    for version in crds.iter_mut().flat_map(|crd| &mut crd.spec.versions) {
-        if let Some(root) =
-            version.schema.as_mut().and_then(|schema| schema.open_api_v3_schema.as_mut())
-        {
-            root.required = None;
-        }
-    }
+    crds.iter_mut().flat_map(crate::schema::roots).for_each(|root| root.required = None);
     crds
 }
 
@@ -77,7 +71,7 @@ pub struct OverrideCondition {
 
 /// OpenShift's CRDs let anything into `status`. It is ours to rewrite, so a wrong type there
 /// reads as unset instead of hiding the object's spec.
-fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(
+pub(crate) fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(
     input: D,
 ) -> Result<T, D::Error> {
     Ok(serde_json::from_value(serde_json::Value::deserialize(input)?).unwrap_or_default())

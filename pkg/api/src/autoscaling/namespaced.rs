@@ -74,7 +74,11 @@ pub enum PodSelectorOperator {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
 pub struct ResourceOverrideStatus {
-    /// ValidationFailure and Ignored. Both are False while the policy is in use.
+    /// Ready, Reconciling and Stalled; and ValidationFailure and Ignored, which are False while the policy is in use.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<OverrideCondition>,
+    /// The generation that the conditions describe, or -1 until the controller has seen the object.
+    #[serde(rename = "observedGeneration")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
 }

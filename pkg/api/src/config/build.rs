@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::EnvVar;
 
-/// Cluster-wide settings for application builds. Fields not listed here are stored and ignored.
+/// Cluster-wide settings for application builds.
 #[derive(CustomResource, Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[kube(
     group = "config.openshift.io",
@@ -26,7 +26,7 @@ use super::EnvVar;
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+#[schemars(transform = crate::schema::unused_fields(&["additionalTrustedCA"]))]
 pub struct BuildSpec {
     /// What a build gets unless it says otherwise.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -39,7 +39,7 @@ pub struct BuildSpec {
 /// What a build gets unless it says otherwise.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+#[schemars(transform = crate::schema::unused_fields(&["defaultProxy", "gitProxy"]))]
 pub struct BuildDefaults {
     /// Environment variables, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -55,7 +55,6 @@ pub struct BuildDefaults {
 /// What a build gets whatever it says.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
 pub struct BuildOverrides {
     /// Labels for the built image.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

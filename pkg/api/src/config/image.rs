@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
     ),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
-#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+#[schemars(transform = crate::schema::unused_fields(&["additionalTrustedCA", "allowedRegistriesForImport", "externalRegistryHostnames", "imageStreamImportMode", "registrySources"]))]
 pub struct ImageSpec {}
 
 /// The addresses of the cluster's own registry, as published by whoever runs it.

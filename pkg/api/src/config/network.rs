@@ -5,7 +5,7 @@ use kube::{CustomResource, CustomResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Cluster-wide network settings. Fields not listed here are stored and ignored.
+/// Cluster-wide network settings.
 #[derive(CustomResource, Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[kube(
     group = "config.openshift.io",
@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
     ),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
-#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+#[schemars(transform = crate::schema::unused_fields(&["clusterNetwork", "networkDiagnostics", "networkType", "serviceNetwork", "serviceNodePortRange"]))]
 pub struct NetworkSpec {
     /// How Services come by external addresses.
     #[serde(rename = "externalIP", skip_serializing_if = "Option::is_none")]
@@ -29,7 +29,7 @@ pub struct NetworkSpec {
 
 /// How Services come by external addresses.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
-#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+#[schemars(transform = crate::schema::unused_fields(&["policy"]))]
 pub struct ExternalIp {
     /// The range to assign from, such as `192.0.2.0/24`. More than one is reported as an error.
     #[serde(rename = "autoAssignCIDRs", default, skip_serializing_if = "Vec::is_empty")]
@@ -45,10 +45,8 @@ pub(super) fn crd() -> CustomResourceDefinition {
         ..JSONSchemaProps::default()
     };
     let mut crd = Network::crd();
-    for version in &mut crd.spec.versions {
-        if let Some(root) = version.schema.as_mut().and_then(|s| s.open_api_v3_schema.as_mut()) {
-            root.properties.get_or_insert_default().insert("status".into(), status.clone());
-        }
+    for root in crate::schema::roots(&mut crd) {
+        root.properties.get_or_insert_default().insert("status".into(), status.clone());
     }
     crd
 }

@@ -5,6 +5,25 @@ use serde::{Deserialize, Serialize};
 
 use super::Condition;
 
+const UNUSED_FIELDS: [&str; 16] = [
+    "cloudProviderCAData",
+    "cloudProviderConfig",
+    "clusterDNSIP",
+    "dns",
+    "etcdDiscoveryDomain",
+    "images",
+    "infra",
+    "internalRegistryPullSecret",
+    "ipFamilies",
+    "kubeAPIServerServingCAData",
+    "network",
+    "networkType",
+    "osImageURL",
+    "platform",
+    "pullSecret",
+    "releaseImage",
+];
+
 /// Defaults for all pools. Every field is optional.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[kube(
@@ -19,7 +38,7 @@ use super::Condition;
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(default, rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+#[schemars(transform = crate::schema::unused_fields(&UNUSED_FIELDS))]
 pub struct ControllerConfigSpec {
     /// PEM certificates for images to trust.
     #[schemars(with = "Option<String>", extend("format" = "byte"))]

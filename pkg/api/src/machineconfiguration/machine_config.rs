@@ -1,4 +1,5 @@
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::api::ObjectMeta;
 use kube::{CustomResource, CustomResourceExt, Resource};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -17,17 +18,21 @@ pub struct MachineConfig {
     /// The configuration.
     #[serde(default, deserialize_with = "or_default")]
     pub spec: MachineConfigSpec,
+    /// `None` under OpenShift's CRD, which has no status. It is never serialised.
+    #[serde(default, deserialize_with = "crate::autoscaling::or_default")]
+    pub status: Option<MachineConfigStatus>,
 }
 
 impl MachineConfig {
     /// A MachineConfig with no metadata but its name.
     pub fn new(name: &str, spec: MachineConfigSpec) -> Self {
-        Self { metadata: ObjectMeta { name: Some(name.to_owned()), ..Default::default() }, spec }
+        let metadata = ObjectMeta { name: Some(name.to_owned()), ..Default::default() };
+        Self { metadata, spec, status: None }
     }
 
     pub(super) fn crd() -> CustomResourceDefinition {
         let mut crd = Definition::crd();
-        super::schemas(&mut crd).for_each(|schema| schema.required = None);
+        crate::schema::roots(&mut crd).for_each(|schema| schema.required = None);
         crd
     }
 }
@@ -52,8 +57,11 @@ impl Serialize for MachineConfig {
     shortname = "mc",
     doc = "Files, units, keys and kernel settings for the machines of the pools that select it.",
     root = "Definition",
+    status = "MachineConfigStatus",
     printcolumn = r#"{"name":"GeneratedByController","type":"string","jsonPath":".metadata.annotations.machineconfiguration\\.openshift\\.io/generated-by-controller-version"}"#,
     printcolumn = r#"{"name":"IgnitionVersion","type":"string","jsonPath":".spec.config.ignition.version"}"#,
+    printcolumn = r#"{"name":"Ready","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"Reason","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(default, rename_all = "camelCase")]
@@ -81,6 +89,17 @@ pub struct MachineConfigSpec {
     /// The base OS image. The last one set in a pool wins.
     #[serde(rename = "osImageURL", deserialize_with = "or_default")]
     pub os_image_url: String,
+}
+
+/// Whether the pools that select a MachineConfig have taken it. A rendered MachineConfig gets none.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MachineConfigStatus {
+    /// Ready, Reconciling and Stalled.
+    #[schemars(schema_with = "crate::os_build::schema::conditions")]
+    pub conditions: Vec<Condition>,
+    /// The generation that the conditions describe, or -1 until the controller has seen the object.
+    pub observed_generation: i64,
 }
 
 fn any_object(_: &mut SchemaGenerator) -> Schema {

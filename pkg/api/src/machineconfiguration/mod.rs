@@ -14,7 +14,7 @@ use serde::{Deserialize, Deserializer};
 pub use controller_config::{
     ControllerConfig, ControllerConfigSpec, ControllerConfigStatus, Proxy, RegistryBundle,
 };
-pub use machine_config::{MachineConfig, MachineConfigSpec};
+pub use machine_config::{MachineConfig, MachineConfigSpec, MachineConfigStatus};
 pub use pool::{
     Condition, Configuration, MachineConfigPool, MachineConfigPoolSpec, MachineConfigPoolStatus,
     OsImageStream, Source,
@@ -39,13 +39,8 @@ pub const RENDER_WARNING: &str = "RenderWarning";
 
 pub(crate) fn crds() -> Vec<CustomResourceDefinition> {
     let mut crds = vec![MachineConfig::crd(), MachineConfigPool::crd(), ControllerConfig::crd()];
-    crds.iter_mut().flat_map(schemas).for_each(remove_defaults);
+    crds.iter_mut().flat_map(crate::schema::roots).for_each(remove_defaults);
     crds
-}
-
-fn schemas(crd: &mut CustomResourceDefinition) -> impl Iterator<Item = &mut JSONSchemaProps> {
-    let versions = crd.spec.versions.iter_mut();
-    versions.filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut())
 }
 
 /// A serde default is how we read an absent field. In a schema it would make the API server write

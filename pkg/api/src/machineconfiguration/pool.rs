@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::or_default;
-use crate::conditions::{self, READY, Update};
+use super::{RENDER_DEGRADED, or_default};
+use crate::conditions::{self, READY, STALLED, Update};
 
 /// Which MachineConfigs and nodes belong to the pool.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -20,13 +20,14 @@ use crate::conditions::{self, READY, Update};
     derive = "Default",
     derive = "PartialEq",
     printcolumn = r#"{"name":"Config","type":"string","jsonPath":".spec.configuration.name"}"#,
+    printcolumn = r#"{"name":"Ready","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
     printcolumn = r#"{"name":"RenderDegraded","type":"string","jsonPath":".status.conditions[?(@.type==\"RenderDegraded\")].status"}"#,
     printcolumn = r#"{"name":"BuildDegraded","type":"string","jsonPath":".status.conditions[?(@.type==\"ImageBuildDegraded\")].status"}"#,
     printcolumn = r#"{"name":"Paused","type":"boolean","jsonPath":".spec.paused"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(default, rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+#[schemars(transform = crate::schema::unused_fields(&["maxUnavailable", "pinnedImageSets"]))]
 pub struct MachineConfigPoolSpec {
     /// The render that the pool's machines should have. The render controller writes it.
     #[serde(deserialize_with = "or_default")]
@@ -85,12 +86,12 @@ pub struct OsImageStream {
     pub name: String,
 }
 
-/// The state of the pool. Only a node controller, such as OpenShift's, writes more than conditions.
+/// The state of the pool. Only a node controller, such as OpenShift's, writes the counts.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
 pub struct MachineConfigPoolStatus {
-    /// RenderDegraded, ImageBuildDegraded and other controllers' conditions.
+    /// Ready, Reconciling and Stalled, which describe rendering; RenderDegraded, ImageBuildDegraded and other controllers' conditions.
     pub conditions: Vec<Condition>,
     /// The render that all of the pool's machines have.
     pub configuration: Configuration,
@@ -98,7 +99,7 @@ pub struct MachineConfigPoolStatus {
     pub degraded_machine_count: i32,
     /// How many machines the pool has.
     pub machine_count: i32,
-    /// The generation that the node controller last saw.
+    /// The generation that the conditions describe, or -1 until a controller has seen the pool.
     pub observed_generation: i64,
     /// How many machines are updated and ready.
     pub ready_machine_count: i32,
@@ -156,13 +157,29 @@ impl MachineConfigPool {
         self.status.as_mut().is_some_and(|status| conditions::remove(&mut status.conditions, type_))
     }
 
-    /// Whether the render controller has seen this generation, and found that
-    /// `spec.configuration` is the render of the pool's MachineConfigs.
+    /// Whether `spec.configuration` is the render of the pool's MachineConfigs.
+    ///
+    /// Other renderers write no `Ready`. A pool without one is ready if it names a render and is
+    /// not `RenderDegraded`.
     pub fn is_ready(&self) -> bool {
-        self.status.as_ref().is_some_and(|status| {
-            Some(status.observed_generation) == self.metadata.generation
-                && conditions::is_true(&status.conditions, READY)
-        })
+        match self.condition(READY) {
+            Some(ready) => ready.is_true() && self.is_observed(),
+            None => !self.spec.configuration.name.is_empty() && self.stalled().is_none(),
+        }
+    }
+
+    /// Why the pool cannot be rendered until somebody changes something.
+    pub fn stalled(&self) -> Option<&str> {
+        let condition = match self.condition(READY) {
+            Some(_) if !self.is_observed() => return None,
+            Some(_) => self.condition(STALLED)?,
+            None => self.condition(RENDER_DEGRADED)?,
+        };
+        condition.is_true().then_some(&condition.message)
+    }
+
+    fn is_observed(&self) -> bool {
+        self.status.as_ref().map(|status| status.observed_generation) == self.metadata.generation
     }
 
     /// A merge patch of the status subresource that stores this copy's conditions.

@@ -40,8 +40,9 @@ fn schemas_set_no_defaults_and_keep_the_fields_that_we_do_not_use() {
     let keeps = |schema: &Value| schema["x-kubernetes-preserve-unknown-fields"] == true;
     assert!(keeps(&schema(0)["properties"]["spec"]["properties"]["config"]));
     assert_eq!(schema(0)["required"], Value::Null);
-    for index in [1, 2] {
-        assert!(keeps(&schema(index)["properties"]["spec"]));
+    for (index, unused) in [(1, "maxUnavailable"), (2, "infra")] {
+        assert!(!keeps(&schema(index)["properties"]["spec"]));
+        assert!(keeps(&schema(index)["properties"]["spec"]["properties"][unused]));
         assert!(keeps(&schema(index)["properties"]["status"]));
     }
 }
@@ -72,4 +73,27 @@ fn a_condition_patch_keeps_other_conditions_and_moves_the_time_only_on_a_transit
     assert_eq!(patch(true, "a"), None);
     assert_eq!(patch(true, "b"), replaced_by(condition(RENDER_DEGRADED, "True", "b", then)));
     assert_eq!(patch(false, ""), replaced_by(condition(RENDER_DEGRADED, "False", "", now)));
+}
+
+#[test]
+fn a_pool_is_ready_by_its_verdict_or_for_want_of_one_by_its_render() {
+    let is = |type_, status| json!({"type": type_, "status": status, "message": "why"});
+    for (render, observed, conditions, is_ready, stalled) in [
+        ("r", 2, vec![is("Ready", "True")], true, None),
+        ("r", 1, vec![is("Ready", "True")], false, None),
+        ("r", 2, vec![is("Ready", "False"), is(RENDER_DEGRADED, "True")], false, None),
+        ("r", 2, vec![is("Ready", "False"), is("Stalled", "True")], false, Some("why")),
+        ("r", 1, vec![is("Ready", "False"), is("Stalled", "True")], false, None),
+        ("r", -1, vec![], true, None),
+        ("", -1, vec![], false, None),
+        ("r", 0, vec![is(RENDER_DEGRADED, "True")], false, Some("why")),
+    ] {
+        let pool: MachineConfigPool = from_value(json!({
+            "metadata": {"generation": 2},
+            "spec": {"configuration": {"name": render}},
+            "status": {"observedGeneration": observed, "conditions": conditions},
+        }))
+        .unwrap();
+        assert_eq!((pool.is_ready(), pool.stalled()), (is_ready, stalled), "{pool:?}");
+    }
 }

@@ -132,7 +132,7 @@ pub(super) fn observed_generation(_: &mut SchemaGenerator) -> Schema {
     json_schema!({
         "type": "integer",
         "format": "int64",
-        "minimum": 0,
+        "minimum": -1,
         "x-kubernetes-validations": [rule("self >= oldSelf", "cannot decrease")],
     })
 }

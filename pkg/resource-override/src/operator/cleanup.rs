@@ -5,9 +5,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::jiff::Timestamp;
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::core::Request;
 use kube::{Client, Resource};
+use machinist_api::conditions::{Verdict, set_verdict};
 use machinist_runtime::{ApiErrorExt, ControllerContext, Key, Writer};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
@@ -142,11 +144,12 @@ async fn uninstall(client: &Client, namespace: &str, timeout: Duration) -> Resul
     let mut status = owner.status.clone();
     status.resources.clear();
     status.certs_rotate_at = None;
-    status::set_available(
-        &mut status,
-        Some("machinist cleanup has removed the webhook".into()),
-        owner.metadata.generation,
-    );
+    let (cause, generation) =
+        ("machinist cleanup has removed the webhook", owner.metadata.generation);
+    status::set_available(&mut status, Some(cause.into()), generation);
+    // Not `Stalled`, which would fail a later install before its manager has started.
+    let verdict = Verdict::reconciling("Uninstalled", cause);
+    set_verdict(&mut status.conditions, &verdict, generation, Timestamp::now());
     if status != owner.status {
         write_status(&writer, &owner, &status)
             .await

@@ -3,11 +3,12 @@
 use machinist_api::autoscaling::{
     ClusterResourceOverrideSpec, ClusterResourceOverrideStatus, InstalledObject,
 };
+use machinist_api::conditions::{Verdict, set_verdict};
 use machinist_runtime::ApiErrorExt;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::chain::{Failure, Pass};
+use super::chain::{Failure, INVALID, Pass};
 use super::drift::repaired;
 use super::manifests;
 use super::parts::*;
@@ -53,6 +54,9 @@ impl Pass<'_, '_> {
             problem.as_ref(),
             generation,
         );
+        let verdict = self.verdict(failures, problem);
+        set_verdict(&mut status.conditions, &verdict, generation, self.now);
+        status.observed_generation = generation;
         status.hash = [("configuration".into(), hash(&self.owner.spec))].into();
         let installed = |(key, part): &(&str, Part)| {
             Some((key.to_string(), reference(*part, self.objects.get(*part)?)))
@@ -62,6 +66,24 @@ impl Pass<'_, '_> {
             status.certs_rotate_at = waiting.rotate_at.map(|time| time.to_string());
         }
         status
+    }
+
+    /// `problem` is the cause that `InstallReadinessFailure` gives.
+    fn verdict(&self, failures: &[Failure], problem: Option<Problem>) -> Verdict {
+        let lasting =
+            failures.iter().find(|(reason, error)| *reason == INVALID || error.is_permanent());
+        match (lasting, problem) {
+            (Some((reason, error)), _) => Verdict::stalled(reason, error.message()),
+            (None, Some(Problem { reason, message })) if self.rollout().has_timed_out => {
+                Verdict::stalled(reason, message)
+            }
+            (None, Some(Problem { reason, message })) => Verdict::reconciling(reason, message),
+            (None, None) if self.is_switched_off() => Verdict::ready(
+                "SwitchedOff",
+                "No pod is overridden, since spec.deploymentOverrides.replicas is 0",
+            ),
+            (None, None) => Verdict::ready("Available", "The webhook is registered and up to date"),
+        }
     }
 
     /// Whether API servers call a webhook that answers, or else why not.
@@ -116,7 +138,9 @@ impl Pass<'_, '_> {
 
     pub(super) fn rollout(&self) -> Rollout {
         match &self.options.operand {
-            Operand::InProcess(_) => Rollout { is_serving: true, is_current: true, pending: None },
+            Operand::InProcess(_) => {
+                Rollout { is_serving: true, is_current: true, ..Default::default() }
+            }
             Operand::Pods(pods) => self
                 .objects
                 .get(workload::part(pods.kind))

@@ -162,6 +162,8 @@ pub(super) struct Rollout {
     pub(super) is_serving: bool,
     /// The status describes the present spec.
     pub(super) is_current: bool,
+    /// The rollout of the present spec has passed its progress deadline.
+    pub(super) has_timed_out: bool,
     /// What the rollout still waits for.
     pub(super) pending: Option<String>,
 }
@@ -187,9 +189,12 @@ impl Rollout {
         .map(number);
         let is_current = number("/status/observedGeneration") >= number("/metadata/generation");
         let mut conditions = workload["status"]["conditions"].as_array().into_iter().flatten();
-        let failure = conditions.rfind(|it| {
+        let failure = conditions.clone().rfind(|it| {
             it["reason"] == "ProgressDeadlineExceeded" || it["type"] == "ReplicaFailure"
         });
+
+        let has_timed_out =
+            is_current && conditions.any(|it| it["reason"] == "ProgressDeadlineExceeded");
 
         let pending = if !is_current {
             Some("its controller has not yet seen the latest change".into())
@@ -205,7 +210,7 @@ impl Rollout {
             None
         };
         let pending = pending.map(|cause: String| format!("{}: {cause}", part(kind)));
-        Self { is_serving: available > 0, is_current, pending }
+        Self { is_serving: available > 0, is_current, has_timed_out, pending }
     }
 }
 

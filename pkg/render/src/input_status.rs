@@ -1,0 +1,276 @@
+//! Says in each MachineConfig's status whether its pools have rendered it.
+//!
+//! An edit of a MachineConfig does not move its pool's generation, so to Helm the pool's old status
+//! looks current. The MachineConfig's own `observedGeneration` is what makes Helm wait.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use kube::api::Patch;
+use machinist_api::conditions::{self, READY, Verdict};
+use machinist_api::machineconfiguration::{MachineConfig, MachineConfigPool, MachineConfigStatus};
+use machinist_api::meta::is_terminating;
+use machinist_osconfig::is_render;
+use machinist_runtime::{
+    ApiErrorExt, Controller, ControllerContext, Filter, Informer, Key, Queue, SyncContext, Syncer,
+    Writer,
+};
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::time::Instant;
+
+use crate::membership::Membership;
+use crate::settled::Revision;
+use crate::status::{Outcome, failure_message};
+
+/// How long after its pools an edited MachineConfig gets its status. That write ends Helm's wait,
+/// so the MachineOSConfig must have had time to show the new render.
+const DELAY: Duration = Duration::from_millis(500);
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
+const RENDERED: &str = "Rendered";
+
+/// A pool's latest attempt to render.
+struct Attempt {
+    /// With the time at which the pool's status first covered each.
+    inputs: HashMap<Revision, Instant>,
+    /// The pool's message, if the attempt failed.
+    failure: Option<String>,
+    culprits: Vec<String>,
+}
+
+/// What the render controller tells this one.
+#[derive(Clone)]
+pub(crate) struct Attempts {
+    by_pool: Arc<Mutex<HashMap<Key, Arc<Attempt>>>>,
+    queue: Queue,
+}
+
+impl Attempts {
+    /// The pool's stored status now shows `outcome`, which came of `inputs`.
+    pub(crate) fn record(&self, pool: &Key, inputs: &[Revision], outcome: Outcome) {
+        let (mut by_pool, now) = (self.by_pool.lock(), Instant::now());
+        let before = by_pool.get(pool);
+        let since =
+            |input| before.and_then(|before| before.inputs.get(input)).copied().unwrap_or(now);
+        let attempt = Attempt {
+            inputs: inputs.iter().map(|input| (*input, since(input))).collect(),
+            failure: outcome.error.map(|cause| failure_message(&pool.name, &cause)),
+            culprits: outcome.culprits,
+        };
+        match before {
+            // An outdated `Stalled` would fail the release that mends it.
+            Some(before) if before.failure != attempt.failure => self.queue.add(Key::default()),
+            Some(before)
+                if (&before.inputs, &before.culprits) == (&attempt.inputs, &attempt.culprits) =>
+            {
+                return;
+            }
+            _ => self.queue.add_after(Key::default(), DELAY),
+        }
+        by_pool.insert(pool.clone(), Arc::new(attempt));
+    }
+
+    pub(crate) fn forget(&self, pool: &Key) {
+        self.by_pool.lock().remove(pool);
+    }
+}
+
+/// The controller, which has one key for all MachineConfigs because the order of its writes matters.
+pub(crate) fn controller(
+    context: &ControllerContext,
+    membership: Membership,
+) -> (Controller, Attempts) {
+    let factory = &context.factories().custom;
+    let (pools, machine_configs) = (factory.informer(), factory.informer::<MachineConfig>());
+    let on_pool = Filter::all().on_update(|old: &MachineConfigPool, new| {
+        old.metadata.generation != new.metadata.generation
+    });
+    let builder = Controller::builder(context, "render-status")
+        .informer(&pools, on_pool.singleton())
+        .informer(&machine_configs, Filter::matching(has_status).singleton())
+        .debounce(DELAY, LONGEST_WAIT);
+    let attempts = Attempts { by_pool: Arc::default(), queue: builder.queue() };
+    let writer = context.writer("render");
+    (
+        builder.build(Statuses { machine_configs, membership, attempts: attempts.clone(), writer }),
+        attempts,
+    )
+}
+
+fn has_status(machine_config: &MachineConfig) -> bool {
+    machine_config.status.is_some() && !is_render(&machine_config.metadata)
+}
+
+fn is_observed(input: &MachineConfig) -> bool {
+    input.status.as_ref().map(|status| status.observed_generation) == input.metadata.generation
+}
+
+#[derive(Debug, PartialEq)]
+enum Decision {
+    Report(Verdict),
+    /// One of its pools has not tried this revision yet.
+    AwaitPool,
+    AwaitTime(Instant),
+}
+
+/// `attempts` has an entry for each pool that selects `input`, in the order of their names.
+fn decide(input: &MachineConfig, attempts: &[Option<&Attempt>], now: Instant) -> Decision {
+    let revision = Revision::of(input);
+    let tried_at = |attempt: &Option<&Attempt>| (*attempt)?.inputs.get(&revision).copied();
+    let Some(times) = attempts.iter().map(tried_at).collect::<Option<Vec<_>>>() else {
+        return Decision::AwaitPool;
+    };
+    let Some(due) = times.into_iter().max().map(|latest| latest + DELAY) else {
+        return Decision::Report(Verdict::ready("NotSelected", "No pool selects it"));
+    };
+    if now < due && !is_observed(input) {
+        return Decision::AwaitTime(due);
+    }
+
+    let failures =
+        || attempts.iter().flatten().filter_map(|it| Some((it.failure.as_ref()?, &it.culprits)));
+    let name = input.name_any();
+    if let Some((failure, _)) = failures().find(|(_, culprits)| culprits.contains(&name)) {
+        return Decision::Report(Verdict::stalled("RenderFailed", failure));
+    }
+    // Another MachineConfig's fault does not take this one out of the pool's last good render.
+    let ready =
+        input.status.as_ref().and_then(|status| conditions::find(&status.conditions, READY));
+    let was_rendered = is_observed(input) && ready.is_some_and(|ready| ready.reason == RENDERED);
+    Decision::Report(match failures().next() {
+        Some((failure, _)) if !was_rendered => Verdict::stalled("PoolStalled", failure),
+        _ => Verdict::ready(RENDERED, "Each pool that selects it has rendered it"),
+    })
+}
+
+struct Statuses {
+    machine_configs: Informer<MachineConfig>,
+    membership: Membership,
+    attempts: Attempts,
+    writer: Writer,
+}
+
+impl Statuses {
+    /// The statuses that must change. Those of edited MachineConfigs come last, so that whoever
+    /// waits for one finds the others up to date.
+    fn changes(&self, context: &SyncContext) -> Vec<(Arc<MachineConfig>, MachineConfigStatus)> {
+        let (attempts, now) = (self.attempts.by_pool.lock().clone(), Instant::now());
+        let mut changes = Vec::new();
+        for input in self.machine_configs.list().into_iter().filter(|input| has_status(input)) {
+            let mut pools = self.membership.selecting(&input.metadata);
+            pools.retain(|pool| !is_terminating(&**pool));
+            pools.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
+            let of_pools: Vec<_> =
+                pools.iter().map(|pool| attempts.get(&Key::of(&**pool)).map(Arc::as_ref)).collect();
+            match decide(&input, &of_pools, now) {
+                Decision::AwaitPool => {}
+                Decision::AwaitTime(due) => context.requeue_after(due - now),
+                Decision::Report(verdict) => {
+                    let (mut status, generation) =
+                        (input.status.clone().unwrap_or_default(), input.metadata.generation);
+                    status.observed_generation = generation.unwrap_or_default();
+                    conditions::set_verdict(
+                        &mut status.conditions,
+                        &verdict,
+                        generation,
+                        Timestamp::now(),
+                    );
+                    // The cache holds only the last good version of an object that does not decode.
+                    if input.status.as_ref() != Some(&status)
+                        && self.machine_configs.get(&Key::of(&*input)).is_ok()
+                    {
+                        changes.push((input, status));
+                    }
+                }
+            }
+        }
+        changes.sort_by_key(|(input, _)| !is_observed(input));
+        changes
+    }
+}
+
+impl Syncer for Statuses {
+    async fn sync(&self, context: SyncContext) -> anyhow::Result<()> {
+        let (mut last_written, mut refusal) = (None, Ok(()));
+        for (input, status) in self.changes(&context) {
+            let patch = json!({"metadata": {"resourceVersion": input.metadata.resource_version}, "status": status});
+            match self
+                .writer
+                .patch_status::<MachineConfig>(&Key::of(&*input), Patch::Merge(&patch))
+                .await
+            {
+                Ok(written) => last_written = Some(written.metadata),
+                Err(error) if error.is_not_found() => {}
+                // One object that is too large to take a status must not hold back the others.
+                Err(error) if error.is_permanent() => refusal = Err(error.into()),
+                Err(error) => return Err(error.into()),
+            }
+        }
+        if let Some(metadata) = last_written {
+            self.machine_configs.wait_for_version(&metadata).await;
+        }
+        refusal
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// At generation 2, with the status that `verdict` gave it at generation `observed`.
+    fn input(observed: i64, verdict: Verdict) -> MachineConfig {
+        let mut input = MachineConfig::new("a", Default::default());
+        input.metadata.generation = Some(2);
+        let status = input
+            .status
+            .insert(MachineConfigStatus { observed_generation: observed, ..Default::default() });
+        conditions::set_verdict(
+            &mut status.conditions,
+            &verdict,
+            Some(observed),
+            Timestamp::UNIX_EPOCH,
+        );
+        input
+    }
+
+    #[test]
+    fn a_machine_config_is_judged_by_every_pool_that_selects_it() {
+        let edited = input(1, Verdict::ready(RENDERED, ""));
+        let rendered = input(2, Verdict::ready(RENDERED, ""));
+        let stalled = input(2, Verdict::stalled("PoolStalled", ""));
+        let start = Instant::now();
+        let attempt = |culprit: Option<&str>| Attempt {
+            inputs: [(Revision::of(&edited), start)].into(),
+            failure: culprit.map(|culprit| format!("{culprit} is invalid")),
+            culprits: culprit.into_iter().map(str::to_owned).collect(),
+        };
+        let [good, its_fault, others_fault] = [None, Some("a"), Some("b")].map(attempt);
+        let earlier = Attempt { inputs: HashMap::new(), ..attempt(None) };
+        for (index, (input, attempts, elapsed, expected)) in [
+            (&edited, vec![], Duration::ZERO, "NotSelected"),
+            (&edited, vec![Some(&good), None], DELAY, "awaits a pool"),
+            (&edited, vec![Some(&good), Some(&earlier)], DELAY, "awaits a pool"),
+            (&edited, vec![Some(&good)], DELAY / 2, "awaits the delay"),
+            (&edited, vec![Some(&good)], DELAY, RENDERED),
+            (&edited, vec![Some(&good), Some(&others_fault)], DELAY, "PoolStalled"),
+            (&edited, vec![Some(&others_fault), Some(&its_fault)], DELAY, "RenderFailed"),
+            (&rendered, vec![Some(&others_fault)], DELAY, RENDERED),
+            (&rendered, vec![Some(&its_fault)], DELAY, "RenderFailed"),
+            (&stalled, vec![Some(&others_fault)], DELAY, "PoolStalled"),
+            (&stalled, vec![Some(&good)], Duration::ZERO, RENDERED),
+        ]
+        .into_iter()
+        .enumerate()
+        {
+            let actual = match decide(input, &attempts, start + elapsed) {
+                Decision::Report(verdict) => verdict.reason,
+                Decision::AwaitPool => "awaits a pool",
+                Decision::AwaitTime(_) => "awaits the delay",
+            };
+            assert_eq!(actual, expected, "case {index}");
+        }
+    }
+}

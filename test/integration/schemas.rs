@@ -1,0 +1,65 @@
+//! What our CRDs refuse, and what they keep.
+
+use machinist_harness::{ApiError, Cluster, Crds};
+use serde_json::{Value, json};
+
+/// Tries to create an object as kubectl does, which asks the API server to refuse unknown fields.
+async fn submit(cluster: &Cluster, kind: &str, spec: &Value) -> Result<Value, ApiError> {
+    let crds = Crds::Ours.load();
+    let crd = &crds.iter().find(|crd| crd["spec"]["names"]["kind"] == kind).unwrap()["spec"];
+    let [group, version] =
+        [&crd["group"], &crd["versions"][0]["name"]].map(|it| it.as_str().unwrap());
+    let object = json!({"apiVersion": format!("{group}/{version}"), "kind": kind, "metadata": {"name": "cluster"}, "spec": spec});
+    let path = format!("{}?dryRun=All&fieldValidation=Strict", cluster.collection_path(kind).await);
+    cluster.request("POST", &path, Some(("application/json", &object))).await
+}
+
+#[tokio::test]
+async fn a_misspelt_field_is_refused_in_every_kind() {
+    let cluster = Cluster::lease().await;
+    for crd in Crds::Ours.load() {
+        let kind = crd["spec"]["names"]["kind"].as_str().unwrap();
+        let error = submit(&cluster, kind, &json!({"pausd": true})).await.expect_err(kind);
+        assert!(error.message.contains(r#"unknown field "spec.pausd""#), "{kind}: {error}");
+    }
+}
+
+#[tokio::test]
+async fn fields_that_only_openshift_reads_are_kept() {
+    let cluster = Cluster::lease().await;
+    for (kind, spec) in [
+        ("MachineConfigPool", json!({"maxUnavailable": 2, "pinnedImageSets": [{"name": "a"}]})),
+        (
+            "ControllerConfig",
+            json!({"infra": {"status": {"platform": "None"}}, "ipFamilies": "IPv4"}),
+        ),
+        ("Image", json!({"registrySources": {"blockedRegistries": ["example.com"]}})),
+        ("Network", json!({"externalIP": {"policy": {"allowedCIDRs": ["192.0.2.0/24"]}}})),
+        ("Build", json!({"buildDefaults": {"gitProxy": {"noProxy": "example.com"}}})),
+    ] {
+        assert_eq!(submit(&cluster, kind, &spec).await.unwrap()["spec"], spec);
+    }
+}
+
+#[tokio::test]
+async fn job_inputs_are_a_bounded_list_of_clean_absolute_paths() {
+    let cluster = Cluster::lease().await;
+    let good = ["/**", "/etc/pki/**", "/etc/yum.repos.d/*", "/etc/.hidden", "/etc/a b/..c"];
+    for spec in [json!({}), json!({"jobInputs": []}), json!({"jobInputs": good})] {
+        assert_eq!(submit(&cluster, "MachineOSPolicy", &spec).await.unwrap()["spec"], spec);
+    }
+    for (globs, cause) in [
+        (vec![""], "must be an absolute path"),
+        (vec!["etc/**"], "must be an absolute path"),
+        (vec!["/etc/pki/"], "end with /**"),
+        (vec!["/etc//a"], "component"),
+        (vec!["/etc/../a"], "component"),
+        (vec!["/etc/."], "component"),
+        (vec!["/etc/a\n"], "white space"),
+        (vec!["/a"; 257], "at most 256 items"),
+    ] {
+        let error =
+            submit(&cluster, "MachineOSPolicy", &json!({"jobInputs": globs})).await.unwrap_err();
+        assert!(error.message.contains(cause), "{error}");
+    }
+}
