@@ -33,12 +33,15 @@ const LONGEST_WAIT: Duration = Duration::from_secs(5);
 const RENDERED: &str = "Rendered";
 
 /// A pool's latest attempt to render.
+#[derive(Clone)]
 struct Attempt {
     /// With the time at which the pool's status first covered each.
     inputs: HashMap<Revision, Instant>,
     /// The pool's message, if the attempt failed.
     failure: Option<String>,
     culprits: Vec<String>,
+    /// The pool has lost a MachineConfig since, so the failure may be over.
+    is_outdated: bool,
 }
 
 /// What the render controller tells this one.
@@ -59,10 +62,13 @@ impl Attempts {
             inputs: inputs.iter().map(|input| (*input, since(input))).collect(),
             failure: outcome.error.map(|cause| failure_message(&pool.name, &cause)),
             culprits: outcome.culprits,
+            is_outdated: false,
         };
         match before {
             // An outdated `Stalled` would fail the release that mends it.
-            Some(before) if before.failure != attempt.failure => self.queue.add(Key::default()),
+            Some(before) if before.is_outdated || before.failure != attempt.failure => {
+                self.queue.add(Key::default())
+            }
             Some(before)
                 if (&before.inputs, &before.culprits) == (&attempt.inputs, &attempt.culprits) =>
             {
@@ -71,6 +77,14 @@ impl Attempts {
             _ => self.queue.add_after(Key::default(), DELAY),
         }
         by_pool.insert(pool.clone(), Arc::new(attempt));
+    }
+
+    /// Withdraws the pool's failure until its next attempt.
+    pub(crate) fn outdate(&self, pool: &Key) {
+        if let Some(attempt) = self.by_pool.lock().get_mut(pool) {
+            Arc::make_mut(attempt).is_outdated = true;
+            self.queue.add(Key::default());
+        }
     }
 
     pub(crate) fn forget(&self, pool: &Key) {
@@ -130,19 +144,20 @@ fn decide(input: &MachineConfig, attempts: &[Option<&Attempt>], now: Instant) ->
         return Decision::AwaitTime(due);
     }
 
-    let failures =
-        || attempts.iter().flatten().filter_map(|it| Some((it.failure.as_ref()?, &it.culprits)));
-    let name = input.name_any();
-    if let Some((failure, _)) = failures().find(|(_, culprits)| culprits.contains(&name)) {
-        return Decision::Report(Verdict::stalled("RenderFailed", failure));
-    }
     // Another MachineConfig's fault does not take this one out of the pool's last good render.
     let ready =
         input.status.as_ref().and_then(|status| conditions::find(&status.conditions, READY));
     let was_rendered = is_observed(input) && ready.is_some_and(|ready| ready.reason == RENDERED);
-    Decision::Report(match failures().next() {
-        Some((failure, _)) if !was_rendered => Verdict::stalled("PoolStalled", failure),
-        _ => Verdict::ready(RENDERED, "Each pool that selects it has rendered it"),
+    let failures = || attempts.iter().flatten().filter_map(|it| Some((it, it.failure.as_ref()?)));
+    let name = input.name_any();
+    let own = failures().find(|(attempt, _)| attempt.culprits.contains(&name));
+    Decision::Report(match own.or_else(|| failures().find(|_| !was_rendered)) {
+        None => Verdict::ready(RENDERED, "Each pool that selects it has rendered it"),
+        Some((attempt, _)) if attempt.is_outdated => {
+            Verdict::reconciling("Rendering", "Its pool is about to render again")
+        }
+        Some((_, failure)) if own.is_some() => Verdict::stalled("RenderFailed", failure),
+        Some((_, failure)) => Verdict::stalled("PoolStalled", failure),
     })
 }
 
@@ -246,8 +261,10 @@ mod tests {
             inputs: [(Revision::of(&edited), start)].into(),
             failure: culprit.map(|culprit| format!("{culprit} is invalid")),
             culprits: culprit.into_iter().map(str::to_owned).collect(),
+            is_outdated: false,
         };
         let [good, its_fault, others_fault] = [None, Some("a"), Some("b")].map(attempt);
+        let outdated = Attempt { is_outdated: true, ..others_fault.clone() };
         let earlier = Attempt { inputs: HashMap::new(), ..attempt(None) };
         for (index, (input, attempts, elapsed, expected)) in [
             (&edited, vec![], Duration::ZERO, "NotSelected"),
@@ -260,6 +277,8 @@ mod tests {
             (&rendered, vec![Some(&others_fault)], DELAY, RENDERED),
             (&rendered, vec![Some(&its_fault)], DELAY, "RenderFailed"),
             (&stalled, vec![Some(&others_fault)], DELAY, "PoolStalled"),
+            (&stalled, vec![Some(&outdated)], DELAY, "Rendering"),
+            (&rendered, vec![Some(&outdated)], DELAY, RENDERED),
             (&stalled, vec![Some(&good)], Duration::ZERO, RENDERED),
         ]
         .into_iter()

@@ -170,6 +170,7 @@ impl Syncer for Renderer {
         self.degraded.with_label_values(&[&key.name]).set(is_degraded.into());
         let mut pool = Arc::unwrap_or_clone(pool);
         if has_lost_input {
+            self.attempts.outdate(key);
             context.queue.add_when_quiet(key.clone(), QUIET, LONGEST_WAIT);
             return self
                 .report_waiting(pool, "Rendering", "A MachineConfig was removed".into())
