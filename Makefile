@@ -16,10 +16,10 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 # Every debug build names the whole workspace, so that all get the same features and share one build.
 WORKSPACE := $(CARGO_FLAGS) --workspace
-SCRIPTS = $(shell grep -rlE '^\#!.*sh$$' .ci hack test manifests pkg)
+SCRIPTS = $(shell grep -rlE '^\#!.*sh$$|^\# shellcheck shell=' .ci hack test manifests pkg)
 
 CONTROL_PLANE := etcd kube-apiserver kube-controller-manager kubectl
-TEST_TOOLS := $(CONTROL_PLANE) docker-registry helm promtool skopeo umoci systemctl systemd-tmpfiles
+TEST_TOOLS := $(CONTROL_PLANE) docker-registry helm promtool skopeo umoci systemctl systemd-sysusers
 # The oldest release that the chart's kubeVersion admits, and tests that use every CRD and controller.
 OLDEST_KUBERNETES := 1.30.3
 OLDEST_SAMPLE := each_controller_runs_alone walkthrough
@@ -94,7 +94,7 @@ lint: ## Check formatting, types, lints, rustdoc, scripts and workflows
 	@hack/install-tools actionlint shellcheck
 	cargo fmt --all --check
 	cargo fmt --manifest-path test/boot/importer/Cargo.toml --check
-	shellcheck $(SCRIPTS)
+	shellcheck --external-sources $(SCRIPTS)
 	actionlint .github/workflows/*.yaml
 	cargo clippy $(WORKSPACE) --all-targets --features machinist-fuzz/libfuzzer-sys -- -D warnings
 	@# --all-targets leaves out the suites that `cargo test` does not run.

@@ -8,4 +8,5 @@
 )]
 
 mod harness;
+mod host_data;
 mod life_cycle;

@@ -5,8 +5,8 @@
 
 mod accounts;
 mod archive;
-mod boot;
 mod contents;
+mod delivery;
 mod enablement;
 mod fips;
 pub mod index;
@@ -17,9 +17,9 @@ mod mounts;
 mod ssh;
 mod storage;
 mod stored;
+mod sysusers;
 #[cfg(test)]
 mod tests;
-mod tmpfiles;
 mod tree;
 mod units;
 mod unsupported;
@@ -57,7 +57,8 @@ pub struct Inputs<'a> {
 /// Where the layer stands in relation to a build Job.
 #[derive(Clone, Copy, Debug)]
 pub enum Stage<'a> {
-    /// The layer on which a Job will run. Owners and units that the base lacks are skipped.
+    /// The layer on which a Job will run. It has only the config's files and units, and skips the
+    /// owners and units that the base lacks.
     Provisional,
     /// The image's top layer, over a foundation that was not built on a provisional layer.
     Final,
@@ -130,13 +131,19 @@ pub fn write(
 
 fn apply(tree: &mut Tree, inputs: &Inputs, supplied: &Supplied) -> Result<(), LayerError> {
     let config = inputs.config;
-    storage::apply(tree, &config.storage, supplied)?;
+    let mut accounts = accounts::Accounts::new(&config.passwd);
+    let listed = storage::apply(tree, &config.storage, supplied, &mut accounts)?;
     units::apply(tree, &config.systemd.units)?;
     mounts::make_optional(tree, &config.storage)?;
-    let mut delivery = boot::Delivery::default();
-    ssh::apply(tree, &config.passwd.users, &mut delivery)?;
+    let homes = sysusers::make_homes(tree, &mut accounts)?;
     unsupported::warn(tree, inputs);
-    delivery.write(tree)?;
+    // The rest acts only on a booted host, and a Job must not come to depend on it.
+    if tree.is_provisional() {
+        return Ok(());
+    }
+    sysusers::write(tree, &mut accounts, &listed)?;
+    ssh::write(tree, &mut accounts)?;
+    delivery::write(tree, &mut accounts, &listed, &homes)?;
     fips::check(tree, inputs)?;
     kargs::write(tree, inputs)?;
     stored::write(tree, inputs.name, inputs.spec)

@@ -1,110 +1,163 @@
-//! `passwd.users[].sshAuthorizedKeys`.
+//! `passwd.users[].sshAuthorizedKeys`: files under `/usr`, and a drop-in that points sshd at them.
 
 use std::path::{Path, PathBuf};
 
-use machinist_ignition::User;
-
-use super::accounts::{Account, Database};
-use super::boot::Delivery;
-use super::tree::{Body, Claim, Tree};
-use super::{LayerError, Step, about};
+use crate::accounts::{Accounts, Database, Origin};
+use crate::contents::Contents;
 use crate::index::Metadata;
+use crate::tree::{Body, Claim, Tree};
+use crate::{LayerError, Step, about};
 
-pub(super) fn apply(
-    tree: &mut Tree,
-    users: &[User],
-    delivery: &mut Delivery,
-) -> Result<(), LayerError> {
-    let wanted = users.iter().filter(|user| user.should_exist != Some(false));
-    let mut users = wanted.filter(|user| !user.ssh_authorized_keys.is_empty()).peekable();
-    if users.peek().is_none() {
+/// SELinux lets sshd read what is under `/usr/share`.
+const KEYS: &str = "/usr/share/machinist/authorized_keys";
+const SSHD_CONFIG: &str = "/etc/ssh/sshd_config";
+/// Named to come first, since sshd obeys the first line that sets an option.
+const DROP_IN: &str = "/etc/ssh/sshd_config.d/00-machinist.conf";
+/// The pattern also covers the drop-in that the boot step writes on a host with paths of its own.
+const INCLUDE: &str = "Include /etc/ssh/sshd_config.d/00-machinist*.conf\n";
+const DEFAULT_PATHS: &str = ".ssh/authorized_keys .ssh/authorized_keys2";
+/// sshd's own limit on nesting, and ours on the files that includes lead to.
+const MAX_INCLUDE_DEPTH: usize = 16;
+const MAX_FILES: usize = 1000;
+
+pub(crate) fn write(tree: &mut Tree, accounts: &mut Accounts) -> Result<(), LayerError> {
+    let (mut has_keys, mut has_new_user) = (false, false);
+    for user in accounts.users().filter(|user| !user.ssh_authorized_keys.is_empty()) {
+        let about_user = || about("user", user.name.escape_debug());
+        write_keys(tree, &user.name, &user.ssh_authorized_keys).map_err(about_user())?;
+        let account = accounts.find(tree, Database::Users, &user.name).map_err(about_user())?;
+        has_keys = true;
+        has_new_user |= account.is_some_and(|account| account.origin == Origin::Config);
+    }
+    if has_keys {
+        configure_sshd(tree, has_new_user).map_err(about("file", SSHD_CONFIG))?;
+    }
+    Ok(())
+}
+
+fn write_keys(tree: &mut Tree, user: &str, keys: &[String]) -> Step {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_-.@$".contains(c);
+    if user.is_empty() || user.starts_with(['.', '-']) || !user.chars().all(is_allowed) {
+        return Err("that is not a valid user name".into());
+    }
+    let text: String = keys.iter().map(|key| key.trim().replace("\r\n", "\n") + "\n").collect();
+    // sshd reads the file as the user who logs in.
+    tree.write(format!("{KEYS}/{user}"), 0o644, Contents::of(text))
+}
+
+fn configure_sshd(tree: &mut Tree, has_new_user: bool) -> Step {
+    // The drop-in must exist for a pattern to match it.
+    tree.write(DROP_IN, 0o644, Contents::default())?;
+    let mut scan = Scan { drop_in: tree.resolve(DROP_IN)?, ..Scan::default() };
+    let main = tree.follow(SSHD_CONFIG)?;
+    let main_metadata = tree.stat(&main).map(|(_, metadata)| metadata);
+    match main_metadata {
+        Some(_) => scan.file(tree, &main, true, 0)?,
+        // Such a base has no sshd, or keeps the main file under /usr.
+        None => scan.include(tree, "sshd_config.d/*.conf", true, 0)?,
+    }
+
+    let paths = scan.paths.as_deref().unwrap_or(DEFAULT_PATHS);
+    let paths =
+        if paths.eq_ignore_ascii_case("none") { String::new() } else { format!("{paths} ") };
+    let line = Contents::of(format!("AuthorizedKeysFile {paths}{KEYS}/%u\n"));
+    tree.put(&scan.drop_in, Body::File(line), Metadata::FILE, Claim::Always)?;
+
+    if scan.has_match_with_paths {
+        tree.warn(format!(
+            "a Match block of sshd sets AuthorizedKeysFile: add {KEYS}/%u to it, or the \
+             configured keys do not work for the logins that it matches"
+        ));
+    }
+    let Some(metadata) = main_metadata else { return Ok(()) };
+    if has_new_user && scan.uses_pam != Some(true) {
+        tree.warn(
+            "sshd does not set UsePAM yes, and so refuses new users, whose passwords are locked"
+                .into(),
+        );
+    }
+    if scan.is_drop_in_first {
         return Ok(());
     }
-    let accounts = Database::Users.read(tree).map_err(about("file", "/etc/passwd"))?;
-    let file = keys_file(tree).map_err(about("directory", "/etc/ssh"))?;
-    for user in users {
-        let keys = user.ssh_authorized_keys.iter().map(|key| key.trim().replace("\r\n", "\n"));
-        let keys: String = keys.map(|key| key + "\n").collect();
-        match accounts.get(&user.name) {
-            Some(account) => write(tree, account, file, &keys, delivery),
-            None => write_at_boot(tree, &user.name, file, &keys, delivery),
+    if tree.is_left_to_job(&main) {
+        return Err(format!(
+            "the Containerfile changes this file, and SSH keys need it to start with {:?}",
+            INCLUDE.trim_end()
+        ));
+    }
+    let text = INCLUDE.to_owned() + &tree.text(&main)?;
+    tree.put(&main, Body::File(Contents::of(text)), metadata, Claim::Always)
+}
+
+/// What sshd makes of its configuration. `host/sshd.sh` reads a host's in the same way.
+#[derive(Default)]
+struct Scan {
+    drop_in: PathBuf,
+    /// sshd reaches the drop-in, and does so before any other `AuthorizedKeysFile`.
+    is_drop_in_first: bool,
+    /// The first `AuthorizedKeysFile` outside a `Match` block, as it is written.
+    paths: Option<String>,
+    has_match_with_paths: bool,
+    uses_pam: Option<bool>,
+    files: usize,
+}
+
+impl Scan {
+    fn file(&mut self, tree: &mut Tree, path: &Path, is_global: bool, depth: usize) -> Step {
+        self.files += 1;
+        if depth > MAX_INCLUDE_DEPTH || self.files > MAX_FILES {
+            return Err(format!("its Include lines loop, or lead to over {MAX_FILES} files"));
         }
-        .map_err(about("user", user.name.escape_debug()))?;
-    }
-    Ok(())
-}
-
-/// On CoreOS, this is the file that holds the keys of the installation, which these must replace.
-fn keys_file(tree: &mut Tree) -> Step<&'static Path> {
-    for path in tree.list(&tree.follow("/etc/ssh/sshd_config.d")?) {
-        let is_coreos = |line: &str| {
-            line.trim_start().starts_with("AuthorizedKeys")
-                && (line.contains(".ssh/authorized_keys.d/") || line.contains("ssh-key-dir"))
-        };
-        if tree.text(path)?.lines().any(is_coreos) {
-            return Ok(Path::new(".ssh/authorized_keys.d/ignition"));
+        self.is_drop_in_first |= path == self.drop_in && is_global && self.paths.is_none();
+        let mut applies_to_all = is_global;
+        for line in tree.text(path)?.lines() {
+            let line = line.replace('\t', " ");
+            let (keyword, value) = line.trim().split_once([' ', '=']).unwrap_or_default();
+            let value = value.trim_start_matches([' ', '=']);
+            let value = value.split(" #").next().unwrap_or(value);
+            match &*keyword.to_ascii_lowercase() {
+                "match" => applies_to_all = is_global && value.eq_ignore_ascii_case("all"),
+                "authorizedkeysfile" if applies_to_all => {
+                    self.paths.get_or_insert_with(|| value.into());
+                }
+                "authorizedkeysfile" => self.has_match_with_paths |= !value.contains(KEYS),
+                "usepam" => {
+                    self.uses_pam.get_or_insert(value.trim().eq_ignore_ascii_case("yes"));
+                }
+                "include" => {
+                    for pattern in value.split_whitespace() {
+                        self.include(tree, pattern.trim_matches('"'), applies_to_all, depth + 1)?;
+                    }
+                }
+                _ => {}
+            }
         }
+        Ok(())
     }
-    Ok(Path::new(".ssh/authorized_keys"))
-}
 
-fn write(
-    tree: &mut Tree,
-    account: &Account,
-    file: &Path,
-    keys: &str,
-    delivery: &mut Delivery,
-) -> Step {
-    let home = tree.follow(&account.home)?;
-    if home.parent().is_none() {
-        return Err("the image gives the user no home directory for SSH keys".into());
-    }
-    let private = |mode| Metadata { mode, uid: account.id, gid: account.gid };
-    for directory in directories(&home, file) {
-        let path = tree.follow(directory)?;
-        let is_parent = tree.entry(&path).is_some_and(|entry| entry.claim == Claim::Parent);
-        if is_parent || tree.stat(&path).is_none() {
-            tree.put(&path, Body::Directory, private(0o700), Claim::IfAbsent)?;
+    fn include(&mut self, tree: &mut Tree, pattern: &str, is_global: bool, depth: usize) -> Step {
+        let pattern = Path::new("/etc/ssh").join(pattern);
+        let mut paths = vec![PathBuf::from("/")];
+        for name in pattern.iter().skip(1).map(|name| name.to_string_lossy()) {
+            let glob = glob::Pattern::new(&name).map_err(|error| format!("Include: {error}"))?;
+            let options = glob::MatchOptions {
+                require_literal_leading_dot: true,
+                ..glob::MatchOptions::new()
+            };
+            let matches = |path: &PathBuf| {
+                glob.matches_with(&path.file_name().unwrap_or_default().to_string_lossy(), options)
+            };
+            let mut next = Vec::new();
+            for directory in paths {
+                let directory = tree.follow(directory)?;
+                if name.contains(['*', '?', '[']) {
+                    next.extend(tree.list(&directory).into_iter().filter(matches));
+                } else {
+                    next.push(directory.join(&*name));
+                }
+            }
+            paths = next;
         }
-        delivery.include(path);
+        paths.iter().try_for_each(|path| self.file(tree, path, is_global, depth))
     }
-    let path = tree.resolve(home.join(file))?;
-    // Keys that the image or `storage.files` has there stay.
-    let contents = tree.text_with(&path, keys)?;
-    tree.put(&path, Body::File(contents), private(0o600), Claim::Always)?;
-    delivery.include(path);
-    Ok(())
-}
-
-/// For a user whom the host creates, as CoreOS does with `core`.
-fn write_at_boot(
-    tree: &mut Tree,
-    user: &str,
-    file: &Path,
-    keys: &str,
-    delivery: &mut Delivery,
-) -> Step {
-    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
-    let starts_well = user.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_');
-    if !starts_well || !user.chars().all(is_allowed) || user.len() > 32 {
-        return Err("the image lacks the user, and that is not a valid user name".into());
-    }
-    let home =
-        tree.follow(if user == "root" { "/root".into() } else { format!("/home/{user}") })?;
-    tree.warn(format!(
-        "user {user} is not in the image: the SSH keys reach {} only on hosts that have the user",
-        home.display()
-    ));
-    let path = home.join(file);
-    let contents = tree.text_with(&path, keys)?;
-    delivery.for_user(user, directories(&home, file), path, contents);
-    Ok(())
-}
-
-/// `home` and the directories between it and `file`, outermost first.
-fn directories(home: &Path, file: &Path) -> Vec<PathBuf> {
-    let path = home.join(file);
-    let mut inside: Vec<_> = path.ancestors().skip(1).take(file.iter().count()).collect();
-    inside.reverse();
-    inside.into_iter().map(PathBuf::from).collect()
 }

@@ -1,18 +1,32 @@
 //! `storage.directories`, `files` and `links`, with the effects that Ignition gives them.
 
-use std::collections::HashMap;
-use std::collections::hash_map;
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use machinist_ignition::{Directory, File, Link, Owner, Storage};
 
-use super::accounts::{self, Account, Database};
+use super::accounts::{self, Accounts, Database};
 use super::contents::{Contents, Supplied};
-use super::tree::{Body, Claim, Shape, Stated, Tree};
+use super::tree::{Body, Claim, Shape, Tree};
 use super::{LayerError, Step, about};
 use crate::index::Metadata;
 
 const EXISTS: &str = "the image already has something else there, and overwrite is not true";
+
+/// What the config says of each entry, by its place in the image.
+pub(super) type Listed = BTreeMap<PathBuf, Stated>;
+
+/// The parts of an entry that the config sets. The rest are defaults, which give way to what a host
+/// already has.
+#[derive(Clone, Default)]
+pub(super) struct Stated {
+    pub mode: bool,
+    /// A name, or an ID in digits.
+    pub user: Option<String>,
+    pub group: Option<String>,
+    /// A file or link that a host already has there stays.
+    pub keeps_existing: bool,
+}
 
 /// The fields that all three kinds have.
 struct Item<'a> {
@@ -36,7 +50,8 @@ pub(super) fn apply(
     tree: &mut Tree,
     storage: &Storage,
     supplied: &Supplied,
-) -> Result<(), LayerError> {
+    accounts: &mut Accounts,
+) -> Result<Listed, LayerError> {
     let directories = storage.directories.iter().map(Item::directory);
     let files = storage.files.iter().map(Item::file);
     let links = storage.links.iter().map(Item::link);
@@ -44,10 +59,10 @@ pub(super) fn apply(
     items.sort_by_cached_key(|item| {
         let place = tree.resolve(item.path).unwrap_or_else(|_| item.path.into());
         // The accounts come first, so that any other entry can be given to one of them.
-        let is_database = is_database(&place) && matches!(item.kind, Kind::File(_));
+        let is_database = accounts::is_source(&place) && matches!(item.kind, Kind::File(_));
         (matches!(item.kind, Kind::HardLink(_)), place.iter().count(), !is_database)
     });
-    let mut writer = Writer { tree, supplied, accounts: HashMap::new() };
+    let mut writer = Writer { tree, supplied, accounts, listed: Listed::new() };
     for item in &items {
         let kind = match item.kind {
             Kind::Directory => "directory",
@@ -56,11 +71,7 @@ pub(super) fn apply(
         };
         writer.apply(item).map_err(about(kind, item.path.escape_debug()))?;
     }
-    Ok(())
-}
-
-fn is_database(path: &Path) -> bool {
-    [Database::Users, Database::Groups].iter().any(|database| path.ends_with(database.file_name()))
+    Ok(writer.listed)
 }
 
 impl<'a> Item<'a> {
@@ -85,21 +96,41 @@ impl<'a> Item<'a> {
         self.overwrite == Some(true)
     }
 
+    fn keeps_existing(&self) -> bool {
+        match self.kind {
+            Kind::Directory => true,
+            Kind::File(file) => !self.overwrite.unwrap_or(file.contents.source.is_some()),
+            Kind::Symlink(_) => self.overwrite == Some(false),
+            Kind::HardLink(_) => false,
+        }
+    }
+
     fn stated(&self) -> Stated {
-        let is_set =
-            |it: &Owner| it.id.is_some() || it.name.as_ref().is_some_and(|n| !n.is_empty());
-        let (user, group) = (is_set(self.user), is_set(self.group));
-        Stated { mode: self.mode.is_some(), user, group, overwrite: self.overwrites() }
+        let spell = |owner: &Owner| match owner.id {
+            Some(id) => Some(id.to_string()),
+            None => owner.name.clone().filter(|name| !name.is_empty()),
+        };
+        // A hard link has its target's owner, whatever the config says.
+        if matches!(self.kind, Kind::HardLink(_)) {
+            return Stated::default();
+        }
+        Stated {
+            mode: self.mode.is_some(),
+            user: spell(self.user),
+            group: spell(self.group),
+            keeps_existing: self.keeps_existing(),
+        }
     }
 }
 
-struct Writer<'a, 'b> {
+struct Writer<'a, 'b, 'c> {
     tree: &'a mut Tree<'b>,
     supplied: &'a Supplied,
-    accounts: HashMap<Database, HashMap<String, Account>>,
+    accounts: &'a mut Accounts<'c>,
+    listed: Listed,
 }
 
-impl Writer<'_, '_> {
+impl Writer<'_, '_, '_> {
     fn apply(&mut self, item: &Item) -> Step {
         let path = self.tree.reserve(item.path)?;
         let existing = self.tree.stat(&path);
@@ -110,6 +141,8 @@ impl Writer<'_, '_> {
         }
         // A Job may also have replaced a parent with a link.
         if self.tree.is_left_to_job(&path) || self.tree.is_left_to_job(Path::new(item.path)) {
+            let keeps_existing = item.keeps_existing();
+            self.listed.insert(path, Stated { keeps_existing, ..Stated::default() });
             return self.check_owner_after_job(item, existing.map(|(_, metadata)| metadata));
         }
         let kept = existing.filter(|_| !item.overwrites());
@@ -119,22 +152,22 @@ impl Writer<'_, '_> {
             Kind::Symlink(target) => self.symlink(item, Path::new(target), &path, kept),
             Kind::HardLink(target) => self.hard_link(target, &path, kept.is_some()),
         }?;
-        self.tree.state(&path, item.stated());
-        if is_database(&path) {
-            self.accounts.clear();
+        if accounts::is_source(&path) {
+            self.accounts.forget();
         }
+        self.listed.insert(path, item.stated());
         Ok(())
     }
 
     fn directory(&mut self, item: &Item, path: &Path, kept: Option<(Shape, Metadata)>) -> Step {
         let defaults = match kept {
             // Ignition makes a home, with its user, before it comes to directories.
-            None if accounts::may_be_home(path) => {
-                let home = accounts::homes(self.tree)?.into_iter().find(|(home, _)| home == path);
-                let (uid, gid) = home.map_or((0, 0), |(_, account)| (account.id, account.gid));
-                Metadata { uid, gid, ..Metadata::DIRECTORY }
-            }
-            None => Metadata::DIRECTORY,
+            None => match self.accounts.home_owner(self.tree, path)? {
+                Some((_, user)) => {
+                    Metadata { mode: Metadata::DIRECTORY.mode, ..user.home_metadata() }
+                }
+                None => Metadata::DIRECTORY,
+            },
             Some((Shape::Directory, metadata)) => metadata,
             Some(_) => return Err(EXISTS.into()),
         };
@@ -166,9 +199,7 @@ impl Writer<'_, '_> {
             let pushed = contents.push_resource(part, self.supplied);
             pushed.map_err(|cause| format!("append[{index}]: {cause}"))?;
         }
-        let replaces = item.overwrite.unwrap_or(has_source);
-        let claim = if replaces { Claim::Always } else { Claim::IfAbsent };
-        self.tree.put(path, Body::File(contents), metadata, claim)
+        self.tree.put(path, Body::File(contents), metadata, Claim::Always)
     }
 
     fn symlink(
@@ -190,8 +221,7 @@ impl Writer<'_, '_> {
         let end = self.tree.follow(path.with_file_name("").join(target)).ok();
         let owner = end.and_then(|end| self.tree.stat(&end)).map_or(Metadata::SYMLINK, |end| end.1);
         let metadata = self.metadata(item, Metadata { mode: Metadata::SYMLINK.mode, ..owner })?;
-        let claim = if item.overwrite == Some(false) { Claim::IfAbsent } else { Claim::Always };
-        self.tree.put(path, Body::Symlink(target.into()), metadata, claim)
+        self.tree.put(path, Body::Symlink(target.into()), metadata, Claim::Always)
     }
 
     /// Makes a copy: a layer cannot link to a lower one, and links break some ostree imports.
@@ -236,13 +266,13 @@ impl Writer<'_, '_> {
         }
         Ok(Metadata {
             mode: item.mode.map_or(defaults.mode, |mode| mode & 0o777),
-            uid: self.id(Database::Users, item.user)?.unwrap_or(defaults.uid),
-            gid: self.id(Database::Groups, item.group)?.unwrap_or(defaults.gid),
+            uid: self.id(Database::Users, item.user, item.path)?.unwrap_or(defaults.uid),
+            gid: self.id(Database::Groups, item.group, item.path)?.unwrap_or(defaults.gid),
         })
     }
 
-    fn id(&mut self, database: Database, owner: &Owner) -> Step<Option<u32>> {
-        let field = if database == Database::Users { "user" } else { "group" };
+    fn id(&mut self, database: Database, owner: &Owner, path: &str) -> Step<Option<u32>> {
+        let field = database.noun();
         match owner.id {
             // To the kernel this means "no change".
             Some(u32::MAX) => return Err(format!("{field}.id is out of range")),
@@ -254,17 +284,20 @@ impl Writer<'_, '_> {
             Some("root") => return Ok(Some(0)),
             Some(name) => name,
         };
-        let accounts = match self.accounts.entry(database) {
-            hash_map::Entry::Occupied(known) => known.into_mut(),
-            hash_map::Entry::Vacant(slot) => slot.insert(database.read(self.tree)?),
-        };
-        match accounts.get(name) {
-            Some(account) => Ok(Some(account.id)),
-            None if self.tree.is_provisional() => Ok(None),
+        match self.accounts.find(self.tree, database, name)?.map(|account| account.id) {
+            Some(Some(id)) => Ok(Some(id)),
+            _ if self.tree.is_provisional() => Ok(None),
+            // A host looks the name up when it delivers the entry.
+            Some(None) if self.tree.resolve(path)?.starts_with("/var") => Ok(None),
+            Some(None) => Err(format!(
+                "{field} {name:?} gets its ID on each host, from the image's sysusers.d, and so \
+                 can own only paths under /var"
+            )),
             None => {
                 let file = database.file_name();
                 Err(format!(
-                    "{field} {name:?} is not in the image's /etc/{file} or /usr/lib/{file}"
+                    "{field} {name:?} is not in the image's /etc/{file}, /usr/lib/{file} or \
+                     sysusers.d, nor in passwd.{field}s"
                 ))
             }
         }

@@ -3,8 +3,6 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use serde_json::Value;
-
 use super::Inputs;
 use super::tree::{Body, Claim, Tree};
 use crate::index::Object;
@@ -26,7 +24,6 @@ fn skipped_fields(inputs: &Inputs) -> Vec<String> {
         ("storage.raid", storage.raid.is_empty()),
         ("storage.luks", storage.luks.is_empty()),
         ("storage.filesystems", storage.filesystems.is_empty()),
-        ("passwd.groups", config.passwd.groups.is_empty()),
     ];
     let set = sections.into_iter().filter(|(_, is_empty)| !is_empty);
     let mut warnings: Vec<_> =
@@ -34,13 +31,6 @@ fn skipped_fields(inputs: &Inputs) -> Vec<String> {
     if !arguments.should_exist.is_empty() || !arguments.should_not_exist.is_empty() {
         warnings.push(
             "config.kernelArguments is not put into the image; use spec.kernelArguments".into(),
-        );
-    }
-    for user in &config.passwd.users {
-        let Ok(Value::Object(fields)) = serde_json::to_value(user) else { continue };
-        let skipped = fields.keys().filter(|key| !["name", "sshAuthorizedKeys"].contains(&&***key));
-        warnings.extend(
-            skipped.map(|key| format!("user {}: {key} is not put into the image", user.name)),
         );
     }
     warnings

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use machinist_api::machineconfiguration::MachineConfig;
-use machinist_ignition::{self as ignition, Config, FieldPath, User};
+use machinist_ignition::{self as ignition, Config, FieldPath, Passwd, User};
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::Problem;
@@ -15,26 +15,95 @@ const FORCE_FILE: &str = "/run/machine-config-daemon-force";
 /// A section that is applied only at installation, and how to tell that two configs differ in it.
 type Section = (&'static [&'static str], fn(&Config, &Config) -> bool);
 
-const SECTIONS: [Section; 6] = [
+const SECTIONS: [Section; 4] = [
     (&["kernelArguments"], |a, b| a.kernel_arguments != b.kernel_arguments),
-    (&["passwd", "groups"], |a, b| a.passwd.groups != b.passwd.groups),
-    (&["passwd", "users"], |old, new| {
-        old.passwd.users != new.passwd.users && !new.passwd.users.iter().all(is_core_login)
-    }),
     (&["storage", "disks"], |a, b| a.storage.disks != b.storage.disks),
     (&["storage", "filesystems"], |a, b| a.storage.filesystems != b.storage.filesystems),
     (&["storage", "raid"], |a, b| a.storage.raid != b.storage.raid),
 ];
 
-/// Whether this is the user core, with keys or a password and nothing else.
-fn is_core_login(user: &User) -> bool {
-    let login = User {
-        name: "core".to_owned(),
-        password_hash: user.password_hash.clone(),
-        ssh_authorized_keys: user.ssh_authorized_keys.clone(),
-        ..Default::default()
+/// Hosts make accounts with `systemd-sysusers`, which adds users, groups and members, and never
+/// changes or removes one.
+fn account_changes(old: &Passwd, new: &Passwd, current: &str) -> Vec<ignition::Problem> {
+    let mut problems = Vec::new();
+    let mut refuse = |list: &'static str, index: usize, field: &'static str, message: String| {
+        let path = FieldPath::default().join("passwd").join(list).join(index).join(field);
+        problems.push(ignition::Problem { path, message });
     };
-    *user == login && (user.password_hash.is_some() || !user.ssh_authorized_keys.is_empty())
+    let cannot_change = |kind: &str, name: &str| {
+        format!(
+            "differs from {current}, but systemd-sysusers cannot change the {kind} {name} on hosts \
+             that have it; add a {kind} with another name or, if no host has this one yet, remove \
+             it and then add it again"
+        )
+    };
+    let old_users = || old.users.iter().filter(|user| user.should_exist != Some(false));
+    let by_name: BTreeMap<_, _> = old_users().map(|user| (&user.name, user)).collect();
+    let by_uid: BTreeMap<_, _> = old_users().filter_map(|it| Some((it.uid?, &it.name))).collect();
+    for (index, user) in new.users.iter().enumerate() {
+        if user.should_exist == Some(false) {
+            continue;
+        }
+        let Some(before) = by_name.get(&user.name) else {
+            if let Some(holder) = user.uid.and_then(|uid| by_uid.get(&uid)) {
+                refuse("users", index, "uid", format!("hosts keep it for the user {holder}"));
+            }
+            continue;
+        };
+        for field in changed_fields(before, user) {
+            refuse("users", index, field, cannot_change("user", &user.name));
+        }
+        if let Some(left) = before.groups.iter().find(|group| !user.groups.contains(group)) {
+            let message = format!(
+                "lacks {left}, which {current} has, but systemd-sysusers cannot take a user out \
+                 of a group; to end the access of {}, remove the user or its keys",
+                user.name
+            );
+            refuse("users", index, "groups", message);
+        }
+    }
+    let old_groups = || old.groups.iter().filter(|group| group.should_exist != Some(false));
+    let by_name: BTreeMap<_, _> = old_groups().map(|group| (&group.name, group)).collect();
+    let by_gid: BTreeMap<_, _> = old_groups().filter_map(|it| Some((it.gid?, &it.name))).collect();
+    for (index, group) in new.groups.iter().enumerate() {
+        match by_name.get(&group.name) {
+            _ if group.should_exist == Some(false) => {}
+            Some(before) if before.gid != group.gid => {
+                refuse("groups", index, "gid", cannot_change("group", &group.name));
+            }
+            Some(before) if is_set(before.system) != is_set(group.system) => {
+                refuse("groups", index, "system", cannot_change("group", &group.name));
+            }
+            Some(_) => {}
+            None => {
+                if let Some(holder) = group.gid.and_then(|gid| by_gid.get(&gid)) {
+                    refuse("groups", index, "gid", format!("hosts keep it for the group {holder}"));
+                }
+            }
+        }
+    }
+    problems
+}
+
+/// The fields that differ, of those that are fixed when a user is made.
+fn changed_fields(old: &User, new: &User) -> impl Iterator<Item = &'static str> {
+    let differs = |a: &Option<String>, b: &Option<String>| {
+        a.as_deref().unwrap_or_default() != b.as_deref().unwrap_or_default()
+    };
+    let fields = [
+        ("uid", old.uid != new.uid),
+        ("primaryGroup", differs(&old.primary_group, &new.primary_group)),
+        ("homeDir", differs(&old.home_dir, &new.home_dir)),
+        ("shell", differs(&old.shell, &new.shell)),
+        ("gecos", differs(&old.gecos, &new.gecos)),
+        ("system", is_set(old.system) != is_set(new.system)),
+        ("noUserGroup", is_set(old.no_user_group) != is_set(new.no_user_group)),
+    ];
+    fields.into_iter().filter(|(_, differs)| *differs).map(|(field, _)| field)
+}
+
+fn is_set(flag: Option<bool>) -> bool {
+    flag == Some(true)
 }
 
 /// Files are most of a render, and may always change.
@@ -81,6 +150,11 @@ pub(crate) fn changes(
             let problem = Problem::in_config(ignition::Problem { path, message: message.clone() });
             report(problem, culprits.map(|(input, _)| *input).collect());
         }
+    }
+
+    if let Some(old) = &old {
+        let changes = account_changes(&old.passwd, &new.passwd, name);
+        problems.extend(changes.into_iter().map(|problem| parsed.attribute(new, problem)));
     }
 
     if let Some(index) = new.storage.files.iter().position(|file| file.path == FORCE_FILE) {

@@ -8,11 +8,22 @@ use machinist_harness::{Entry, repository_root, sha256_digest};
 use super::*;
 
 /// What an image has beyond Ignition's result.
-const EXTRAS: [&str; 4] = [
+const EXTRAS: &[&str] = &[
     "/etc/machine-config-daemon/currentconfig",
     "/etc/systemd/system/multi-user.target.wants/hello.service",
     "/usr/lib/bootc/kargs.d/50-machinist.toml",
-    "/usr/lib/tmpfiles.d/00-machinist.conf",
+    "/usr/lib/machinist",
+    "/usr/lib/systemd/system/machinist-deliver.service",
+    "/usr/lib/systemd/system/machinist-deliver-early.service",
+    "/usr/lib/systemd/system/sysinit.target.wants",
+    "/usr/libexec/machinist",
+];
+/// What comes of `passwd`, which `ignition-apply` skips.
+const FOR_USERS: &[&str] = &[
+    "/etc/ssh/sshd_config.d/00-machinist.conf",
+    "/home/core",
+    "/usr/lib/sysusers.d/00-machinist.conf",
+    "/usr/share/machinist/authorized_keys/core",
 ];
 
 fn base_entry(entry: &Value) -> Entry {
@@ -77,7 +88,11 @@ async fn images_match_ignitions_results() {
             expected.as_object_mut().unwrap().remove("contents");
             assert_eq!(actual.remove(expected["path"].as_str().unwrap()), Some(expected), "{name}");
         }
-        actual.retain(|path, _| !EXTRAS.iter().any(|extra| Path::new(extra).starts_with(path)));
+        let for_users = if case["config"]["passwd"].is_null() { &[] } else { FOR_USERS };
+        for extra in EXTRAS.iter().chain(for_users).map(Path::new) {
+            actual
+                .retain(|path, _| !extra.starts_with(path) && !Path::new(path).starts_with(extra));
+        }
         assert_eq!(actual, BTreeMap::new(), "{name}");
     }
 }

@@ -1,7 +1,6 @@
 //! The config layer in a pushed image, as skopeo, umoci and systemd see it.
 
 mod apply;
-mod boot;
 mod units;
 
 use std::collections::BTreeMap;

@@ -16,6 +16,8 @@ pub(super) fn by_name(path: &[&[u8]]) -> bool {
         rest,
         [b"passwd" | b"group"]
             | [b"systemd", b"system" | b"system-preset", ..]
+            | [b"sysusers.d", _]
+            | [b"ssh", b"sshd_config"]
             | [b"ssh", b"sshd_config.d", _]
             | [b"ostree", b"prepare-root.conf"]
             | [b"bootc", b"kargs.d", _]
@@ -30,7 +32,7 @@ pub(super) fn is_ostree_object(path: &[&[u8]]) -> bool {
 
 /// Whether an ostree object looks like one of the files of [`by_name`].
 pub(super) fn by_contents(contents: &[u8]) -> bool {
-    const TELLING_STARTS: [&[u8]; 8] = [
+    const TELLING_STARTS: [&[u8]; 13] = [
         b"[Unit]",
         b"[Service]",
         b"[Install]",
@@ -39,6 +41,11 @@ pub(super) fn by_contents(contents: &[u8]) -> bool {
         b"kargs",
         b"AuthorizedKeys",
         b"Include /etc/crypto-policies",
+        b"Include /etc/ssh/",
+        b"u ",
+        b"u! ",
+        b"g ",
+        b"m ",
     ];
     let head = &contents[..contents.len().min(2048)];
     let mut lines = head.split(|&byte| byte == b'\n').peekable();

@@ -1,11 +1,5 @@
 use super::*;
 
-const PASSWD: &str = "etc/passwd = core:x:1000:100::/home/core:/bin/sh";
-
-fn core_with_key() -> Value {
-    json!({"passwd": {"users": [{"name": "core", "sshAuthorizedKeys": ["ssh-ed25519 A\r\n"]}]}})
-}
-
 #[test]
 fn kernel_arguments_are_split_as_the_kernel_does() {
     let write = |items: &[&str]| {
@@ -61,79 +55,18 @@ fn no_credential_reaches_the_layer() {
 }
 
 #[test]
-fn ssh_keys_go_into_a_home_that_the_user_owns() {
-    let layer = Case::new(&[PASSWD, "home -> var/home"], core_with_key()).layer();
-    assert_eq!(
-        listing(&layer),
-        [
-            "var/home/",
-            "var/home/core/ @700:1000:100",
-            "var/home/core/.ssh/ @700:1000:100",
-            "var/home/core/.ssh/authorized_keys = ssh-ed25519 A\n @600:1000:100",
-        ]
-    );
-}
-
-#[test]
-fn ssh_keys_join_those_of_the_image_where_sshd_looks() {
-    let base = [
-        PASSWD,
-        "etc/ssh/sshd_config.d/40.conf = AuthorizedKeysFile .ssh/authorized_keys.d/ignition",
-        "home/core/.ssh/authorized_keys.d/ignition = old",
-    ];
-    assert_eq!(
-        listing(&Case::new(&base, core_with_key()).layer()),
-        ["home/core/.ssh/authorized_keys.d/ignition = old\nssh-ed25519 A\n @600:1000:100"]
-    );
-}
-
-#[test]
-fn keys_of_a_user_that_only_hosts_have_are_delivered_by_name() {
-    let mut case = Case::new(&["home -> var/home"], core_with_key());
-    let layer = case.layer();
-    assert_eq!(listing(&layer), [""; 0]);
-    let line = "f+=~ /var/home/core/.ssh/authorized_keys 0600 core - - c3NoLWVkMjU1MTkgQQo=\n";
-    assert!(text(&layer, TMPFILES).contains(line), "{}", text(&layer, TMPFILES));
-    assert!(layer.warnings[0].starts_with("user core is not in the image"));
-
-    case.config.passwd.users[0].name = "a -\nR /".into();
-    assert!(case.error().ends_with("not a valid user name"));
-}
-
-#[test]
-fn a_user_that_should_not_exist_gets_no_keys() {
-    let user = json!({"name": "core", "sshAuthorizedKeys": ["ssh-rsa A"], "shouldExist": false});
-    let base = ["etc/passwd = core:x:1000:100::/var/home/core:/bin/sh"];
-    assert_eq!(listing(&Case::new(&base, json!({"passwd": {"users": [user]}})).layer()), [""; 0]);
-}
-
-#[test]
-fn a_link_without_overwrite_removes_no_directory_that_holds_something() {
-    let links = json!({"storage": {"links": [{"path": "/var/a", "target": "b"}]}});
-    let lines = text(&Case::new(&[], links).layer(), TMPFILES).to_owned();
-    assert!(lines.starts_with("r! /var/a\nL /var/a "), "{lines}");
-}
-
-#[test]
-fn a_path_cannot_add_a_line_to_tmpfiles() {
-    let error = Case::new(&[], files([file("/var/a\nR /etc", "")])).error();
-    assert!(error.ends_with("a path that has control characters"), "{error}");
-}
-
-#[test]
 fn what_a_host_will_ignore_gets_a_warning() {
     let ostree = "sysroot/ostree/";
     let composefs = "usr/lib/ostree/prepare-root.conf = [composefs]\nenabled = yes";
     let directory =
         |path: &str, mode: u32| json!({"storage": {"directories": [{"path": path, "mode": mode}]}});
     let append = json!({"path": "/var/a", "append": [{"source": "data:,a"}]});
-    let cases: [(&[&str], Value, &[&str]); 8] = [
+    let cases: [(&[&str], Value, &[&str]); 7] = [
         (&[], files([file("/run/a", "")]), &["/run does not reach a host"]),
         (&[ostree], files([file("/data/a", "")]), &["/data does not reach a host"]),
         (&[ostree, composefs], files([file("/data/a", "")]), &[]),
         (&[ostree, "etc/a/"], directory("/etc/a", 0o700), &["/etc/a: ostree keeps the mode"]),
         (&[], directory("/etc/a", 0o1777), &["/etc/a: the setuid, setgid and sticky"]),
-        (&["var/u/ @700:5:5"], directory("/var/u/a", 0o755), &["/var/u/a: nothing inside it"]),
         (&[], files([append]), &["/var/a is under /var and has no overwrite"]),
         (
             &[],

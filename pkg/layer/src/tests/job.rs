@@ -72,17 +72,25 @@ fn an_overwritten_directory_loses_the_bases_files_and_keeps_the_jobs() {
 #[test]
 fn the_jobs_version_of_a_file_under_var_is_delivered() {
     let (_, real) = after_job(&[], files([file("/var/a", "config")]), &["var/a = job"]);
-    assert!(text(&real, TMPFILES).starts_with("f+=~ /var/a 0644 0 0 - am9i\n"));
+    let delivered = Case::new(&[], files([file("/var/a", "job")])).layer();
+    assert_eq!(text(&real, MANIFEST), text(&delivered, MANIFEST));
 }
 
 #[test]
 fn a_job_that_empties_var_does_not_stop_delivery_at_boot() {
-    let base = ["etc/passwd = core:x:1000:100::/var/home/core:/bin/sh", "var/home/"];
-    let mut config = files([file("/var/lib/a", "1")]);
-    config["passwd"] = json!({"users": [{"name": "core", "sshAuthorizedKeys": ["ssh-rsa A"]}]});
-    let (_, real) = after_job(&base, config.clone(), &["var/.wh.home =", "var/.wh.lib ="]);
+    let config = files([file("/var/lib/a", "1")]);
+    let (_, real) = after_job(&[], config.clone(), &["var/.wh.lib ="]);
     assert_eq!(listing(&real), [""; 0]);
-    assert_eq!(text(&real, TMPFILES), text(&provisional(&base, config), TMPFILES));
+    assert_eq!(text(&real, MANIFEST), text(&Case::new(&[], config).layer(), MANIFEST));
+}
+
+#[test]
+fn a_job_sees_only_files_and_units() {
+    let mut config = files([file("/var/a", "1")]);
+    config["passwd"] = json!({"users": [{"name": "ada", "sshAuthorizedKeys": ["ssh-rsa A"]}]});
+    let mut members = members(&provisional(&[], config));
+    members.retain(|member| member != "var/");
+    assert_eq!(members, ["var/a = 1"]);
 }
 
 #[test]

@@ -1,8 +1,12 @@
+mod accounts;
 mod archive;
+mod delivery;
 mod generated;
+mod host;
 mod job;
 mod kernel;
 mod mounts;
+mod ssh;
 mod storage;
 mod stored;
 mod units;
@@ -20,7 +24,14 @@ use crate::index::{Compression, extract};
 
 const KARGS: &str = "usr/lib/bootc/kargs.d/50-machinist.toml";
 const STORED: &str = "etc/machine-config-daemon/currentconfig";
-const TMPFILES: &str = "usr/lib/tmpfiles.d/00-machinist.conf";
+const MANIFEST: &str = "usr/lib/machinist/manifest";
+/// The starts of the paths of the boot step and of what it reads.
+const BOOT_STEP: [&str; 4] = [
+    "usr/lib/machinist/",
+    "usr/lib/systemd/system/machinist-",
+    "usr/lib/systemd/system/sysinit.target.wants/",
+    "usr/libexec/",
+];
 
 /// The directories of the files that every layer has, so that they do not show in each result.
 const SKELETON: &[&str] = &[
@@ -28,7 +39,7 @@ const SKELETON: &[&str] = &[
     "etc/systemd/system/",
     "etc/systemd/system-preset/",
     "usr/lib/bootc/kargs.d/",
-    "usr/lib/tmpfiles.d/",
+    "usr/lib/systemd/system/",
     "var/",
 ];
 
@@ -122,14 +133,17 @@ fn listing(layer: &ConfigLayer) -> Vec<String> {
             line.split(" @").next().unwrap().strip_suffix('/').filter(|it| !it.contains(' '));
         directory.is_none_or(|path| layer.changes.contains_key(&Path::new("/").join(path)))
     });
-    members.retain(|line| ![KARGS, STORED, TMPFILES].iter().any(|path| line.starts_with(path)));
+    members.retain(|line| {
+        ![KARGS, STORED].iter().chain(&BOOT_STEP).any(|path| line.starts_with(path))
+    });
     members
 }
 
 fn text(layer: &ConfigLayer, path: &str) -> String {
     let prefix = format!("{path} = ");
     let line = members(layer).into_iter().find(|line| line.starts_with(&prefix)).expect(path);
-    line[prefix.len()..].split(" @").next().unwrap().into()
+    let text = &line[prefix.len()..];
+    text.rsplit_once(" @").map_or(text, |(text, _)| text).into()
 }
 
 fn file(path: &str, text: &str) -> Value {

@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::{Body, Change, Claim, Entry, Shape, Stated, Tree};
+use super::{Body, Change, Claim, Entry, Shape, Tree};
 use crate::contents::{Contents, too_large};
 use crate::index::{Metadata, Object, WHITEOUT_PREFIX};
 use crate::{MAX_CONTENT_BYTES, Stage, Step};
@@ -75,16 +75,15 @@ impl Tree<'_> {
         // order of their names, so a whiteout could come second and delete the new entry too.
         let whiteout =
             is_directory && self.below(path).is_some_and(|old| old.object != Object::Directory);
-        let entry = Some(Entry { body, metadata, claim, stated: Stated::ALL });
+        let entry = Some(Entry { body, metadata, claim });
         self.changes.insert(path.into(), Change { entry, whiteout });
         Ok(())
     }
 
-    /// Narrows what is stated of the entry that was just put at `path`.
-    pub(crate) fn state(&mut self, path: &Path, stated: Stated) {
-        if let Some(Change { entry: Some(entry), .. }) = self.changes.get_mut(path) {
-            entry.stated = stated;
-        }
+    /// Takes the entries inside `directory` out of the layer. Removals stay.
+    pub(crate) fn withdraw_within(&mut self, directory: &Path) {
+        let is_inside = |path: &Path| path != directory && path.starts_with(directory);
+        self.changes.retain(|path, change| change.entry.is_none() || !is_inside(path));
     }
 
     /// Removes `path` and all that it holds.

@@ -33,20 +33,6 @@ pub(super) struct Entry {
     pub body: Body,
     pub metadata: Metadata,
     pub claim: Claim,
-    pub stated: Stated,
-}
-
-/// What the config says of an entry. The rest are defaults, which give way to what a host has.
-#[derive(Clone, Copy)]
-pub(super) struct Stated {
-    pub mode: bool,
-    pub user: bool,
-    pub group: bool,
-    pub overwrite: bool,
-}
-
-impl Stated {
-    pub(super) const ALL: Self = Self { mode: true, user: true, group: true, overwrite: true };
 }
 
 #[derive(Clone)]
@@ -61,8 +47,6 @@ pub(super) enum Body {
 pub(super) enum Claim {
     /// It is only the parent of another entry.
     Parent,
-    /// A host's own file at that path is to be left alone.
-    IfAbsent,
     Always,
 }
 

@@ -55,16 +55,14 @@ fn only_changes_that_machines_cannot_follow_are_refused() {
         json!({"storage": {"luks": [{"name": "v", "device": "/dev/sdb"}]}}),
         users(json!({"name": "core", "sshAuthorizedKeys": ["k"]})),
         users(json!({"name": "core", "passwordHash": ""})),
+        users(json!({"name": "ada", "uid": 1500, "groups": ["g"], "sshAuthorizedKeys": ["k"]})),
+        json!({"passwd": {"groups": [{"name": "g"}]}}),
     ] {
         next_render(&current, &[ignition("a", allowed)]).unwrap();
     }
     let raid = json!([{"name": "r", "level": "raid1", "devices": ["/dev/a", "/dev/b"]}]);
     let force = file("/run/machine-config-daemon-force", "");
     for (refused, field) in [
-        (users(json!({"name": "core"})), "passwd.users"),
-        (users(json!({"name": "ada", "sshAuthorizedKeys": ["k"]})), "passwd.users"),
-        (users(json!({"name": "core", "sshAuthorizedKeys": ["k"], "uid": 5})), "passwd.users"),
-        (json!({"passwd": {"groups": [{"name": "g"}]}}), "passwd.groups"),
         (json!({"kernelArguments": {"shouldExist": ["x"]}}), "kernelArguments"),
         (json!({"storage": {"filesystems": [{"device": "/dev/a"}]}}), "storage.filesystems"),
         (json!({"storage": {"raid": raid}}), "storage.raid"),
@@ -76,13 +74,62 @@ fn only_changes_that_machines_cannot_follow_are_refused() {
 }
 
 #[test]
+fn accounts_may_change_as_far_as_sysusers_can_follow() {
+    let ada = json!({"name": "ada", "uid": 1500, "groups": ["a"], "sshAuthorizedKeys": ["k"]});
+    let ops = json!({"name": "ops", "gid": 1600});
+    let passwd = |user: &Value, group: &Value| {
+        [ignition("a", json!({"passwd": {"users": [user], "groups": [group]}}))]
+    };
+    let current = first_render(&passwd(&ada, &ops)).unwrap().machine_config;
+    let with = |object: &Value, key: &str, value: Value| {
+        let mut object = object.clone();
+        object[key] = value;
+        object
+    };
+    next_render(&current, &[ignition("a", json!({}))]).unwrap();
+    for (key, value) in [
+        ("sshAuthorizedKeys", json!(["other"])),
+        ("groups", json!(["b", "a"])),
+        ("shouldExist", json!(false)),
+        ("system", json!(false)),
+        ("shell", json!("")),
+    ] {
+        next_render(&current, &passwd(&with(&ada, key, value), &ops)).expect(key);
+    }
+    for (key, value, field) in [
+        ("uid", json!(1501), "uid"),
+        ("name", json!("bob"), "uid"),
+        ("groups", json!(["b"]), "groups"),
+        ("shell", json!("/bin/zsh"), "shell"),
+        ("homeDir", json!("/srv/ada"), "homeDir"),
+        ("primaryGroup", json!("ops"), "primaryGroup"),
+        ("gecos", json!("Ada"), "gecos"),
+        ("system", json!(true), "system"),
+        ("noUserGroup", json!(true), "noUserGroup"),
+    ] {
+        let result = next_render(&current, &passwd(&with(&ada, key, value), &ops));
+        assert_eq!(culprits(result), [format!("a spec.config.passwd.users[0].{field}")]);
+    }
+    let unset = next_render(&current, &passwd(&with(&ada, "uid", Value::Null), &ops));
+    assert_eq!(culprits(unset), ["- spec.config.passwd.users[0].uid"]);
+    for (key, value, field) in [
+        ("gid", json!(1601), "gid"),
+        ("name", json!("dev"), "gid"),
+        ("system", json!(true), "system"),
+    ] {
+        let result = next_render(&current, &passwd(&ada, &with(&ops, key, value)));
+        assert_eq!(culprits(result), [format!("a spec.config.passwd.groups[0].{field}")]);
+    }
+}
+
+#[test]
 fn the_current_renders_keys_are_read_in_any_case() {
-    let current = ignition("current", json!({"Passwd": {"Groups": [{"name": "g"}]}}));
+    let current = ignition("current", json!({"Storage": {"Disks": [{"device": "/dev/a"}]}}));
     let current = MachineConfig::new(&format!("rendered-worker-{}", "0".repeat(32)), current.spec);
-    next_render(&current, &[ignition("a", json!({"passwd": {"groups": [{"name": "g"}]}}))])
+    next_render(&current, &[ignition("a", json!({"storage": {"disks": [{"device": "/dev/a"}]}}))])
         .unwrap();
     let removed = next_render(&current, &[ignition("a", json!({}))]);
-    assert_eq!(culprits(removed), ["- spec.config.passwd.groups"]);
+    assert_eq!(culprits(removed), ["- spec.config.storage.disks"]);
 }
 
 #[test]

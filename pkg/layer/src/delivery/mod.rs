@@ -1,0 +1,71 @@
+//! Delivery at boot. A host takes `/var` from an image only when it is installed, so the entries
+//! there travel under `/usr`, with a manifest and the script in `host/` that puts them in place.
+
+mod early;
+mod manifest;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use crate::accounts::Accounts;
+use crate::contents::Contents;
+use crate::storage::Listed;
+use crate::tree::Tree;
+use crate::{LayerError, Step, about};
+
+const MANIFEST: &str = "/usr/lib/machinist/manifest";
+const EARLY_MANIFEST: &str = "/usr/lib/machinist/manifest-early";
+const PROGRAM_DIRECTORY: &str = "/usr/libexec/machinist";
+const UNIT_DIRECTORY: &str = "/usr/lib/systemd/system";
+const EARLY_UNIT: &str = "machinist-deliver-early.service";
+
+const SCRIPTS: [(&str, u32, &str); 5] = [
+    ("deliver", 0o755, include_str!("../../host/deliver")),
+    ("accounts.sh", 0o644, include_str!("../../host/accounts.sh")),
+    ("files.sh", 0o644, include_str!("../../host/files.sh")),
+    ("migrate.sh", 0o644, include_str!("../../host/migrate.sh")),
+    ("sshd.sh", 0o644, include_str!("../../host/sshd.sh")),
+];
+const UNITS: [(&str, &str); 2] = [
+    ("machinist-deliver.service", include_str!("../../host/machinist-deliver.service")),
+    (EARLY_UNIT, include_str!("../../host/machinist-deliver-early.service")),
+];
+
+/// Every image gets the boot step: one with nothing to deliver must still remove what others did.
+pub(crate) fn write(
+    tree: &mut Tree,
+    accounts: &mut Accounts,
+    listed: &Listed,
+    homes: &BTreeSet<PathBuf>,
+) -> Result<(), LayerError> {
+    let lines = manifest::lines(tree, accounts, listed, homes)?;
+    let early = early::order_units(tree, &lines)?;
+    // Private, since the hash of a short secret gives the secret away.
+    let text: String = lines.values().map(|line| &*line.text).collect();
+    tree.write(MANIFEST, 0o600, Contents::of(text)).map_err(about("file", MANIFEST))?;
+    if !early.is_empty() {
+        let text: String = early.iter().filter_map(|path| Some(&*lines.get(path)?.text)).collect();
+        let written = tree.write(EARLY_MANIFEST, 0o600, Contents::of(text));
+        written.map_err(about("file", EARLY_MANIFEST))?;
+    }
+    write_boot_step(tree).map_err(about("unit", UNITS[0].0))?;
+    // An installation would copy these entries with the image's numeric owners and no record, and
+    // `bootc container lint` warns about them. Other bases are not installed, and keep them.
+    if tree.below(Path::new("/sysroot")).is_some() {
+        tree.withdraw_within(Path::new("/var"));
+    }
+    Ok(())
+}
+
+fn write_boot_step(tree: &mut Tree) -> Step {
+    for (name, mode, text) in SCRIPTS {
+        tree.write(format!("{PROGRAM_DIRECTORY}/{name}"), mode, Contents::of(text))?;
+    }
+    for (name, text) in UNITS {
+        tree.write(format!("{UNIT_DIRECTORY}/{name}"), 0o644, Contents::of(text))?;
+        // Under /usr, where neither presets nor a host's changes to /etc remove the link.
+        let link = tree.reserve(format!("{UNIT_DIRECTORY}/sysinit.target.wants/{name}"))?;
+        tree.link(&link, &Path::new("..").join(name))?;
+    }
+    Ok(())
+}
