@@ -14,8 +14,6 @@ pub const EPHEMERAL: &str = "machineconfiguration.openshift.io/ephemeral-build-o
 pub const LAYERING: &str = "machineconfiguration.openshift.io/on-cluster-layering";
 /// On a build: the name of its push Secret.
 pub const PUSH_SECRET: &str = "machineconfiguration.openshift.io/rendered-image-push-secret";
-/// On a build: the UID of its Job.
-pub const JOB_UID: &str = "machineconfiguration.openshift.io/job-uid";
 /// On a config: the name of the build that it asks for.
 pub const CURRENT_BUILD: &str = "machineconfiguration.openshift.io/current-machine-os-build";
 /// On a config: a request to build again.
@@ -38,19 +36,8 @@ pub const NODE_DESIRED_CONFIG: &str = "machineconfiguration.openshift.io/desired
 /// Label of a node: its architecture, such as `amd64`.
 pub const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";
 
-/// On a config: the base image's digest, and the last rebuild request.
-pub const BASE: &str = "machinist/base";
 /// On a config: its [`ImageHistory`](crate::os_build::ImageHistory).
 pub const IMAGE_HISTORY: &str = "machinist/image-history";
-/// On a build: its resolved foundation. On a config: that of its current build,
-/// from that build's deletion until the next image.
-pub const FOUNDATION: &str = "machinist/foundation";
-/// On a build without a resolved foundation: a hash of the inputs that its name leaves out.
-pub const UNNAMED_INPUTS: &str = "machinist/unnamed-inputs";
-/// On a config and on the builds made for it: the token of a rebuild that has been accepted.
-pub const REBUILDING: &str = "machinist/rebuilding";
-/// On a config: images that were in use when their builds were deleted, separated by commas.
-pub const RETIRED_IMAGES: &str = "machinist/retired-images";
 /// On a Job: the image that its stage `configs` starts from.
 pub const PROVISIONAL_IMAGE: &str = "machinist/provisional-image";
 /// On a Job's ConfigMap and Secrets: a hash that shows whether they are up to date.
@@ -59,7 +46,5 @@ pub const CONTENT_HASH: &str = "machinist/content-hash";
 pub const KEEP_IMAGE: &str = "machinist/keep-image";
 /// On a BootcNodePool: the config whose image it takes.
 pub const FOLLOWS: &str = "machinist/follows";
-/// Holds a deleted build until its Job and its images are gone.
-pub const FINALIZER: &str = "machinist/prune";
 /// On the config observer's ConfigMap: why its contents are not up to date.
 pub const OBSERVATION_ERRORS: &str = "machinist/observation-errors";

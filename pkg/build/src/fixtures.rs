@@ -5,7 +5,7 @@ use kube::Resource;
 use machinist_api::os_build::{MachineOSBuild, MachineOSConfig};
 use serde_json::{from_value, json};
 
-use crate::state::{self, News};
+use crate::options::{JobOptions, Options};
 
 pub(crate) fn config() -> MachineOSConfig {
     from_value(json!({
@@ -42,15 +42,21 @@ pub(crate) fn image(number: u8) -> String {
     format!("example.com/os@sha256:{number:064}")
 }
 
-fn after(mut build: MachineOSBuild, news: News) -> MachineOSBuild {
-    build.status = state::advance(&build, &news, None, Timestamp::UNIX_EPOCH);
-    build
-}
-
-pub(crate) fn succeeded(number: u8) -> MachineOSBuild {
-    after(build(number), News::Built { image: image(number), warnings: Vec::new() })
-}
-
-pub(crate) fn failed(number: u8) -> MachineOSBuild {
-    after(build(number), News::Failed { cause: "no".into() })
+pub(crate) fn options() -> Options {
+    Options {
+        insecure_registries: vec!["localhost:5000".into()],
+        registry_ca: b"general".to_vec(),
+        proxy: Default::default(),
+        reuse_image_for_file_changes: false,
+        history_limit: 10,
+        recheck_period: Default::default(),
+        workers: None,
+        job: JobOptions {
+            image: "example.com/buildah:1".into(),
+            service_account: None,
+            requests: Default::default(),
+            limits: Default::default(),
+            deadline: std::time::Duration::from_secs(60),
+        },
+    }
 }

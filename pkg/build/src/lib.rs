@@ -2,24 +2,30 @@
 //!
 //! An image is a foundation with one config layer on top. The controller writes that layer itself,
 //! and runs a buildah Job only for a foundation that needs programs to run and that no earlier
-//! image has. [`FoundationInputs`](machinist_osconfig::FoundationInputs) says when that is.
+//! image has. It never deletes a finished image, and never moves its tag.
+//!
+//! Start reading at `controller.rs`: each sync takes a snapshot, asks the pure functions of
+//! `decide` what to do, executes that, and writes the status.
 
-mod access;
-mod assemble;
+#![warn(missing_docs)]
+
 mod controller;
+mod decide;
+mod desired;
+mod execute;
 #[cfg(test)]
 mod fixtures;
-mod foundation;
 mod job;
 mod metrics;
-mod names;
 mod objects;
 mod options;
-mod plan;
+mod registry;
 mod report;
-mod retention;
+mod snapshot;
 mod state;
-mod suspects;
+mod status;
+mod transition;
+mod watches;
 
-pub use controller::register;
+pub use controller::{ImageCheck, register};
 pub use options::{JobOptions, Options};

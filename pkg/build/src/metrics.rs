@@ -7,7 +7,7 @@ use machinist_api::os_build::{BuildState, MachineOSBuild};
 use prometheus::core::{MetricVec, MetricVecBuilder};
 use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts};
 
-use crate::state::News;
+use crate::transition::BuildTransition;
 
 const POOL: &[&str] = &["pool"];
 const POOL_AND_STATE: &[&str] = &["pool", "state"];
@@ -151,9 +151,9 @@ impl Metrics {
         set_only(&self.push_state, name, stage("pushing"));
     }
 
-    /// Counts a build's move from its state in `before` to that of `news`.
-    pub(crate) fn count(&self, pool: &str, before: &MachineOSBuild, news: &News) {
-        let state = news.state();
+    /// Counts a build's move from its state in `before` to that of `transition`.
+    pub(crate) fn count(&self, pool: &str, before: &MachineOSBuild, transition: &BuildTransition) {
+        let state = transition.state();
         let since = |time: Option<&Time>| {
             time.map_or(0.0, |time| Timestamp::now().duration_since(time.0).as_secs_f64().max(0.0))
         };
@@ -168,7 +168,9 @@ impl Metrics {
         self.builds.with_label_values(&labels).inc();
         self.duration.with_label_values(&labels).observe(age);
         // A build on an earlier foundation pushes without ever being seen to build.
-        if before.state() == Some(BuildState::Building) || matches!(news, News::Built { .. }) {
+        if before.state() == Some(BuildState::Building)
+            || matches!(transition, BuildTransition::Built { .. })
+        {
             let labels =
                 [pool, if state == BuildState::Succeeded { "succeeded" } else { "failed" }];
             self.pushes.with_label_values(&labels).inc();

@@ -14,12 +14,13 @@ pub struct Options {
     pub proxy: Proxy,
     /// Keeps the current image when only files, units or keys change.
     pub reuse_image_for_file_changes: bool,
-    /// How many of a config's earlier successful builds are kept, besides those in use.
+    /// How many of a config's earlier successful builds are kept, as objects.
     pub history_limit: usize,
     /// How often to check that the registry still has each current image. Zero is never.
     pub recheck_period: Duration,
     /// `None` is the default.
     pub workers: Option<usize>,
+    /// For the builds that need a Job.
     pub job: JobOptions,
 }
 

@@ -1,140 +1,207 @@
-//! What a MachineOSConfig and its pool say about the build that they are waiting for.
+//! Tells the config, the policy, the pool, the events and the metrics how things stand.
 
-use k8s_openapi::jiff::Timestamp;
-use kube::{Resource, ResourceExt};
-use machinist_api::conditions::{self, Update};
-use machinist_api::machineconfiguration::MachineConfigPool;
-use machinist_api::os_build::{
-    MachineOSBuild, MachineOSConfig, MachineOSConfigStatus, ResourceReference,
-};
+use kube::ResourceExt;
+use machinist_api::conditions::{self, READY, Verdict};
+use machinist_api::os_build::{BuildState, MachineOSBuild, MachineOSConfig};
+use serde_json::json;
 
-use crate::names;
-use crate::state::SEEDED_REASON;
+use crate::execute::Executor;
+use crate::job::progress;
+use crate::objects::Job;
+use crate::status::{self, IMAGE_BUILD_DEGRADED};
+use crate::transition::{self, BuildTransition};
 
-pub(crate) const READY: &str = "Ready";
-pub(crate) const IMAGE_BUILD_DEGRADED: &str = "ImageBuildDegraded";
+const NO_CONFIG: &str = "NoMachineOSConfig";
 
-/// Conditions may hold 32 KiB, but the pool's and the config's quote the build's.
-const MAX_MESSAGE: usize = 8192;
-
-/// Why a build cannot go on for now.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Problem {
-    pub(crate) reason: &'static str,
-    pub(crate) message: String,
-}
-
-impl Problem {
-    pub(crate) fn new(reason: &'static str, message: impl ToString) -> Self {
-        Self { reason, message: bounded(message.to_string()) }
+impl Executor<'_> {
+    pub(crate) fn pool_name(&self) -> &str {
+        let config = self.snapshot.config.as_ref();
+        config.map_or(&self.key.name, |config| &config.spec.machine_config_pool.name)
     }
-}
 
-/// How far a config is from the image that it asks for.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Progress {
-    /// For the pool, whose own conditions say more.
-    Waiting(Problem),
-    /// With what is going on.
-    Building(String),
-    /// Tried again until the problem is gone.
-    Blocked(Problem),
-    /// The target has the image, and the registry is known to hold it.
-    Ready,
-    /// The target has failed, and is not tried again.
-    Failed,
-    Interrupted,
-}
+    /// Writes each status that differs. `verdict` is `None` if there is no config.
+    pub(crate) async fn report(
+        &mut self,
+        wanted: Option<&MachineOSBuild>,
+        verdict: Option<Verdict>,
+    ) -> anyhow::Result<()> {
+        self.note_departure();
+        let configs = self.builds.caches.configs_by_pool.get(self.pool_name());
+        let Some((config, mut verdict)) = self.snapshot.live_config().cloned().zip(verdict) else {
+            return if configs.is_empty() { self.report_no_config().await } else { Ok(()) };
+        };
+        verdict.message = status::bounded(verdict.message);
+        self.write_config_status(&config, wanted, &verdict).await?;
+        self.snapshot.notes.confirmed_build = None;
 
-pub(crate) fn bounded(mut message: String) -> String {
-    if message.len() > MAX_MESSAGE {
-        message.truncate(message.floor_char_boundary(MAX_MESSAGE));
-        message.push('…');
+        // Old clusters may have several configs for one pool, which must not fight over it.
+        let names = configs.iter().map(|config| config.name_any());
+        if names.min_by_key(|name| name != self.pool_name()).is_some_and(|it| it != self.key.name) {
+            return Ok(());
+        }
+        self.write_policy_status(&verdict).await?;
+        let Some(pool) = self.snapshot.pool.clone() else { return Ok(()) };
+        let (metrics, events) = (&self.builds.metrics, &self.builds.events);
+        let before = pool.condition(IMAGE_BUILD_DEGRADED).filter(|condition| condition.is_true());
+        let after = status::pool_condition(&pool, &verdict);
+        let is_degraded = after.as_ref().map_or(before.is_some(), |(is_true, ..)| *is_true);
+        metrics.show(&pool, wanted);
+        metrics.degraded.with_label_values(&[pool.name_any()]).set(is_degraded.into());
+        if let Some((_, reason, message)) = after
+            && self.write_pool_condition(is_degraded, reason, &message).await?
+        {
+            if is_degraded && before.is_none_or(|before| before.reason != reason) {
+                events.warning(&*config, "BuildDegraded", event_note(&message));
+            } else if !is_degraded && before.is_some() {
+                events.normal(&*config, "BuildRecovered", message);
+            }
+        }
+        Ok(())
     }
-    message
-}
 
-/// The name of a build, and the reason and message of its true condition.
-fn verdict(build: Option<&MachineOSBuild>) -> (String, &str, &str) {
-    let condition = build.and_then(MachineOSBuild::state_condition).map(|(_, condition)| condition);
-    let (reason, message) = condition.map_or(("", ""), |c| (&c.reason, &c.message));
-    (build.map(ResourceExt::name_any).unwrap_or_default(), reason, message)
-}
-
-pub(crate) fn config_status(
-    config: &MachineOSConfig,
-    target: Option<&MachineOSBuild>,
-    progress: &Progress,
-    now: Timestamp,
-) -> MachineOSConfigStatus {
-    let mut status = config.status.clone().unwrap_or_default();
-    let mut set = |type_: &str, is_true: bool, reason: &str, message: String| {
-        let observed_generation = config.metadata.generation;
-        let update = Update { type_, is_true, reason, message: &message, observed_generation };
-        conditions::set(&mut status.conditions, update, now);
-    };
-
-    let (name, _, message) = verdict(target);
-    let ended = format!("MachineOSBuild {name}: {message}");
-    let retry = format!("To try again, set the annotation {}", names::REBUILD);
-    let (reason, message) = match progress {
-        Progress::Waiting(problem) | Progress::Blocked(problem) => {
-            (problem.reason, problem.message.clone())
+    fn note_departure(&mut self) {
+        let config = self.snapshot.live_config().cloned();
+        let Some(before) = std::mem::replace(&mut self.state.last_seen, config.clone()) else {
+            return;
+        };
+        let is_gone = config.is_none_or(|config| config.metadata.uid != before.metadata.uid);
+        if is_gone {
+            let note = "Its builds are being deleted. Their images stay";
+            self.builds.events.normal(&*before, "ConfigDeleted", note);
         }
-        Progress::Building(activity) => ("Building", activity.clone()),
-        Progress::Ready => ("ImageBuilt", ended),
-        Progress::Failed => ("BuildFailed", ended),
-        Progress::Interrupted => ("BuildInterrupted", format!("{ended}. {retry}")),
-    };
-    set(READY, *progress == Progress::Ready, reason, message);
-
-    let image = target.and_then(MachineOSBuild::image).filter(|_| *progress == Progress::Ready);
-    if let Some(image) = image {
-        if verdict(target).1 == SEEDED_REASON {
-            let message = format!("MachineOSConfig seeded with pre-built image \"{image}\"");
-            set("Seeded", true, SEEDED_REASON, message);
+        if is_gone || self.snapshot.pool.is_none() {
+            self.builds.metrics.forget(&before.spec.machine_config_pool.name);
         }
-        status.current_image_pull_spec = Some(image.to_owned());
-        status.machine_os_build = Some(ResourceReference {
-            group: MachineOSBuild::group(&()).into(),
-            resource: MachineOSBuild::plural(&()).into(),
-            namespace: None,
-            name,
-        });
     }
-    if target.is_some() {
-        status.observed_generation = status.observed_generation.max(config.metadata.generation);
-    }
-    status
-}
 
-/// The pool's `ImageBuildDegraded`, as whether it is true, its reason and its message. `None`
-/// leaves it as it is.
-pub(crate) fn pool_condition(
-    pool: &MachineConfigPool,
-    target: Option<&MachineOSBuild>,
-    progress: &Progress,
-) -> Option<(bool, &'static str, String)> {
-    let name = pool.name_any();
-    let healthy = pool.condition(IMAGE_BUILD_DEGRADED).is_some_and(|c| c.status == "False");
-    match progress {
-        Progress::Waiting(_) | Progress::Interrupted => None,
-        Progress::Building(_) if healthy => None,
-        Progress::Building(_) => {
-            Some((false, "Building", format!("Build started for pool {name}")))
+    /// A policy waits for its config, and a pool must not stay degraded by one that is gone.
+    async fn report_no_config(&mut self) -> anyhow::Result<()> {
+        let message = format!("Pool {} has no MachineOSConfig", self.pool_name());
+        self.write_policy_status(&Verdict::reconciling(NO_CONFIG, &message)).await?;
+        let condition =
+            self.snapshot.pool.as_ref().and_then(|it| it.condition(IMAGE_BUILD_DEGRADED));
+        if condition.is_some_and(|condition| condition.is_true()) {
+            self.check_inputs().await?;
+            self.write_pool_condition(false, NO_CONFIG, &message).await?;
         }
-        Progress::Ready => {
-            Some((false, "BuildSuccess", format!("Build succeeded for pool {name}")))
+        Ok(())
+    }
+
+    async fn write_config_status(
+        &mut self,
+        config: &MachineOSConfig,
+        wanted: Option<&MachineOSBuild>,
+        verdict: &Verdict,
+    ) -> anyhow::Result<()> {
+        let before = config.status.clone().unwrap_or_default();
+        let status = status::config_status(config, wanted, verdict, self.snapshot.now);
+        if status == before {
+            return Ok(());
         }
-        Progress::Blocked(Problem { reason, message }) => {
-            Some((true, reason, format!("Cannot build OS image for pool {name}: {message}")))
-        }
-        Progress::Failed => {
-            let (build, reason, message) = verdict(target);
-            let message = format!(
-                "Failed to build OS image for pool {name} (MachineOSBuild: {build}): {reason}: {message}"
+        self.patch_config(config, json!({"status": status})).await?;
+
+        let events = &self.builds.events;
+        if let (Some(build), true) =
+            (wanted, status.observed_generation != before.observed_generation)
+        {
+            events.normal(
+                config,
+                "ConfigReconciled",
+                format!("Its MachineOSBuild is {}", build.name_any()),
             );
-            Some((true, "BuildFailed", message))
+        }
+        let is_news = conditions::find(&before.conditions, READY)
+            .is_none_or(|it| it.reason != verdict.reason);
+        if status::is_blocked(verdict) && is_news {
+            events.warning(config, "ConfigReconcileFailed", event_note(&verdict.message));
+        }
+        Ok(())
+    }
+
+    async fn write_policy_status(&mut self, verdict: &Verdict) -> anyhow::Result<()> {
+        let Some(policy) = self.snapshot.policy.clone() else { return Ok(()) };
+        let status = status::policy_status(&policy, verdict, self.snapshot.now);
+        if policy.status.as_ref() != Some(&status) {
+            let written = self.patch(&*policy, json!({"status": status})).await?;
+            self.expect(&self.builds.caches.policies, &written.metadata);
+        }
+        Ok(())
+    }
+
+    /// Gives whether that changed anything.
+    async fn write_pool_condition(
+        &mut self,
+        is_true: bool,
+        reason: &str,
+        message: &str,
+    ) -> anyhow::Result<bool> {
+        let Some(pool) = self.snapshot.pool.clone() else { return Ok(false) };
+        let patch =
+            pool.condition_patch(IMAGE_BUILD_DEGRADED, is_true, reason, message, self.snapshot.now);
+        let Some(patch) = patch else { return Ok(false) };
+        let written = self.patch(&*pool, patch).await?;
+        self.expect(&self.builds.caches.pools, &written.metadata);
+        Ok(true)
+    }
+
+    /// Reports that the config has moved from the build `before` to the build `after`.
+    pub(crate) fn announce_build_change(&self, before: &str, after: &str) {
+        let Some(pool) = self.snapshot.pool.as_deref() else { return };
+        self.builds.metrics.config_changes.with_label_values(&[pool.name_any()]).inc();
+        let render = |build| Some(&self.snapshot.build(build)?.spec.machine_config.name);
+        if let Some((_, new)) = render(before).zip(render(after)).filter(|(old, new)| old != new) {
+            self.builds.events.normal(
+                pool,
+                "PoolConfigChanged",
+                format!("{new} is built by {after}"),
+            );
         }
     }
+
+    pub(crate) fn announce_transition(
+        &self,
+        before: &MachineOSBuild,
+        build: &MachineOSBuild,
+        transition: &BuildTransition,
+        job: Option<&Job>,
+    ) {
+        self.builds.metrics.count(self.pool_name(), before, transition);
+        let events = &self.builds.events;
+        let message = event_note(build.state_condition().map_or("", |(_, it)| &it.message));
+        let job_note = job.map(|job| format!("Job {}", job.name_any()));
+        let of_job = |reason| job_note.iter().for_each(|note| events.normal(build, reason, note));
+        match transition.state() {
+            BuildState::Prepared => events.normal(build, "BuildPreparing", message),
+            BuildState::Building => {
+                of_job("JobStarted");
+                events.normal(build, "BuildBuilding", message);
+            }
+            BuildState::Succeeded => {
+                of_job("JobCompleted");
+                events.normal(build, "BuildCompleted", build.image().unwrap_or_default());
+            }
+            BuildState::Failed => {
+                if job.is_some_and(|job| progress::state(job) == BuildState::Failed) {
+                    events.warning(build, "JobFailed", &message);
+                }
+                events.warning(build, "BuildFailed", message);
+            }
+            BuildState::Interrupted => events.warning(build, "BuildInterrupted", message),
+        }
+        if let Some(warnings) = transition::warnings(build) {
+            events.warning(build, "ConfigWarning", event_note(warnings));
+        }
+    }
+}
+
+/// Fits a failure into an event's 1024 bytes. It keeps the cause, at the start, and a step's last
+/// lines, at the end.
+pub(crate) fn event_note(message: &str) -> String {
+    const HEAD: usize = 300;
+    const TAIL: usize = 700;
+    if message.len() <= HEAD + TAIL {
+        return message.to_owned();
+    }
+    let head = &message[..message.floor_char_boundary(HEAD)];
+    format!("{head} … {}", &message[message.ceil_char_boundary(message.len() - TAIL)..])
 }

@@ -1,170 +1,175 @@
-//! The status of a build, which only moves forward.
+//! What the controller stores in annotations. Nothing else reads or writes these formats.
+//!
+//! ```text
+//! MachineOSConfig                          MachineOSBuild
+//!
+//! base declared, or rebuild requested      created, with its BuildRecord
+//!   │ BaseRecord has no digest               │
+//!   ▼                                        ▼
+//! BaseRecord has the digest ─────────────▶ Prepared ─▶ Building ─▶ Failed, Interrupted
+//!                                                         │
+//! status names the image ◀── confirmed ─── Succeeded ◀────┘
+//!   │
+//!   ▼
+//! ImageHistory starts with the image
+//! ```
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use machinist_api::conditions::{self, Update};
-use machinist_api::os_build::{
-    BuildState, Builder, MachineOSBuild, MachineOSBuildStatus, ResourceReference,
-};
+use std::collections::BTreeMap;
 
-use crate::objects::Job;
-use crate::report::bounded;
+use kube::{Resource, ResourceExt};
+use machinist_api::keys;
+use machinist_api::meta::annotation;
+use machinist_api::os_build::{MachineOSBuild, MachineOSConfig};
+use machinist_osconfig::FoundationInputs;
+use machinist_osconfig::build_names::sha256;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-/// What has been learnt about a build.
-#[derive(Clone, Debug)]
-pub(crate) enum News {
-    Prepared,
-    Building,
-    Built {
-        image: String,
-        warnings: Vec<String>,
-    },
-    /// It takes the current image as it is, so it has no times.
-    Reused {
-        image: String,
-    },
-    Seeded {
-        image: String,
-    },
-    Failed {
-        cause: String,
-    },
-    Interrupted,
+/// The first release put this on builds, to delete their images.
+pub(crate) const OBSOLETE_FINALIZER: &str = "machinist/prune";
+/// The first release put these on configs.
+pub(crate) const OBSOLETE_ANNOTATIONS: [&str; 3] =
+    ["machinist/rebuilding", "machinist/retired-images", FOUNDATION];
+
+const BASE: &str = "machinist/base";
+const FOUNDATION: &str = "machinist/foundation";
+const UNNAMED_INPUTS: &str = "machinist/unnamed-inputs";
+
+/// Annotations to set, or with `None` to remove.
+pub(crate) type Annotations = BTreeMap<&'static str, Option<String>>;
+
+fn read<T: DeserializeOwned>(holder: &impl Resource, key: &str) -> Option<T> {
+    serde_json::from_str(annotation(holder, key)?).ok()
 }
 
-pub(crate) const SEEDED_REASON: &str = "PreBuiltImageSeeded";
-const READY_MESSAGE: &str = "Build Ready";
+/// The last request to build again. Both fields are empty until there is one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Rebuild {
+    /// Unique to the request. A build with another ID is from before it, and is not used again.
+    pub(crate) id: String,
+    /// A hash of the last value that was not empty, so that each value counts once.
+    pub(crate) request: String,
+}
 
-impl News {
-    pub(crate) fn state(&self) -> BuildState {
-        match self {
-            Self::Prepared => BuildState::Prepared,
-            Self::Building => BuildState::Building,
-            Self::Built { .. } | Self::Reused { .. } | Self::Seeded { .. } => BuildState::Succeeded,
-            Self::Failed { .. } => BuildState::Failed,
-            Self::Interrupted => BuildState::Interrupted,
-        }
-    }
-
-    /// The reason and message of the condition for `state`.
-    fn wording(&self, state: BuildState) -> (&'static str, String) {
-        let (reason, message) = match state {
-            BuildState::Prepared => ("Prepared", "Build Prepared and Pending"),
-            BuildState::Building => ("Building", "Image Build In Progress"),
-            BuildState::Succeeded => ("Ready", READY_MESSAGE),
-            BuildState::Failed => ("Failed", "Build Failed"),
-            BuildState::Interrupted => ("Interrupted", "Build Interrupted"),
+impl Rebuild {
+    /// The rebuild that the config's annotation asks for, if that request is new.
+    pub(crate) fn requested(&self, config: &MachineOSConfig) -> Option<Self> {
+        let short_hash = |text: &str| sha256(text)[..16].to_owned();
+        let request = match annotation(config, keys::REBUILD)? {
+            "" => self.request.clone(),
+            value => Some(short_hash(value)).filter(|hash| *hash != self.request)?,
         };
-        match (self, state) {
-            (Self::Seeded { image }, BuildState::Succeeded) => {
-                (SEEDED_REASON, format!("Pre-built image \"{image}\" successfully seeded"))
-            }
-            (Self::Seeded { .. }, _) => (SEEDED_REASON, "Skipped: using pre-built image".into()),
-            (Self::Failed { cause }, BuildState::Failed) => (reason, format!("{message}: {cause}")),
-            (Self::Built { warnings, .. }, BuildState::Succeeded) if !warnings.is_empty() => {
-                (reason, format!("{message}, with warnings: {}", warnings.join("; ")))
-            }
-            _ => (reason, message.to_owned()),
-        }
+        let version = json!([config.metadata.uid, config.metadata.resource_version]);
+        Some(Self { id: short_hash(&version.to_string()), request })
     }
 }
 
-/// The build's status after `news`, or `None` if that changes nothing.
-pub(crate) fn advance(
-    build: &MachineOSBuild,
-    news: &News,
-    job: Option<&Job>,
-    now: Timestamp,
-) -> Option<MachineOSBuildStatus> {
-    let (before, state) = (build.state(), news.state());
-    if before.is_some_and(BuildState::has_ended) {
-        return None;
+/// What all of a pool's builds stand on. It is an annotation of the config, so a backup keeps it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct BaseRecord {
+    /// The base image as the render gives it.
+    pub(crate) image: String,
+    /// Empty until a build needs it.
+    pub(crate) digest: String,
+    /// The last one that a Job built for.
+    pub(crate) architecture: String,
+    pub(crate) rebuild: Rebuild,
+}
+
+impl BaseRecord {
+    pub(crate) fn stored(config: &MachineOSConfig) -> Option<Self> {
+        read(config, BASE)
     }
-    // The API keeps whole seconds.
-    let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
-    let mut status = build.status.clone().unwrap_or_default();
-    if let Some(job) = job {
-        let job = ResourceReference {
-            group: "batch".into(),
-            resource: "jobs".into(),
-            namespace: job.metadata.namespace.clone(),
-            name: job.metadata.name.clone().unwrap_or_default(),
+
+    /// The stored record, or else what the config's latest build stood on. A config of the first
+    /// release has no record, and `kubectl replace` drops it.
+    pub(crate) fn of(config: &MachineOSConfig, latest: Option<&MachineOSBuild>) -> Self {
+        let derived = || {
+            let BuildRecord { base, base_digest, architecture, rebuild, .. } =
+                latest.and_then(BuildRecord::of).or_else(|| read(config, FOUNDATION))?;
+            Some(Self { image: base, digest: base_digest, architecture, rebuild })
         };
-        status.builder = Some(Builder { image_builder_type: "Job".into(), job: Some(job) });
+        Self::stored(config).or_else(derived).unwrap_or_default()
     }
-    if before < Some(state) {
-        for each in BuildState::ALL {
-            let (reason, message) = news.wording(each);
-            let (type_, message) = (each.as_str(), &bounded(message));
-            let update = Update {
-                type_,
-                is_true: each == state,
-                reason,
-                message,
-                observed_generation: None,
-            };
-            conditions::set(&mut status.conditions, update, now);
-        }
+
+    pub(crate) fn annotations(&self) -> Annotations {
+        [(BASE, Some(json!(self).to_string()))].into()
     }
-    if let News::Built { image, .. } | News::Reused { image } | News::Seeded { image } = news {
-        status.digested_image_push_spec = Some(image.clone());
-    }
-    if !matches!(news, News::Reused { .. }) {
-        let job_start = job.and_then(|job| job.metadata.creation_timestamp.clone());
-        let start = status.build_start.get_or_insert(job_start.unwrap_or(Time(now))).0;
-        if state.has_ended() {
-            let earliest = start.saturating_add(SignedDuration::from_secs(1)).unwrap_or(now);
-            status.build_end.get_or_insert(Time(now.max(earliest)));
-        }
-    }
-    (build.status.as_ref() != Some(&status)).then_some(status)
 }
 
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
+/// What one build is made from. It is written when the build is created, and never changes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct BuildRecord {
+    /// The base image as the render gives it.
+    pub(crate) base: String,
+    pub(crate) base_digest: String,
+    /// Empty for an image that has every architecture of its base.
+    pub(crate) architecture: String,
+    /// See [`FoundationInputs::hash`].
+    pub(crate) hash: String,
+    /// The hash of the MachineOSConfig's spec.
+    pub(crate) config_hash: String,
+    pub(crate) rebuild: Rebuild,
+    /// The hash of the files and units that a Job sees. The first release did not record it.
+    pub(crate) job_files: Option<String>,
+    /// As the image spells them. The first release did not record them.
+    pub(crate) kernel_arguments: Option<Vec<String>>,
+    /// What a Job would run for, such as `a change of /etc/motd`.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) job_reason: String,
+    /// The image that it takes as it is, under `--reuse-image-for-file-changes`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) reused_image: Option<String>,
+}
 
-    use super::*;
-
-    fn news(index: usize) -> News {
-        let image = || "example.com/os@sha256:0".to_owned();
-        match index {
-            0 => News::Prepared,
-            1 => News::Building,
-            2 => News::Built { image: image(), warnings: vec!["é".repeat(40_000)] },
-            3 => News::Reused { image: image() },
-            4 => News::Seeded { image: image() },
-            5 => News::Failed { cause: "no".into() },
-            _ => News::Interrupted,
-        }
+impl BuildRecord {
+    /// `None` for a seeded build, and for one that the Go original made.
+    pub(crate) fn of(build: &MachineOSBuild) -> Option<Self> {
+        read(build, FOUNDATION)
     }
 
-    proptest! {
-        /// These are the CRD's rules, under a clock that may also jump back.
-        #[test]
-        fn any_news_in_any_order_gives_a_valid_status(
-            steps in prop::collection::vec((0..7usize, 0..3_000i64), 1..8)
-        ) {
-            let mut build = MachineOSBuild::new("b", Default::default());
-            for (index, millis) in steps {
-                let (before, now) = (build.clone(), Timestamp::from_millisecond(millis).unwrap());
-                let Some(status) = advance(&build, &news(index), None, now) else { continue };
-                build.status = Some(status.clone());
+    pub(crate) fn store_on(&self, build: &mut MachineOSBuild) {
+        build.annotations_mut().insert(FOUNDATION.into(), json!(self).to_string());
+    }
 
-                prop_assert!(!before.state().is_some_and(BuildState::has_ended));
-                prop_assert!(before.state() < build.state());
-                prop_assert_eq!(status.conditions.len(), 5);
-                prop_assert_eq!(status.conditions.iter().filter(|c| c.status == "True").count(), 1);
-                prop_assert!(status.conditions.iter().all(|c| c.message.len() <= 32768));
-                prop_assert_eq!(build.image().is_some(), (2..=4).contains(&index));
-                if let Some(start) = before.status.and_then(|status| status.build_start) {
-                    prop_assert_eq!(Some(start), status.build_start.clone());
-                }
-                if let Some(end) = status.build_end {
-                    prop_assert!(status.build_start.unwrap().0.as_second() < end.0.as_second());
-                }
-                prop_assert_eq!(advance(&build, &news(index), None, now), None);
-            }
-        }
+    /// Whether it has this base's digest, and was made since the same rebuild request.
+    pub(crate) fn stands_on(&self, base: &BaseRecord) -> bool {
+        (&self.base, &self.base_digest, &self.rebuild.id)
+            == (&base.image, &base.digest, &base.rebuild.id)
+    }
+
+    /// Equal for two builds that can share the result of one Job.
+    pub(crate) fn foundation(&self) -> (&str, &str, Option<&str>) {
+        (&self.hash, &self.rebuild.id, self.job_files.as_deref())
+    }
+}
+
+/// For a build with no [`BuildRecord`], a hash of the inputs that its name leaves out.
+pub(crate) struct UnnamedInputs<'a>(pub(crate) &'a FoundationInputs, pub(crate) &'a Rebuild);
+
+impl UnnamedInputs<'_> {
+    fn hash(&self) -> String {
+        sha256([&self.0.trust_bundle, self.1.id.as_bytes()].concat())
+    }
+
+    /// What to write on a build that does not have the hash yet.
+    pub(crate) fn missing_from(&self, build: &MachineOSBuild) -> Option<Annotations> {
+        let is_missing =
+            [FOUNDATION, UNNAMED_INPUTS].iter().all(|k| annotation(build, k).is_none());
+        is_missing.then(|| [(UNNAMED_INPUTS, Some(self.hash()))].into())
+    }
+
+    pub(crate) fn store_on(&self, build: &mut MachineOSBuild) {
+        build.annotations_mut().insert(UNNAMED_INPUTS.into(), self.hash());
+    }
+
+    pub(crate) fn are_those_of(&self, build: &MachineOSBuild) -> bool {
+        let stored = annotation(build, UNNAMED_INPUTS);
+        // The first release hashed all of the inputs for a build that failed before it had a base.
+        let is_from_before = stored.is_none_or(|stored| stored == self.0.hash(""));
+        stored == Some(&self.hash()) || is_from_before && self.1.id.is_empty()
     }
 }

@@ -6,7 +6,7 @@ use machinist_registry::{
     Access, Digest, Error, ErrorKind, Reference, Registries, Remote, Repository, Result, Settings,
     cache::Cache,
     net::{Fence, Http},
-    oci::{self, Blob, Document},
+    oci::Document,
     unless_absent,
 };
 use tokio::sync::Semaphore;
@@ -41,6 +41,8 @@ pub(crate) struct Shared {
     connections: Cache<Settings, Arc<Http>, { 8 * HTTP_BYTES }>,
     registries: Arc<Registries>,
     pub(crate) layers: Layers,
+    /// For a repository and a base's digest, the image there that the base was last taken from.
+    pub(crate) base_copies: Cache<(String, Digest), Reference, { 128 << 10 }>,
     /// For work that never waits on the network, so that no registry can hog it.
     cores: Arc<Semaphore>,
 }
@@ -69,6 +71,7 @@ impl Images {
             connections: Cache::default(),
             registries: Arc::default(),
             layers: Layers::default(),
+            base_copies: Cache::default(),
             cores: Arc::new(Semaphore::new(cores)),
         }))
     }
@@ -83,7 +86,7 @@ impl Images {
                 http
             }
         };
-        Ok(Client { images: self.clone(), http, reporter: None })
+        Ok(Client { images: self.clone(), http, reporter: None, base_copies: Arc::default() })
     }
 }
 
@@ -93,6 +96,7 @@ pub struct Client {
     pub(crate) images: Images,
     pub(crate) http: Arc<Http>,
     pub(crate) reporter: Option<Reporter>,
+    pub(crate) base_copies: Arc<[Remote]>,
 }
 
 impl Client {
@@ -121,6 +125,13 @@ impl Client {
         Ok(unless_absent(manifest).map_err(during("looking for", image))?.is_some())
     }
 
+    /// Whether the registry has all that is needed to pull the image: each manifest, config and
+    /// layer. As for [`Self::exists`], only the registry's own word gives `false`.
+    pub async fn is_complete(&self, image: &Remote) -> Result<bool> {
+        let confirmed = self.open(image, Access::Pull)?.confirm_image().await;
+        Ok(unless_absent(confirmed).map_err(during("checking", image))?.is_some())
+    }
+
     /// Reads the labels of an image that the registry has now.
     pub async fn inspect(&self, image: &Remote) -> Result<Inspection> {
         let (digest, pulled) = self.read_current(image).await?;
@@ -135,24 +146,6 @@ impl Client {
             Ok((digest.clone(), Pulled::from_manifest(&repository, digest, &bytes, None).await?))
         };
         read.await.map_err(during("reading", image))
-    }
-
-    /// Gives one more tag to an image that was built by this crate. Any other is left alone.
-    pub async fn tag(&self, image: &Remote, tag: &str) -> Result<()> {
-        let tagged = image.reference.with_tag(tag)?;
-        if self.inspect(image).await?.record.is_none() {
-            return Ok(());
-        }
-        let repository = self.open(image, Access::Push)?;
-        let copy = async {
-            let (digest, bytes) = repository.current_manifest().await?;
-            let media_type = match Document::parse(&bytes)? {
-                Document::Manifest { .. } => oci::MANIFEST,
-                Document::Index { .. } => oci::INDEX,
-            };
-            repository.put_manifest(tagged.version(), &Blob { media_type, digest, bytes }).await
-        };
-        copy.await.map_err(during("tagging", image))
     }
 
     /// Deletes the image's manifest, and so every tag of it. An absent image is no error.

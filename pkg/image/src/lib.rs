@@ -25,8 +25,10 @@ mod sources;
 mod store;
 mod transfer;
 
-pub use build::{Built, Content, Foundation};
+pub use build::{Built, Content, Foundation, JobInputs};
 pub use client::{Client, Images, Inspection};
+pub use machinist_ignition::Selection;
+pub use machinist_layer::kargs;
 pub use machinist_registry::{
     CertificateAuthority, Credentials, Digest, Error, ErrorKind, Proxy, Reference, RegistriesConf,
     Remote, Result, Settings, Timeouts,

@@ -16,12 +16,15 @@ pub(crate) const RENDER: &str = "machineconfig";
 pub(crate) const BASE: &str = "machinist.base";
 pub(crate) const CONFIG_LAYER: &str = "machinist.config-layer";
 pub(crate) const PROVISIONAL_LAYER: &str = "machinist.provisional-layer";
+pub(crate) const PROVISIONAL_FILES: &str = "machinist.provisional-files";
+const BASE_CONFIG: &str = "machinist.base.config";
+const JOB_FILES: &str = "machinist.foundation.files";
 const FOUNDATION_HASH: &str = "machinist.foundation.hash";
 const JOB_RENDER: &str = "machinist.foundation.render";
 const JOB_CHANGES: &str = "machinist.foundation.job";
 
 /// What an image's foundation is made of.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Record {
     /// The base image, by digest.
     pub base: Reference,
@@ -31,6 +34,28 @@ pub struct Record {
     pub job_render: Option<String>,
     /// `None` without a Job, or if its last stage started from another image.
     pub(crate) job_changes: Option<JobChanges>,
+    /// A hash of the files and units that the Job's steps saw, if that is known.
+    pub(crate) job_files: Option<String>,
+    /// `None` without a Job, since the image's own config then gives the base's.
+    pub(crate) base_config: Option<BaseConfig>,
+}
+
+/// What it takes to get the base back out of a Job's result.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct BaseConfig {
+    pub(crate) config: Config,
+    /// If so, the base may have other architectures, which the Job's result lacks.
+    pub(crate) is_in_index: bool,
+}
+
+impl BaseConfig {
+    pub(crate) fn new(config: &Config, is_in_index: bool) -> Self {
+        let mut config = config.clone();
+        // A base may be one of our images, whose labels would nest.
+        config.config.labels.retain(|name, _| !name.starts_with(PREFIX));
+        Self { config, is_in_index }
+    }
 }
 
 /// What a Job did on top of the provisional layer.
@@ -40,15 +65,20 @@ pub(crate) struct JobChanges {
     pub(crate) layers: usize,
     /// The paths of the provisional layer that it changed or removed.
     pub(crate) overridden: BTreeSet<String>,
-    /// A hash of what the provisional layer had at those paths.
-    pub(crate) fingerprint: String,
 }
 
 impl Record {
     pub(crate) fn of_base(base: &Reference) -> Self {
         let foundation_hash =
             base.digest().map(|digest| digest.parts().1).unwrap_or_default().to_owned();
-        Self { base: base.clone(), foundation_hash, job_render: None, job_changes: None }
+        Self {
+            base: base.clone(),
+            foundation_hash,
+            job_render: None,
+            job_changes: None,
+            job_files: None,
+            base_config: None,
+        }
     }
 
     /// `None` unless the top layer is the one that the labels speak of: they are inherited by
@@ -65,6 +95,8 @@ impl Record {
             foundation_hash: labels.get(FOUNDATION_HASH)?.clone(),
             job_render: labels.get(JOB_RENDER).cloned(),
             job_changes,
+            job_files: labels.get(JOB_FILES).cloned(),
+            base_config: labels.get(BASE_CONFIG).and_then(|json| serde_json::from_str(json).ok()),
         })
     }
 
@@ -80,6 +112,8 @@ impl Record {
             (FOUNDATION_HASH, Some(self.foundation_hash.clone())),
             (JOB_RENDER, self.job_render.clone()),
             (JOB_CHANGES, self.job_changes.as_ref().map(|changes| json!(changes).to_string())),
+            (JOB_FILES, self.job_files.clone()),
+            (BASE_CONFIG, self.base_config.as_ref().map(|config| json!(config).to_string())),
         ];
         labels.extend(ours.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))));
     }

@@ -1,17 +1,18 @@
 //! Fetches what an Ignition config points at: other configs, and the contents of files.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture, stream};
 use http::{HeaderName, HeaderValue, Method};
-use machinist_ignition::{Config, Ignition, Resource};
+use machinist_ignition::{Config, Ignition, Resource, Selection};
 use machinist_layer as layer;
 use machinist_registry::{
-    CertificateAuthority, Error, Proxy, Result,
+    CertificateAuthority, Digest, Error, ErrorKind, Proxy, Result,
     net::{Request, retried, server},
 };
 use parking_lot::Mutex;
+use serde_json::json;
 use url::Url;
 
 use crate::{Client, Content};
@@ -48,6 +49,28 @@ impl Resolved {
         }
         resolved.warnings = std::mem::take(&mut fetcher.budget.lock().warnings);
         Ok(Arc::new(Self { config, ..resolved }))
+    }
+
+    /// Only what a Job's steps see.
+    pub(crate) fn select(&self, selection: &Selection) -> Arc<Self> {
+        let config = selection.apply(&self.config);
+        let sources = layer::remote_sources(&config);
+        let is_used = |source: &Resource| sources.iter().any(|(_, used)| *used == source);
+        let Content { pool, name, .. } = &self.content;
+        Arc::new(Self {
+            content: Content { pool: pool.clone(), name: name.clone(), spec: Default::default() },
+            fetched: self.fetched.iter().filter(|(source, _)| is_used(source)).cloned().collect(),
+            config,
+            kernel_arguments: Vec::new(),
+            warnings: Vec::new(),
+        })
+    }
+
+    /// A hash of the entries, and of the bytes that their remote sources served.
+    pub(crate) fn fingerprint(&self) -> String {
+        let served = self.fetched.iter().map(|(source, bytes)| (&source.source, Digest::of(bytes)));
+        let served = BTreeSet::from_iter(served);
+        Digest::of(json!([self.config.entries(), served]).to_string().as_bytes()).to_string()
     }
 
     fn parse(content: Content) -> Result<Self> {
@@ -240,7 +263,13 @@ impl Fetcher {
             body.ok_or_else(|| too_large(limit))
         });
         fetch.await.map_err(|error| {
-            error.context(format!("fetching {}{:.200}", server(&request.url), request.url.path()))
+            let kind = match error.kind() {
+                ErrorKind::Invalid => ErrorKind::Invalid,
+                ErrorKind::Unavailable => ErrorKind::SourceUnavailable,
+                _ => ErrorKind::SourceRefused,
+            };
+            let (server, path) = (server(&request.url), request.url.path());
+            error.with_kind(kind).context(format!("fetching {server}{path:.200}"))
         })
     }
 }

@@ -56,11 +56,6 @@ pub fn result_tag(build: &str) -> String {
     format!("{}-job", shorten(build, MAX_TAG))
 }
 
-/// The tag that marks an image as never to be pruned, whatever becomes of its builds.
-pub fn kept_tag(digest: &str) -> String {
-    shorten(&format!("kept-{}", digest.replace(':', "-")), MAX_TAG)
-}
-
 /// A push spec without its tag.
 pub fn repository(push_spec: &str) -> &str {
     push_spec.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(push_spec, |(r, _)| r)

@@ -18,6 +18,12 @@ pub enum ErrorKind {
     Unavailable,
     /// A configuration, image, reference or credential file can never work as it is.
     Invalid,
+    /// The tag names another image, and must not be moved.
+    TagTaken,
+    /// The server of a file's source, which is no registry, declines to serve it.
+    SourceRefused,
+    /// The server of a file's source failed, or cannot be reached.
+    SourceUnavailable,
 }
 
 /// A failure, described in one line that holds no credentials.
@@ -78,6 +84,11 @@ impl Error {
     /// Says what was being done.
     pub fn context(self, doing: impl fmt::Display) -> Self {
         Self { message: format!("{doing}: {}", self.message), ..self }
+    }
+
+    /// The same failure, in another class.
+    pub fn with_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
     }
 
     /// The class of the failure.

@@ -1,55 +1,70 @@
 //! Hands a config's image to the BootcNodePools that follow it.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use kube::ResourceExt;
 use kube::api::Patch;
+use kube::core::ObjectMeta;
 use machinist_api::bootc::BootcNodePool;
 use machinist_api::keys::FOLLOWS;
 use machinist_api::machineconfiguration::MachineConfigPool;
 use machinist_api::meta::{annotation, is_terminating};
-use machinist_api::os_build::MachineOSConfig;
+use machinist_api::os_build::{MachineOSBuild, MachineOSConfig};
+use machinist_api::policy::MachineOSPolicy;
 use machinist_runtime::{
-    ApiErrorExt, Controller, ControllerContext, Filter, Index, Informer, Key, Requeue, SyncContext,
-    Syncer, Writer,
+    ApiErrorExt, Controller, ControllerContext, Filter, Index, Informer, Key, Requeue,
+    RetryableError, SyncContext, Syncer, TaskStatus, Tasks, Writer,
 };
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::Instant;
 
+use crate::finished::{Declared, FinishedChange};
+
 /// Each new image reboots nodes, so a run of edits should end before one is handed over.
-const SETTLING_TIME: Duration = Duration::from_secs(5);
+const QUIET_TIME: Duration = Duration::from_secs(5);
+
+type Confirm =
+    Arc<dyn Fn(Arc<MachineOSConfig>) -> BoxFuture<'static, anyhow::Result<()>> + Send + Sync>;
 
 /// The controller, whose key is the name of a MachineOSConfig.
-pub(crate) fn controller(context: &ControllerContext) -> Controller {
+pub(crate) fn controller(context: &ControllerContext, confirm: Confirm) -> Controller {
     let custom = &context.factories().custom;
     let (bootc_pools, configs, pools) = (custom.informer(), custom.informer(), custom.informer());
+    let (policies, builds) = (custom.informer(), custom.informer());
     let followed =
         |pool: &BootcNodePool| Vec::from_iter(annotation(pool, FOLLOWS).map(str::to_owned));
-
-    let by_pool =
-        configs.index(|c: &MachineOSConfig| vec![c.spec.machine_config_pool.name.clone()]);
-    let pausing = Filter::all()
-        .on_update(|old: &MachineConfigPool, new| old.spec.paused != new.spec.paused)
-        .to_keys(move |pool| by_pool.get(&pool.name_any()).iter().map(|c| Key::of(&**c)).collect());
     let following =
         Filter::all().to_keys(move |pool| followed(pool).into_iter().map(Key::cluster).collect());
 
+    let by_pool =
+        configs.index(|c: &MachineOSConfig| vec![c.spec.machine_config_pool.name.clone()]);
+    let of_pool = move |pool: &ObjectMeta| {
+        let configs = by_pool.get(pool.name.as_deref().unwrap_or_default());
+        configs.iter().map(|config| Key::of(&**config)).collect()
+    };
+    let of_build = |build: &MachineOSBuild| vec![Key::cluster(&build.spec.machine_os_config.name)];
+
     Controller::builder(context, "bootc-follow")
         .optional_informer(&bootc_pools, following)
-        .informer(
-            &configs,
-            Filter::all().on_update(|old: &MachineOSConfig, new| old.image() != new.image()),
-        )
-        .informer(&pools, pausing)
+        .informer(&configs, Filter::all())
+        .informer(&builds, Filter::all().to_keys(of_build))
+        .informer(&pools, Filter::all().to_keys_by_metadata(of_pool.clone()))
+        .optional_informer(&policies, Filter::all().to_keys_by_metadata(of_pool))
         .recorder(context.recorder("machineosbuilder"))
         .build(Follow {
             followers: bootc_pools.index(followed),
             configs,
             pools,
+            policies,
+            builds,
+            confirm,
             writer: context.writer("build"),
-            current: Mutex::default(),
+            pending: Mutex::default(),
         })
 }
 
@@ -57,70 +72,140 @@ struct Follow {
     followers: Index<BootcNodePool>,
     configs: Informer<MachineOSConfig>,
     pools: Informer<MachineConfigPool>,
+    policies: Informer<MachineOSPolicy>,
+    builds: Informer<MachineOSBuild>,
+    confirm: Confirm,
     writer: Writer,
-    /// Each config's image, and since when this process has seen it.
-    current: Mutex<HashMap<Key, (String, Instant)>>,
+    pending: Mutex<HashMap<Key, Pending>>,
 }
 
-/// The image that a config's followers may have.
-fn released<'a>(config: &'a MachineOSConfig, pool: Option<&MachineConfigPool>) -> Option<&'a str> {
-    config.image().filter(|_| !is_terminating(config) && !pool.is_some_and(|pool| pool.spec.paused))
+/// A finished change that some follower does not have yet.
+struct Pending {
+    change: FinishedChange,
+    /// When this process first saw it.
+    since: Instant,
+    check: Tasks<(), ()>,
 }
 
-impl Follow {
-    /// How much longer `image` must stay current.
-    fn time_to_settle(&self, key: &Key, image: Option<&str>) -> Duration {
-        let mut current = self.current.lock();
-        let known = current.remove(key).filter(|(known, _)| Some(known.as_str()) == image);
-        let since = known.map_or_else(Instant::now, |(_, since)| since);
-        current.extend(image.map(|image| (key.clone(), (image.to_owned(), since))));
-        SETTLING_TIME.saturating_sub(since.elapsed())
-    }
+/// The keys of a config's pool, which is also that of its policy, and of its current build.
+fn related(config: &MachineOSConfig) -> (Key, Key) {
+    let build = config.status.as_ref().and_then(|status| status.machine_os_build.as_ref());
+    let build = build.map_or("", |build| &build.name);
+    (Key::cluster(&config.spec.machine_config_pool.name), Key::cluster(build))
 }
 
 impl Syncer for Follow {
     async fn sync(&self, context: SyncContext) -> anyhow::Result<()> {
         let (key, events) = (&context.key, &context.recorder);
-        let config = self.configs.last_good(key);
-        let wait = self.time_to_settle(key, config.as_ref().and_then(|config| config.image()));
+        // Whatever returns without putting this back starts the quiet time and the check anew.
+        let pending = self.pending.lock().remove(key);
         let mut followers = self.followers.get(&key.name);
-        let Some(config) = config else {
+        let Some(config) = self.configs.last_good(key) else {
             for follower in followers {
-                let note = format!("{} names {:?}, which does not exist", FOLLOWS, key.name);
+                let note = format!("{FOLLOWS} names {:?}, which does not exist", key.name);
                 events.warning(&*follower, "MachineOSConfigMissing", note);
             }
             return Ok(());
         };
-        let pool = Key::cluster(&config.spec.machine_config_pool.name);
-        let Some(image) = released(&config, self.pools.last_good(&pool).as_deref()) else {
-            return Ok(());
-        };
-        followers.retain(|follower| follower.image() != image && !is_terminating(&**follower));
+        let Some(change) = self.cached_change(&config) else { return Ok(()) };
+        followers.retain(|it| it.image() != change.image && !is_terminating(&**it));
         if followers.is_empty() {
             return Ok(());
         }
-        if !wait.is_zero() {
-            context.requeue_after(wait);
+
+        let mut pending = pending.filter(|it| it.change == change).unwrap_or_else(|| {
+            let (queue, key) = (context.queue.clone(), key.clone());
+            let check = Tasks::new(Arc::new(move || queue.add(key.clone())));
+            Pending { change: change.clone(), since: Instant::now(), check }
+        });
+        let is_confirmed = self.is_quiet_and_confirmed(&context, &mut pending, &config, &followers);
+        self.pending.lock().insert(key.clone(), pending);
+        if !is_confirmed {
             return Ok(());
         }
-
-        // A cache that has missed a pause or a newer image would reboot nodes for nothing.
-        let (config, pool) = tokio::try_join!(self.writer.get(key), self.writer.get(&pool))?;
-        if config.as_ref().and_then(|config| released(config, pool.as_ref())) != Some(image) {
+        // A cache that has missed an edit or a pause would hand over half of a change.
+        if self.stored_change(&config).await?.as_ref() != Some(&change) {
             return Err(Requeue.into());
         }
+        self.hand_over(&context, &followers, &change.image).await
+    }
+}
+
+impl Follow {
+    fn cached_change(&self, config: &MachineOSConfig) -> Option<FinishedChange> {
+        let (pool, build) = related(config);
+        let policy = self.policies.get(&pool).ok()?;
+        let (pool, build) = (self.pools.get(&pool).ok()??, self.builds.get(&build).ok()??);
+        Declared { config, pool: &pool, policy: policy.as_deref(), build: &build }.finished_change()
+    }
+
+    async fn stored_change(
+        &self,
+        config: &MachineOSConfig,
+    ) -> kube::Result<Option<FinishedChange>> {
+        let (writer, config_key, (pool, build)) = (&self.writer, Key::of(config), related(config));
+        let stored = tokio::try_join!(
+            writer.get(&config_key),
+            writer.get(&pool),
+            writer.get(&build),
+            writer.get(&pool)
+        )?;
+        let (Some(config), Some(pool), Some(build), policy) = &stored else { return Ok(None) };
+        Ok(Declared { config, pool, policy: Option::as_ref(policy), build }.finished_change())
+    }
+
+    /// Waits out the quiet time, then asks the registry. Each answer serves one attempt.
+    fn is_quiet_and_confirmed(
+        &self,
+        context: &SyncContext,
+        pending: &mut Pending,
+        config: &Arc<MachineOSConfig>,
+        followers: &[Arc<BootcNodePool>],
+    ) -> bool {
+        let wait = QUIET_TIME.saturating_sub(pending.since.elapsed());
+        match pending.check.poll(&()) {
+            None if !wait.is_zero() => context.requeue_after(wait),
+            None => {
+                let (confirm, config) = (self.confirm.clone(), config.clone());
+                let unconfirmed =
+                    |error| RetryableError::new("ImageNotConfirmed", format!("{error:#}"));
+                pending.check.start((), move || {
+                    confirm(config.clone()).map(move |it| it.map_err(unconfirmed)).boxed()
+                });
+            }
+            Some(TaskStatus::Running) => {}
+            Some(TaskStatus::Retrying(RetryableError { reason, message, .. })) => {
+                followers.iter().for_each(|it| context.recorder.warning(&**it, reason, &message));
+            }
+            Some(TaskStatus::Done(())) => {
+                // If this attempt fails, the next comes after another quiet time.
+                pending.check.retain(|()| false);
+                pending.since = Instant::now();
+                return true;
+            }
+        }
+        false
+    }
+
+    async fn hand_over(
+        &self,
+        context: &SyncContext,
+        followers: &[Arc<BootcNodePool>],
+        image: &str,
+    ) -> anyhow::Result<()> {
         let mut outcome = Ok(());
-        for follower in followers {
+        for follower in followers.iter().map(Arc::as_ref) {
             let patch = json!({
-                "metadata": {"resourceVersion": follower.metadata.resource_version},
+                "metadata": {"resourceVersion": follower.resource_version()},
                 "spec": {"image": {"ref": image}},
             });
-            let follower_key = Key::of(&*follower);
-            match self.writer.patch::<BootcNodePool>(&follower_key, Patch::Merge(&patch)).await {
-                Ok(_) => events.normal(&*follower, "ImageHandedOver", image),
+            match self.writer.patch::<BootcNodePool>(&Key::of(follower), Patch::Merge(&patch)).await
+            {
+                Ok(_) => context.recorder.normal(follower, "ImageHandedOver", image),
                 Err(error) => {
+                    // A retry alone will not mend these, so the user must hear of them.
                     if error.is_permanent() {
-                        events.warning(&*follower, "HandOverRefused", error.message());
+                        context.recorder.warning(follower, "HandOverRefused", error.message());
                     }
                     outcome = Err(error.into());
                 }

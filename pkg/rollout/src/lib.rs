@@ -2,12 +2,25 @@
 
 #![warn(missing_docs)]
 
+mod finished;
 mod follow;
 
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use machinist_api::os_build::MachineOSConfig;
 use machinist_runtime::Manager;
 
 /// Adds the controller that hands each MachineOSConfig's image to the BootcNodePools that follow it.
-pub fn register(manager: &mut Manager) {
-    let controller = follow::controller(manager.context());
+///
+/// `confirm` succeeds if the registry has all of a config's current image.
+pub fn register(
+    manager: &mut Manager,
+    confirm: impl Fn(Arc<MachineOSConfig>) -> BoxFuture<'static, anyhow::Result<()>>
+    + Send
+    + Sync
+    + 'static,
+) {
+    let controller = follow::controller(manager.context(), Arc::new(confirm));
     manager.add(controller);
 }

@@ -6,7 +6,7 @@ use machinist_harness::{Crds, consistently, eventually};
 use serde_json::{Value, json};
 
 use super::conformance_path;
-use super::pool::{BUILD, POOL, steps, text};
+use super::pool::{POOL, steps, text};
 use super::site::Site;
 
 const BOOTC: &str = "BootcNodePool";
@@ -62,19 +62,51 @@ async fn only_the_image_follows_and_only_once_it_has_settled() {
 }
 
 #[tokio::test]
-async fn a_paused_pool_holds_the_follower_back_and_its_image_in_the_registry() {
+async fn a_paused_pool_holds_the_follower_back() {
     let site = site().await;
     let first = site.worker.first_build().await;
     wait_follows(&site, &first.image).await;
     site.patch(POOL, "worker", json!({"spec": {"paused": true}})).await;
     let second = site.worker.edit(&first, "two").await;
-    site.delete(BUILD, &first.name).await;
     assert_stays(&site, &first.image).await;
-    assert!(site.registry.has(&first.image).await);
 
     site.patch(POOL, "worker", json!({"spec": {"paused": false}})).await;
     wait_follows(&site, &second.image).await;
-    site.wait_pruned(&first.image).await;
+}
+
+#[tokio::test]
+async fn half_of_a_change_is_never_handed_over() {
+    let site = site().await;
+    let first = site.worker.first_build().await;
+    wait_follows(&site, &first.image).await;
+
+    // The second half is invalid.
+    let half = site.worker.edit(&first, "deny-all").await;
+    site.worker.machine_config("allow", json!({"extensions": ["unknown"]})).await;
+    assert_stays(&site, &first.image).await;
+    // The second half is slow to build.
+    site.worker.machine_config("allow", json!({"extensions": ["sysstat"]})).await;
+    let job = site.job().await;
+    assert_stays(&site, &first.image).await;
+
+    site.succeed(&job, &[("/made", "")]).await;
+    wait_follows(&site, &site.worker.wait_ready_after(&half).await.image).await;
+}
+
+#[tokio::test]
+async fn an_image_is_handed_over_only_once_the_registry_has_confirmed_it() {
+    let mut site = site().await;
+    let built = site.worker.first_build().await;
+    site.patch(POOL, "worker", json!({"spec": {"paused": true}})).await;
+    site.registry.delete(&built.image).await;
+    site.registry.process().kill();
+    site.patch(POOL, "worker", json!({"spec": {"paused": false}})).await;
+    site.wait_event("follower", "ImageNotConfirmed").await;
+    assert_eq!(site.get(BOOTC, "follower").await["spec"], spec("old"));
+
+    site.registry.restart().await;
+    wait_follows(&site, &built.image).await;
+    assert!(site.registry.has(&built.image).await);
 }
 
 #[tokio::test]

@@ -35,7 +35,7 @@ async fn every_state_of_a_build_can_be_stored() {
 
     site.delete(CONFIG, "worker").await;
     site.wait_builds(&[]).await;
-    assert!(site.registry.tags("os").await.is_empty());
+    assert!(site.registry.has(&plain.image).await);
 }
 
 #[tokio::test]

@@ -13,7 +13,6 @@ use serde_json::{Value, json};
 
 use self::pool::{BUILD, CONFIG, MOTD, Pool, name, secret, steps, text};
 
-/// Four attempts, with the Job controller's pauses of 10, 20 and 40 s between them.
 const JOB_TIME: Duration = Duration::from_secs(600);
 
 pub(crate) async fn base_with_shell(node: &Node) -> String {
@@ -80,14 +79,15 @@ async fn a_run_step_makes_a_file_that_outlives_an_edit_with_no_second_job() {
     for path in ["/etc/rewritten", "/etc/removed", "/etc/hosts"] {
         pool.set_file(path, "configured").await;
     }
+    pool.set_job_inputs(&["/etc/re*", "/etc/hosts", "/etc/systemd"]).await;
     node.assert_at_rest().await;
     pool.configure(steps(&format!(
         r#"FROM {base} AS tools
 RUN echo compiled > /tool
 FROM configs AS final
-RUN echo "saw $(cat /etc/motd) and $(cat /etc/yum.repos.d/a.repo)" > /usr/made
+RUN echo "saw $(cat /etc/rewritten) and $(cat /etc/yum.repos.d/a.repo)" > /usr/made
 RUN echo " and amended" >> /etc/rewritten && rm /etc/removed
-RUN test ! -e /run/secrets/kubernetes.io && test ! -e /run/machinist
+RUN test ! -e /etc/motd && test ! -e /run/secrets/kubernetes.io && test ! -e /run/machinist
 COPY --from=tools /tool /usr/tool
 RUN printf '[Install]\nWantedBy=multi-user.target\n' > /usr/lib/systemd/system/made.service"#,
     )))
@@ -97,15 +97,14 @@ RUN printf '[Install]\nWantedBy=multi-user.target\n' > /usr/lib/systemd/system/m
     assert_eq!(ready["status"], "True", "{}", text(&ready["message"]));
     let first = pool.wait_ready().await;
     node.wait_list("Job", <[Value]>::is_empty).await;
-    assert_eq!(registry.pull(&first.image).await.text("/usr/made"), "saw one and repo\n");
+    assert_eq!(registry.pull(&first.image).await.text("/usr/made"), "saw configured and repo\n");
     assert_eq!(registry.tags("build").await, [first.name.as_str()]);
 
-    pool.set_file("/etc/hosts", "edited").await;
-    let second = pool.edit(&pool.wait_ready_after(&first).await, "two").await;
+    let second = pool.edit(&first, "two").await;
     let image = registry.pull(&second.image).await;
-    assert_eq!((image.text(MOTD), image.text("/usr/made")), ("two", "saw one and repo\n"));
+    assert_eq!((image.text(MOTD), image.text("/usr/made")), ("two", "saw configured and repo\n"));
     assert_eq!(image.text("/etc/rewritten"), "configured and amended\n");
-    assert_eq!((image.text("/usr/tool"), image.text("/etc/hosts")), ("compiled\n", "edited"));
+    assert_eq!((image.text("/usr/tool"), image.text("/etc/hosts")), ("compiled\n", "configured"));
     assert!(!image.files.contains_key("/etc/removed"));
     assert!(image.files.contains_key("/etc/systemd/system/multi-user.target.wants/made.service"));
     assert!(!image.files.contains_key("/etc/yum.repos.d/a.repo"));
@@ -135,6 +134,7 @@ async fn a_refused_pod_and_then_a_failing_steps_last_lines_are_reported() {
     let degraded = pool.wait_pool_reason("BuildFailed").await;
     for report in [&ready, condition(&build, "Failed"), &event, &degraded] {
         let message = text(&report["message"]);
-        assert!(message.contains("the answer is 42"), "{message}");
+        assert!(message.starts_with("the answer is 42\n"), "{message}");
     }
+    assert_eq!(node.list("Pod").await.len(), 1, "a failing step is tried once");
 }

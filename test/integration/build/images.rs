@@ -1,6 +1,6 @@
 //! Builds that need no Job.
 
-use machinist_harness::{Entry, Image, condition, eventually_eq};
+use machinist_harness::{Image, condition, eventually_eq};
 use serde_json::json;
 
 use super::pool::{BUILD, CONFIG, MOTD, POOL, key, steps, text};
@@ -55,41 +55,18 @@ async fn an_edit_becomes_the_base_plus_one_layer_without_a_job() {
 }
 
 #[tokio::test]
-async fn a_base_given_by_tag_moves_only_on_a_rebuild() {
+async fn a_multi_architecture_base_gives_an_image_for_each() {
     let site = Site::start(&[]).await;
-    let tag = format!("{}/base:latest", site.registry.host());
-    site.worker.machine_config("base", json!({"osImageURL": tag})).await;
-    site.worker.set_motd("tagged").await;
-    site.wait_list("MachineConfig", |all| {
-        all.iter()
-            .any(|c| c["spec"]["osImageURL"] == tag && c["spec"].to_string().contains("tagged"))
-    })
-    .await;
-    site.assert_at_rest().await;
     let first = site.worker.first_build().await;
-    site.registry.push("base:latest", &Image::minimal_os().layer(&[Entry::file("/new", "")])).await;
-
-    site.delete(BUILD, &first.name).await;
-    assert_eq!(site.worker.wait_ready_after(&first).await.image, first.image);
-    let second = site.worker.edit(&site.worker.wait_ready().await, "two").await;
-    assert!(!site.registry.pull(&second.image).await.files.contains_key("/new"));
-    site.worker.annotate("rebuild", "").await;
-    let rebuilt = site.worker.wait_ready_after(&second).await;
-    assert_eq!(rebuilt.name, second.name);
-    assert!(site.registry.pull(&rebuilt.image).await.files.contains_key("/new"));
-    site.wait_pruned(&second.image).await;
-
-    // The first build, on the old base, is now the only other one.
-    site.delete(BUILD, &rebuilt.name).await;
-    let remade = site.worker.wait_ready_after(&rebuilt).await;
-    assert_eq!(remade.image, rebuilt.image);
-
-    let third = site.worker.edit(&remade, "three").await;
-    assert!(site.registry.pull(&third.image).await.files.contains_key("/new"));
-    site.wait_for(CONFIG, "worker", |c| {
-        !c["metadata"]["annotations"].to_string().contains("machinist/")
-    })
-    .await;
+    let architectures = ["amd64", "arm64"];
+    let images = architectures.map(|name| Image::minimal_os().architecture(name));
+    let base = site.registry.push_index("base:multi", &images).await;
+    site.worker.machine_config("base", json!({"osImageURL": base})).await;
+    let index = site.worker.wait_ready_after(&first).await.image;
+    for architecture in architectures {
+        let part = site.registry.pull_architecture(&index, architecture).await;
+        assert_eq!((part.text(MOTD), &part.config["architecture"]), ("one", &json!(architecture)));
+    }
 }
 
 #[tokio::test]
@@ -135,15 +112,6 @@ async fn inputs_that_can_never_build_fail_with_their_cause() {
 }
 
 #[tokio::test]
-async fn a_containerfile_for_another_architecture_is_said_to_be_ignored() {
-    let site = Site::start(&[]).await;
-    let entry = json!({"containerfileArch": "S390X", "content": "RUN true"});
-    site.worker.configure(json!({"containerFile": [entry]})).await;
-    assert!(site.worker.wait_reason("ImageBuilt").await.contains("spec.containerFile is ignored"));
-    site.wait_event(&site.worker.wait_ready().await.name, "ConfigWarning").await;
-}
-
-#[tokio::test]
 async fn no_build_is_created_while_the_pool_is_degraded() {
     let site = Site::start(&[]).await;
     let first = site.worker.first_build().await;
@@ -180,7 +148,7 @@ async fn the_reuse_flag_keeps_the_digest_only_for_file_changes() {
 }
 
 #[tokio::test]
-async fn a_seeded_image_is_adopted_and_never_pruned() {
+async fn a_seeded_image_is_adopted_as_it_is() {
     let site = Site::start(&[]).await;
     let own = site.registry.push("os:latest", &Image::minimal_os()).await;
     let mut config = site.worker.config_with(steps("RUN true"));

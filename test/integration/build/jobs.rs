@@ -21,6 +21,8 @@ async fn a_job_makes_the_foundation_that_later_edits_reuse() {
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "etc-yum-repos-d"}}),
     )
     .await;
+    site.worker.set_job_inputs(&[]).await;
+    site.assert_at_rest().await;
     site.worker.configure(steps("FROM configs AS final\nRUN make")).await;
 
     let job = site.job().await;
@@ -83,10 +85,14 @@ async fn a_degraded_pool_lets_its_build_finish_but_not_one_that_is_outdated() {
     let job = site.job().await;
     site.worker.machine_config("bad", json!({"extensions": ["unknown"]})).await;
     site.wait_condition(POOL, "worker", "RenderDegraded", "True").await;
+    site.worker.wait_reason("PoolDegraded").await;
     site.succeed(&job, &[MADE]).await;
-    let first = site.worker.wait_ready().await;
+    site.wait_condition(BUILD, &build_of(&job), "Succeeded", "True").await;
+    site.assert_at_rest().await;
+    assert!(site.worker.config().await["status"]["currentImagePullSpec"].is_null());
 
     site.delete("MachineConfig", "worker-bad").await;
+    let first = site.worker.wait_ready().await;
     site.worker.configure(steps("RUN old")).await;
     site.job_after(&job).await;
     site.worker.machine_config("bad", json!({"extensions": ["unknown"]})).await;
@@ -94,7 +100,7 @@ async fn a_degraded_pool_lets_its_build_finish_but_not_one_that_is_outdated() {
     site.worker.configure(steps("RUN new")).await;
     site.worker.wait_reason("PoolDegraded").await;
     site.wait_builds(&[&first.name]).await;
-    assert!(site.list("Job").await.is_empty());
+    site.wait_list("Job", <[Value]>::is_empty).await;
 }
 
 #[tokio::test]
@@ -107,13 +113,15 @@ async fn a_deleted_pool_stops_its_running_build_and_keeps_its_image() {
     site.delete(POOL, "worker").await;
     site.worker.wait_reason("WaitingForPool").await;
     site.wait_builds(&[&first.name]).await;
-    assert!(site.list("Job").await.is_empty());
+    site.wait_list("Job", <[Value]>::is_empty).await;
     assert!(site.registry.has(&first.image).await);
 }
 
 #[tokio::test]
-async fn a_file_that_the_job_rewrote_is_an_input_of_the_foundation() {
+async fn the_jobs_version_of_an_input_stands() {
     let site = Site::start(&[]).await;
+    site.worker.set_job_inputs(&[MOTD]).await;
+    site.assert_at_rest().await;
     site.worker.configure(steps("RUN sed -i s/one/ONE/ /etc/motd")).await;
     let job = site.job().await;
     site.succeed(&job, &[(MOTD, "ONE")]).await;
@@ -145,7 +153,10 @@ async fn a_failed_job_is_reported_once_with_its_cause_and_retries_are_not_failur
 
     site.fail(&job, &format!("{}No match for argument: vim", "noise\n".repeat(300))).await;
     let failed = site.wait_condition(BUILD, &build, "Failed", "True").await;
-    assert!(text(&condition(&failed, "Failed")["message"]).ends_with("No match for argument: vim"));
+    assert!(
+        text(&condition(&failed, "Failed")["message"]).starts_with("No match for argument: vim")
+    );
+    assert!(site.worker.wait_reason("BuildFailed").await.starts_with("No match for argument: vim"));
     assert!(text(&site.wait_event(&build, "BuildFailed").await["message"]).ends_with("vim"));
     site.wait_event(&build, "JobFailed").await;
     site.worker.annotate("unrelated", "wakes the controller").await;
@@ -199,7 +210,6 @@ async fn an_outdated_build_gives_way_and_never_cancels_the_valid_one() {
     site.worker.configure(steps("RUN old")).await;
     let old = site.job().await;
     let mut outdated = site.get(BUILD, &build_of(&old)).await;
-    // Both Jobs start from the same provisional image, which must outlive the first.
     site.worker.configure(steps("RUN new")).await;
     let valid = site.job_after(&old).await;
     site.wait_builds(&[&build_of(&valid)]).await;
@@ -211,7 +221,10 @@ async fn an_outdated_build_gives_way_and_never_cancels_the_valid_one() {
     let built = site.worker.wait_ready().await;
     assert_eq!(built.name, build_of(&valid));
     assert_eq!(site.jobs_created(), 2);
-    eventually_eq("the tags", vec![built.name], async || site.registry.tags("os").await).await;
+    // What the superseded Job left is for `machinist prune`.
+    let mut tags = vec![built.name, format!("{}-configs", build_of(&old))];
+    tags.sort();
+    eventually_eq("the tags", tags, async || site.registry.tags("os").await).await;
 }
 
 #[tokio::test]
@@ -307,35 +320,35 @@ async fn a_build_that_failed_for_its_architecture_is_made_again_for_another() {
 }
 
 #[tokio::test]
-async fn a_rollback_ends_a_rebuild_and_takes_the_earlier_image() {
+async fn an_undo_during_a_rebuild_never_goes_back_to_the_earlier_jobs_result() {
     let site = Site::start(&[]).await;
-    site.worker.configure(steps("RUN true")).await;
+    site.worker.set_job_inputs(&[]).await;
+    site.assert_at_rest().await;
+    site.worker.configure(steps("RUN dnf update")).await;
     site.succeed(&site.job().await, &[MADE]).await;
     let first = site.worker.wait_ready().await;
     let second = site.worker.edit(&first, "two").await;
     site.wait_list("Job", <[Value]>::is_empty).await;
     site.worker.annotate("rebuild", "").await;
-    site.job().await;
-    site.wait_for(CONFIG, "worker", |it| it["metadata"]["annotations"][key("rebuild")].is_null())
-        .await;
+    let superseded = site.job().await;
 
-    assert_eq!(site.worker.edit(&second, "one").await, first);
-    site.wait_builds(&[&first.name]).await;
-    site.worker.edit(&first, "three").await;
-    assert_eq!(site.jobs_created(), 2);
+    site.worker.set_motd("one").await;
+    site.succeed(&site.job_after(&superseded).await, &[(MADE.0, "updated")]).await;
+    let undone = site.worker.wait_ready_after(&second).await;
+    let redone = site.worker.edit(&undone, "two").await;
+    assert_eq!(site.file(&redone.image, MADE.0).await, "updated");
+    assert_eq!(site.jobs_created(), 3);
 }
 
 #[tokio::test]
-async fn a_new_trust_bundle_rebuilds_a_build_of_the_same_name() {
+async fn a_new_trust_bundle_gives_a_further_build() {
     let site = Site::start(&[]).await;
     let first = site.worker.first_build().await;
     set_trust_bundle(&site).await;
 
     let job = site.job().await;
-    assert!(site.registry.has(&first.image).await, "the config still names it");
     site.succeed(&job, &[MADE]).await;
-    assert_eq!(site.worker.wait_ready_after(&first).await.name, first.name);
-    site.wait_pruned(&first.image).await;
+    assert_eq!(site.worker.wait_ready_after(&first).await.name, format!("{}-2", first.name));
 }
 
 #[tokio::test]
@@ -367,13 +380,11 @@ async fn the_documented_rights_are_enough() {
     let built = site.worker.wait_ready().await;
     site.delete(CONFIG, "worker").await;
     site.wait_builds(&[]).await;
-    assert!(!site.registry.has(&built.image).await);
+    assert!(site.registry.has(&built.image).await);
 
     // The rights to watch may have been granted late.
     let mut refused = site.audit().requests();
-    refused.retain(|r| {
-        r.code == 403
-            && (r.is_write() || r.verb == "get" || ["events", "routes"].contains(&&*r.resource))
-    });
+    refused
+        .retain(|r| r.code == 403 && (r.is_write() || r.verb == "get" || r.resource == "events"));
     assert!(refused.is_empty(), "{refused:#?}");
 }

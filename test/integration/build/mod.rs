@@ -1,10 +1,13 @@
 //! The build controller, through the real binary, API server and registry.
 
+mod bases;
 mod images;
+mod job_inputs;
 mod job_result;
 mod jobs;
 mod life_cycle;
 pub(crate) mod pool;
-mod pruning;
 mod registries;
+mod retention;
 pub(crate) mod site;
+mod status;

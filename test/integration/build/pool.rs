@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 pub(crate) const CONFIG: &str = "MachineOSConfig";
 pub(crate) const BUILD: &str = "MachineOSBuild";
 pub(crate) const POOL: &str = "MachineConfigPool";
+pub(crate) const POLICY: &str = "MachineOSPolicy";
 pub(crate) const MOTD: &str = "/etc/motd";
 
 /// A label or annotation of OpenShift's.
@@ -95,6 +96,16 @@ impl Pool {
 
     pub(crate) async fn configure(&self, more: Value) {
         self.api.apply(self.config_with(more)).await;
+    }
+
+    pub(crate) async fn set_job_inputs(&self, globs: &[&str]) {
+        let (metadata, spec) = (json!({"name": self.name}), json!({"jobInputs": globs}));
+        let version = "machinist.dev/v1alpha1";
+        self.api
+            .apply(
+                json!({"apiVersion": version, "kind": POLICY, "metadata": metadata, "spec": spec}),
+            )
+            .await;
     }
 
     pub(crate) async fn annotate(&self, annotation: &str, value: &str) {

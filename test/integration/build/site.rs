@@ -4,12 +4,13 @@
 
 use std::ops::Deref;
 
-use machinist_harness::{Cluster, Image, Launcher, Machinist, Registry, eventually_eq};
+use machinist_harness::{Cluster, Entry, Image, Launcher, Machinist, PulledImage, Registry};
 use serde_json::{Value, json};
 
 use super::job_result;
-use super::pool::{BUILD, Pool, key, name, text};
+use super::pool::{BUILD, Built, POOL, Pool, key, name, text};
 
+pub(crate) const PATCHED: &str = "/patched";
 const LONG_AGO: &str = "2020-01-01T00:00:00Z";
 
 pub(crate) struct Site {
@@ -76,9 +77,32 @@ impl Site {
         self.registry.pull(image).await.text(path).to_owned()
     }
 
-    pub(crate) async fn wait_pruned(&self, image: &str) {
-        eventually_eq(&format!("{image} exists"), false, async || self.registry.has(image).await)
+    /// The first build, on the base that `base:latest` names.
+    pub(crate) async fn tagged_base_build(&self) -> Built {
+        let tag = format!("{}/base:latest", self.registry.host());
+        self.worker.machine_config("base", json!({"osImageURL": tag})).await;
+        let has_tag = |config: &&Value| config["spec"]["osImageURL"] == tag;
+        let both =
+            self.wait_list("MachineConfig", |all| all.iter().filter(has_tag).count() == 2).await;
+        let render =
+            both.iter().filter(has_tag).map(name).find(|it| it.starts_with("rendered-")).unwrap();
+        self.wait_for(POOL, "worker", |pool| pool["spec"]["configuration"]["name"] == render).await;
+        self.assert_at_rest().await;
+        self.worker.first_build().await
+    }
+
+    /// Moves `base:latest` to an image that has [`PATCHED`].
+    pub(crate) async fn patch_base(&self) {
+        self.registry
+            .push("base:latest", &Image::minimal_os().layer(&[Entry::file(PATCHED, "")]))
             .await;
+    }
+
+    /// The image that a Job's steps start from.
+    pub(crate) async fn starting_image(&self, job: &Value) -> PulledImage {
+        self.registry
+            .pull(&text(&job["metadata"]["annotations"]["machinist/provisional-image"]))
+            .await
     }
 
     pub(crate) async fn wait_builds(&self, expected: &[&str]) {

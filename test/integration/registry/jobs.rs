@@ -3,7 +3,14 @@
 use flate2::{Compression, write::GzEncoder};
 use machinist_harness::{PulledImage, Registry};
 
+use machinist_image::{JobInputs, Selection};
+
 use super::*;
+
+fn inputs(hash: &str, architecture: &str) -> JobInputs {
+    let files = Selection::new(["/etc/edited", "/etc/removed"]).unwrap();
+    JobInputs { architecture: architecture.into(), hash: hash.into(), files }
+}
 
 fn render(name: &str, edited: &str, kept: &str) -> Content {
     content(
@@ -36,16 +43,15 @@ async fn run_job(registry: &Registry, entries: &[Entry]) {
     registry.push_manifest("os:job", &manifest).await;
 }
 
-async fn finish(host: &str, content: &Content) -> Built {
+async fn finish(host: &str, content: &Content) -> Result<Built> {
     let foundation = Foundation::Job {
         base: remote(host, "base:1"),
         result: remote(host, "os:job"),
-        hash: "inputs".into(),
+        inputs: inputs("inputs", "arm64"),
     };
     client(&[host])
         .build(content, &foundation, &Destination::Registry(remote(host, "os:first")))
         .await
-        .unwrap()
 }
 
 async fn start(content: &Content) -> Registry {
@@ -56,7 +62,8 @@ async fn start(content: &Content) -> Registry {
         .push_provisional(
             content,
             &remote(host, "base:1"),
-            "arm64",
+            &inputs("inputs", "arm64"),
+            Default::default(),
             &remote(host, "os:provisional"),
         )
         .await
@@ -88,7 +95,7 @@ async fn the_jobs_result_stands_and_its_foundation_serves_later_renders() {
     )
     .await;
 
-    let built = finish(host, &first).await;
+    finish(host, &first).await.unwrap();
 
     let image = registry.pull("os:first").await;
     assert_eq!(
@@ -100,18 +107,19 @@ async fn the_jobs_result_stands_and_its_foundation_serves_later_renders() {
     assert_eq!(layers(&image.manifest)[0], layers(&registry.pull("base:1").await.manifest)[0]);
     assert_eq!(image.config["config"]["Labels"]["machinist.provisional-layer"], Value::Null);
 
-    let (client, earlier) = (client(&[host]), remote(host, "os:first"));
-    assert_eq!(client.inspect(&earlier).await.unwrap().record, Some(built.record));
+    let (client, to) = (client(&[host]), Destination::Registry(remote(host, "moved:second")));
+    let reuse = async |content: &Content, earlier: &str, hash: &str| {
+        let (earlier, inputs) = ([remote(host, earlier)], inputs(hash, "arm64"));
+        client.build_on_earlier(content, &earlier, &inputs, &to).await.unwrap()
+    };
     let mut second = render("2", "config", "two");
-    assert!(client.can_reuse(&second, &earlier, "inputs").await.unwrap());
-    assert!(!client.can_reuse(&second, &earlier, "other inputs").await.unwrap());
-    assert!(!client.can_reuse(&render("3", "changed", "one"), &earlier, "inputs").await.unwrap());
-    assert!(!client.can_reuse(&second, &remote(host, "os:job"), "inputs").await.unwrap());
+    assert!(reuse(&second, "os:first", "other inputs").await.is_none());
+    assert!(reuse(&render("3", "changed", "one"), "os:first", "inputs").await.is_none());
+    assert!(reuse(&second, "os:job", "inputs").await.is_none());
 
     // A file that leaves the config must not survive in the foundation.
     second.spec["config"]["storage"]["files"][2] = file("/etc/new", "two");
-    let to = Destination::Registry(remote(host, "moved:second"));
-    let built = client.build(&second, &Foundation::Earlier(earlier.clone()), &to).await.unwrap();
+    let built = reuse(&second, "os:first", "inputs").await.unwrap();
     let image = registry.pull("moved:second").await;
     assert_eq!(
         ["/etc/edited", "/etc/new", "/usr/bin/tool"].map(|path| image.text(path)),
@@ -122,7 +130,7 @@ async fn the_jobs_result_stands_and_its_foundation_serves_later_renders() {
     assert_eq!(built.record.job_render.as_deref(), Some("rendered-worker-1"));
 
     registry.delete("os:first").await;
-    assert!(!client.can_reuse(&second, &earlier, "inputs").await.unwrap());
+    assert!(reuse(&second, "os:first", "inputs").await.is_none());
 }
 
 #[tokio::test]
@@ -138,23 +146,20 @@ async fn a_last_stage_from_another_image_keeps_all_its_layers() {
         )
         .await;
 
-    finish(registry.host(), &first).await;
+    finish(registry.host(), &first).await.unwrap();
 
     let image = registry.pull("os:first").await;
     assert_eq!((image.layers.len(), image.text("/etc/edited")), (3, "config"));
 }
 
 #[tokio::test]
-async fn a_provisional_layer_that_would_now_differ_is_still_dropped_but_not_trusted() {
+async fn a_result_is_refused_if_the_jobs_files_have_changed_since_it_started() {
     let registry = start(&render("1", "before", "one")).await;
     let host = registry.host();
     run_job(&registry, &[Entry::file("/etc/edited", "job")]).await;
     let now = render("1", "after", "one");
 
-    finish(host, &now).await;
-
-    assert_eq!(registry.pull("os:first").await.layers.len(), 3);
-    assert!(!client(&[host]).can_reuse(&now, &remote(host, "os:first"), "inputs").await.unwrap());
+    assert_fails(finish(host, &now).await, ErrorKind::Invalid, "changed while the Job ran");
 }
 
 #[tokio::test]
@@ -170,16 +175,17 @@ async fn a_job_starts_from_one_architecture_which_the_base_must_have() {
     let (client, base, to) =
         (client(&[host]), remote(host, "base:1"), remote(host, "os:provisional"));
 
-    let built = client.push_provisional(&motd("x"), &base, "arm64", &to).await.unwrap();
+    let push = async |architecture| {
+        let inputs = inputs("", architecture);
+        client.push_provisional(&motd("x"), &base, &inputs, Default::default(), &to).await
+    };
+
+    let built = push("arm64").await.unwrap();
 
     let image = registry.pull("os:provisional").await;
     assert_eq!(
         (image.digest.as_str(), &image.config["architecture"]),
         (built.digest.as_str(), &json!("arm64"))
     );
-    assert_fails(
-        client.push_provisional(&motd("x"), &base, "s390x", &to).await,
-        ErrorKind::Invalid,
-        "no image for linux/s390x",
-    );
+    assert_fails(push("s390x").await, ErrorKind::Invalid, "no image for linux/s390x");
 }

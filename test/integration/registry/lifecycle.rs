@@ -85,7 +85,10 @@ async fn an_image_that_only_inherits_our_labels_is_not_ours() {
 
     let derived = client.inspect(&remote(host, "os:derived")).await.unwrap();
 
-    assert_eq!((derived.labels["machineconfigpool"].as_str(), derived.record), ("worker", None));
+    assert_eq!(
+        (derived.labels["machineconfigpool"].as_str(), derived.record.is_none()),
+        ("worker", true)
+    );
 }
 
 #[tokio::test]

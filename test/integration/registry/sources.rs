@@ -58,7 +58,7 @@ async fn https_sources_trust_the_configs_own_authorities() {
     );
     assert_fails(
         image_of(&registry, config.clone()).await.map(drop),
-        ErrorKind::Unavailable,
+        ErrorKind::SourceUnavailable,
         "not trusted",
     );
 
@@ -94,8 +94,8 @@ async fn a_source_that_cannot_be_had_is_a_failure_that_names_its_file() {
         (fetching(at("file")), ErrorKind::Invalid, "hash does not match"),
         (fetching(at("endless")), ErrorKind::Invalid, "over the limit"),
         (fetching(at("huge")), ErrorKind::Invalid, "over the limit"),
-        (fetching(at("absent?key=s3cret")), ErrorKind::Refused, "404"),
-        (silent, ErrorKind::Unavailable, "silent for 1s"),
+        (fetching(at("absent?key=s3cret")), ErrorKind::SourceRefused, "404"),
+        (silent, ErrorKind::SourceUnavailable, "silent for 1s"),
         (
             fetching(json!({"source": format!("tftp://{}/file", server.host)})),
             ErrorKind::Invalid,

@@ -30,7 +30,7 @@ pub(super) struct Flags {
     #[arg(long, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true", action = clap::ArgAction::Set, value_name = "BOOL")]
     reuse_image_for_file_changes: bool,
 
-    /// Earlier successful builds to keep for each pool, besides those whose images are in use
+    /// Earlier MachineOSBuilds to keep for each pool. Their images stay in the registry
     #[arg(long, default_value = "10", value_name = "COUNT")]
     build_history_limit: usize,
 
@@ -88,7 +88,10 @@ pub(super) async fn register(manager: &mut Manager, args: &Args) -> anyhow::Resu
             deadline: flags.build_deadline,
         },
     };
-    machinist_build::register(manager, options)?;
-    machinist_rollout::register(manager);
+    let images = machinist_build::register(manager, options)?;
+    machinist_rollout::register(manager, move |config| {
+        let images = images.clone();
+        Box::pin(async move { images.confirm(&config).await })
+    });
     Ok(())
 }

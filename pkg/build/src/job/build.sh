@@ -11,12 +11,19 @@ cp -L "$inputs"/context/* "$work/context"
 # shellcheck disable=SC2153
 export http_proxy="$HTTP_PROXY" https_proxy="$HTTPS_PROXY" no_proxy="$NO_PROXY"
 
-# Runs a command and, if it fails, leaves its last lines as the termination message. They are cut
-# short because buildah ends by quoting the whole step, which would crowd out what that printed.
+# Runs a command and, if it fails, leaves its last lines as the termination message, from the start
+# of the last step on. They are cut short because buildah ends by quoting the whole step, which
+# would crowd out what that printed.
 run() {
   { "$@" 2>&1 || echo $? >"$work/status"; } | tee "$work/log"
   [ -e "$work/status" ] || return 0
-  tail -n 40 "$work/log" | cut -c 1-250 | tail -c 2048 >/dev/termination-log
+  step=$(grep -an '^\(\[[0-9/]*\] \)\{0,1\}STEP [0-9]' "$work/log" | tail -n 1 | cut -d: -f1)
+  tail -n "+${step:-1}" "$work/log" | tail -n 40 | cut -c 1-250 | tail -c 2048 >/dev/termination-log
+  # A step would fail again, so its code ends the Job. A pull or a push is worth another attempt.
+  if grep -aq '^[Ee]rror:\{0,1\} building at STEP' "$work/log" &&
+    ! grep -aq '^[Ee]rror:\{0,1\} building at STEP.*docker://' "$work/log"; then
+    exit 65
+  fi
   exit "$(cat "$work/status")"
 }
 

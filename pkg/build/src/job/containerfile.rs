@@ -3,9 +3,8 @@
 use std::collections::VecDeque;
 
 use machinist_image::Reference;
+use machinist_osconfig::FoundationInputs;
 use parse_dockerfile::{Command, Instruction};
-
-use crate::foundation::Recipe;
 
 /// The name of the trust bundle, in the build context and in the image.
 pub(super) const TRUST_BUNDLE: &str = "openshift-config-user-ca-bundle.crt";
@@ -32,7 +31,7 @@ const KERNELS: [(&str, &str); 3] = [
     ),
 ];
 
-/// A recipe that is known to give a valid Containerfile.
+/// Foundation inputs that are known to give a valid Containerfile.
 #[derive(Debug)]
 pub(crate) struct Steps {
     /// Stages that come before `configs`.
@@ -42,23 +41,23 @@ pub(crate) struct Steps {
 }
 
 impl Steps {
-    /// The steps of a recipe, or why it can never be built.
+    /// The steps for these inputs, or why they can never be built.
     ///
-    /// Of the recipe's strings only the user's own instructions and a parsed image reference reach
+    /// Of the inputs' strings only the user's own instructions and a parsed image reference reach
     /// the text. The others merely select constants.
-    pub(crate) fn new(recipe: &Recipe) -> Result<Self, String> {
-        validate(&recipe.containerfile)?;
+    pub(crate) fn new(inputs: &FoundationInputs) -> Result<Self, String> {
+        validate(&inputs.containerfile)?;
         let (mut before, mut after) = (String::new(), String::new());
-        if !recipe.trust_bundle.is_empty() {
+        if !inputs.trust_bundle.is_empty() {
             after += &format!("COPY {TRUST_BUNDLE} /etc/pki/ca-trust/source/anchors/\n");
             after += "RUN update-ca-trust\n";
         }
 
-        let mut commands = package_commands(recipe)?;
+        let mut commands = package_commands(inputs)?;
         if !commands.is_empty() {
             after += "RUN ";
-            if !recipe.extensions_image.is_empty() {
-                let image: Reference = (recipe.extensions_image.parse())
+            if !inputs.extensions_image.is_empty() {
+                let image: Reference = (inputs.extensions_image.parse())
                     .map_err(|error| format!("spec.baseOSExtensionsContainerImage: {error}"))?;
                 before = format!("FROM {image} AS machinist-extensions\n");
                 after += &format!(
@@ -71,12 +70,12 @@ impl Steps {
             after += &commands.join(" && \\\n    ");
             after += "\n";
         }
-        after += &recipe.containerfile;
+        after += &inputs.containerfile;
         Ok(Self { before, after })
     }
 
     /// The Containerfile, given the base with the provisional config layer on it.
-    pub(super) fn on(&self, provisional: &Reference) -> String {
+    pub(crate) fn on(&self, provisional: &Reference) -> String {
         format!("{}FROM {provisional} AS configs\n{}\n", self.before, self.after)
     }
 }
@@ -135,14 +134,14 @@ fn packages(table: &[(&str, &'static str)], field: &str, name: &str) -> Result<S
     })
 }
 
-fn package_commands(recipe: &Recipe) -> Result<Vec<String>, String> {
+fn package_commands(inputs: &FoundationInputs) -> Result<Vec<String>, String> {
     let mut commands = Vec::new();
-    if !recipe.extensions.is_empty() {
-        let all = recipe.extensions.iter().map(|name| packages(&EXTENSIONS, "extensions", name));
+    if !inputs.extensions.is_empty() {
+        let all = inputs.extensions.iter().map(|name| packages(&EXTENSIONS, "extensions", name));
         let all = all.collect::<Result<Vec<_>, _>>()?;
         commands.push(format!("rpm-ostree install {}", all.join(" ")));
     }
-    if recipe.extensions.contains("usbguard") || recipe.extensions.contains("ipsec") {
+    if inputs.extensions.contains("usbguard") || inputs.extensions.contains("ipsec") {
         // These packages expect directories under /var, which an update of the OS never reaches.
         commands.push("rm -f /usr/lib/tmpfiles.d/usbguard.conf".to_owned());
         let lines = [
@@ -152,8 +151,8 @@ fn package_commands(recipe: &Recipe) -> Result<Vec<String>, String> {
         ];
         commands.push(write_lines(&lines, "/usr/lib/tmpfiles.d/usbguard_ipsec.conf"));
     }
-    if !recipe.kernel_type.is_empty() {
-        commands.push(kernel_swap(&recipe.kernel_type, &recipe.architecture)?);
+    if !inputs.kernel_type.is_empty() {
+        commands.push(kernel_swap(&inputs.kernel_type, &inputs.architecture)?);
     }
     Ok(commands)
 }
@@ -191,9 +190,9 @@ mod tests {
     use super::*;
 
     fn text(render: Value, user: &str, architecture: &str) -> Result<String, String> {
-        let mut recipe = Recipe::new(&from_value(render).unwrap(), None, architecture);
-        recipe.containerfile = user.to_owned();
-        Ok(Steps::new(&recipe)?.on(&"example.com/os:configs".parse().unwrap()))
+        let mut inputs = FoundationInputs::new(&from_value(render).unwrap(), None, architecture);
+        inputs.containerfile = user.to_owned();
+        Ok(Steps::new(&inputs)?.on(&"example.com/os:configs".parse().unwrap()))
     }
 
     #[test]
@@ -270,8 +269,8 @@ mod tests {
     #[test]
     fn a_trust_bundle_is_installed_first() {
         let render = from_value(json!({"extensions": ["sysstat"]})).unwrap();
-        let recipe = Recipe::new(&render, None, "amd64").with_trust_bundle(b"PEM");
-        let steps = Steps::new(&recipe).unwrap().after;
+        let inputs = FoundationInputs::new(&render, None, "amd64").with_trust_bundle(b"PEM");
+        let steps = Steps::new(&inputs).unwrap().after;
         assert!(steps.contains("anchors/\nRUN update-ca-trust\nRUN rpm-ostree install sysstat"));
     }
 

@@ -1,16 +1,23 @@
 //! What a Job and its pods say about a build.
 
+use std::sync::Arc;
+
 use k8s_openapi::api::core::v1::Event;
 use kube::ResourceExt;
+use machinist_api::meta::is_terminating;
 use machinist_api::os_build::BuildState;
 use machinist_image::Digest;
 
-use super::ATTEMPTS;
-use crate::names::is_terminating;
+use super::{ATTEMPTS, STEP_FAILED};
 use crate::objects::{Condition, Job, Pod, StateDetails};
 
 fn true_condition<'a>(job: &'a Job, type_: &str) -> Option<&'a Condition> {
     job.status.conditions.iter().find(|c| c.type_ == type_ && c.status == "True")
+}
+
+/// A Job has `FailureTarget` while its pods are being ended, and `Failed` afterwards.
+fn failure_condition(job: &Job) -> Option<&Condition> {
+    true_condition(job, "Failed").or_else(|| true_condition(job, "FailureTarget"))
 }
 
 pub(crate) fn state(job: &Job) -> BuildState {
@@ -18,7 +25,7 @@ pub(crate) fn state(job: &Job) -> BuildState {
     let complete = true_condition(job, "Complete").is_some() || status.conditions.is_empty();
     let started = status.active + status.succeeded + status.failed > 0
         || status.uncounted_terminated_pods.is_some();
-    if true_condition(job, "Failed").is_some() {
+    if failure_condition(job).is_some() {
         BuildState::Failed
     } else if status.succeeded > 0 {
         if complete { BuildState::Succeeded } else { BuildState::Building }
@@ -38,18 +45,16 @@ fn termination(pod: &Pod) -> Option<&StateDetails> {
 }
 
 /// The digest that a successful pod left as its termination message.
-pub(crate) fn pushed_digest(pods: &[&Pod]) -> Option<Digest> {
+pub(crate) fn pushed_digest(pods: &[Arc<Pod>]) -> Option<Digest> {
     let ends = pods.iter().filter_map(|pod| termination(pod));
     ends.filter(|end| end.exit_code == 0).find_map(|end| end.message.trim().parse().ok())
 }
 
-/// Why the latest failed attempt failed: for a step, its last lines.
-pub(crate) fn last_failure(pods: &[&Pod]) -> Option<String> {
+/// Why the latest failed attempt failed, with the error first.
+pub(crate) fn last_failure(pods: &[Arc<Pod>]) -> Option<String> {
     let failure = |pod: &Pod| match termination(pod) {
         _ if !pod.status.message.is_empty() => Some(pod.status.message.clone()),
-        Some(StateDetails { exit_code, reason, message }) if *exit_code != 0 => {
-            Some(format!("the build exited with {exit_code} ({reason}):\n{}", message.trim()))
-        }
+        Some(end) if end.exit_code != 0 => Some(explain(end)),
         _ => None,
     };
     let failures = pods.iter().filter_map(|pod| {
@@ -58,18 +63,43 @@ pub(crate) fn last_failure(pods: &[&Pod]) -> Option<String> {
     failures.max_by(|a, b| a.0.cmp(&b.0)).map(|(_, failure)| failure)
 }
 
+/// A step's error is the last thing that it printed, before buildah says that the step failed.
+fn explain(StateDetails { exit_code, reason, message }: &StateDetails) -> String {
+    const FROM_BUILDAH: [&str; 5] = [
+        "Error: building at STEP",
+        "error building at STEP",
+        "subprocess exited",
+        "time=\"",
+        "STEP ",
+    ];
+    let lines = || message.lines().rev().map(str::trim).filter(|line| !line.is_empty());
+    let own = lines().find(|line| !FROM_BUILDAH.iter().any(|start| line.starts_with(start)));
+    let ending = match *exit_code {
+        STEP_FAILED => "A step of the Containerfile failed".to_owned(),
+        code => format!("The build exited with {code} ({reason})"),
+    };
+    match own.or(lines().next()) {
+        Some(error) => format!("{error}\n{ending}. Its last lines:\n{}", message.trim()),
+        None => ending,
+    }
+}
+
 /// Why a Job has failed for good.
-pub(crate) fn failure(job: &Job, pods: &[&Pod]) -> String {
-    let verdict = true_condition(job, "Failed").map_or_else(
-        || format!("{} attempts failed", job.status.failed),
-        |condition| format!("{}: {}", condition.reason, condition.message),
-    );
-    let cause = last_failure(pods).map(|cause| format!("; {cause}")).unwrap_or_default();
-    format!("Job {}: {verdict}{cause}", job.name_any())
+pub(crate) fn failure(job: &Job, pods: &[Arc<Pod>]) -> String {
+    let condition = failure_condition(job);
+    let verdict = match condition {
+        Some(Condition { reason, message, .. }) => {
+            format!("Job {}: {reason}: {message}", job.name_any())
+        }
+        None => format!("Job {}: {} attempts failed", job.name_any(), job.status.failed),
+    };
+    // An attempt that the deadline ended printed no error of its own.
+    let is_out_of_time = condition.is_some_and(|condition| condition.reason == "DeadlineExceeded");
+    last_failure(pods).filter(|_| !is_out_of_time).unwrap_or(verdict)
 }
 
 /// What keeps a pod from starting, if it is more than the usual wait.
-pub(crate) fn holdup(pods: &[&Pod]) -> Option<String> {
+pub(crate) fn holdup(pods: &[Arc<Pod>]) -> Option<String> {
     pods.iter().find_map(|pod| {
         let mut conditions = pod.status.conditions.iter();
         let unscheduled = conditions.find(|c| c.type_ == "PodScheduled" && c.status == "False");
@@ -96,7 +126,7 @@ mod tests {
 
     use super::*;
 
-    fn pod(created: u8, status: Value) -> Pod {
+    fn pod(created: u8, status: Value) -> Arc<Pod> {
         let created = format!("2026-01-01T00:00:0{created}Z");
         from_value(
             json!({"metadata": {"name": "p", "creationTimestamp": created}, "status": status}),
@@ -104,7 +134,7 @@ mod tests {
         .unwrap()
     }
 
-    fn ended(created: u8, code: i32, message: &str) -> Pod {
+    fn ended(created: u8, code: i32, message: &str) -> Arc<Pod> {
         let end = json!({"exitCode": code, "reason": "Error", "message": message});
         pod(created, json!({"containerStatuses": [{"state": {"terminated": end}}]}))
     }
@@ -119,6 +149,7 @@ mod tests {
             (json!({"failed": 3}), Building, Interrupted),
             (json!({"failed": 4}), Failed, Failed),
             (json!({"conditions": has("Failed")}), Failed, Failed),
+            (json!({"failed": 1, "conditions": has("FailureTarget")}), Failed, Failed),
             (json!({"succeeded": 1}), Succeeded, Succeeded),
             (
                 json!({"succeeded": 1, "failed": 3, "conditions": has("Complete")}),
@@ -143,24 +174,38 @@ mod tests {
     fn only_a_successful_pod_gives_the_digest() {
         let [a, b] = ["a", "b"].map(|digit| format!("sha256:{}", digit.repeat(64)));
         let (failed, good) = (ended(1, 1, &a), ended(2, 0, &format!("{b}\n")));
-        assert_eq!(pushed_digest(&[&failed, &good]), Some(b.parse().unwrap()));
-        assert_eq!(pushed_digest(&[&failed, &ended(2, 0, "../latest")]), None);
+        assert_eq!(pushed_digest(&[failed.clone(), good]), Some(b.parse().unwrap()));
+        assert_eq!(pushed_digest(&[failed, ended(2, 0, "../latest")]), None);
     }
 
     #[test]
     fn the_latest_failure_is_the_cause() {
-        let (first, second) = (ended(1, 1, "first"), ended(2, 7, "no such package\n"));
-        let cause = last_failure(&[&second, &first]).unwrap();
-        assert_eq!(cause, "the build exited with 7 (Error):\nno such package");
+        let (first, second) = (ended(1, 1, "first"), ended(2, 7, "noise\nno such package\n"));
+        let cause = last_failure(&[second.clone(), first]).unwrap();
+        let expected = "no such package\nThe build exited with 7 (Error). Its last lines:\nnoise\n";
+        assert_eq!(cause, format!("{expected}no such package"));
         let evicted = pod(3, json!({"message": "low on ephemeral-storage"}));
-        assert_eq!(last_failure(&[&evicted, &second]).unwrap(), "low on ephemeral-storage");
+        assert_eq!(last_failure(&[evicted, second]).unwrap(), "low on ephemeral-storage");
+    }
+
+    #[test]
+    fn a_failed_steps_own_error_comes_first() {
+        let (step, end) = ("STEP 2/2: RUN x", "Error: building at STEP \"RUN x\": exit status 3");
+        for (printed, expected) in [("Error: no vim\n", "Error: no vim"), ("", end)] {
+            let log = format!("{step}\n{printed}subprocess exited with status 3\n{end}\n");
+            let cause = last_failure(&[ended(1, STEP_FAILED, &log)]).unwrap();
+            assert!(
+                cause.starts_with(&format!("{expected}\nA step of the Containerfile")),
+                "{cause}"
+            );
+        }
     }
 
     #[test]
     fn a_pod_that_cannot_start_says_why() {
         let waiting = |state| pod(1, json!({"containerStatuses": [{"state": {"waiting": state}}]}));
-        assert_eq!(holdup(&[&waiting(json!({"reason": "ContainerCreating"}))]), None);
+        assert_eq!(holdup(&[waiting(json!({"reason": "ContainerCreating"}))]), None);
         let stuck = waiting(json!({"reason": "ErrImagePull", "message": "not found"}));
-        assert_eq!(holdup(&[&stuck]).unwrap(), "pod p cannot start: not found");
+        assert_eq!(holdup(&[stuck]).unwrap(), "pod p cannot start: not found");
     }
 }

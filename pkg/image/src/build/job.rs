@@ -1,60 +1,96 @@
 //! Foundations that a Job builds: what it starts from, what it changed, and when that still holds.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
-use machinist_layer::ConfigLayer;
-use machinist_registry::{Remote, Result, unless_absent};
+use machinist_ignition::Selection;
+use machinist_registry::{Error, ErrorKind, Remote, Result, unless_absent};
 
 use super::{Built, Content, Plan, Purpose};
 use crate::{
     Client, Destination, Record,
-    image::{Image, Layer, Pulled},
-    record::{self, JobChanges},
+    image::{Image, Pulled},
+    record::{self, BaseConfig, JobChanges},
     sources::Resolved,
     store::Store,
     transfer::Transfer,
 };
 
+/// The label that a Job gives to what it pushes.
+const JOB_LABEL: &str = "machinist.job";
+
+/// What decides the result of a Job.
+#[derive(Clone, Debug)]
+pub struct JobInputs {
+    /// Such as `amd64`.
+    pub architecture: String,
+    /// A hash of the base, the steps and whatever else the caller gives to the Job.
+    pub hash: String,
+    /// The configured files and units that the steps see.
+    pub files: Selection,
+}
+
 impl Client {
-    /// Pushes the image that a Job starts from: one architecture of `base` (`amd64`, `arm64`, …)
-    /// under a config layer that skips the owners and units that the base lacks.
+    /// Pushes the image that a Job starts from: one architecture of `base`, under a layer with
+    /// only the Job's files and units. `labels` should give it a digest that no other Job's has,
+    /// so that it is safe to delete afterwards.
     pub async fn push_provisional(
         &self,
         content: &Content,
         base: &Remote,
-        architecture: &str,
+        inputs: &JobInputs,
+        mut labels: BTreeMap<String, String>,
         to: &Remote,
     ) -> Result<Built> {
         let store = Store::open(self, &Destination::Registry(to.clone()))?;
-        let resolved = Resolved::new(self, content).await?;
-        let mut plan = Plan::of_base(self.pull(base, Some(architecture)).await?);
+        let files = Resolved::new(self, content).await?.select(&inputs.files);
+        labels.insert(record::PROVISIONAL_FILES.to_owned(), files.fingerprint());
+        let mut plan = Plan::of_base(self.pull_base(base, Some(&inputs.architecture)).await?);
         plan.images.truncate(1);
-        self.carry_out(
-            Plan { is_index: false, purpose: Purpose::Provisional, ..plan },
-            &resolved,
-            store,
-        )
-        .await
+        let plan = Plan { is_index: false, purpose: Purpose::Provisional(labels), ..plan };
+        self.carry_out(plan, &files, store).await
     }
 
-    /// Whether `earlier` can give its foundation to an image of `content`: it is still in the
-    /// registry, a Job made it from inputs with this `hash`, and each file that the Job overrode
-    /// is configured as it was then.
-    pub async fn can_reuse(&self, content: &Content, earlier: &Remote, hash: &str) -> Result<bool> {
-        let found = unless_absent(self.read_current(earlier).await)?
-            .and_then(|(_, pulled)| foundation_of(pulled));
-        let Some((foundation, record)) = found.filter(|(_, record)| record.foundation_hash == hash)
-        else {
-            return Ok(false);
-        };
-        let Some(job) = record.job_changes.filter(|job| !job.overridden.is_empty()) else {
-            return Ok(true);
-        };
-        let base = &foundation.layers[..foundation.layers.len() - job.layers];
-        let provisional = unless_absent(
-            self.provisional_layer(base, &Resolved::new(self, content).await?).await,
-        )?;
-        Ok(provisional.is_some_and(|layer| layer.fingerprint(&job.overridden) == job.fingerprint))
+    /// Builds on the foundation of the first of `earlier` whose Job had these inputs, and saw the
+    /// same bytes in its files. Gives `None` if the registry has no such image whole.
+    pub async fn build_on_earlier(
+        &self,
+        content: &Content,
+        earlier: &[Remote],
+        inputs: &JobInputs,
+        destination: &Destination,
+    ) -> Result<Option<Built>> {
+        if earlier.is_empty() {
+            return Ok(None);
+        }
+        let resolved = Resolved::new(self, content).await?;
+        let files = resolved.select(&inputs.files).fingerprint();
+        for image in earlier {
+            let found = unless_absent(self.read_current(image).await)?;
+            let Some((foundation, record)) = found.and_then(|(_, pulled)| foundation_of(pulled))
+            else {
+                continue;
+            };
+            if record.foundation_hash != inputs.hash || record.job_files.as_ref() != Some(&files) {
+                continue;
+            }
+            let store = Store::open(self, destination)?;
+            match self.carry_out(Plan::of_job(foundation, record), &resolved, store).await {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                outcome => return outcome.map(Some),
+            }
+        }
+        Ok(None)
+    }
+
+    /// Deletes an image that a Job started from or pushed. The Job names the latter, so the image
+    /// itself must show that it is no finished one.
+    pub async fn delete_scratch(&self, image: &Remote) -> Result<()> {
+        let Some(found) = unless_absent(self.inspect(image).await)? else { return Ok(()) };
+        if [record::PROVISIONAL_LAYER, JOB_LABEL].iter().any(|it| found.labels.contains_key(*it)) {
+            let reference = image.reference.with_digest(found.digest);
+            self.delete(&Remote::new(reference, image.credentials.clone())).await?;
+        }
+        Ok(())
     }
 
     /// Takes the provisional layer out of a Job's result, noting what the Job did to its files.
@@ -63,62 +99,54 @@ impl Client {
         resolved: &Arc<Resolved>,
         base: &Remote,
         result: &Remote,
-        hash: &str,
+        inputs: &JobInputs,
     ) -> Result<Plan> {
         let mut image = self.pull(result, None).await?.into_first();
-        let pulled = self.pull(base, None).await?;
-        let job_render = Some(resolved.content.name.clone());
-        let mut record = Record {
-            foundation_hash: hash.to_owned(),
-            job_render,
-            ..Record::of_base(&pulled.reference)
+        let files = resolved.select(&inputs.files);
+        let labels = image.config.config.labels.clone();
+        let provisional_layer = labels.get(record::PROVISIONAL_LAYER);
+        // A last stage that starts from another image has lost our labels.
+        let job_files = match labels.get(record::PROVISIONAL_FILES) {
+            None if provisional_layer.is_some() => None,
+            Some(seen) if *seen != files.fingerprint() => {
+                return Err(Error::invalid(
+                    "a remote source of a file that the Job reads changed while the Job ran; ask \
+                     for a rebuild",
+                ));
+            }
+            _ => Some(files.fingerprint()),
         };
-        let architecture = &image.config.platform.architecture;
-        let Some(base) =
-            pulled.images.iter().find(|base| base.config.platform.architecture == *architecture)
-        else {
-            return Ok(Plan::of_job(image, record));
-        };
-        image.share_layers_with(base);
 
-        // Writing the layer again takes no state from before the Job. It comes out differently
-        // only if a remote source or this program has changed since, and then the label finds it.
-        let provisional = self.provisional_layer(&base.layers, resolved).await?;
-        let as_written = image.position(&provisional.diff_id);
-        let as_labelled =
-            || image.position(image.config.config.labels.get(record::PROVISIONAL_LAYER)?);
-        if let Some(position) = as_written.or_else(as_labelled) {
+        let base = self.pull_base(base, Some(&inputs.architecture)).await?;
+        let (reference, is_in_index) = (base.reference.clone(), base.is_index);
+        let base = base.into_first();
+        image.share_layers_with(&base);
+        let mut record = Record {
+            foundation_hash: inputs.hash.clone(),
+            job_render: Some(resolved.content.name.clone()),
+            job_files,
+            base_config: Some(BaseConfig::new(&base.config, is_in_index)),
+            ..Record::of_base(&reference)
+        };
+
+        // Writing the layer again takes no state from before the Job.
+        let transfer = Transfer::index_only(&self.images);
+        let purpose = Purpose::Provisional(BTreeMap::new());
+        let provisional = self
+            .write_layer(&transfer, &base.layers, &inputs.architecture, &files, &purpose)
+            .await?;
+        if let Some(position) = provisional_layer.and_then(|diff_id| image.position(diff_id)) {
             image.remove_layer(position);
-            let job_layers =
-                Transfer::index_only(&self.images).prepare(&image.layers[position..]).await?;
+            let job_layers = transfer.prepare(&image.layers[position..]).await?;
             let overridden = provisional.overridden_by(&job_layers);
-            // What the Job saw is then unknown, and an empty fingerprint matches nothing.
-            let fingerprint =
-                as_written.map(|_| provisional.fingerprint(&overridden)).unwrap_or_default();
-            record.job_changes =
-                Some(JobChanges { layers: job_layers.len(), overridden, fingerprint });
+            record.job_changes = Some(JobChanges { layers: job_layers.len(), overridden });
         }
         Ok(Plan::of_job(image, record))
-    }
-
-    async fn provisional_layer(
-        &self,
-        base: &[Layer],
-        resolved: &Arc<Resolved>,
-    ) -> Result<ConfigLayer> {
-        self.write_layer(
-            &Transfer::index_only(&self.images),
-            base,
-            "",
-            resolved,
-            &Purpose::Provisional,
-        )
-        .await
     }
 }
 
 /// An image without its config layer, if it was built here on a Job's result.
-pub(super) fn foundation_of(pulled: Pulled) -> Option<(Image, Record)> {
+fn foundation_of(pulled: Pulled) -> Option<(Image, Record)> {
     let mut image = pulled.into_first();
     let record = Record::read(&image.config).filter(|record| record.job_render.is_some())?;
     image.remove_layer(image.layers.len() - 1);

@@ -1,5 +1,6 @@
 //! An image is a foundation plus one config layer.
 
+mod base;
 mod job;
 mod publish;
 
@@ -13,6 +14,7 @@ use machinist_layer::{
 };
 use machinist_registry::{Digest, Error, Remote, Result};
 
+pub use self::job::JobInputs;
 use self::publish::Assembled;
 use crate::{
     Client, Destination, Record,
@@ -46,11 +48,9 @@ pub enum Foundation {
         base: Remote,
         /// The image that the Job pushed.
         result: Remote,
-        /// A hash of the Job's inputs, for [`Client::can_reuse`] to compare.
-        hash: String,
+        /// Those that the provisional image was pushed with.
+        inputs: JobInputs,
     },
-    /// The foundation of an earlier image, which [`Client::can_reuse`] has approved.
-    Earlier(Remote),
 }
 
 /// An image that is in its destination.
@@ -75,7 +75,8 @@ struct Plan {
 /// Which config layer is wanted.
 #[derive(Clone)]
 enum Purpose {
-    Provisional,
+    /// With more labels for the image.
+    Provisional(BTreeMap<String, String>),
     Final(Option<JobChanges>),
 }
 
@@ -106,20 +107,9 @@ impl Client {
         let store = Store::open(self, destination)?;
         let resolved = Resolved::new(self, content).await?;
         let plan = match foundation {
-            Foundation::Base(base) => Plan::of_base(self.pull(base, None).await?),
-            Foundation::Job { base, result, hash } => {
-                self.plan_after_job(&resolved, base, result, hash).await?
-            }
-            Foundation::Earlier(earlier) => {
-                let unfit = || {
-                    Error::invalid(format!(
-                        "{} is not an image that machinist built with a Job",
-                        earlier.reference
-                    ))
-                };
-                let (image, record) =
-                    job::foundation_of(self.pull(earlier, None).await?).ok_or_else(unfit)?;
-                Plan::of_job(image, record)
+            Foundation::Base(base) => Plan::of_base(self.pull_base(base, None).await?),
+            Foundation::Job { base, result, inputs } => {
+                self.plan_after_job(&resolved, base, result, inputs).await?
             }
         };
         self.carry_out(plan, &resolved, store).await
@@ -209,7 +199,7 @@ fn write(
         supplied.add_base_file(file, bytes);
     }
     let stage = match purpose {
-        Purpose::Provisional => Stage::Provisional,
+        Purpose::Provisional(_) => Stage::Provisional,
         Purpose::Final(None) => Stage::Final,
         Purpose::Final(Some(job)) => {
             Stage::AfterJob { job_layers: job.layers, overridden: &job.overridden }

@@ -106,6 +106,7 @@ impl<'a> Assembled<'a> {
     }
 
     async fn put_manifests(&self, store: &Store) -> Result<()> {
+        store.check_tag(&self.top.digest).await?;
         try_join_all(self.parts.iter().map(|manifest| store.put_manifest(manifest))).await?;
         store.put_tag(&self.top).await
     }
@@ -123,11 +124,12 @@ fn config_with(
     let created_by = Some(format!("machinist: {}", content.name));
     config.history.push(Step { created: config.created.clone(), created_by, ..Step::default() });
     let labels = &mut config.config.labels;
-    if !matches!(plan.purpose, Purpose::Provisional) {
+    if !matches!(plan.purpose, Purpose::Provisional(_)) {
         labels.insert(VERSION.to_owned(), version(labels, &content.name));
     }
     plan.record.write(labels, content, &layer.diff_id);
-    if matches!(plan.purpose, Purpose::Provisional) {
+    if let Purpose::Provisional(more) = &plan.purpose {
+        labels.extend(more.clone());
         labels.insert(record::PROVISIONAL_LAYER.to_owned(), layer.diff_id.clone());
     }
     Ok(config)

@@ -5,7 +5,7 @@ mod layout;
 use std::{path::PathBuf, sync::Arc};
 
 use machinist_registry::{
-    Access, Digest, Error, Remote, Repository, Result, check_tag,
+    Access, Digest, Error, ErrorKind, Remote, Repository, Result, check_tag,
     net::{Body, retried},
     oci::{Blob, Descriptor},
 };
@@ -14,11 +14,14 @@ use url::Url;
 use self::layout::Layout;
 use crate::{Client, image::Layer};
 
-/// Where to put an image. Both give the same digest.
+/// Where to put an image. All give the same digest.
 #[derive(Clone, Debug)]
 pub enum Destination {
     /// A tag in a registry.
     Registry(Remote),
+    /// As `Registry`, but a tag that names another image is not moved. That gives
+    /// [`ErrorKind::TagTaken`].
+    FixedTag(Remote),
     /// An OCI image layout, which is created if need be. Its other images stay.
     Layout {
         /// The layout's folder.
@@ -29,7 +32,7 @@ pub enum Destination {
 }
 
 pub(crate) enum Store {
-    Registry(Arc<Repository>),
+    Registry { repository: Arc<Repository>, may_move_tag: bool },
     Layout(Layout),
 }
 
@@ -42,13 +45,18 @@ pub(crate) enum Upload<'a> {
 impl Store {
     pub(crate) fn open(client: &Client, destination: &Destination) -> Result<Self> {
         match destination {
-            Destination::Registry(remote) if remote.reference.digest().is_some() => {
+            Destination::Registry(remote) | Destination::FixedTag(remote)
+                if remote.reference.digest().is_some() =>
+            {
                 Err(Error::invalid(format!(
                     "cannot push to {}: give a tag, not a digest",
                     remote.reference
                 )))
             }
-            Destination::Registry(remote) => client.open(remote, Access::Push).map(Self::Registry),
+            Destination::Registry(remote) | Destination::FixedTag(remote) => Ok(Self::Registry {
+                repository: client.open(remote, Access::Push)?,
+                may_move_tag: matches!(destination, Destination::Registry(_)),
+            }),
             Destination::Layout { path, tag } => {
                 check_tag(tag)?;
                 Ok(Self::Layout(Layout { path: path.clone(), tag: tag.clone() }))
@@ -59,7 +67,7 @@ impl Store {
     /// The server that copies go to. It is empty for a layout.
     pub(crate) fn host(&self) -> &str {
         match self {
-            Self::Registry(repository) => repository.reference.registry(),
+            Self::Registry { repository, .. } => repository.reference.registry(),
             Self::Layout(_) => "",
         }
     }
@@ -68,7 +76,7 @@ impl Store {
     /// layer's source is tried only if `from_source`.
     pub(crate) async fn link(&self, layer: &Layer, from_source: bool) -> Result<bool> {
         match self {
-            Self::Registry(repository) => {
+            Self::Registry { repository, .. } => {
                 repository
                     .link_layer(&layer.blob.digest, from_source.then_some(&layer.source))
                     .await
@@ -80,22 +88,22 @@ impl Store {
     /// Whether the blob is here, whatever is remembered.
     pub(crate) async fn has(&self, blob: &Descriptor) -> Result<bool> {
         match self {
-            Self::Registry(repository) => repository.has_blob(&blob.digest).await,
+            Self::Registry { repository, .. } => repository.has_blob(&blob.digest).await,
             Self::Layout(layout) => Ok(layout.has(blob).await),
         }
     }
 
     pub(crate) fn remember(&self, layer: &Digest, is_present: bool) {
         match self {
-            Self::Registry(repository) if is_present => repository.remember_layer(layer),
-            Self::Registry(repository) => repository.forget_layer(layer),
+            Self::Registry { repository, .. } if is_present => repository.remember_layer(layer),
+            Self::Registry { repository, .. } => repository.forget_layer(layer),
             Self::Layout(_) => {}
         }
     }
 
     pub(crate) async fn begin_upload(&self) -> Result<Upload<'_>> {
         match self {
-            Self::Registry(repository) => {
+            Self::Registry { repository, .. } => {
                 Ok(Upload::Registry(repository, repository.begin_upload().await?))
             }
             Self::Layout(layout) => Ok(Upload::Layout(layout)),
@@ -113,17 +121,29 @@ impl Store {
     /// Stores one architecture's manifest, for an index to list.
     pub(crate) async fn put_manifest(&self, manifest: &Blob) -> Result<()> {
         match self {
-            Self::Registry(repository) => {
+            Self::Registry { repository, .. } => {
                 repository.put_manifest(manifest.digest.as_str(), manifest).await
             }
             Self::Layout(_) => self.put_blob(manifest).await,
         }
     }
 
+    /// Fails if the tag is fixed and names another image. Registries have no conditional write, so
+    /// this comes as late as it can.
+    pub(crate) async fn check_tag(&self, digest: &Digest) -> Result<()> {
+        let Self::Registry { repository, may_move_tag: false } = self else { return Ok(()) };
+        match repository.manifest_to_delete().await? {
+            Some((other, _)) if other != *digest => {
+                Err(Error::new(ErrorKind::TagTaken, format!("the tag already names {other}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Stores the image's manifest or index under its tag, which makes it visible.
     pub(crate) async fn put_tag(&self, manifest: &Blob) -> Result<()> {
         match self {
-            Self::Registry(repository) => {
+            Self::Registry { repository, .. } => {
                 repository.put_manifest(repository.reference.version(), manifest).await
             }
             Self::Layout(layout) => {
@@ -136,7 +156,7 @@ impl Store {
     /// Names this store in one of its errors.
     pub(crate) fn blame(&self, error: Error) -> Error {
         match self {
-            Self::Registry(repository) => {
+            Self::Registry { repository, .. } => {
                 error.context(format!("pushing to {}", repository.reference))
             }
             Self::Layout(layout) => error.context(format!("writing to {}", layout.path.display())),

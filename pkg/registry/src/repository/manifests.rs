@@ -42,7 +42,7 @@ impl Repository {
         Ok(unless_absent(found.await)?.flatten())
     }
 
-    async fn fetch_manifest(&self, version: &str) -> Result<(Digest, Bytes)> {
+    pub(super) async fn fetch_manifest(&self, version: &str) -> Result<(Digest, Bytes)> {
         retried(|| async {
             read_manifest(self.call(self.manifest_request(version)).await?, version).await
         })

@@ -2,6 +2,7 @@
 
 mod auth;
 mod blobs;
+mod confirm;
 mod failure;
 mod manifests;
 mod sources;

@@ -65,7 +65,7 @@ fn combined(first: Error, second: Error) -> Error {
     let hope = |error: &Error| match error.kind() {
         ErrorKind::Invalid => 0,
         ErrorKind::NotFound => 1,
-        ErrorKind::Refused | ErrorKind::Denied | ErrorKind::Unavailable => 2,
+        _ => 2,
     };
     let chosen = if hope(&first) > hope(&second) { first } else { second };
     let kind = chosen.kind();

@@ -1,12 +1,12 @@
 //! How registries are reached: credentials, certificate authorities and proxies.
 
+use machinist_api::conditions::Verdict;
 use machinist_api::machineconfiguration::ControllerConfigSpec;
 use machinist_image::{CertificateAuthority, Credentials, Proxy, Reference, Remote, Settings};
+use machinist_osconfig::build_names::sha256;
 
-use crate::names;
 use crate::objects::Secret;
 use crate::options::Options;
-use crate::report::Problem;
 
 /// Used for the base image if a config names no Secret, and if it exists.
 pub(crate) const DEFAULT_PULL_SECRET: &str = "global-pull-secret-copy";
@@ -20,15 +20,20 @@ pub(crate) struct Login {
 
 impl Login {
     /// Reads the Secret that `field` names.
-    pub(crate) fn new(field: &str, name: &str, secret: Option<&Secret>) -> Result<Self, Problem> {
-        let problem = |reason, cause: &dyn std::fmt::Display| {
-            Problem::new(reason, format!("{field}: Secret {name} {cause}"))
-        };
+    pub(crate) fn new(field: &str, name: &str, secret: Option<&Secret>) -> Result<Self, Verdict> {
+        // Another controller, or the same Helm release, may be about to create it.
         let secret = secret.ok_or_else(|| {
-            problem("SecretMissing", &"does not exist in the manager's namespace")
+            let message =
+                format!("{field}: Secret {name} does not exist in the manager's namespace");
+            Verdict::reconciling("SecretMissing", message)
         })?;
         let credentials = Credentials::from_secret(&secret.type_, |key| secret.value(key))
-            .map_err(|error| problem("SecretInvalid", &format_args!("is invalid: {error}")))?;
+            .map_err(|error| {
+                Verdict::stalled(
+                    "SecretInvalid",
+                    format!("{field}: Secret {name} is invalid: {error}"),
+                )
+            })?;
         Ok(Self { secret: Some(name.to_owned()), credentials })
     }
 
@@ -92,8 +97,8 @@ impl Access {
     pub(crate) fn fingerprint(&self) -> String {
         let logins = [&self.pull, &self.push].map(|login| login.credentials.to_docker_config());
         let authorities = self.settings.certificate_authorities.iter();
-        let authorities: Vec<_> = authorities.map(|a| (&a.host, names::sha256(&a.pem))).collect();
+        let authorities: Vec<_> = authorities.map(|a| (&a.host, sha256(&a.pem))).collect();
         let Proxy { http, https, no_proxy } = &self.job_proxy;
-        names::sha256(serde_json::json!([logins, authorities, http, https, no_proxy]).to_string())
+        sha256(serde_json::json!([logins, authorities, http, https, no_proxy]).to_string())
     }
 }

@@ -1,49 +1,30 @@
-use std::time::Duration;
-
 use machinist_api::machineconfiguration::ControllerConfigSpec;
 use serde_json::from_value;
 
 use super::*;
 use crate::fixtures;
-use crate::options::Options;
-
-fn options() -> Options {
-    Options {
-        insecure_registries: vec!["localhost:5000".into()],
-        registry_ca: b"general".to_vec(),
-        proxy: Proxy::default(),
-        reuse_image_for_file_changes: false,
-        history_limit: 0,
-        recheck_period: Duration::ZERO,
-        workers: None,
-        job: JobOptions {
-            image: "example.com/buildah:1".into(),
-            service_account: None,
-            requests: BTreeMap::new(),
-            limits: BTreeMap::new(),
-            deadline: Duration::from_secs(60),
-        },
-    }
-}
+use crate::fixtures::options;
+use crate::job::Steps;
 
 /// The Job and its inputs, under a ControllerConfig with this spec.
 fn manifests(cluster: Value, render: Value, steps: &str) -> (Value, [Input; 3]) {
     let (cluster, render): (ControllerConfigSpec, _) =
         (from_value(cluster).unwrap(), from_value(render).unwrap());
-    let mut recipe = Recipe::new(&render, None, "arm64");
-    recipe.containerfile = steps.into();
-    let image = fixtures::image(1).parse().unwrap();
+    let mut foundation = FoundationInputs::new(&render, None, "arm64");
+    foundation.containerfile = steps.into();
+    let image: Reference = fixtures::image(1).parse().unwrap();
     let blueprint = Blueprint {
-        build: &fixtures::build(1),
-        namespace: "machinist",
-        pool: "worker",
-        recipe: &recipe,
-        steps: &Steps::new(&recipe).unwrap(),
-        provisional: &image,
-        access: &Access::new(Login::default(), Login::default(), &options(), Some(&cluster)),
+        build: Arc::new(fixtures::build(1)),
+        namespace: "machinist".into(),
+        pool: "worker".into(),
+        containerfile: Steps::new(&foundation).unwrap().on(&image),
+        foundation: Arc::new(foundation),
+        provisional: image.clone(),
+        result: image,
+        access: Access::new(Login::default(), Login::default(), &options(), Some(&cluster)),
         pull_settings: pull_settings(&render),
     };
-    (blueprint.job(&options().job, &image, &extras("worker")), blueprint.inputs(None))
+    (blueprint.job(&options().job, &extras("worker")), blueprint.inputs(None))
 }
 
 fn container(job: &Value) -> &Value {
@@ -67,7 +48,7 @@ fn a_proxys_password_is_only_in_a_secret() {
     let proxy = json!({"httpProxy": "http://me:hunter2@proxy:3128", "noProxy": "$(TAG)"});
     let (job, [files, pull, _]) = manifests(json!({"proxy": proxy}), json!({}), "RUN true");
     assert!(!format!("{job}{}", files.manifest).contains("hunter2"));
-    let source = json!({"name": pull.name, "key": "HTTPS_PROXY"});
+    let source = json!({"name": pull.manifest["metadata"]["name"], "key": "HTTPS_PROXY"});
     assert_eq!(variable(&job, "HTTPS_PROXY")["valueFrom"]["secretKeyRef"], source);
     let stored: ByteString = from_value(pull.manifest["data"]["HTTPS_PROXY"].clone()).unwrap();
     assert_eq!(stored.0, b"http://me:hunter2@proxy:3128");

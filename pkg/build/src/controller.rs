@@ -1,0 +1,279 @@
+//! The build controller, whose key is the name of a MachineOSConfig.
+//!
+//! `watches` says what wakes it. A sync takes a [`Snapshot`], alternates between [`decide`] and the
+//! executor until there is a verdict, writes the status, and cleans up.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use anyhow::Context;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use machinist_api::conditions::Verdict;
+use machinist_api::machineconfiguration::ControllerConfig;
+use machinist_api::os_build::MachineOSConfig;
+use machinist_image::{Images, Reference};
+use machinist_osconfig::build_names;
+use machinist_runtime::{
+    ApiErrorExt, Controller, Key, Manager, Queue, Recorder, Requeue, SyncContext, Syncer, Tasks,
+    Writer,
+};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::decide::{cleanup, decide, wanted_build};
+use crate::desired::Desired;
+use crate::execute::Executor;
+use crate::metrics::Metrics;
+use crate::options::Options;
+use crate::registry::{Access, Login, TaskKey, TaskResult};
+use crate::snapshot::{Notes, Snapshot};
+use crate::status::{API_UNAVAILABLE, WAITING_FOR_POOL};
+use crate::watches::{Caches, EVERY_CONFIG};
+
+/// Workers only talk to the API server, so this many keep it busy enough.
+const DEFAULT_WORKERS: usize = 8;
+/// Far more than a sync needs, unless something undoes its writes.
+const MAX_DECISIONS: usize = 20;
+
+/// Adds the build controller to the manager.
+pub fn register(manager: &mut Manager, options: Options) -> anyhow::Result<ImageCheck> {
+    let context = &manager.context().clone();
+    let workers = options.workers.unwrap_or(DEFAULT_WORKERS);
+    let caches = Caches::new(context);
+    let builder = caches.add_watches(Controller::builder(context, "build"));
+    let leadership = context.leadership().clone();
+    let builds = Arc::new(Builds {
+        caches,
+        options: Arc::new(options),
+        client: context.clients().client("build"),
+        writer: context.writer("build"),
+        events: context.recorder("machineosbuilder"),
+        images: Images::fenced(move || leadership.is_leading()),
+        metrics: Metrics::new(context.metrics())?,
+        queue: builder.queue(),
+        states: Mutex::default(),
+        in_doubt: Mutex::default(),
+    });
+    if !builds.options.registry_ca.is_empty() {
+        let access = builds.access(Login::default(), Login::default());
+        builds.images.client(access.settings).context("cannot use the registries' CA file")?;
+    }
+    manager.add(builder.workers(workers).recorder(builds.events.clone()).build(builds.clone()));
+    Ok(ImageCheck(builds))
+}
+
+/// What all syncs work with.
+pub(crate) struct Builds {
+    pub(crate) caches: Caches,
+    pub(crate) options: Arc<Options>,
+    pub(crate) client: kube::Client,
+    pub(crate) writer: Writer,
+    pub(crate) events: Recorder,
+    pub(crate) images: Images,
+    pub(crate) metrics: Metrics,
+    queue: Queue,
+    /// A sync takes its config's state out, so one that is cancelled also ends its tasks.
+    states: Mutex<HashMap<Key, ConfigState>>,
+    /// The configs whose image an [`ImageCheck`] did not find.
+    in_doubt: Mutex<HashSet<Key>>,
+}
+
+/// What is kept in memory between the syncs of a config.
+pub(crate) struct ConfigState {
+    pub(crate) tasks: Tasks<TaskKey, TaskResult>,
+    /// When the current image was last known to be in the registry, or else first seen.
+    pub(crate) last_check: Instant,
+    /// The config as the last sync saw it, to report its deletion.
+    pub(crate) last_seen: Option<Arc<MachineOSConfig>>,
+    notes: Notes,
+}
+
+impl Syncer for Builds {
+    async fn sync(&self, context: SyncContext) -> anyhow::Result<()> {
+        let (key, configs) = (&context.key, self.caches.configs.list());
+        self.metrics.configs.set(configs.len() as i64);
+        if *key == EVERY_CONFIG {
+            configs.iter().for_each(|config| self.queue.add(Key::of(&**config)));
+            return Ok(());
+        }
+        // A config that cannot be read must not be taken for one that was deleted.
+        let config = self.caches.configs.get(key)?;
+        let mut snapshot = self.snapshot(key, config).await?;
+        let state = self.take_state(key, &mut snapshot);
+
+        let mut executor = Executor::new(self, key, snapshot, state);
+        let outcome = reconcile(&mut executor, &context).await;
+        let (snapshot, state) = executor.finish().await;
+        if snapshot.config.is_some() {
+            self.states.lock().insert(key.clone(), ConfigState { notes: snapshot.notes, ..state });
+        }
+        outcome
+    }
+}
+
+async fn reconcile(executor: &mut Executor<'_>, context: &SyncContext) -> anyhow::Result<()> {
+    let pursued = pursue(executor, context).await;
+    let wanted = wanted_build(&executor.snapshot).cloned();
+    let is_in_place = wanted.as_ref().is_some_and(|build| executor.snapshot.is_current(build));
+    let verdict = match &pursued {
+        Ok(verdict) => verdict.clone(),
+        Err(error) if error.is_permanent() => {
+            Some(Verdict::stalled("WriteRefused", error.message()))
+        }
+        // After a conflict the snapshot is too old to judge by. The retry has a new one.
+        Err(error) if error.is_conflict() || error.is::<Requeue>() || is_in_place => {
+            return pursued.map(drop);
+        }
+        Err(error) => Some(Verdict::reconciling(API_UNAVAILABLE, error.message())),
+    };
+    executor.report(wanted.as_deref(), verdict).await?;
+    for action in cleanup(&executor.snapshot, wanted.as_deref()) {
+        executor.execute(action).await?;
+    }
+    // After an error the tasks' results are kept for the retry.
+    pursued.map(|_| executor.state.tasks.end_unwanted())
+}
+
+/// Takes the wanted build as far as it can go without waiting. Gives `None` if there is no config.
+async fn pursue(
+    executor: &mut Executor<'_>,
+    context: &SyncContext,
+) -> anyhow::Result<Option<Verdict>> {
+    for _ in 0..MAX_DECISIONS {
+        let Some(config) = executor.snapshot.live_config() else { return Ok(None) };
+        let decision = decide(&executor.snapshot, config);
+        for action in decision.actions {
+            executor.execute(action).await?;
+        }
+        decision.wake_after.into_iter().for_each(|delay| context.requeue_after(delay));
+        if decision.verdict.is_some() {
+            return Ok(decision.verdict);
+        }
+    }
+    anyhow::bail!("the API server does not store what is written; does a webhook change it?")
+}
+
+impl Builds {
+    async fn snapshot(
+        &self,
+        key: &Key,
+        config: Option<Arc<MachineOSConfig>>,
+    ) -> anyhow::Result<Snapshot> {
+        let caches = &self.caches;
+        let pool_key =
+            Key::cluster(config.as_ref().map_or(&key.name, |it| &it.spec.machine_config_pool.name));
+        let cluster_key = Key::cluster(ControllerConfig::NAME);
+        let (pool, builds) =
+            (caches.pools.last_good(&pool_key), caches.builds_by_config.get(&key.name));
+        let render_key =
+            Key::cluster(pool.as_ref().map_or("", |pool| &pool.spec.configuration.name));
+        // The last good version of an object that no longer decodes is nothing to build from.
+        let undecodable = (caches.pools.get(&pool_key).err())
+            .or(caches.policies.get(&pool_key).err())
+            .or(caches.cluster.get(&cluster_key).err())
+            .or(caches.renders.get(&render_key).err());
+
+        let names =
+            builds.iter().map(|build| &build.spec.machine_config.name).chain([&render_key.name]);
+        let renders = names.filter_map(|name| caches.renders.last_good(&Key::cluster(name)));
+        let mut renders: HashMap<_, _> =
+            renders.map(|render| (render.name_any(), render)).collect();
+        // The pool's event can overtake that of its new render.
+        let is_missing = !render_key.name.is_empty() && !renders.contains_key(&render_key.name);
+        if is_missing && config.is_some() && undecodable.is_none() {
+            renders.extend(
+                self.writer.get(&render_key).await?.map(|it| (render_key.name, Arc::new(it))),
+            );
+        }
+
+        let absent = || Verdict::reconciling(WAITING_FOR_POOL, "There is no MachineOSConfig");
+        let push =
+            config.as_ref().map_or_else(|| Err(absent()), |config| caches.push_login(config));
+        let pull =
+            config.as_ref().map_or_else(|| Err(absent()), |config| caches.pull_login(config));
+        let mut snapshot = Snapshot {
+            options: self.options.clone(),
+            namespace: caches.namespace.clone(),
+            now: Timestamp::now(),
+            config,
+            pool,
+            policy: caches.policies.last_good(&pool_key),
+            cluster: caches.cluster.last_good(&cluster_key),
+            jobs: builds
+                .iter()
+                .map(|it| (it.name_any(), caches.job_objects(&it.name_any())))
+                .collect(),
+            builds,
+            renders,
+            desired: Err(absent()),
+            push_access: push.clone().map(|push| self.access(Login::default(), push)),
+            access: push.and_then(|push| Ok(self.access(pull?, push))),
+            tasks: HashMap::new(),
+            notes: Notes::default(),
+        };
+        if let Some(error) = undecodable {
+            snapshot.desired = Err(Verdict::stalled("InvalidObject", error.to_string()));
+        } else if let Some(config) = snapshot.live_config() {
+            snapshot.desired =
+                Desired::new(&snapshot, config, |pool| caches.node_architectures(pool));
+        }
+        Ok(snapshot)
+    }
+
+    /// Takes out what is remembered of a config, and shows it in the snapshot.
+    fn take_state(&self, key: &Key, snapshot: &mut Snapshot) -> ConfigState {
+        let state = self.states.lock().remove(key).unwrap_or_else(|| {
+            let (queue, key) = (self.queue.clone(), key.clone());
+            let tasks = Tasks::new(Arc::new(move || queue.add(key.clone())));
+            ConfigState {
+                tasks,
+                last_check: Instant::now(),
+                last_seen: None,
+                notes: Notes::default(),
+            }
+        });
+        snapshot.tasks =
+            state.tasks.statuses().map(|(key, status)| (key.clone(), status)).collect();
+        snapshot.notes = state.notes.clone();
+        // Each resync brings a sync, so the check needs no timer of its own.
+        let period = self.options.recheck_period;
+        snapshot.notes.is_check_due |= self.in_doubt.lock().remove(key)
+            || !period.is_zero() && state.last_check.elapsed() >= period;
+        state
+    }
+
+    fn access(&self, pull: Login, push: Login) -> Access {
+        let cluster = self.caches.cluster.last_good(&Key::cluster(ControllerConfig::NAME));
+        Access::new(pull, push, &self.options, cluster.as_ref().map(|cluster| &cluster.spec))
+    }
+}
+
+/// Asks the registry for a config's image, with the build controller's logins and settings.
+#[derive(Clone)]
+pub struct ImageCheck(Arc<Builds>);
+
+impl ImageCheck {
+    /// Succeeds if the registry has all of the config's current image now. If the registry says
+    /// that it does not, the build controller is told, and builds the image again.
+    pub async fn confirm(&self, config: &MachineOSConfig) -> anyhow::Result<()> {
+        let builds = &self.0;
+        let image: Reference = config.image().unwrap_or_default().parse()?;
+        // A seed may be anywhere that a base may be.
+        let ours =
+            build_names::repository(&config.spec.rendered_image_push_spec).parse::<Reference>();
+        let login = match ours.is_ok_and(|ours| ours.registry() == image.registry()) {
+            true => builds.caches.push_login(config),
+            false => builds.caches.pull_login(config),
+        };
+        let login = login.map_err(|verdict| anyhow::anyhow!(verdict.message))?;
+        let client =
+            builds.images.client(builds.access(Login::default(), Login::default()).settings)?;
+        if client.is_complete(&login.at(image.clone())).await? {
+            return Ok(());
+        }
+        builds.in_doubt.lock().insert(Key::of(config));
+        builds.queue.add(Key::of(config));
+        anyhow::bail!("the registry lacks {image}, or a part of it")
+    }
+}

@@ -1,0 +1,53 @@
+//! Lets a config be ready with a finished build's image only while the registry holds all of it.
+
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use machinist_api::conditions::Verdict;
+use machinist_api::keys;
+use machinist_api::os_build::MachineOSBuild;
+
+use super::wanted::pending_seed;
+use super::{Action, Decision, Step, View, result_of};
+use crate::registry::{Task, TaskResult, Work};
+use crate::status::IMAGE_BUILT;
+
+pub(super) fn confirm_image(view: &View, build: &Arc<MachineOSBuild>) -> Step<Verdict> {
+    let (snapshot, name) = (view.snapshot, build.name_any());
+    let message = build.state_condition().map_or("", |(_, condition)| &condition.message);
+    // The first release put the warnings into this message. They have their own condition now.
+    let message = message.split(crate::transition::WARNINGS_IN_MESSAGE).next().unwrap_or_default();
+    let ready = Verdict::ready(IMAGE_BUILT, format!("MachineOSBuild {name}: {message}"));
+
+    let is_current = snapshot.is_current(build);
+    // A seed may be in a registry that the manager has no login for.
+    let is_trusted = match build.labels().contains_key(keys::PRE_BUILT) {
+        true => is_current || pending_seed(view.config).is_some() || view.config.image().is_none(),
+        false => is_current && !snapshot.notes.is_check_due,
+    };
+    if is_trusted || snapshot.notes.confirmed_build == build.metadata.uid {
+        return Ok(ready);
+    }
+    let is_complete = is_complete(view, build).map_err(|waiting| match is_current {
+        // No answer is no proof of absence.
+        true => Decision { verdict: Some(ready), ..waiting },
+        false => waiting,
+    })?;
+    if is_complete {
+        return Err(
+            Action::ConfirmImage { build: build.clone(), becomes_current: !is_current }.into()
+        );
+    }
+    let lost = snapshot.history().filter(|other| other.image() == build.image());
+    let why = "the registry has lost its image, or a part of it";
+    let actions = lost.map(|build| Action::DeleteBuild(build.clone(), why)).collect();
+    Err(Decision { actions, ..Decision::default() })
+}
+
+fn is_complete(view: &View, build: &MachineOSBuild) -> Step<bool> {
+    let Ok(image) = build.image().unwrap_or_default().parse() else { return Ok(false) };
+    let work = Work::CheckImage { image, build: build.uid() };
+    let task = Task { work, access: view.snapshot.push_access.clone()? };
+    let activity = format!("Looking for the image of MachineOSBuild {}", build.name_any());
+    Ok(matches!(result_of(view.snapshot, task, activity)?, TaskResult::Complete))
+}

@@ -1,0 +1,87 @@
+//! What a config's pool, render and policy ask for.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use machinist_api::conditions::Verdict;
+use machinist_api::machineconfiguration::{MachineConfig, MachineConfigPool};
+use machinist_api::os_build::{MachineOSBuild, MachineOSConfig};
+use machinist_osconfig::{FoundationInputs, build_names, node_architecture, selected_architecture};
+
+use crate::snapshot::Snapshot;
+use crate::status::WAITING_FOR_POOL;
+
+/// The image that should exist.
+#[derive(Clone)]
+pub(crate) struct Desired {
+    pub(crate) render: Arc<MachineConfig>,
+    pub(crate) foundation: Arc<FoundationInputs>,
+    /// The first build of this spec and render. Further ones differ from it in name and tag.
+    pub(crate) first: MachineOSBuild,
+}
+
+impl Desired {
+    /// Gives why not, if the inputs are missing or invalid. `count_nodes` gives how many of the
+    /// pool's nodes have each architecture, and is called only if that matters.
+    pub(crate) fn new(
+        snapshot: &Snapshot,
+        config: &MachineOSConfig,
+        count_nodes: impl FnOnce(&MachineConfigPool) -> BTreeMap<String, usize>,
+    ) -> Result<Self, Verdict> {
+        let name = &config.spec.machine_config_pool.name;
+        let waiting = |message| Verdict::reconciling(WAITING_FOR_POOL, message);
+        let pool = snapshot.pool.as_ref();
+        let pool =
+            pool.ok_or_else(|| waiting(format!("MachineConfigPool {name} does not exist")))?;
+        let render = snapshot.renders.get(&pool.spec.configuration.name).cloned();
+        let render =
+            render.ok_or_else(|| waiting(format!("Pool {name} has no rendered MachineConfig")))?;
+
+        let has_entries = config.spec.container_file.iter().flatten().next().is_some();
+        let architecture = match selected_architecture(pool) {
+            Some(selected) => selected.to_owned(),
+            None if has_entries || programs(snapshot, config, &render, "").needs_job() => {
+                let last = snapshot.base_record(config).architecture;
+                node_architecture(&count_nodes(pool), Some(last).filter(|it| !it.is_empty()))
+            }
+            None => String::new(),
+        };
+        Ok(Self {
+            foundation: Arc::new(foundation_inputs(snapshot, config, &render, &architecture)?),
+            first: build_names::target(config, &pool.spec.configuration, &render),
+            render,
+        })
+    }
+
+    /// Where a build stands among those of this spec and render, if it is one of them.
+    pub(crate) fn number(&self, build: &str) -> Option<u32> {
+        build_names::number(&self.first.name_any(), build)
+    }
+}
+
+fn programs(
+    snapshot: &Snapshot,
+    config: &MachineOSConfig,
+    render: &MachineConfig,
+    architecture: &str,
+) -> FoundationInputs {
+    let bundle = snapshot.cluster.as_ref().and_then(|it| it.spec.additional_trust_bundle.as_ref());
+    FoundationInputs::new(&render.spec, Some(&config.spec), architecture)
+        .with_trust_bundle(bundle.map_or(&[], |pem| &pem.0))
+}
+
+/// The inputs that `render` would have under today's config, policy and trust bundle.
+pub(crate) fn foundation_inputs(
+    snapshot: &Snapshot,
+    config: &MachineOSConfig,
+    render: &MachineConfig,
+    architecture: &str,
+) -> Result<FoundationInputs, Verdict> {
+    let policy = snapshot.policy.as_ref().map(|policy| &policy.spec);
+    let inputs = programs(snapshot, config, render, architecture);
+    inputs.with_job_files(&render.spec, policy).map_err(|cause| {
+        let name = &config.spec.machine_config_pool.name;
+        Verdict::stalled("InvalidPolicy", format!("MachineOSPolicy {name}: {cause}"))
+    })
+}

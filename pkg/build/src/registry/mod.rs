@@ -1,0 +1,150 @@
+//! The work in registries, which runs in background tasks so that a slow one holds up nothing else.
+
+mod access;
+mod assemble;
+
+use machinist_image::{Client, Digest, Error, ErrorKind, Images, Reference};
+use machinist_runtime::RetryableError;
+
+pub(crate) use self::access::{Access, DEFAULT_PULL_SECRET, Login};
+pub(crate) use self::assemble::{Assembly, Source, Tags};
+
+#[derive(Clone)]
+pub(crate) struct Task {
+    pub(crate) work: Work,
+    pub(crate) access: Access,
+}
+
+#[derive(Clone)]
+pub(crate) enum Work {
+    /// Looks up a tag, anew for each rebuild request.
+    ResolveBase {
+        base: Reference,
+        rebuild: String,
+    },
+    Assemble(Box<Assembly>),
+    /// Asks for every part of the image of the build with this UID.
+    CheckImage {
+        image: Reference,
+        build: Option<String>,
+    },
+    /// Deletes the image that a Job started from, and the one that it pushed.
+    RemoveScratch(Vec<Reference>),
+}
+
+/// Says which task is meant. A change of it ends the task, and starts another at once.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct TaskKey {
+    subject: Subject,
+    access: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Subject {
+    Base { image: String, rebuild: String },
+    Assembly { build: Option<String>, job: Option<String> },
+    Image { build: Option<String> },
+    Scratch(Vec<String>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum TaskResult {
+    Resolved(Digest),
+    Built {
+        digest: Digest,
+        warnings: Vec<String>,
+    },
+    /// No earlier image has the foundation. A Job can start from this provisional image.
+    NeedsJob(Reference),
+    /// The build's tag names another image.
+    TagTaken,
+    Complete,
+    Incomplete,
+    Removed,
+    /// Trying again would not help.
+    Failed(String),
+}
+
+impl TaskResult {
+    /// Why a task did not give what its caller expects.
+    pub(crate) fn cause(self) -> String {
+        match self {
+            Self::Failed(cause) => cause,
+            other => format!("unexpected result: {other:?}"),
+        }
+    }
+}
+
+fn retryable(error: Error) -> RetryableError {
+    let reason = match error.kind() {
+        ErrorKind::NotFound => "ImageNotFound",
+        ErrorKind::Denied => "RegistryDenied",
+        ErrorKind::Refused | ErrorKind::TagTaken => "RegistryRefused",
+        ErrorKind::Unavailable => "RegistryUnavailable",
+        ErrorKind::Invalid => "RegistrySettingsInvalid",
+        ErrorKind::SourceRefused => "SourceRefused",
+        ErrorKind::SourceUnavailable => "SourceUnavailable",
+    };
+    RetryableError { retry_after: error.retry_after(), ..RetryableError::new(reason, error) }
+}
+
+impl Task {
+    pub(crate) fn key(&self) -> TaskKey {
+        let subject = match &self.work {
+            Work::ResolveBase { base, rebuild } => {
+                Subject::Base { image: base.to_string(), rebuild: rebuild.clone() }
+            }
+            Work::Assemble(assembly) => Subject::Assembly {
+                build: assembly.build.metadata.uid.clone(),
+                job: match &assembly.source {
+                    Source::Job { uid, .. } => uid.clone(),
+                    _ => None,
+                },
+            },
+            Work::CheckImage { build, .. } => Subject::Image { build: build.clone() },
+            Work::RemoveScratch(images) => {
+                Subject::Scratch(images.iter().map(Reference::to_string).collect())
+            }
+        };
+        TaskKey { subject, access: self.access.fingerprint() }
+    }
+
+    pub(crate) async fn attempt(&self, images: &Images) -> Result<TaskResult, RetryableError> {
+        // Bad settings are the cluster's fault, not the build's, so they do not end it.
+        let client = images.client(self.access.settings.clone()).map_err(retryable)?;
+        match (self.run(&client).await, &self.work) {
+            (Ok(result), _) => Ok(result),
+            (Err(error), _) if error.kind() == ErrorKind::TagTaken => Ok(TaskResult::TagTaken),
+            (Err(error), Work::CheckImage { .. }) => Err(retryable(error)),
+            // `machinist prune` removes what is left.
+            (Err(error), Work::RemoveScratch(_)) if error.kind() != ErrorKind::Unavailable => {
+                Ok(TaskResult::Failed(error.to_string()))
+            }
+            (Err(error), _) if error.is_permanent() => Ok(TaskResult::Failed(error.to_string())),
+            (Err(error), _) => Err(retryable(error)),
+        }
+    }
+
+    async fn run(&self, client: &Client) -> Result<TaskResult, Error> {
+        let Access { pull, push, .. } = &self.access;
+        match &self.work {
+            Work::ResolveBase { base, .. } => {
+                let pinned = client.resolve(&pull.at(base.clone())).await?;
+                pinned.digest().map_or("", Digest::as_str).parse().map(TaskResult::Resolved)
+            }
+            Work::Assemble(assembly) => assembly.run(client, &self.access).await,
+            Work::CheckImage { image, .. } => {
+                Ok(match client.is_complete(&push.at(image.clone())).await? {
+                    true => TaskResult::Complete,
+                    false => TaskResult::Incomplete,
+                })
+            }
+            Work::RemoveScratch(images) => {
+                for image in images {
+                    client.delete_scratch(&push.at(image.clone())).await?;
+                }
+                Ok(TaskResult::Removed)
+            }
+        }
+    }
+}

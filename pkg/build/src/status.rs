@@ -1,0 +1,134 @@
+//! What a MachineOSConfig, its policy and its pool say about a verdict. Every function is pure.
+
+use k8s_openapi::jiff::Timestamp;
+use kube::{Resource, ResourceExt};
+use machinist_api::conditions::{self, State, Update, Verdict};
+use machinist_api::keys;
+use machinist_api::machineconfiguration::MachineConfigPool;
+use machinist_api::os_build::{
+    MachineOSBuild, MachineOSConfig, MachineOSConfigStatus, ResourceReference, WARNINGS,
+};
+use machinist_api::policy::{MachineOSPolicy, MachineOSPolicyStatus};
+use machinist_runtime::RetryableError;
+
+use crate::transition::{self, SEEDED_REASON};
+
+pub(crate) const IMAGE_BUILD_DEGRADED: &str = "ImageBuildDegraded";
+
+pub(crate) const IMAGE_BUILT: &str = "ImageBuilt";
+pub(crate) const BUILDING: &str = "Building";
+pub(crate) const BUILD_FAILED: &str = "BuildFailed";
+pub(crate) const BUILD_INTERRUPTED: &str = "BuildInterrupted";
+pub(crate) const WAITING_FOR_POOL: &str = "WaitingForPool";
+pub(crate) const POOL_DEGRADED: &str = "PoolDegraded";
+pub(crate) const API_UNAVAILABLE: &str = "ApiUnavailable";
+
+/// Conditions may hold 32 KiB, but the pool's and the config's quote the build's.
+const MAX_MESSAGE: usize = 8192;
+
+pub(crate) fn bounded(mut message: String) -> String {
+    if message.len() > MAX_MESSAGE {
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE));
+        message.push('…');
+    }
+    message
+}
+
+pub(crate) fn building(activity: String) -> Verdict {
+    Verdict::reconciling(BUILDING, activity)
+}
+
+/// An outage passes by itself. A refusal is tried again too, but usually needs somebody's help.
+pub(crate) fn retrying(RetryableError { reason, message, .. }: &RetryableError) -> Verdict {
+    match *reason {
+        "RegistryUnavailable" | "SourceUnavailable" => Verdict::reconciling(reason, message),
+        _ => Verdict::stalled(reason, message),
+    }
+}
+
+/// Whether something keeps the build from going on, which is tried again until that is mended.
+pub(crate) fn is_blocked(verdict: &Verdict) -> bool {
+    let others = [
+        IMAGE_BUILT,
+        BUILDING,
+        BUILD_FAILED,
+        BUILD_INTERRUPTED,
+        WAITING_FOR_POOL,
+        POOL_DEGRADED,
+        API_UNAVAILABLE,
+    ];
+    !others.contains(&verdict.reason)
+}
+
+/// The config's status. It takes the wanted build's image only with a verdict of `Ready`.
+pub(crate) fn config_status(
+    config: &MachineOSConfig,
+    wanted: Option<&MachineOSBuild>,
+    verdict: &Verdict,
+    now: Timestamp,
+) -> MachineOSConfigStatus {
+    let (mut status, generation) =
+        (config.status.clone().unwrap_or_default(), config.metadata.generation);
+    conditions::set_verdict(&mut status.conditions, verdict, generation, now);
+    // OpenShift's CRD refuses a decrease, which a restored backup can ask for.
+    status.observed_generation = status.observed_generation.max(generation);
+    let Some((build, image)) = wanted.and_then(|build| Some((build, build.image()?))) else {
+        return status;
+    };
+    if verdict.state != State::Ready {
+        return status;
+    }
+
+    let mut set = |type_, is_true, reason, message: &str| {
+        let update = Update { type_, is_true, reason, message, observed_generation: generation };
+        conditions::set(&mut status.conditions, update, now);
+    };
+    match transition::warnings(build) {
+        Some(warnings) => set(WARNINGS, true, "ConfigWarning", warnings),
+        None => set(WARNINGS, false, "NoWarnings", ""),
+    }
+    if build.labels().contains_key(keys::PRE_BUILT) {
+        let message = format!("MachineOSConfig seeded with pre-built image \"{image}\"");
+        set("Seeded", true, SEEDED_REASON, &message);
+    }
+    status.current_image_pull_spec = Some(image.to_owned());
+    status.machine_os_build = Some(ResourceReference {
+        group: MachineOSBuild::group(&()).into(),
+        resource: MachineOSBuild::plural(&()).into(),
+        namespace: None,
+        name: build.name_any(),
+    });
+    status
+}
+
+/// A policy is in effect when its pool's image follows it, so it has the config's verdict.
+pub(crate) fn policy_status(
+    policy: &MachineOSPolicy,
+    verdict: &Verdict,
+    now: Timestamp,
+) -> MachineOSPolicyStatus {
+    let mut status = policy.status.clone().unwrap_or_default();
+    status.observed_generation = policy.metadata.generation;
+    conditions::set_verdict(&mut status.conditions, verdict, status.observed_generation, now);
+    status
+}
+
+/// The pool's `ImageBuildDegraded`, as whether it is true, its reason and its message. `None`
+/// leaves it as it is.
+pub(crate) fn pool_condition(
+    pool: &MachineConfigPool,
+    verdict: &Verdict,
+) -> Option<(bool, &'static str, String)> {
+    let (name, Verdict { reason, message, .. }) = (pool.name_any(), verdict);
+    let is_healthy = pool.condition(IMAGE_BUILD_DEGRADED).is_some_and(|it| it.status == "False");
+    match *reason {
+        BUILDING if !is_healthy => {
+            Some((false, BUILDING, format!("Build started for pool {name}")))
+        }
+        IMAGE_BUILT => Some((false, "BuildSuccess", format!("Build succeeded for pool {name}"))),
+        _ if *reason == BUILD_FAILED || is_blocked(verdict) => {
+            Some((true, reason, message.clone()))
+        }
+        _ => None,
+    }
+}

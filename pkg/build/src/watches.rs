@@ -1,0 +1,197 @@
+//! What the build controller watches, and what wakes it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1;
+use kube::ResourceExt;
+use kube::core::{ObjectMeta, PartialObjectMeta, Selector, SelectorExt};
+use machinist_api::conditions::Verdict;
+use machinist_api::keys;
+use machinist_api::machineconfiguration::{ControllerConfig, MachineConfig, MachineConfigPool};
+use machinist_api::os_build::{MachineOSBuild, MachineOSConfig};
+use machinist_api::policy::MachineOSPolicy;
+use machinist_osconfig::build_names;
+use machinist_runtime::{
+    ControllerBuilder, ControllerContext, Filter, Index, Informer, Key, Object, SelectorIndex,
+};
+
+use crate::job::{self, InputKind};
+use crate::objects::{Job, Pod, Secret};
+use crate::registry::{DEFAULT_PULL_SECRET, Login};
+use crate::snapshot::JobObjects;
+
+type Node = PartialObjectMeta<v1::Node>;
+pub(crate) type ConfigMap = PartialObjectMeta<v1::ConfigMap>;
+
+/// A key that queues every config.
+pub(crate) const EVERY_CONFIG: Key = Key { namespace: String::new(), name: String::new() };
+
+pub(crate) struct Caches {
+    pub(crate) namespace: String,
+    pub(crate) configs: Informer<MachineOSConfig>,
+    pub(crate) configs_by_pool: Index<MachineOSConfig>,
+    pub(crate) builds: Informer<MachineOSBuild>,
+    pub(crate) builds_by_config: Index<MachineOSBuild>,
+    pub(crate) pools: Informer<MachineConfigPool>,
+    pub(crate) policies: Informer<MachineOSPolicy>,
+    pub(crate) renders: Informer<MachineConfig>,
+    pub(crate) cluster: Informer<ControllerConfig>,
+    pub(crate) secrets: Informer<Secret>,
+    pub(crate) config_maps: Informer<ConfigMap>,
+    pub(crate) jobs: Informer<Job>,
+    nodes: Informer<Node>,
+    pods: Informer<Pod>,
+    pods_by_owner: Index<Pod>,
+}
+
+fn keys_in(configs: &Index<MachineOSConfig>, value: &str) -> Vec<Key> {
+    configs.get(value).iter().map(|config| Key::of(&**config)).collect()
+}
+
+fn configs_of(by_pool: &Index<MachineOSConfig>, pools: &[Arc<MachineConfigPool>]) -> Vec<Key> {
+    pools.iter().flat_map(|pool| keys_in(by_pool, &pool.name_any())).collect()
+}
+
+/// The config that a Job, a pod or an input was made for.
+fn made_for(metadata: &ObjectMeta) -> Vec<Key> {
+    let config = metadata.annotations.as_ref().and_then(|all| all.get(keys::CONFIG));
+    config.map(Key::cluster).into_iter().collect()
+}
+
+fn name(metadata: &ObjectMeta) -> &str {
+    metadata.name.as_deref().unwrap_or_default()
+}
+
+impl Caches {
+    pub(crate) fn new(context: &ControllerContext) -> Self {
+        let factories = context.factories();
+        let ephemeral = (build_names::EPHEMERAL_LABELS.iter())
+            .fold(factories.kube_namespaced.clone(), |factory, label| factory.having_label(label));
+        let configs = factories.custom.informer::<MachineOSConfig>();
+        let builds = factories.custom.informer::<MachineOSBuild>();
+        let pods = ephemeral.informer::<Pod>();
+        Self {
+            namespace: context.namespace().to_owned(),
+            configs_by_pool: configs.index(|c| vec![c.spec.machine_config_pool.name.clone()]),
+            configs,
+            builds_by_config: builds.index(|b| vec![b.spec.machine_os_config.name.clone()]),
+            builds,
+            pools: factories.custom.informer(),
+            policies: factories.custom.informer(),
+            renders: factories.custom.informer(),
+            cluster: factories.custom.informer(),
+            nodes: factories.kube.informer(),
+            secrets: factories.kube_namespaced.informer(),
+            config_maps: ephemeral.informer(),
+            jobs: ephemeral.informer(),
+            pods_by_owner: pods.index(|pod| {
+                pod.owner_references().iter().map(|owner| owner.uid.clone()).collect()
+            }),
+            pods,
+        }
+    }
+
+    pub(crate) fn add_watches(&self, builder: ControllerBuilder) -> ControllerBuilder {
+        let builds = Filter::all().to_keys(|build: &MachineOSBuild| {
+            vec![Key::cluster(&build.spec.machine_os_config.name)]
+        });
+
+        let by_pool = self.configs_by_pool.clone();
+        let pools_by_render = self.pools.index(|pool| vec![pool.spec.configuration.name.clone()]);
+        let renders = Filter::all().to_keys_by_metadata(move |render| {
+            configs_of(&by_pool, &pools_by_render.get(name(render)))
+        });
+
+        let by_secret = self.configs.index(|config| {
+            let pull = config.spec.base_image_pull_secret.as_ref();
+            let pull = pull.map_or(DEFAULT_PULL_SECRET, |secret| &secret.name);
+            vec![pull.to_owned(), config.spec.rendered_image_push_secret.name.clone()]
+        });
+        let secrets = Filter::all().to_keys_by_metadata(move |secret| {
+            [keys_in(&by_secret, name(secret)), made_for(secret)].concat()
+        });
+
+        // A pool's architecture can depend on its nodes.
+        let by_pool = self.configs_by_pool.clone();
+        let by_node = SelectorIndex::new(&self.pools, |pool| pool.spec.node_selector.as_ref());
+        let nodes = Filter::all()
+            .on_update(|old: &Node, new| old.labels() != new.labels())
+            .to_keys_by_metadata(move |node| configs_of(&by_pool, &by_node.candidates(node)));
+        let cluster = Filter::by_names(&[ControllerConfig::NAME]).to_key(EVERY_CONFIG);
+
+        builder
+            .informer(&self.configs, Filter::all())
+            .informer(&self.builds, builds)
+            .informer(&self.pools, self.named_after_pool())
+            .informer(&self.renders, renders)
+            .informer(&self.secrets, secrets)
+            .informer(&self.jobs, Filter::all().to_keys_by_metadata(made_for))
+            .informer(&self.pods, Filter::all().to_keys_by_metadata(made_for))
+            .informer(&self.config_maps, Filter::all().to_keys_by_metadata(made_for))
+            .informer(&self.nodes, nodes)
+            .optional_informer(&self.policies, self.named_after_pool())
+            .optional_informer(&self.cluster, cluster)
+    }
+
+    /// Wakes the pool's configs, and the pool's own name too, for a status with no config behind it.
+    fn named_after_pool<K: Object>(&self) -> Filter<K> {
+        let by_pool = self.configs_by_pool.clone();
+        Filter::all().to_keys_by_metadata(move |object| {
+            [keys_in(&by_pool, name(object)), vec![object.into()]].concat()
+        })
+    }
+
+    /// The key of an object in the manager's namespace.
+    pub(crate) fn key(&self, name: &str) -> Key {
+        Key::namespaced(&self.namespace, name)
+    }
+
+    /// How many of a pool's nodes have each architecture.
+    pub(crate) fn node_architectures(&self, pool: &MachineConfigPool) -> BTreeMap<String, usize> {
+        let mut counts = BTreeMap::new();
+        let Some(Ok(selector)) = pool.spec.node_selector.clone().map(Selector::try_from) else {
+            return counts;
+        };
+        for node in self.nodes.list().iter().filter(|node| selector.matches(node.labels())) {
+            if let Some(architecture) = node.labels().get(keys::ARCHITECTURE_LABEL) {
+                *counts.entry(architecture.clone()).or_default() += 1;
+            }
+        }
+        counts
+    }
+
+    pub(crate) fn job_objects(&self, build: &str) -> JobObjects {
+        let job = self.jobs.last_good(&self.key(&build_names::job(build)));
+        let uid = job.as_ref().and_then(|job| job.uid());
+        let inputs = job::input_names(build).into_iter().filter_map(|(kind, name)| {
+            let metadata = match kind {
+                InputKind::ConfigMap => {
+                    self.config_maps.last_good(&self.key(&name))?.metadata.clone()
+                }
+                InputKind::Secret => self.secrets.last_good(&self.key(&name))?.metadata.clone(),
+            };
+            Some((kind, metadata))
+        });
+        let pods = uid.map(|uid| self.pods_by_owner.get(&uid)).unwrap_or_default();
+        JobObjects { job, pods, inputs: inputs.collect(), ..JobObjects::default() }
+    }
+
+    pub(crate) fn push_login(&self, config: &MachineOSConfig) -> Result<Login, Verdict> {
+        self.login("spec.renderedImagePushSecret", &config.spec.rendered_image_push_secret.name)
+    }
+
+    pub(crate) fn pull_login(&self, config: &MachineOSConfig) -> Result<Login, Verdict> {
+        match &config.spec.base_image_pull_secret {
+            Some(secret) => self.login("spec.baseImagePullSecret", &secret.name),
+            None if self.secrets.last_good(&self.key(DEFAULT_PULL_SECRET)).is_none() => {
+                Ok(Login::default())
+            }
+            None => self.login("The default of spec.baseImagePullSecret", DEFAULT_PULL_SECRET),
+        }
+    }
+
+    fn login(&self, field: &str, name: &str) -> Result<Login, Verdict> {
+        Login::new(field, name, self.secrets.last_good(&self.key(name)).as_deref())
+    }
+}

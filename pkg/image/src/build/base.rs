@@ -1,0 +1,72 @@
+//! Finds a base inside an image that was built on it, so that later builds need no upstream.
+
+use machinist_registry::{Digest, Reference, Remote, Result, unless_absent};
+
+use crate::{
+    Client, Record,
+    image::{Image, Pulled},
+    record::BaseConfig,
+};
+
+impl Client {
+    /// Takes a base from the first of these images that was built on it, before asking the base's
+    /// own registry. The result has the same digest either way.
+    pub fn with_base_copies(self, images: Vec<Remote>) -> Self {
+        Self { base_copies: images.into(), ..self }
+    }
+
+    /// Reads a base: one architecture, or else all.
+    pub(super) async fn pull_base(
+        &self,
+        base: &Remote,
+        architecture: Option<&str>,
+    ) -> Result<Pulled> {
+        let (Some(digest), Some(any)) = (base.reference.digest(), self.base_copies.first()) else {
+            return self.pull(base, architecture).await;
+        };
+        // The documents of the copy that served last are in memory, so it costs no request.
+        let (served, key) = (&self.images.0.base_copies, (any.reference.name(), digest.clone()));
+        let last = served.get(&key).map(|image| Remote::new(image, any.credentials.clone()));
+        for copy in last.iter().chain(&*self.base_copies) {
+            let Some(copy) = unless_absent(self.pull(copy, None).await)? else { continue };
+            let reference = copy.reference.clone();
+            if let Some(found) = base_in(copy, &base.reference, digest, architecture) {
+                served.insert(key, reference, size_of::<Reference>());
+                return Ok(found);
+            }
+        }
+        self.pull(base, architecture).await
+    }
+}
+
+fn base_in(
+    copy: Pulled,
+    base: &Reference,
+    digest: &Digest,
+    architecture: Option<&str>,
+) -> Option<Pulled> {
+    let (mut images, mut is_index) = (Vec::new(), copy.is_index);
+    for mut image in copy.images {
+        let record = Record::read(&image.config)?;
+        if record.base.digest() != Some(digest) {
+            return None;
+        }
+        if record.job_render.is_none() {
+            image.remove_layer(image.layers.len() - 1);
+            images.push(image);
+            continue;
+        }
+        // A Job changes the config too, and builds for one architecture.
+        let BaseConfig { config, is_in_index } = record.base_config?;
+        if architecture.is_none() && is_in_index {
+            return None;
+        }
+        let layer = |id: &Digest| Some(image.layers[image.position(id.as_str())?].clone());
+        let layers = config.rootfs.diff_ids.iter().map(layer).collect::<Option<_>>()?;
+        images.push(Image { config, layers });
+        is_index = is_in_index;
+    }
+    images.retain(|image| architecture.is_none_or(|it| image.config.platform.architecture == it));
+    let reference = base.with_digest(digest.clone());
+    (!images.is_empty()).then_some(Pulled { reference, images, is_index })
+}
