@@ -154,7 +154,7 @@ pub(crate) fn changes(
 
     if let Some(old) = &old {
         let changes = account_changes(&old.passwd, &new.passwd, name);
-        problems.extend(changes.into_iter().map(|problem| parsed.attribute(new, problem)));
+        problems.extend(changes.into_iter().map(|problem| parsed.attribute_account(new, problem)));
     }
 
     if let Some(index) = new.storage.files.iter().position(|file| file.path == FORCE_FILE) {

@@ -41,4 +41,29 @@ impl<'a> Inputs<'a> {
             None => Problem::in_config(ignition::Problem { message, ..problem }),
         }
     }
+
+    /// Moves a problem with a field of a merged user or group to the last input that sets the
+    /// field or, if none does, to the last that declares the account.
+    pub(crate) fn attribute_account(&self, merged: &Config, problem: ignition::Problem) -> Problem {
+        let culprit = || {
+            let [_, Segment::Key(list), Segment::Index(index), Segment::Key(field)] =
+                &problem.path.0[..]
+            else {
+                return None;
+            };
+            let accounts = |config: &Config| serde_json::json!(config.passwd)[&**list].take();
+            let name = accounts(merged)[index]["name"].take();
+            let declarations = self.0.iter().filter_map(|(input, parsed)| {
+                let accounts = accounts(&parsed.config);
+                let index = accounts.as_array()?.iter().position(|it| it["name"] == name)?;
+                Some((!accounts[index][&**field].is_null(), *input, index))
+            });
+            // Of equal elements, this returns the last.
+            declarations.max_by_key(|(sets_field, ..)| *sets_field)
+        };
+        let Some((_, input, index)) = culprit() else { return Problem::in_config(problem) };
+        let mut problem = problem;
+        problem.path.0[2] = Segment::Index(index);
+        Problem::in_config(problem).of(input)
+    }
 }

@@ -98,6 +98,7 @@ fn accounts_may_change_as_far_as_sysusers_can_follow() {
     }
     for (key, value, field) in [
         ("uid", json!(1501), "uid"),
+        ("uid", Value::Null, "uid"),
         ("name", json!("bob"), "uid"),
         ("groups", json!(["b"]), "groups"),
         ("shell", json!("/bin/zsh"), "shell"),
@@ -110,8 +111,10 @@ fn accounts_may_change_as_far_as_sysusers_can_follow() {
         let result = next_render(&current, &passwd(&with(&ada, key, value), &ops));
         assert_eq!(culprits(result), [format!("a spec.config.passwd.users[0].{field}")]);
     }
-    let unset = next_render(&current, &passwd(&with(&ada, "uid", Value::Null), &ops));
-    assert_eq!(culprits(unset), ["- spec.config.passwd.users[0].uid"]);
+    let moved = passwd(&with(&ada, "uid", json!(1501)), &ops);
+    let keys = json!({"passwd": {"users": [{"name": "ada", "sshAuthorizedKeys": ["l"]}]}});
+    let result = next_render(&current, &[moved[0].clone(), ignition("b", keys)]);
+    assert_eq!(culprits(result), ["a spec.config.passwd.users[0].uid"]);
     for (key, value, field) in [
         ("gid", json!(1601), "gid"),
         ("name", json!("dev"), "gid"),
