@@ -7,6 +7,8 @@ use machinist_harness::{Cluster, condition, scratch_dir, timeout, tool};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
+use crate::build::pool::{MOTD, POLICY, text};
+use crate::build::site::Site;
 use crate::render::{self, CONFIG, POOL, argument, file, pool};
 use crate::resource_override::helpers::*;
 
@@ -98,6 +100,32 @@ async fn a_release_without_its_pool_fails_while_the_pool_cannot_take_it() {
     cluster.wait_condition(CONFIG, "a", "Ready", "True").await;
     assert_passes(&cluster, &[&two]).await;
     cluster.assert_at_rest().await;
+}
+
+#[tokio::test]
+async fn a_release_with_a_machine_os_config_passes_only_once_its_image_is_built() {
+    let site = Site::start(&[]).await;
+    site.delete(CONFIG, "worker-motd").await;
+    let config = site.worker.config_with(json!({}));
+    let policy = json!({"apiVersion": "machinist.dev/v1alpha1", "kind": POLICY, "metadata": {"name": "worker"}, "spec": {}});
+    let motd = |contents: &str, owner: &str| {
+        let contents = json!({"source": format!("data:,{contents}")});
+        file("motd", "worker", json!({"path": MOTD, "contents": contents, "user": {"name": owner}}))
+    };
+    let passes_with = async |contents: &str| {
+        assert_passes(&site, &[&config, &policy, &motd(contents, "root")]).await;
+        let image = text(&site.worker.config().await["status"]["currentImagePullSpec"]);
+        assert_eq!(site.file(&image, MOTD).await, contents);
+    };
+    passes_with("first").await;
+    passes_with("second").await;
+
+    // The pool renders this, and only the build finds the fault.
+    assert_fails(&site, &[&config, &policy, &motd("third", "nobody-here")], "nobody-here").await;
+    passes_with("third").await;
+    let refused = file("motd", "worker", json!({"path": "relative"}));
+    assert_fails(&site, &[&config, &policy, &refused], "MachineOSConfig//worker not ready").await;
+    passes_with("fourth").await;
 }
 
 #[tokio::test]
