@@ -5,7 +5,9 @@ use std::sync::Arc;
 use kube::ResourceExt;
 use machinist_api::conditions::Verdict;
 use machinist_api::keys;
-use machinist_api::machineconfiguration::{Configuration, MachineConfig};
+use machinist_api::machineconfiguration::{
+    Configuration, MachineConfig, MachineConfigPool, RENDER_DEGRADED,
+};
 use machinist_api::meta::annotation;
 use machinist_api::os_build::MachineOSBuild;
 use machinist_image::{Reference, kargs};
@@ -14,15 +16,18 @@ use machinist_osconfig::{FoundationInputs, JobReason};
 use serde_json::json;
 
 use super::wanted::pending_seed;
-use super::{Action, Decision, HOLDING_CONDITIONS, Step, View, base, pool_hold};
+use super::{Action, Decision, Step, View, base};
 use crate::desired::foundation_inputs;
 use crate::state::BuildRecord;
-use crate::status;
+use crate::status::{self, POOL_DEGRADED};
+
+/// Pool conditions under which no build is created.
+const HOLDING_CONDITIONS: [&str; 4] =
+    [RENDER_DEGRADED, "NodeDegraded", "PinnedImageSetsDegraded", "PoolSynchronizerDegraded"];
 
 pub(super) fn next_build(view: &View) -> Step<Decision> {
     let View { snapshot, config, desired, .. } = view;
-    if let Some(hold) = snapshot.pool.as_ref().and_then(|pool| pool_hold(pool, &HOLDING_CONDITIONS))
-    {
+    if let Some(hold) = snapshot.pool.as_ref().and_then(|pool| pool_hold(pool)) {
         return Err(hold.into());
     }
     let taken = snapshot.history().filter_map(|build| desired.number(&build.name_any())).max();
@@ -53,6 +58,15 @@ pub(super) fn next_build(view: &View) -> Step<Decision> {
         }
         None => Action::CreateBuild(Box::new(build)).into(),
     })
+}
+
+fn pool_hold(pool: &MachineConfigPool) -> Option<Verdict> {
+    let held = HOLDING_CONDITIONS
+        .iter()
+        .filter_map(|type_| pool.condition(type_))
+        .find(|it| it.is_true())?;
+    let message = format!("Pool {} is {}: {}", pool.name_any(), held.type_, held.message);
+    Some(Verdict::stalled(POOL_DEGRADED, message))
 }
 
 /// Refuses arguments that a host would get wrong when it updates from an image of the history.

@@ -19,7 +19,7 @@ use std::time::Duration;
 use kube::ResourceExt;
 use machinist_api::conditions::{RECONCILING, State, Verdict};
 use machinist_api::keys;
-use machinist_api::machineconfiguration::{MachineConfigPool, RENDER_DEGRADED};
+use machinist_api::machineconfiguration::RENDER_DEGRADED;
 use machinist_api::os_build::{BuildState, MachineOSConfig};
 use machinist_runtime::TaskStatus;
 
@@ -31,10 +31,6 @@ use crate::registry::{Task, TaskResult};
 use crate::snapshot::Snapshot;
 use crate::state::{BaseRecord, UnnamedInputs};
 use crate::status::{self, BUILD_FAILED, BUILD_INTERRUPTED, POOL_DEGRADED, WAITING_FOR_POOL};
-
-/// Pool conditions under which no build is created.
-const HOLDING_CONDITIONS: [&str; 4] =
-    [RENDER_DEGRADED, "NodeDegraded", "PinnedImageSetsDegraded", "PoolSynchronizerDegraded"];
 
 /// The next steps, and how the config stands after them.
 #[derive(Default)]
@@ -94,12 +90,14 @@ pub(crate) fn decide(snapshot: &Snapshot, config: &MachineOSConfig) -> Decision 
         Err(verdict) => verdict.into(),
     };
     if let (Some(verdict), Some(pool)) = (&mut decision.verdict, &snapshot.pool) {
-        // The pool's render is then not all that is declared, so no image of it is ready.
-        let rendering = pool.condition(RECONCILING).filter(|it| it.is_true());
-        if let Some(refusal) = pool_hold(pool, &[RENDER_DEGRADED]) {
-            *verdict = refusal;
-        } else if let (Some(rendering), State::Ready) = (rendering, verdict.state) {
-            *verdict = Verdict::reconciling(WAITING_FOR_POOL, &rendering.message);
+        // In either case the pool's render is not all that is declared, so no image of it is ready.
+        let holds = |type_| pool.condition(type_).is_some_and(|condition| condition.is_true());
+        if let Some(cause) = pool.stalled() {
+            let message = format!("Pool {} is {RENDER_DEGRADED}: {cause}", pool.name_any());
+            *verdict = Verdict::stalled(POOL_DEGRADED, message);
+        } else if holds(RENDER_DEGRADED) || holds(RECONCILING) && verdict.state == State::Ready {
+            let message = format!("Pool {} is being rendered", pool.name_any());
+            *verdict = Verdict::reconciling(WAITING_FOR_POOL, message);
         }
     }
     decision
@@ -133,12 +131,6 @@ fn pursue(view: &View) -> Step<Verdict> {
             ),
         ),
     })
-}
-
-fn pool_hold(pool: &MachineConfigPool, types: &[&str]) -> Option<Verdict> {
-    let held = types.iter().filter_map(|type_| pool.condition(type_)).find(|it| it.is_true())?;
-    let message = format!("Pool {} is {}: {}", pool.name_any(), held.type_, held.message);
-    Some(Verdict::stalled(POOL_DEGRADED, message))
 }
 
 /// A task's result, or else the decision to keep it running. `activity` says what it is doing.

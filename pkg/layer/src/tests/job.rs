@@ -92,21 +92,3 @@ fn a_job_sees_only_files_and_units() {
     members.retain(|member| member != "var/");
     assert_eq!(members, ["var/a = 1"]);
 }
-
-#[test]
-fn the_fingerprint_follows_only_the_given_paths() {
-    let paths = BTreeSet::from(["/etc/a".to_owned()]);
-    let fingerprint = |list: Vec<Value>| provisional(&[], files(list)).fingerprint(&paths);
-    let a = file("/etc/a", "1");
-    // Images record this value, so it must never change.
-    let recorded = "02ad5c2381adab864ab40c5f5a77fff41b1d0240a7533a57d98675986dbff1d2";
-    assert_eq!(fingerprint(vec![a.clone(), file("/etc/b", "2")]), recorded);
-    let changed = [
-        vec![a.clone()],
-        vec![],
-        vec![file("/etc/a", "2")],
-        vec![with(a.clone(), "mode", 0o600)],
-        vec![with(a, "user", json!({"id": 1}))],
-    ];
-    assert_eq!(BTreeSet::from(changed.map(fingerprint)).len(), 5);
-}

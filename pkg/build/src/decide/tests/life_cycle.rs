@@ -144,6 +144,11 @@ fn ready_needs_the_whole_image_and_a_pool_that_refuses_nothing() {
         ("name in use", ready().last_build(terminating), "=> Building"),
         ("refusing pool", ready().pool_condition(RENDER_DEGRADED), "=> Stalled PoolDegraded"),
         ("rendering pool", ready().pool_condition(RECONCILING), "=> WaitingForPool"),
+        (
+            "refusal under review",
+            ready().pool_condition(RENDER_DEGRADED).pool_condition("Ready"),
+            "=> WaitingForPool",
+        ),
         ("degraded node", ready().pool_condition("NodeDegraded"), "=> ImageBuilt"),
         ("held", ready().pool_condition("NodeDegraded").edit("two"), "=> Stalled PoolDegraded"),
         ("no pool", ready().with(|it| it.pool = None), "=> WaitingForPool"),

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 use machinist_api::conditions::State;
+use machinist_api::machineconfiguration::MachineConfigPool;
 use machinist_api::os_build::{MachineOSBuild, digest_of};
 use machinist_image::Digest;
 use serde_json::{Value, from_value, json};
