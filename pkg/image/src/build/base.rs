@@ -1,6 +1,6 @@
 //! Finds a base inside an image that was built on it, so that later builds need no upstream.
 
-use machinist_registry::{Digest, Reference, Remote, Result, unless_absent};
+use machinist_registry::{Digest, ErrorKind, Reference, Remote, Result, unless_absent};
 
 use crate::{
     Client, Record,
@@ -27,16 +27,36 @@ impl Client {
         // The documents of the copy that served last are in memory, so it costs no request.
         let (served, key) = (&self.images.0.base_copies, (any.reference.name(), digest.clone()));
         let last = served.get(&key).map(|image| Remote::new(image, any.credentials.clone()));
+        let mut last_resort = None;
         for copy in last.iter().chain(&*self.base_copies) {
             let Some(copy) = unless_absent(self.pull(copy, None).await)? else { continue };
             let reference = copy.reference.clone();
+            last_resort = last_resort.or_else(|| below_job(&copy, digest, architecture?));
             if let Some(found) = base_in(copy, &base.reference, digest, architecture) {
                 served.insert(key, reference, size_of::<Reference>());
                 return Ok(found);
             }
         }
-        self.pull(base, architecture).await
+        match (self.pull(base, architecture).await, last_resort) {
+            (Err(error), Some(image)) if error.kind() == ErrorKind::NotFound => {
+                let reference = base.reference.with_digest(digest.clone());
+                Ok(Pulled { reference, images: vec![image], is_index: true })
+            }
+            (outcome, _) => outcome,
+        }
     }
+}
+
+/// The base's layers in a Job's image of the first release, which did not record the base's config.
+/// The config is the image's own, so it keeps what that Job's `ENV` and `LABEL` steps set.
+fn below_job(copy: &Pulled, digest: &Digest, architecture: &str) -> Option<Image> {
+    let image = copy.images.iter().find(|it| it.config.platform.architecture == architecture)?;
+    let record = Record::read(&image.config).filter(|it| it.base.digest() == Some(digest))?;
+    let mut image = image.clone();
+    for _ in 0..=record.job_changes?.layers {
+        image.remove_layer(image.layers.len() - 1);
+    }
+    Some(image)
 }
 
 fn base_in(
