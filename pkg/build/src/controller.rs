@@ -7,13 +7,9 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::Context;
-use k8s_openapi::jiff::Timestamp;
-use kube::ResourceExt;
 use machinist_api::conditions::Verdict;
-use machinist_api::machineconfiguration::ControllerConfig;
 use machinist_api::os_build::MachineOSConfig;
-use machinist_image::{Images, Reference};
-use machinist_osconfig::build_names;
+use machinist_image::Images;
 use machinist_runtime::{
     ApiErrorExt, Controller, Key, Manager, Queue, Recorder, Requeue, SyncContext, Syncer, Tasks,
     Writer,
@@ -22,13 +18,13 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::decide::{cleanup, decide, wanted_build};
-use crate::desired::Desired;
 use crate::execute::Executor;
+use crate::image_check::ImageCheck;
 use crate::metrics::Metrics;
 use crate::options::Options;
-use crate::registry::{Access, Login, TaskKey, TaskResult};
+use crate::registry::{Login, TaskKey, TaskResult};
 use crate::snapshot::{Notes, Snapshot};
-use crate::status::{API_UNAVAILABLE, WAITING_FOR_POOL};
+use crate::status::API_UNAVAILABLE;
 use crate::watches::{Caches, EVERY_CONFIG};
 
 /// Workers only talk to the API server, so this many keep it busy enough.
@@ -155,72 +151,6 @@ async fn pursue(
 }
 
 impl Builds {
-    async fn snapshot(
-        &self,
-        key: &Key,
-        config: Option<Arc<MachineOSConfig>>,
-    ) -> anyhow::Result<Snapshot> {
-        let caches = &self.caches;
-        let pool_key =
-            Key::cluster(config.as_ref().map_or(&key.name, |it| &it.spec.machine_config_pool.name));
-        let cluster_key = Key::cluster(ControllerConfig::NAME);
-        let (pool, builds) =
-            (caches.pools.last_good(&pool_key), caches.builds_by_config.get(&key.name));
-        let render_key =
-            Key::cluster(pool.as_ref().map_or("", |pool| &pool.spec.configuration.name));
-        // The last good version of an object that no longer decodes is nothing to build from.
-        let undecodable = (caches.pools.get(&pool_key).err())
-            .or(caches.policies.get(&pool_key).err())
-            .or(caches.cluster.get(&cluster_key).err())
-            .or(caches.renders.get(&render_key).err());
-
-        let names =
-            builds.iter().map(|build| &build.spec.machine_config.name).chain([&render_key.name]);
-        let renders = names.filter_map(|name| caches.renders.last_good(&Key::cluster(name)));
-        let mut renders: HashMap<_, _> =
-            renders.map(|render| (render.name_any(), render)).collect();
-        // The pool's event can overtake that of its new render.
-        let is_missing = !render_key.name.is_empty() && !renders.contains_key(&render_key.name);
-        if is_missing && config.is_some() && undecodable.is_none() {
-            renders.extend(
-                self.writer.get(&render_key).await?.map(|it| (render_key.name, Arc::new(it))),
-            );
-        }
-
-        let absent = || Verdict::reconciling(WAITING_FOR_POOL, "There is no MachineOSConfig");
-        let push =
-            config.as_ref().map_or_else(|| Err(absent()), |config| caches.push_login(config));
-        let pull =
-            config.as_ref().map_or_else(|| Err(absent()), |config| caches.pull_login(config));
-        let mut snapshot = Snapshot {
-            options: self.options.clone(),
-            namespace: caches.namespace.clone(),
-            now: Timestamp::now(),
-            config,
-            pool,
-            policy: caches.policies.last_good(&pool_key),
-            cluster: caches.cluster.last_good(&cluster_key),
-            jobs: builds
-                .iter()
-                .map(|it| (it.name_any(), caches.job_objects(&it.name_any())))
-                .collect(),
-            builds,
-            renders,
-            desired: Err(absent()),
-            push_access: push.clone().map(|push| self.access(Login::default(), push)),
-            access: push.and_then(|push| Ok(self.access(pull?, push))),
-            tasks: HashMap::new(),
-            notes: Notes::default(),
-        };
-        if let Some(error) = undecodable {
-            snapshot.desired = Err(Verdict::stalled("InvalidObject", error.to_string()));
-        } else if let Some(config) = snapshot.live_config() {
-            snapshot.desired =
-                Desired::new(&snapshot, config, |pool| caches.node_architectures(pool));
-        }
-        Ok(snapshot)
-    }
-
     /// Takes out what is remembered of a config, and shows it in the snapshot.
     fn take_state(&self, key: &Key, snapshot: &mut Snapshot) -> ConfigState {
         let state = self.states.lock().remove(key).unwrap_or_else(|| {
@@ -243,37 +173,9 @@ impl Builds {
         state
     }
 
-    fn access(&self, pull: Login, push: Login) -> Access {
-        let cluster = self.caches.cluster.last_good(&Key::cluster(ControllerConfig::NAME));
-        Access::new(pull, push, &self.options, cluster.as_ref().map(|cluster| &cluster.spec))
-    }
-}
-
-/// Asks the registry for a config's image, with the build controller's logins and settings.
-#[derive(Clone)]
-pub struct ImageCheck(Arc<Builds>);
-
-impl ImageCheck {
-    /// Succeeds if the registry has all of the config's current image now. If the registry says
-    /// that it does not, the build controller is told, and builds the image again.
-    pub async fn confirm(&self, config: &MachineOSConfig) -> anyhow::Result<()> {
-        let builds = &self.0;
-        let image: Reference = config.image().unwrap_or_default().parse()?;
-        // A seed may be anywhere that a base may be.
-        let ours =
-            build_names::repository(&config.spec.rendered_image_push_spec).parse::<Reference>();
-        let login = match ours.is_ok_and(|ours| ours.registry() == image.registry()) {
-            true => builds.caches.push_login(config),
-            false => builds.caches.pull_login(config),
-        };
-        let login = login.map_err(|verdict| anyhow::anyhow!(verdict.message))?;
-        let client =
-            builds.images.client(builds.access(Login::default(), Login::default()).settings)?;
-        if client.is_complete(&login.at(image.clone())).await? {
-            return Ok(());
-        }
-        builds.in_doubt.lock().insert(Key::of(config));
-        builds.queue.add(Key::of(config));
-        anyhow::bail!("the registry lacks {image}, or a part of it")
+    /// Has the config's image checked in its next sync, which comes at once.
+    pub(crate) fn doubt_image(&self, config: Key) {
+        self.in_doubt.lock().insert(config.clone());
+        self.queue.add(config);
     }
 }

@@ -15,17 +15,19 @@ mod desired;
 mod execute;
 #[cfg(test)]
 mod fixtures;
+mod image_check;
 mod job;
 mod metrics;
 mod objects;
+mod observe;
 mod options;
 mod registry;
-mod report;
 mod snapshot;
 mod state;
 mod status;
 mod transition;
 mod watches;
 
-pub use controller::{ImageCheck, register};
+pub use controller::register;
+pub use image_check::ImageCheck;
 pub use options::{JobOptions, Options};

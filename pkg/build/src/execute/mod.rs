@@ -1,16 +1,18 @@
 //! Performs actions against the API server, and keeps the snapshot current with them.
 
+mod job;
+mod report;
+
 use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
-use k8s_openapi::api::core::v1::Event;
-use kube::api::{ListParams, Patch, PatchParams, PropagationPolicy};
+use kube::api::{Patch, PatchParams, PropagationPolicy};
 use kube::core::ObjectMeta;
 use kube::{Api, Resource, ResourceExt};
 use machinist_api::keys;
 use machinist_api::machineconfiguration::{ControllerConfig, MachineConfigPool};
-use machinist_api::meta::{annotation, is_owned_by};
+use machinist_api::meta::annotation;
 use machinist_api::os_build::{MachineOSBuild, MachineOSConfig};
 use machinist_api::policy::MachineOSPolicy;
 use machinist_osconfig::build_names;
@@ -18,13 +20,13 @@ use machinist_runtime::{ApiErrorExt, Informer, Key, Object, Requeue, Written};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use self::report::event_note;
 use crate::controller::{Builds, ConfigState};
 use crate::decide::Action;
-use crate::job::{self, ATTEMPTS, Blueprint, Input, InputKind, progress};
-use crate::objects::{Job, Pod, Secret};
-use crate::report::event_note;
-use crate::snapshot::{JobObjects, Snapshot};
-use crate::state::{Annotations, BuildRecord, OBSOLETE_FINALIZER};
+use crate::job::InputKind;
+use crate::objects::{Job, Secret};
+use crate::snapshot::Snapshot;
+use crate::state::{Annotations, OBSOLETE_FINALIZER};
 use crate::transition::{self, BuildTransition};
 use crate::watches::ConfigMap;
 
@@ -33,8 +35,8 @@ type CacheWait = Box<dyn FnOnce() -> BoxFuture<'static, bool> + Send + Sync>;
 
 /// Does the reads and writes of one sync.
 pub(crate) struct Executor<'a> {
-    pub(crate) builds: &'a Builds,
-    pub(crate) key: &'a Key,
+    builds: &'a Builds,
+    key: &'a Key,
     pub(crate) snapshot: Snapshot,
     pub(crate) state: ConfigState,
     has_fresh_inputs: bool,
@@ -147,7 +149,7 @@ impl<'a> Executor<'a> {
     }
 
     /// Checks with the server, once in a sync, that the snapshot's inputs are the latest.
-    pub(crate) async fn check_inputs(&mut self) -> anyhow::Result<()> {
+    async fn check_inputs(&mut self) -> anyhow::Result<()> {
         if self.has_fresh_inputs {
             return Ok(());
         }
@@ -170,14 +172,14 @@ impl<'a> Executor<'a> {
     }
 
     /// Has [`finish`](Self::finish) wait until `cache` shows a write.
-    pub(crate) fn expect<K: Object>(&mut self, cache: &Informer<K>, written: &ObjectMeta) {
+    fn expect<K: Object>(&mut self, cache: &Informer<K>, written: &ObjectMeta) {
         let (cache, written) = (cache.clone(), written.clone());
         self.cache_waits
             .push(Box::new(|| async move { cache.wait_for_version(&written).await }.boxed()));
     }
 
     /// Merges `patch` into an object or its status, unless the object has changed since it was seen.
-    pub(crate) async fn patch<K: Resource<DynamicType = ()>>(
+    async fn patch<K: Resource<DynamicType = ()>>(
         &self,
         seen: &K,
         mut patch: Value,
@@ -190,11 +192,7 @@ impl<'a> Executor<'a> {
         }
     }
 
-    pub(crate) async fn patch_config(
-        &mut self,
-        config: &MachineOSConfig,
-        patch: Value,
-    ) -> anyhow::Result<()> {
+    async fn patch_config(&mut self, config: &MachineOSConfig, patch: Value) -> anyhow::Result<()> {
         let written = self.patch(config, patch).await?;
         self.expect(&self.builds.caches.configs, &written.metadata);
         self.snapshot.config = Some(Arc::new(written.decode()?));
@@ -268,94 +266,5 @@ impl<'a> Executor<'a> {
         };
         self.snapshot.notes.digest_form = Some((repository.to_owned(), refusal));
         Ok(())
-    }
-
-    fn job_objects(&mut self, build: &MachineOSBuild) -> &mut JobObjects {
-        self.snapshot.jobs.entry(build.name_any()).or_default()
-    }
-
-    async fn read_job(&mut self, build: &MachineOSBuild) -> kube::Result<()> {
-        let Builds { caches, client, writer, .. } = self.builds;
-        let job = writer.get::<Job>(&caches.key(&build_names::job(&build.name_any()))).await?;
-        let (mut pods, mut pod_refusal) = (Vec::new(), None);
-        if let Some(job) = &job {
-            let label = format!("{}={}", keys::BUILD, build_names::label_value(&build.name_any()));
-            let api = Api::<Pod>::namespaced(client.clone(), &caches.namespace);
-            let listed = api.list(&ListParams::default().labels(&label)).await?;
-            pods.extend(listed.into_iter().filter(|pod| is_owned_by(pod, job)).map(Arc::new));
-        }
-        if let Some(uid) = job.as_ref().and_then(Job::uid).filter(|_| pods.is_empty()) {
-            let fields = format!("involvedObject.uid={uid},reason=FailedCreate");
-            let api = Api::<Event>::namespaced(client.clone(), &caches.namespace);
-            match api.list(&ListParams::default().fields(&fields)).await {
-                Ok(events) => pod_refusal = progress::refusal(&events.items),
-                Err(error) => tracing::warn!(%error, "cannot list a Job's events"),
-            }
-        }
-        let objects = self.job_objects(build);
-        let inputs = std::mem::take(&mut objects.inputs);
-        *objects = JobObjects { job: job.map(Arc::new), pods, inputs, is_live: true, pod_refusal };
-        Ok(())
-    }
-
-    async fn write_job_input(&mut self, build: &MachineOSBuild, input: Input) -> kube::Result<()> {
-        let Builds { caches, writer, .. } = self.builds;
-        let written = match input.kind {
-            InputKind::ConfigMap => writer.apply::<ConfigMap>(&input.manifest).await?,
-            InputKind::Secret => writer.apply::<Secret>(&input.manifest).await?,
-        };
-        match input.kind {
-            InputKind::ConfigMap => self.expect(&caches.config_maps, &written.metadata),
-            InputKind::Secret => self.expect(&caches.secrets, &written.metadata),
-        }
-        let inputs = &mut self.job_objects(build).inputs;
-        inputs.retain(|(_, other)| other.name != written.metadata.name);
-        inputs.push((input.kind, written.metadata));
-        Ok(())
-    }
-
-    async fn create_job(&mut self, blueprint: &Blueprint) -> anyhow::Result<()> {
-        let (Builds { caches, writer, events, options, .. }, build) =
-            (self.builds, &*blueprint.build);
-        // In a stale cache a build may seem new whose Job has come and gone.
-        let stored = writer.get::<MachineOSBuild>(&Key::of(build)).await?;
-        if stored.and_then(|build| build.resource_version()) != build.resource_version() {
-            return Err(Requeue.into());
-        }
-        let mut extras = Vec::new();
-        for extra in job::extras(&blueprint.pool) {
-            let key = caches.key(&extra.name);
-            let exists = match extra.kind {
-                InputKind::Secret => caches.secrets.last_good(&key).is_some(),
-                InputKind::ConfigMap => writer.get::<ConfigMap>(&key).await?.is_some(),
-            };
-            extras.extend(exists.then_some(extra));
-        }
-        let written = writer.create::<Job>(&blueprint.job(&options.job, &extras)).await?;
-        self.expect(&caches.jobs, &written.metadata);
-        let job = written.decode::<Job>()?;
-        let reason = BuildRecord::of(build).unwrap_or_default().job_reason;
-        events.normal(
-            build,
-            "JobCreated",
-            event_note(&format!("Created Job {} for {reason}", job.name_any())),
-        );
-        self.job_objects(build).job = Some(Arc::new(job));
-        Ok(())
-    }
-
-    fn note_attempts(&mut self, build: &MachineOSBuild, job: &Job, cause: &str) {
-        let (uid, failed) = (job.uid().unwrap_or_default(), job.status.failed);
-        // What failed before this process first saw the Job was its predecessor's to report.
-        let before = self.snapshot.notes.failed_attempts.replace((uid.clone(), failed));
-        if let Some((_, before)) = before.filter(|(job, before)| *job == uid && failed > *before) {
-            self.builds
-                .metrics
-                .retries
-                .with_label_values(&[self.pool_name()])
-                .inc_by((failed - before).into());
-            let note = format!("Attempt {failed} of {ATTEMPTS} failed: {cause}");
-            self.builds.events.warning(build, "JobRetrying", event_note(&note));
-        }
     }
 }

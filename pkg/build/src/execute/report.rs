@@ -5,7 +5,7 @@ use machinist_api::conditions::{self, READY, Verdict};
 use machinist_api::os_build::{BuildState, MachineOSBuild, MachineOSConfig};
 use serde_json::json;
 
-use crate::execute::Executor;
+use super::Executor;
 use crate::job::progress;
 use crate::objects::Job;
 use crate::status::{self, IMAGE_BUILD_DEGRADED};
@@ -14,7 +14,7 @@ use crate::transition::{self, BuildTransition};
 const NO_CONFIG: &str = "NoMachineOSConfig";
 
 impl Executor<'_> {
-    pub(crate) fn pool_name(&self) -> &str {
+    pub(super) fn pool_name(&self) -> &str {
         let config = self.snapshot.config.as_ref();
         config.map_or(&self.key.name, |config| &config.spec.machine_config_pool.name)
     }
@@ -145,7 +145,7 @@ impl Executor<'_> {
     }
 
     /// Reports that the config has moved from the build `before` to the build `after`.
-    pub(crate) fn announce_build_change(&self, before: &str, after: &str) {
+    pub(super) fn announce_build_change(&self, before: &str, after: &str) {
         let Some(pool) = self.snapshot.pool.as_deref() else { return };
         self.builds.metrics.config_changes.with_label_values(&[pool.name_any()]).inc();
         let render = |build| Some(&self.snapshot.build(build)?.spec.machine_config.name);
@@ -158,7 +158,7 @@ impl Executor<'_> {
         }
     }
 
-    pub(crate) fn announce_transition(
+    pub(super) fn announce_transition(
         &self,
         before: &MachineOSBuild,
         build: &MachineOSBuild,
@@ -196,7 +196,7 @@ impl Executor<'_> {
 
 /// Fits a failure into an event's 1024 bytes. It keeps the cause, at the start, and a step's last
 /// lines, at the end.
-pub(crate) fn event_note(message: &str) -> String {
+pub(super) fn event_note(message: &str) -> String {
     const HEAD: usize = 300;
     const TAIL: usize = 700;
     if message.len() <= HEAD + TAIL {

@@ -1,0 +1,90 @@
+//! Takes a snapshot from the caches.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use machinist_api::conditions::Verdict;
+use machinist_api::machineconfiguration::ControllerConfig;
+use machinist_api::os_build::MachineOSConfig;
+use machinist_runtime::Key;
+
+use crate::controller::Builds;
+use crate::desired::Desired;
+use crate::registry::{Access, Login};
+use crate::snapshot::{Notes, Snapshot};
+use crate::status::WAITING_FOR_POOL;
+
+impl Builds {
+    pub(crate) async fn snapshot(
+        &self,
+        key: &Key,
+        config: Option<Arc<MachineOSConfig>>,
+    ) -> anyhow::Result<Snapshot> {
+        let caches = &self.caches;
+        let pool_key =
+            Key::cluster(config.as_ref().map_or(&key.name, |it| &it.spec.machine_config_pool.name));
+        let cluster_key = Key::cluster(ControllerConfig::NAME);
+        let (pool, builds) =
+            (caches.pools.last_good(&pool_key), caches.builds_by_config.get(&key.name));
+        let render_key =
+            Key::cluster(pool.as_ref().map_or("", |pool| &pool.spec.configuration.name));
+        // The last good version of an object that no longer decodes is nothing to build from.
+        let undecodable = (caches.pools.get(&pool_key).err())
+            .or(caches.policies.get(&pool_key).err())
+            .or(caches.cluster.get(&cluster_key).err())
+            .or(caches.renders.get(&render_key).err());
+
+        let names =
+            builds.iter().map(|build| &build.spec.machine_config.name).chain([&render_key.name]);
+        let renders = names.filter_map(|name| caches.renders.last_good(&Key::cluster(name)));
+        let mut renders: HashMap<_, _> =
+            renders.map(|render| (render.name_any(), render)).collect();
+        // The pool's event can overtake that of its new render.
+        let is_missing = !render_key.name.is_empty() && !renders.contains_key(&render_key.name);
+        if is_missing && config.is_some() && undecodable.is_none() {
+            renders.extend(
+                self.writer.get(&render_key).await?.map(|it| (render_key.name, Arc::new(it))),
+            );
+        }
+
+        let absent = || Verdict::reconciling(WAITING_FOR_POOL, "There is no MachineOSConfig");
+        let push =
+            config.as_ref().map_or_else(|| Err(absent()), |config| caches.push_login(config));
+        let pull =
+            config.as_ref().map_or_else(|| Err(absent()), |config| caches.pull_login(config));
+        let mut snapshot = Snapshot {
+            options: self.options.clone(),
+            namespace: caches.namespace.clone(),
+            now: Timestamp::now(),
+            config,
+            pool,
+            policy: caches.policies.last_good(&pool_key),
+            cluster: caches.cluster.last_good(&cluster_key),
+            jobs: builds
+                .iter()
+                .map(|it| (it.name_any(), caches.job_objects(&it.name_any())))
+                .collect(),
+            builds,
+            renders,
+            desired: Err(absent()),
+            push_access: push.clone().map(|push| self.access(Login::default(), push)),
+            access: push.and_then(|push| Ok(self.access(pull?, push))),
+            tasks: HashMap::new(),
+            notes: Notes::default(),
+        };
+        if let Some(error) = undecodable {
+            snapshot.desired = Err(Verdict::stalled("InvalidObject", error.to_string()));
+        } else if let Some(config) = snapshot.live_config() {
+            snapshot.desired =
+                Desired::new(&snapshot, config, |pool| caches.node_architectures(pool));
+        }
+        Ok(snapshot)
+    }
+
+    pub(crate) fn access(&self, pull: Login, push: Login) -> Access {
+        let cluster = self.caches.cluster.last_good(&Key::cluster(ControllerConfig::NAME));
+        Access::new(pull, push, &self.options, cluster.as_ref().map(|cluster| &cluster.spec))
+    }
+}
