@@ -9,4 +9,5 @@
 
 mod harness;
 mod host_data;
+mod layer;
 mod life_cycle;

@@ -32,6 +32,11 @@ pub(crate) struct Site {
 
 impl Site {
     pub(crate) async fn start() -> Self {
+        Self::start_with(json!({})).await
+    }
+
+    /// Gives the pool an Ignition config from its first render on, which is how it can get disks.
+    pub(crate) async fn start_with(config: Value) -> Self {
         let cluster = Cluster::lease().await;
         let registry = Registry::start().await;
         let repository = format!("{}/os", registry.host());
@@ -46,6 +51,7 @@ impl Site {
         let reference = format!("{}/base@{digest}", registry.host());
 
         let pool = Pool::create(&cluster, "worker", &reference, repository).await;
+        pool.ignition("initial", config).await;
         let machinist = Machinist::launcher(env!("CARGO_BIN_EXE_machinist"), &cluster)
             .args(&["--controllers=render,build", "--leader-elect=false"])
             .args(&["--insecure-registry", registry.host()])
