@@ -174,6 +174,14 @@ fn disable(tree: &mut Tree, units: &BTreeSet<UnitName>) -> Step {
     Ok(())
 }
 
+/// Whether a link makes another unit start `name`.
+pub(super) fn is_linked(tree: &Tree, name: &UnitName) -> Step<bool> {
+    let directories = SEARCH_PATH.iter().map(|directory| tree.follow(directory));
+    let directories = directories.collect::<Step<Vec<_>>>()?;
+    let mut links = directories.iter().flat_map(|directory| dependency_links(tree, directory));
+    Ok(links.any(|link| link.ends_with(name.as_str())))
+}
+
 /// What the `.wants`, `.requires` and `.upholds` directories in `directory` hold.
 fn dependency_links(tree: &Tree, directory: &Path) -> Vec<PathBuf> {
     let holds_links = |path: &PathBuf| {

@@ -3,7 +3,7 @@
 
 use crate::install::{self, Lookup, UnitName};
 use crate::tree::Tree;
-use crate::{Inputs, LayerError, Step, about, kargs};
+use crate::{Inputs, LayerError, Step, about, enablement, kargs};
 
 const POLICY: &str = "/etc/crypto-policies/config";
 /// Newer Fedora and RHEL releases select the FIPS policy with this unit when they see `fips=1`.
@@ -31,7 +31,10 @@ pub(super) fn check(tree: &mut Tree, inputs: &Inputs) -> Result<(), LayerError> 
 
 /// `None` if the image does not use crypto-policies.
 fn has_fips_policy(tree: &mut Tree) -> Step<Option<bool>> {
-    if matches!(install::find(tree, &UnitName::parse(POLICY_UNIT)?)?, Lookup::Found(_)) {
+    let unit = UnitName::parse(POLICY_UNIT)?;
+    if matches!(install::find(tree, &unit)?, Lookup::Found(_))
+        && enablement::is_linked(tree, &unit)?
+    {
         return Ok(Some(true));
     }
     let text = tree.text(POLICY)?;

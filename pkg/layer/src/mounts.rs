@@ -255,10 +255,12 @@ fn relax_fstab_line(tree: &mut Tree, missing: &mut Missing, line: &str) -> Step<
     }
     options.retain(|option| !is_required(option));
     options.push("nofail");
+    let is_share = source.starts_with("//") || (!source.starts_with('/') && source.contains(':'));
+    let is_remote = is_share || options.contains(&"_netdev");
     // `nofail` alone would let services write to the mount point before the mount hides it.
     options.push(match kind {
         "swap" => "x-systemd.before=swap.target",
-        _ if options.contains(&"_netdev") => "x-systemd.before=remote-fs.target",
+        _ if is_remote => "x-systemd.before=remote-fs.target",
         _ => "x-systemd.before=local-fs.target",
     });
     let start = [*source, *target, kind, &options.join(",")];

@@ -69,11 +69,13 @@ fn fips_needs_a_prepared_base() {
     let argument = format!("{BASE_FILE} = {}", toml("fips=1"));
     let default = "etc/crypto-policies/config = DEFAULT\n";
     let unit = "usr/lib/systemd/system/fips-crypto-policy-overlay.service = [Unit]";
-    let cases: [(&[&str], bool); 6] = [
+    let link = "etc/systemd/system/sysinit.target.wants/fips-crypto-policy-overlay.service -> x";
+    let cases: [(&[&str], bool); 7] = [
         (&[], false),
         (&[default], false),
         (&[default, &argument], false),
-        (&[default, unit], true),
+        (&[default, unit], false),
+        (&[default, unit, link], true),
         (&["etc/crypto-policies/config = # Comment\nFIPS:OSPP\n"], true),
         (&[&argument], true),
     ];

@@ -81,6 +81,15 @@ fn an_fstab_line_gets_nofail_and_keeps_its_order() {
 }
 
 #[test]
+fn a_network_share_is_not_ordered_before_the_local_filesystems() {
+    let mut config = config(json!([]));
+    let lines = "nas:/a /var/big/a nfs\nLABEL=Big /var/big xfs nofail\n";
+    config["storage"]["files"] = json!([file("/etc/fstab", lines)]);
+    let fstab = text(&Case::new(&[], config).layer(), "etc/fstab");
+    assert!(fstab.contains(" nfs defaults,nofail,x-systemd.before=remote-fs.target\n"), "{fstab}");
+}
+
+#[test]
 fn a_mount_without_which_no_host_boots_is_refused() {
     let error = Case::new(&[], config(json!([mount("/dev/md/data", "/var")]))).error();
     assert!(
