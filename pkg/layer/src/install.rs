@@ -122,7 +122,7 @@ impl fmt::Display for UnitName {
 pub(super) enum Lookup {
     Missing,
     Masked,
-    Found(UnitFile),
+    Found(Box<UnitFile>),
 }
 
 pub(super) struct UnitFile {
@@ -177,7 +177,7 @@ pub(super) fn find(tree: &mut Tree, name: &UnitName) -> Step<Lookup> {
             _ => {
                 let is_link = matches!(tree.shape(&tree.resolve(&path)?), Some(Shape::Symlink(_)));
                 let path = if is_link { end } else { path };
-                return UnitFile::read(tree, name, path).map(Lookup::Found);
+                return UnitFile::read(tree, name, path).map(Box::new).map(Lookup::Found);
             }
         }
     }

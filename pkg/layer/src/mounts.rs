@@ -188,7 +188,7 @@ fn configured_units(tree: &mut Tree) -> Step<Vec<UnitFile>> {
     let mut units = Vec::new();
     for name in names {
         if let Lookup::Found(unit) = install::find(tree, &name)? {
-            units.push(unit);
+            units.push(*unit);
         }
     }
     Ok(units)
