@@ -11,8 +11,7 @@ const POLICY_UNIT: &str = "fips-crypto-policy-overlay.service";
 
 /// Refuses an image whose hosts would claim FIPS mode without being in it.
 pub(super) fn check(tree: &mut Tree, inputs: &Inputs) -> Result<(), LayerError> {
-    // A Job may still prepare the foundation.
-    if inputs.spec["fips"] != true || tree.is_provisional() {
+    if inputs.spec["fips"] != true {
         return Ok(());
     }
     let is_ready = match has_fips_policy(tree).map_err(about("field", "fips"))? {

@@ -225,7 +225,10 @@ fn relax_unit(tree: &mut Tree, unit: &UnitFile, section: &str) -> Step {
 
 fn relax_fstab(tree: &mut Tree, missing: &mut Missing) -> Step {
     let path = tree.follow(FSTAB)?;
-    let Some(metadata) = tree.entry(&path).map(|entry| entry.metadata) else { return Ok(()) };
+    let metadata = tree.entry(&path).map(|entry| entry.metadata);
+    if metadata.is_none() && !tree.is_left_to_job(&path) {
+        return Ok(());
+    }
     let (old, mut new) = (tree.text(&path)?, String::new());
     for line in old.split_inclusive('\n') {
         new += relax_fstab_line(tree, missing, line)?.as_deref().unwrap_or(line);
@@ -233,6 +236,10 @@ fn relax_fstab(tree: &mut Tree, missing: &mut Missing) -> Step {
     if new == old {
         return Ok(());
     }
+    let metadata = metadata.ok_or(
+        "the Containerfile changes this file, and it mounts a device that an image cannot create. \
+         Add the option nofail to such lines, so that a host without the device can boot",
+    )?;
     tree.put(&path, Body::File(Contents::of(new)), metadata, Claim::Always)
 }
 

@@ -49,15 +49,11 @@ pub(crate) fn write(tree: &mut Tree, inputs: &Inputs) -> Result<(), LayerError> 
             ignored.text()
         ));
     }
-    let spelled = match declared.is_empty() || tree.is_provisional() {
-        true => spell_arguments(&declared)?,
+    let spelled = match declared.is_empty() {
+        true => Vec::new(),
         false => merge_with_others(tree, inputs.architecture, &declared)?,
     };
     let path = format!("{DIRECTORY}/{NAME}");
-    if !spelled.is_empty() && tree.resolve(&path).is_ok_and(|path| tree.is_left_to_job(&path)) {
-        let cause = "the Containerfile changes or removes it, so hosts would miss kernelArguments";
-        return Err(about("file", path)(cause.into()));
-    }
     tree.write(&path, 0o644, serialize(&spelled, None)).map_err(about("file", path))
 }
 

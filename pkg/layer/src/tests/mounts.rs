@@ -90,6 +90,18 @@ fn a_network_share_is_not_ordered_before_the_local_filesystems() {
 }
 
 #[test]
+fn an_fstab_that_a_job_changed_must_have_nofail_already() {
+    let overridden = ["/etc/fstab".to_owned()].into();
+    for (options, is_built) in [("defaults", false), ("nofail", true)] {
+        let mut config = config(json!([]));
+        config["storage"]["files"] = json!([file("/etc/fstab", "")]);
+        let mut case = Case::new(&[&format!("etc/fstab = LABEL=Big /var/b xfs {options}")], config);
+        case.stage = Stage::AfterJob { job_layers: 1, overridden: &overridden };
+        assert_eq!(case.write().is_ok(), is_built, "{options}");
+    }
+}
+
+#[test]
 fn a_mount_without_which_no_host_boots_is_refused() {
     let error = Case::new(&[], config(json!([mount("/dev/md/data", "/var")]))).error();
     assert!(
