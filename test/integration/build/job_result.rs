@@ -1,9 +1,13 @@
 //! What a Job's pod would push, for the suites in which no pod runs.
 
-use machinist_harness::{Registry, sha256_digest};
+#![allow(dead_code, reason = "each suite uses a part")]
+
+use machinist_harness::{Api, Registry, sha256_digest};
 use serde_json::{Value, json};
 
-use super::pool::text;
+use super::pool::{name, text};
+
+const LONG_AGO: &str = "2020-01-01T00:00:00Z";
 
 /// One of the Job's references, without the host, which may be a proxy's.
 fn reference(job: &Value, variable: &str) -> String {
@@ -37,4 +41,33 @@ pub(crate) async fn push(registry: &Registry, job: &Value, files: &[(&str, &str)
     manifest["layers"].as_array_mut().unwrap().push(push("layer.v1.tar", layer).await);
     manifest["config"] = push("config.v1+json", config.to_string().into_bytes()).await;
     text(&registry.push_manifest(&tag, &manifest).await["digest"])
+}
+
+/// Gives the Job a pod of the same name, unless it has that one.
+pub(crate) async fn create_pod(api: &Api, job: &Value) -> Value {
+    let mut pod = job["spec"]["template"].clone();
+    (pod["apiVersion"], pod["kind"]) = ("v1".into(), "Pod".into());
+    pod["metadata"]["name"] = name(job).into();
+    pod["metadata"]["ownerReferences"] = json!([{
+        "apiVersion": "batch/v1", "kind": "Job", "name": name(job), "uid": job["metadata"]["uid"],
+    }]);
+    api.apply(pod).await
+}
+
+/// Ends the Job's pod with this digest, and completes the Job.
+pub(crate) async fn report(api: &Api, job: &Value, digest: &str) {
+    let pod = create_pod(api, job).await;
+    let ended = json!({
+        "name": pod["spec"]["containers"][0]["name"], "image": "", "imageID": "", "ready": false,
+        "restartCount": 0, "state": {"terminated": {"exitCode": 0, "message": digest}},
+    });
+    api.patch_status("Pod", &name(&pod), json!({"containerStatuses": [ended]})).await;
+
+    let conditions =
+        ["SuccessCriteriaMet", "Complete"].map(|type_| json!({"type": type_, "status": "True"}));
+    let status = json!({
+        "active": 0, "succeeded": 1, "conditions": conditions,
+        "startTime": LONG_AGO, "completionTime": LONG_AGO,
+    });
+    api.patch_status("Job", &name(job), status).await;
 }

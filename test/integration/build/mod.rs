@@ -11,3 +11,4 @@ mod registries;
 mod retention;
 pub(crate) mod site;
 mod status;
+mod upgrade;

@@ -48,9 +48,14 @@ pub(crate) struct Pool {
 }
 
 impl Pool {
+    /// A pool that the cluster already has.
+    pub(crate) fn existing(api: &Api, name: &str, repository: String) -> Self {
+        Self { api: api.clone(), name: name.into(), repository }
+    }
+
     /// Creates a pool on `base` whose [`MOTD`] is `one`, and an empty Secret `push`.
     pub(crate) async fn create(api: &Api, name: &str, base: &str, repository: String) -> Self {
-        let pool = Self { api: api.clone(), name: name.into(), repository };
+        let pool = Self::existing(api, name, repository);
         api.apply(secret("push", &json!({"auths": {}}))).await;
         pool.machine_config("base", json!({"osImageURL": base})).await;
         pool.set_motd("one").await;
