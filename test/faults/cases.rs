@@ -53,6 +53,8 @@ impl fmt::Display for Fault {
 pub(crate) enum Target {
     /// The nth call with this label.
     Call(String, usize),
+    /// Every call with this label, in one run.
+    Each(String),
     Watch {
         resource: String,
         needs_decoy: bool,
@@ -70,16 +72,10 @@ impl Case<'_> {
     pub(crate) fn name(&self) -> [String; 3] {
         let target = match &self.target {
             Target::Call(label, nth) => format!("{label}.{nth}"),
+            Target::Each(label) => label.clone(),
             Target::Watch { resource, .. } => resource.clone(),
         };
         [self.recording.workload.name.into(), self.fault.to_string(), target]
-    }
-
-    /// Creates and registry writes can carry no precondition, so a late one takes effect.
-    /// docs/reliability.md says how far that goes, and the run allows no more.
-    pub(crate) fn is_late(&self, write: &str) -> bool {
-        self.fault == Fault::LateWrite
-            && matches!(&self.target, Target::Call(label, _) if label == write)
     }
 
     /// Faults that cost seconds of CPU, or wait out a deadline. A seed picks some of their targets.
@@ -104,10 +100,14 @@ pub(crate) fn all(recordings: &[Recording]) -> Vec<Case<'_>> {
             }));
         };
         for (label, count) in &recording.counts.writes {
+            let failures = [LostReply, Refused(409), Refused(429), Refused(500)];
+            // Nothing waits for an event, so one that fails cannot hide the failure of another.
+            let is_event = label == "post-events";
+            add(if is_event { &failures } else { &[] }, Target::Each(label.clone()));
             for target in (1..=*count).map(|nth| Target::Call(label.clone(), nth)) {
-                add(&[Kill, LateWrite, LostReply], target.clone());
-                add(&[Refused(409), Refused(429), Refused(500)], target.clone());
-                if label != "post-events" {
+                add(&[Kill, LateWrite], target.clone());
+                if !is_event {
+                    add(&failures, target.clone());
                     add(&[SilentWrite, ApiServerRestart, EtcdRestart], target);
                 }
             }

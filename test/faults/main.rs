@@ -7,6 +7,7 @@
     reason = "tests fail by panicking"
 )]
 
+mod backup;
 mod cases;
 mod decoy;
 mod invariants;
@@ -31,3 +32,14 @@ mod store;
 mod takeovers;
 mod workloads;
 mod world;
+
+use std::sync::LazyLock;
+
+use tokio::runtime::Runtime;
+
+/// The tests run side by side and pass registries to each other, so their connections need a
+/// runtime that outlives each test.
+fn block_on(test: impl Future<Output = ()>) {
+    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+    RUNTIME.block_on(test);
+}

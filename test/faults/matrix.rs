@@ -10,8 +10,9 @@ use crate::run::{self, Recording};
 use crate::settings::{self, choices, is_sample, is_selected, lanes, seed};
 use crate::workloads::WORKLOADS;
 
-/// A fault whose target did not occur gets this many runs in all.
-const ATTEMPTS: usize = 3;
+/// A fault whose target did not occur gets this many runs in all, every second one paced, and
+/// then fails.
+const ATTEMPTS: usize = 20;
 /// The runs that the full suite gives each slow fault.
 const SLOW_RUNS: usize = 4;
 /// The runs that a sample gives each of the other faults.
@@ -20,12 +21,15 @@ const SAMPLED_RUNS: usize = 4;
 #[derive(Default)]
 struct Tally {
     passed: usize,
-    not_struck: usize,
     failed: usize,
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn every_fault_ends_in_the_recorded_state() {
+#[test]
+fn every_fault_ends_in_the_recorded_state() {
+    crate::block_on(matrix());
+}
+
+async fn matrix() {
     println!("FAULTS_SEED={}", seed());
     let recordings = record().await;
     let cases = choose(cases::all(&recordings));
@@ -33,27 +37,36 @@ async fn every_fault_ends_in_the_recorded_state() {
     println!("{} runs", cases.len());
 
     let (mut tallies, mut failed) = (BTreeMap::<Fault, Tally>::new(), Vec::new());
-    let runs = stream::iter(&cases).map(async |case| (case, attempt(case).await));
-    let mut runs = runs.buffer_unordered(lanes());
-    while let Some((case, outcome)) = runs.next().await {
-        let tally = tallies.entry(case.fault).or_default();
+    let (began, total) = (Instant::now(), cases.len());
+    let runs = stream::iter(&cases).map(async |case| (case, Instant::now(), attempt(case).await));
+    let mut runs = runs.buffer_unordered(lanes()).enumerate();
+    while let Some((index, (case, started, outcome))) = runs.next().await {
+        let (tally, name) = (tallies.entry(case.fault).or_default(), case.name().join("/"));
         match outcome {
-            Ok(true) => tally.passed += 1,
-            Ok(false) => tally.not_struck += 1,
-            Err(()) => {
+            Ok(attempts) => {
+                tally.passed += 1;
+                let (done, failures, minutes) =
+                    (index + 1, failed.len(), began.elapsed().as_secs_f64() / 60.0);
+                let again =
+                    if attempts > 1 { format!(", attempt {attempts}") } else { String::new() };
+                println!(
+                    "[{done}/{total}, {failures} failed, {minutes:.1} min] ok {name} ({:.1?}{again})",
+                    started.elapsed()
+                );
+            }
+            Err(report) => {
                 tally.failed += 1;
-                failed.push(case.name().join("/"));
+                println!("FAILED FAULTS_SEED={} FAULTS_ONLY={name}\n{report}\n", seed());
+                failed.push(name);
             }
         }
     }
 
-    println!("{:<18} passed  not struck  failed", "fault");
-    for (fault, Tally { passed, not_struck, failed }) in &tallies {
-        println!("{fault:<18} {passed:6}  {not_struck:10}  {failed:6}");
+    println!("{:<18} passed  failed", "fault");
+    for (fault, Tally { passed, failed }) in &tallies {
+        println!("{fault:<18} {passed:6}  {failed:6}");
     }
     assert!(failed.is_empty(), "FAULTS_SEED={} FAULTS_ONLY={}", seed(), failed.join(","));
-    let passed: usize = tallies.values().map(|tally| tally.passed).sum();
-    assert!(passed * 5 >= cases.len() * 4, "too many faults found no target to prove much");
 }
 
 async fn record() -> Vec<Recording> {
@@ -95,19 +108,12 @@ fn choose(mut cases: Vec<Case>) -> Vec<Case> {
     cases
 }
 
-async fn attempt(case: &Case<'_>) -> Result<bool, ()> {
-    let (name, began) = (case.name().join("/"), Instant::now());
-    for _ in 0..ATTEMPTS {
-        match run::run(case, choices(&name)).await {
-            Ok(false) => continue,
-            Ok(true) => println!("ok {name} ({:.1?})", began.elapsed()),
-            Err(report) => {
-                println!("FAILED FAULTS_SEED={} FAULTS_ONLY={name}\n{report}\n", seed());
-                return Err(());
-            }
+/// Gives how many runs it took until the fault struck.
+async fn attempt(case: &Case<'_>) -> Result<usize, String> {
+    for attempt in 1..=ATTEMPTS {
+        if run::run(case, choices(&case.name().join("/")), attempt % 2 == 0).await? {
+            return Ok(attempt);
         }
-        return Ok(true);
     }
-    println!("not struck {name}");
-    Ok(false)
+    Err(format!("the fault found no target in {ATTEMPTS} runs"))
 }

@@ -11,6 +11,7 @@ use crate::decoy;
 use crate::proxy::{Aim, Counts, Effect, Trap, Trouble};
 use crate::state::State;
 use crate::steps::Step;
+use crate::store::is_scratch;
 use crate::workloads::Workload;
 use crate::world::World;
 
@@ -84,8 +85,8 @@ pub(crate) async fn record(workload: &'static Workload) -> Result<Recording, Str
     .await
 }
 
-/// Gives whether the fault struck. It may not: a pass that is overtaken skips some writes.
-pub(crate) async fn run(case: &Case<'_>, choices: Rng) -> Result<bool, String> {
+/// Gives whether the fault struck. It may not: a pass that sees two changes at once saves writes.
+pub(crate) async fn run(case: &Case<'_>, choices: Rng, is_paced: bool) -> Result<bool, String> {
     let workload = case.recording.workload;
     World::run(&flags(workload), async |world| {
         let mut run = Run { world, case, choices };
@@ -94,8 +95,10 @@ pub(crate) async fn run(case: &Case<'_>, choices: Rng) -> Result<bool, String> {
             run.reach(index, BETWEEN_STAGES).await;
         }
         world.proxy.ledger.lock().counts = Counts::default();
+        world.is_paced.set(is_paced);
         match &case.target {
             Target::Call(label, nth) => run.with_trap(Aim::Call(label.clone(), *nth)).await,
+            Target::Each(label) => run.with_trap(Aim::Each(label.clone())).await,
             Target::Watch { resource, needs_decoy } => {
                 run.with_watch_fault(resource, *needs_decoy).await
             }
@@ -134,11 +137,7 @@ impl Run<'_> {
         if !world.lull(pause, AT_REST * 10).await {
             return Err("the manager goes on making requests".into());
         }
-        let mut state = read(kinds).await?;
-        if self.case.is_late("put-manifest") {
-            state = state.without_extra_images(&states[stage]);
-        }
-        state.compare(&states[stage], |_| true)
+        read(kinds).await?.compare(&states[stage], |_| true)
     }
 
     async fn reach(&self, stage: usize, pause: Duration) {
@@ -180,21 +179,24 @@ impl Run<'_> {
         trap.sprung.is_cancelled()
     }
 
+    /// A creation and a push can carry no precondition, so a late one takes effect.
     async fn deliver_late(&self, trap: &Trap) {
-        let proxy = &self.world.proxy;
+        let (world, proxy) = (self.world, &self.world.proxy);
         proxy.note("the late write is let go");
-        // Only there is a pruned image built again. A registry cannot refuse the deletion.
-        if self.case.is_late("delete-manifest") && self.case.recording.workload.name == "recreate" {
-            proxy.invariants.allow_missing_images();
-        }
-        let created = proxy.ledger.lock().created.len();
+        let (created, tags) = (proxy.ledger.lock().created.len(), world.store().contents().tags());
         trap.released.cancel();
-        self.world.lull(BETWEEN_STAGES, timeout()).await;
-        if self.case.is_late("post-jobs") {
+        world.lull(BETWEEN_STAGES, timeout()).await;
+
+        let Target::Call(label, _) = &self.case.target else { return };
+        if label == "post-jobs" {
             // The Job must go again, and any further one counts.
             let mut ledger = proxy.ledger.lock();
             let late = ledger.created[created..].iter().position(|it| it.resource == "jobs");
             late.into_iter().for_each(|index| _ = ledger.created.remove(created + index));
+        }
+        let is_back = |tag: &(String, String)| is_scratch(&tag.0) && !tags.contains(tag);
+        if label == "put-manifest" && world.store().contents().tags().iter().any(is_back) {
+            world.prune().await;
         }
     }
 

@@ -10,10 +10,10 @@ use crate::pool::{CONFIG, MOTD, POOL, Pool};
 use crate::resource_override::{resource_override, set_memory_percent};
 use crate::settings::number;
 use crate::steps::{Step, set_hostname, wait_file, wait_hostname};
-use crate::store::HOST;
+use crate::store::{BASE, HOST};
 use crate::world::World;
 
-const SECONDS: usize = 600;
+const ROUNDS: usize = 300;
 const ROUND: Duration = Duration::from_secs(2);
 const PERIODS: usize = 5;
 
@@ -22,9 +22,13 @@ const PERIODS: usize = 5;
 const MEASURES: [(&str, usize); 3] =
     [("anonymous memory (KiB)", 1024), ("descriptors", 4), ("metric series", 4)];
 
-#[tokio::test(flavor = "multi_thread")]
-async fn steady_change_leaves_memory_descriptors_and_series_flat() {
-    let length = Duration::from_secs(number("FAULTS_SOAK_SECONDS").unwrap_or(SECONDS) as u64);
+#[test]
+fn steady_change_leaves_memory_descriptors_and_series_flat() {
+    crate::block_on(soak());
+}
+
+async fn soak() {
+    let (began, rounds) = (Instant::now(), number("FAULTS_SOAK_ROUNDS").unwrap_or(ROUNDS));
     let flags = ["--operand-image=registry.invalid/machinist:1"];
     let samples = World::run(&flags, async |world| {
         use Step::*;
@@ -34,18 +38,22 @@ async fn steady_change_leaves_memory_descriptors_and_series_flat() {
         InstallOverride.confirm(world).await;
         RunOperand.take(world).await;
 
-        let (began, mut samples) = (Instant::now(), Vec::new());
-        while began.elapsed() < length {
-            tokio::join!(change(world, samples.len()), tokio::time::sleep(ROUND));
+        let mut samples = Vec::new();
+        for round in 1..=rounds {
+            tokio::join!(change(world, round), tokio::time::sleep(ROUND));
             samples.push(measure(&world.manager().process).await);
+            world.proxy.invariants.assert_held();
+            if round % 20 == 0 {
+                println!("soak: round {round} of {rounds}: {:?}", samples[round - 1]);
+            }
         }
         assert!(world.lull(ROUND, ROUND * 30).await, "the manager does not come to rest");
         world.assert_no_writes(tokio::time::sleep(ROUND * 5)).await;
         samples
     });
-    let samples = samples.await.unwrap_or_else(|report| panic!("{report}"));
+    let samples = samples.await.unwrap_or_else(|report| panic!("FAILED soak\n{report}"));
 
-    println!("{} rounds in {length:?}; the medians of {PERIODS} periods:", samples.len());
+    println!("soak: {rounds} rounds in {:.0?}; the medians of {PERIODS} periods:", began.elapsed());
     let mut grown = Vec::new();
     for (index, (what, allowance)) in MEASURES.into_iter().enumerate() {
         let median = |period: &[[usize; 3]]| {
@@ -67,7 +75,7 @@ async fn change(world: &World, round: usize) {
     set_hostname(world, &name).await;
     set_memory_percent(api, 1 + round as u32 % 100).await;
     api.create(resource_override(&name, json!({"podResourceOverride": {}}))).await;
-    let pool = Pool::create(api, &name, &world.store().base, format!("{HOST}/os")).await;
+    let pool = Pool::create(api, &name, BASE, format!("{HOST}/os")).await;
     pool.first_build().await;
     wait_file(world, MOTD, &name).await;
     wait_hostname(world, &name).await;

@@ -6,6 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use machinist_harness::{Api, ApiError};
 use serde_json::Value;
 
+use crate::store::is_scratch;
 use crate::world::World;
 
 pub(crate) const BOOTC_POOLS: &str = "/apis/node.bootc.dev/v1alpha1/bootcnodepools";
@@ -21,14 +22,13 @@ const IGNORED: [&str; 7] = [
     "clusterIPs",
 ];
 /// Fields whose presence counts, but whose value depends on the time or on a UID.
-const OPAQUE: [&str; 8] = [
+const OPAQUE: [&str; 7] = [
     "certsRotateAt",
     "lastTransitionTime",
     "lastUpdateTime",
     "lastHeartbeatTime",
     "buildStart",
     "buildEnd",
-    "machinist/rebuilding",
     "machinist/content-hash",
 ];
 
@@ -51,6 +51,18 @@ pub(crate) async fn list(api: &Api, kind: &str) -> Result<Vec<Value>, ApiError> 
     }
 }
 
+fn rebuild_id(config: &Value) -> Option<String> {
+    let base = config["metadata"]["annotations"]["machinist/base"].as_str()?;
+    let base: Value = serde_json::from_str(base).unwrap();
+    base["rebuild"]["id"].as_str().filter(|id| !id.is_empty()).map(str::to_owned)
+}
+
+/// An image history with its digests, their order and their marks, but not their times.
+fn without_times(history: &str) -> String {
+    let words = history.split_whitespace();
+    words.filter(|word| !word.ends_with('Z')).collect::<Vec<_>>().join(" ")
+}
+
 impl State {
     pub(crate) async fn read(world: &World, kinds: &[&str]) -> Result<Self, ApiError> {
         let mut objects = Vec::new();
@@ -68,6 +80,15 @@ impl State {
         jobs.retain(|created| created.resource == "jobs");
         aliases.extend(jobs.iter().map(|job| (job.uid.clone(), "<a deleted Job>".into())));
         aliases.push((world.cluster.namespace().into(), "<namespace>".into()));
+        // A Job's images have its build's UID in a label.
+        let registry = world.store().contents();
+        let scratch =
+            registry.tags().into_iter().filter(|(tag, it)| is_scratch(tag) && !it.is_empty());
+        aliases.extend(scratch.map(|(tag, digest)| (digest, format!("<{tag}>"))));
+        aliases.extend(
+            objects.iter().filter_map(|(_, it)| Some((rebuild_id(it)?, "<rebuild>".into()))),
+        );
+
         let mut writer = Writer { state: Self::default(), aliases, pems: Vec::new() };
         for (name, object) in &objects {
             let generation = &object["metadata"]["generation"];
@@ -77,18 +98,15 @@ impl State {
             }
         }
 
-        let (State(mut state), registry) = (writer.state, world.store().contents());
-        state.extend(registry.digests().into_iter().map(|d| (format!("image {d}"), "held".into())));
-        state.extend(registry.tags().into_iter().map(|(tag, d)| (format!("tag {tag}"), d)));
-        state.insert("Jobs created".into(), jobs.len().to_string());
-        Ok(Self(state))
-    }
-
-    /// Leaves out the images and tags that `expected` lacks.
-    pub(crate) fn without_extra_images(mut self, expected: &Self) -> Self {
-        let is_image = |path: &str| path.starts_with("image ") || path.starts_with("tag ");
-        self.0.retain(|path, _| !is_image(path) || expected.0.contains_key(path));
-        self
+        for digest in registry.digests() {
+            let path = format!("image {}", writer.comparable(&digest));
+            writer.set(path, &registry.layers(&digest).join(" "));
+        }
+        for (tag, digest) in registry.tags() {
+            writer.add(&format!("tag {tag}"), &digest.into(), &Value::Null);
+        }
+        writer.set("Jobs created".into(), &jobs.len().to_string());
+        Ok(writer.state)
     }
 
     /// Compares the paths that `counts`.
@@ -124,6 +142,9 @@ impl Writer {
                     match key.as_str() {
                         "observedGeneration" if field == generation => self.set(path, "current"),
                         "observedGeneration" => self.set(path, "earlier"),
+                        "machinist/image-history" => {
+                            self.set(path, &without_times(field.as_str().unwrap()))
+                        }
                         key if OPAQUE.contains(&key) => self.set(path, "set"),
                         _ => self.add(&path, field, generation),
                     }

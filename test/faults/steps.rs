@@ -1,12 +1,18 @@
 //! The steps of workloads: what each does, and how its success shows when nothing goes wrong.
 
+use std::collections::BTreeSet;
+use std::time::Duration;
+
 use machinist_harness::{condition, eventually_eq};
 use serde_json::{Value, json};
 
-use crate::pool::{self, BUILD, CONFIG, MOTD, POOL, Pool, key};
+use crate::backup::{self, Backup};
+use crate::invariants::SETTLING_TIME;
+use crate::pool::{self, BUILD, CONFIG, MOTD, POOL, Pool};
 use crate::resource_override::{self as overrides, CRO, NEXT_SECRET, OPERAND, SECRET};
 use crate::state::BOOTC_POOLS;
-use crate::store::{HOST, REPOSITORY, local};
+use crate::store::{BASE, BASE_VERSION, HOST, REPOSITORY, is_scratch, local};
+use crate::workloads::POLICY;
 use crate::world::{World, schemaless_crd};
 use crate::{kubelet, observer};
 
@@ -20,15 +26,26 @@ pub(crate) enum Step {
     CreatePool,
     Configure,
     SetMotd(&'static str),
-    /// A node takes the current image.
-    MoveNode,
+    /// The base's tag moves, and its old image is dropped.
+    MoveBase,
     Rebuild,
     Recreate,
+    /// Creates a policy whose `jobInputs` leave out [`MOTD`].
+    NarrowJobInputs,
     ConfigureJob,
     RunJob,
     FinishJob,
+    /// Adds [`MOTD`] to the policy's `jobInputs`, so that a Job must run.
+    WidenJobInputs,
+    Restore(Backup),
     InstallBootc,
     Follow,
+    SetPaused(bool),
+    /// Adds a MachineConfig that the pool refuses.
+    AddInvalid,
+    /// Waits longer than an image does before it is handed over.
+    Outwait,
+    RemoveInvalid,
     InstallOverride,
     RunOperand,
     EditOverride,
@@ -47,23 +64,24 @@ impl Step {
             Self::Start => world.replace_manager().await,
             Self::CreatePool => {
                 let repository = format!("{HOST}/{REPOSITORY}");
-                let pool = Pool::create(api, WORKER, &world.store().base, repository).await;
+                let pool = Pool::create(api, WORKER, BASE, repository).await;
                 world.pool.get_or_init(|| pool);
             }
             Self::Configure => world.pool().configure(json!({})).await,
             Self::SetMotd(text) => world.pool().set_motd(text).await,
-            Self::MoveNode => {
-                let image = world.pool().config().await["status"]["currentImagePullSpec"].take();
-                let metadata = json!({
-                    "name": "node", "labels": {key("role"): WORKER}, "annotations": {key("desiredImage"): image},
-                });
-                api.apply(json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata})).await;
+            Self::MoveBase => world.store().move_base().await,
+            Self::Rebuild => {
+                world.proxy.invariants.images.expect_rebuild(WORKER);
+                world.pool().annotate("rebuild", "").await;
             }
-            Self::Rebuild => world.pool().annotate("rebuild", "").await,
             Self::Recreate => {
                 api.delete(CONFIG, WORKER).await;
+                world.pace().await;
                 world.pool().configure(json!({})).await;
             }
+            Self::NarrowJobInputs => set_job_inputs(world, &["/etc/pki/**"]).await,
+            Self::WidenJobInputs => set_job_inputs(world, &["/etc/pki/**", MOTD]).await,
+            Self::Restore(backup) => backup::restore(world, backup).await,
             Self::ConfigureJob => world.pool().configure(pool::steps("RUN make")).await,
             Self::RunJob => kubelet::run_job(world).await,
             Self::FinishJob => kubelet::finish_job(world, MADE).await,
@@ -75,6 +93,14 @@ impl Step {
                     json!({"apiVersion": BOOTC, "kind": "BootcNodePool", "metadata": metadata});
                 api.request("POST", BOOTC_POOLS, Some(("application/json", &pool))).await.unwrap();
             }
+            Self::SetPaused(paused) => {
+                api.patch(POOL, WORKER, json!({"spec": {"paused": paused}})).await;
+            }
+            Self::AddInvalid => {
+                world.pool().machine_config("invalid", json!({"extensions": ["unknown"]})).await;
+            }
+            Self::Outwait => tokio::time::sleep(SETTLING_TIME + Duration::from_millis(500)).await,
+            Self::RemoveInvalid => api.delete("MachineConfig", "worker-invalid").await,
             Self::InstallOverride => overrides::set_memory_percent(api, 50).await,
             Self::RunOperand => kubelet::run_deployment(api, OPERAND).await,
             Self::EditOverride => {
@@ -83,8 +109,10 @@ impl Step {
                     "deploymentOverrides": {"nodeSelector": {"role": "infra"}},
                 });
                 api.patch(CRO, "cluster", json!({"spec": spec})).await;
+                world.pace().await;
                 let own = json!({"podResourceOverride": {"memoryRequestToLimitPercent": 10}});
                 api.create(overrides::resource_override("own", own)).await;
+                world.pace().await;
                 overrides::opted_in(api, api.namespace()).await;
             }
             Self::ChangeCertificateLifetime => {
@@ -98,6 +126,7 @@ impl Step {
                 api.create_namespace(observer::IMAGES_NAMESPACE).await;
                 for source in every_source()["objects"].as_array().unwrap() {
                     observer::put(api, source.clone()).await;
+                    world.pace().await;
                 }
             }
         }
@@ -115,16 +144,22 @@ impl Step {
                 _ = api.wait_condition(POOL, WORKER, "RenderDegraded", "False").await
             }
             Self::Configure | Self::Recreate => wait_file(world, MOTD, "one").await,
-            Self::SetMotd(text) => wait_file(world, MOTD, text).await,
-            Self::MoveNode => wait_pruned(world).await,
-            Self::Rebuild => {
-                let is_rebuilt = |build: &Value| {
-                    build["metadata"]["annotations"]["machinist/rebuilding"].is_string()
-                };
-                api.wait_list(BUILD, |builds| builds.iter().any(is_rebuilt)).await;
-                wait_file(world, MOTD, "one").await;
+            Self::SetMotd(text) => {
+                wait_file(world, MOTD, text).await;
+                wait_file(world, BASE_VERSION, "old").await;
+                assert!(api.list("Job").await.is_empty(), "an edit has started a Job");
             }
-            Self::ConfigureJob => _ = api.wait_list("Job", |jobs| jobs.len() == 1).await,
+            Self::MoveBase | Self::NarrowJobInputs | Self::SetPaused(_) => {}
+            Self::Rebuild => wait_file(world, BASE_VERSION, "new").await,
+            Self::ConfigureJob | Self::WidenJobInputs => {
+                api.wait_list("Job", |jobs| jobs.len() == 1).await;
+            }
+            Self::Restore(_) => {
+                wait_file(world, MADE.0, MADE.1).await;
+                wait_file(world, BASE_VERSION, "old").await;
+                wait_tidy(world).await;
+                assert_eq!(world.store().contents().digests().len(), 1, "another image is built");
+            }
             Self::RunJob => {
                 let is_building = |build: &Value| condition(build, "Building")["status"] == "True";
                 let builds = async || api.list(BUILD).await.iter().any(is_building);
@@ -132,7 +167,7 @@ impl Step {
             }
             Self::FinishJob => {
                 wait_file(world, MADE.0, MADE.1).await;
-                wait_pruned(world).await;
+                wait_tidy(world).await;
                 for kind in ["Job", "Pod", "ConfigMap"] {
                     api.wait_list(kind, <[Value]>::is_empty).await;
                 }
@@ -142,7 +177,13 @@ impl Step {
                     async || world.proxy.ledger.lock().watched.contains_key("bootcnodepools");
                 eventually_eq("the new kind is watched", true, watched).await;
             }
-            Self::Follow => {
+            Self::AddInvalid => _ = api.wait_condition(CONFIG, WORKER, "Ready", "False").await,
+            Self::Outwait => {
+                let follower = api.get("BootcNodePool", WORKER).await;
+                assert!(follower["spec"].is_null(), "half of a change has been handed over");
+            }
+            Self::Follow if api.get(POOL, WORKER).await["spec"]["paused"] == true => {}
+            Self::Follow | Self::RemoveInvalid => {
                 let image = world.pool().wait_ready().await.image;
                 has("BootcNodePool", WORKER, "/spec/image/ref", image.into()).await;
             }
@@ -192,16 +233,26 @@ pub(crate) async fn wait_file(world: &World, path: &str, contents: &str) {
     world.wait_for(&format!("the image's {path} says {contents}"), probe).await;
 }
 
-/// Waits until one build is left, and the registry holds its image and no other.
-pub(crate) async fn wait_pruned(world: &World) {
+/// Waits until one build is left, and every image in the registry is a finished one.
+pub(crate) async fn wait_tidy(world: &World) {
     let probe = async || {
         let builds: Vec<_> = world.cluster.list(BUILD).await.iter().map(pool::name).collect();
         let registry = world.store().contents();
-        let (tags, images): (Vec<_>, Vec<_>) = registry.tags().into_iter().unzip();
-        let is_pruned = builds.len() == 1 && tags == builds && images == registry.digests();
-        is_pruned.then_some(()).ok_or(format!("builds {builds:?}, tags {tags:?}"))
+        let (tags, images): (Vec<_>, BTreeSet<_>) = registry.tags().into_iter().unzip();
+        let is_tidy = matches!(&builds[..], [build] if tags.contains(build))
+            && !tags.iter().any(|tag| is_scratch(tag))
+            && images == registry.digests().into_iter().collect();
+        is_tidy.then_some(()).ok_or(format!("builds {builds:?}, tags {tags:?}"))
     };
-    world.wait_for("only the current build is left", probe).await;
+    world.wait_for("only the current build and finished images are left", probe).await;
+}
+
+async fn set_job_inputs(world: &World, globs: &[&str]) {
+    let policy = json!({
+        "apiVersion": "machinist.dev/v1alpha1", "kind": POLICY,
+        "metadata": {"name": WORKER}, "spec": {"jobInputs": globs},
+    });
+    world.cluster.apply(policy).await;
 }
 
 pub(crate) async fn set_hostname(world: &World, hostname: &str) {

@@ -14,7 +14,7 @@ use crate::invariants::{Election, LEASE_DURATION, RENEW_DEADLINE};
 use crate::pool::{MOTD, text};
 use crate::proxy::{Aim, Effect, Line, Trouble};
 use crate::settings::{choices, is_sample, is_selected, lanes, seed};
-use crate::steps::{Step, set_hostname, wait_file, wait_hostname, wait_pruned};
+use crate::steps::{Step, set_hostname, wait_file, wait_hostname, wait_tidy};
 use crate::world::{Manager, World};
 
 const REPLICAS: usize = 3;
@@ -41,8 +41,12 @@ enum Lease {
     Skewed,
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_deposed_leader_does_no_harm() {
+#[test]
+fn a_deposed_leader_does_no_harm() {
+    crate::block_on(takeovers());
+}
+
+async fn takeovers() {
     println!("FAULTS_SEED={}", seed());
     let names = (1..=if is_sample() { 2 } else { SERIES }).map(|number| number.to_string());
     let names: Vec<_> = names.filter(|number| is_selected(&["takeovers", number])).collect();
@@ -217,7 +221,7 @@ impl Replicas<'_> {
 }
 
 async fn assert_tidy(world: &World) {
-    wait_pruned(world).await;
+    wait_tidy(world).await;
     // Longer than the collector of renders waits.
     assert!(world.lull(PAUSE * 4, timeout()).await, "the leader does not come to rest");
     world.assert_no_writes(sleep(PAUSE * 4)).await;

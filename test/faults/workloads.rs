@@ -1,8 +1,11 @@
 //! What users do, as stages. The cluster settles after each.
 
+use crate::backup::Backup;
 use crate::pool::{BUILD, CONFIG, POOL};
 use crate::resource_override::{CRO, MWC};
 use crate::steps::Step::{self, *};
+
+pub(crate) const POLICY: &str = "MachineOSPolicy";
 
 pub(crate) struct Workload {
     pub(crate) name: &'static str,
@@ -18,13 +21,23 @@ pub(crate) struct Controllers {
     pub(crate) kinds: &'static [&'static str],
 }
 
-const IMAGE_KINDS: &[&str] =
-    &[CONFIG, BUILD, POOL, "MachineConfig", "BootcNodePool", "Job", "Pod", "ConfigMap", "Secret"];
+const IMAGE_KINDS: &[&str] = &[
+    CONFIG,
+    BUILD,
+    POOL,
+    POLICY,
+    "MachineConfig",
+    "BootcNodePool",
+    "Job",
+    "Pod",
+    "ConfigMap",
+    "Secret",
+];
 
 const IMAGES: Controllers =
     Controllers { flags: &["--controllers=render,build"], kinds: IMAGE_KINDS };
 
-const PRUNING: Controllers = Controllers {
+const NO_HISTORY: Controllers = Controllers {
     flags: &["--controllers=render,build", "--build-history-limit=0"],
     kinds: IMAGE_KINDS,
 };
@@ -56,6 +69,7 @@ const OBSERVER: Controllers = Controllers {
 };
 
 const BUILT: &[Step] = &[CreatePool, Configure, Start];
+const JOB_STARTED: &[Step] = &[CreatePool, NarrowJobInputs, ConfigureJob, Start];
 
 pub(crate) const WORKLOADS: &[Workload] = &[
     Workload {
@@ -66,9 +80,9 @@ pub(crate) const WORKLOADS: &[Workload] = &[
     },
     Workload {
         name: "config-change",
-        controllers: &PRUNING,
-        prelude: &[BUILT, &[MoveNode]],
-        stages: &[&[SetMotd("two")], &[MoveNode]],
+        controllers: &NO_HISTORY,
+        prelude: &[BUILT],
+        stages: &[&[MoveBase, SetMotd("two")]],
     },
     Workload {
         name: "rollback",
@@ -76,13 +90,42 @@ pub(crate) const WORKLOADS: &[Workload] = &[
         prelude: &[BUILT, &[SetMotd("two")]],
         stages: &[&[SetMotd("one")]],
     },
-    Workload { name: "rebuild", controllers: &IMAGES, prelude: &[BUILT], stages: &[&[Rebuild]] },
+    Workload {
+        name: "rebuild",
+        controllers: &IMAGES,
+        prelude: &[BUILT],
+        stages: &[&[MoveBase, Rebuild]],
+    },
     Workload { name: "recreate", controllers: &IMAGES, prelude: &[BUILT], stages: &[&[Recreate]] },
     Workload {
         name: "job-build",
         controllers: &IMAGES,
         prelude: &[&[CreatePool, Start]],
         stages: &[&[ConfigureJob], &[RunJob], &[FinishJob]],
+    },
+    Workload {
+        name: "job-inputs",
+        controllers: &IMAGES,
+        prelude: &[JOB_STARTED, &[FinishJob]],
+        stages: &[&[MoveBase, SetMotd("two")], &[WidenJobInputs]],
+    },
+    Workload {
+        name: "restore",
+        controllers: &IMAGES,
+        prelude: &[JOB_STARTED, &[FinishJob]],
+        stages: &[&[MoveBase, Restore(Backup::Declared)]],
+    },
+    Workload {
+        name: "restore-builds",
+        controllers: &IMAGES,
+        prelude: &[JOB_STARTED, &[FinishJob]],
+        stages: &[&[MoveBase, Restore(Backup::Everything)]],
+    },
+    Workload {
+        name: "half-change",
+        controllers: &IMAGES,
+        prelude: &[&[InstallBootc, CreatePool, SetPaused(true), Configure, Follow, Start]],
+        stages: &[&[AddInvalid], &[SetPaused(false), Outwait], &[RemoveInvalid]],
     },
     Workload {
         name: "handover",

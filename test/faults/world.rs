@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
-use machinist_harness::{Cluster, Crds, Machinist, scratch_dir, timeout};
+use machinist_harness::{Cluster, Crds, Machinist, Process, scratch_dir, timeout};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::time::sleep;
@@ -59,6 +59,8 @@ pub(crate) struct World {
     pub(crate) proxy: Arc<Proxy>,
     /// Held while the test needs the API server, and while it restarts a server.
     pub(crate) servers: tokio::sync::Mutex<()>,
+    /// Whether the manager sees each of a stage's changes alone, and so makes the most writes.
+    pub(crate) is_paced: Cell<bool>,
     launched: Cell<usize>,
     store: Option<Store>,
     pub(crate) cluster: Cluster,
@@ -84,6 +86,7 @@ impl World {
             pool: OnceCell::new(),
             proxy: Proxy::new(&cluster, &store),
             servers: Default::default(),
+            is_paced: Cell::new(false),
             launched: Cell::new(0),
             store: Some(store),
             cluster,
@@ -137,6 +140,17 @@ impl World {
         self.manager.replace(Some(Rc::new(manager)));
     }
 
+    /// Runs `machinist prune --delete`, which is what clears a Job's image that arrived late.
+    pub(crate) async fn prune(&self) {
+        self.proxy.note("the test runs machinist prune");
+        let mut command = Machinist::command(settings::binary());
+        command.env("HTTP_PROXY", format!("http://{}", self.store().registry.host()));
+        command.args(["prune", "--delete", "--insecure-registry", HOST]);
+        command.args(["--namespace", self.cluster.namespace()]);
+        let process = Process::spawn(command.arg("--kubeconfig").arg(self.cluster.kubeconfig()));
+        assert!(process.wait_exit().await.success(), "machinist prune failed: {}", process.log());
+    }
+
     /// Waits until nothing has passed the proxy for `pause`, or for `longest`.
     pub(crate) async fn lull(&self, pause: Duration, longest: Duration) -> bool {
         let began = Instant::now();
@@ -147,6 +161,13 @@ impl World {
             sleep(TICK).await;
         }
         true
+    }
+
+    /// Comes between two changes of one stage.
+    pub(crate) async fn pace(&self) {
+        if self.is_paced.get() {
+            self.lull(TICK * 10, timeout()).await;
+        }
     }
 
     /// Repeats `probe` until it passes, but only when something has happened and ended.

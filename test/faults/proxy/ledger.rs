@@ -18,13 +18,15 @@ pub(crate) struct Ledger {
     pub(crate) last_write: Instant,
     /// Requests that a server has yet to answer.
     pub(crate) unanswered: usize,
+    /// By label: the calls that faults aim at, and that have not ended.
+    under_way: BTreeMap<String, usize>,
     history: Vec<String>,
 }
 
 /// Since the faults of a run began.
 #[derive(Clone, Default)]
 pub(crate) struct Counts {
-    /// By label: the writes that succeeded or are under way.
+    /// By label: the writes that succeeded.
     pub(crate) writes: BTreeMap<String, usize>,
     /// The same for reads from the registry.
     pub(crate) downloads: BTreeMap<String, usize>,
@@ -59,12 +61,29 @@ impl Ledger {
             last_activity: now,
             last_write: now,
             unanswered: 0,
+            under_way: BTreeMap::new(),
             history: Vec::new(),
         }
     }
 
-    /// The count that `call` belongs to, if it is one that faults aim at.
-    pub(super) fn count_of(&mut self, call: &Call) -> Option<&mut usize> {
+    /// For a call that faults aim at: which of its label it will be, if all under way succeed.
+    pub(super) fn note_start(&mut self, call: &Call) -> Option<usize> {
+        let succeeded = *self.count_of(call)?;
+        let under_way = self.under_way.entry(call.label.clone()).or_default();
+        *under_way += 1;
+        Some(succeeded + *under_way)
+    }
+
+    /// For a call that faults aim at, and that has succeeded: which of its label it is.
+    pub(super) fn note_end(&mut self, call: &Call, has_succeeded: bool) -> Option<usize> {
+        let count = self.count_of(call)?;
+        *count += usize::from(has_succeeded);
+        let position = has_succeeded.then_some(*count);
+        *self.under_way.get_mut(&call.label).unwrap() -= 1;
+        position
+    }
+
+    fn count_of(&mut self, call: &Call) -> Option<&mut usize> {
         let counts = match call.is_write() {
             true if !call.is_for_lease() => &mut self.counts.writes,
             false if call.is_for_registry() && call.head.method == "GET" => {

@@ -123,26 +123,24 @@ impl Proxy {
 
     async fn handle(self: Arc<Self>, call: Call) -> Outcome {
         self.invariants.on_arrival(&call);
-        let trap = {
+        let trap = self.trap.lock().clone();
+        let position = {
             let mut ledger = self.ledger.lock();
             ledger.note_activity(&call, Duration::ZERO);
-            let position = ledger.count_of(&call).map(|count| {
-                *count += 1;
-                *count
-            });
-            self.trap.lock().clone().filter(|trap| position.is_some_and(|n| trap.catches(&call, n)))
+            ledger.note_start(&call)
         };
-        match trap.as_deref() {
-            Some(trap @ Trap { effect: Effect::Refuse(code), .. }) => {
-                self.spring(trap, &call);
-                self.discount(&call);
+        let catching = |is_early: bool, position: Option<usize>| {
+            let trap = trap.as_deref().filter(|trap| trap.effect.is_early() == is_early)?;
+            trap.catches(&call, position?).then(|| self.note_strike(trap, &call))?;
+            Some(trap)
+        };
+        match catching(true, position) {
+            Some(Trap { effect: Effect::Refuse(code), .. }) => {
+                self.ledger.lock().note_end(&call, false);
                 return Ok(trap::refusal(&call, *code));
             }
-            Some(trap @ Trap { effect: Effect::Detain, .. }) => {
-                self.spring(trap, &call);
-                trap.released.cancelled().await;
-            }
-            _ => {}
+            Some(trap) => trap.released.cancelled().await,
+            None => {}
         }
         self.wait_for_line(&call).await;
 
@@ -153,25 +151,19 @@ impl Proxy {
         self.ledger.lock().unanswered += usize::from(!call.is_for_lease());
         let reply = self.exchange(&call).await;
         self.ledger.lock().unanswered -= usize::from(!call.is_for_lease());
-        if !reply.as_ref().is_ok_and(|reply| reply.status().is_success()) {
-            self.discount(&call);
-            return reply.map(|reply| reply.map(Body::from));
-        }
-        match trap.filter(|trap| !trap.sprung.is_cancelled()) {
+        let has_succeeded = reply.as_ref().is_ok_and(|reply| reply.status().is_success());
+        let position = self.ledger.lock().note_end(&call, has_succeeded);
+        match catching(false, position) {
             None => Ok(reply?.map(Body::from)),
-            Some(trap) => {
-                self.spring(&trap, &call);
-                if trap.effect != Effect::Withhold {
-                    return Ok(reply?.map(|body| trap.damage(body)));
-                }
+            Some(trap) if trap.effect == Effect::Withhold => {
                 trap.released.cancelled().await;
                 Err("the reply is lost".into())
             }
+            Some(trap) => Ok(reply?.map(|body| trap.damage(body))),
         }
     }
 
     async fn exchange(&self, call: &Call) -> Result<Response<axum::body::Bytes>, String> {
-        self.invariants.before(call).await;
         let reply = self.send(call).await?;
         let (head, status) = (head_of(&reply), reply.status());
         let body = reply.bytes().await.map_err(|error| error.to_string())?;
@@ -217,15 +209,8 @@ impl Proxy {
         let _ = lines.wait_for(|lines| !lines.get(&call.manager).is_some_and(is_cut)).await;
     }
 
-    fn spring(&self, trap: &Trap, call: &Call) {
+    fn note_strike(&self, trap: &Trap, call: &Call) {
         self.note(&format!("manager {}: {}: {:?}", call.manager, call.label, trap.effect));
-        trap.sprung.cancel();
-    }
-
-    fn discount(&self, call: &Call) {
-        if let Some(count) = self.ledger.lock().count_of(call) {
-            *count = count.saturating_sub(1);
-        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! A fault that strikes one request.
+//! A fault that strikes requests.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -6,6 +6,7 @@ use axum::body::{Body, Bytes};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, stream};
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
@@ -27,9 +28,18 @@ pub(crate) enum Effect {
     Corrupt(usize),
 }
 
+impl Effect {
+    /// Whether it strikes before the server sees the request.
+    pub(super) fn is_early(self) -> bool {
+        matches!(self, Self::Refuse(_) | Self::Detain)
+    }
+}
+
 pub(crate) enum Aim {
     /// The call with this label that would be the nth to succeed, from 1.
     Call(String, usize),
+    /// Every call with this label, but not its repetitions.
+    Each(String),
     /// Whatever write follows so many others.
     WriteAfter(AtomicUsize),
 }
@@ -37,23 +47,34 @@ pub(crate) enum Aim {
 pub(crate) struct Trap {
     aim: Aim,
     pub(super) effect: Effect,
+    /// The bodies of the calls that it has caught.
+    caught: Mutex<Vec<Bytes>>,
     pub(crate) sprung: CancellationToken,
     pub(crate) released: CancellationToken,
 }
 
 impl Trap {
     pub(super) fn new(aim: Aim, effect: Effect) -> Self {
-        Self { aim, effect, sprung: CancellationToken::new(), released: CancellationToken::new() }
+        let (caught, sprung, released) = Default::default();
+        Self { aim, effect, caught, sprung, released }
     }
 
+    /// Springs, if it aims at this call.
     pub(super) fn catches(&self, call: &Call, position: usize) -> bool {
-        !self.sprung.is_cancelled()
-            && match &self.aim {
-                Aim::Call(label, nth) => *label == call.label && *nth == position,
-                Aim::WriteAfter(others) => {
-                    call.is_write() && others.fetch_sub(1, Ordering::Relaxed) == 0
-                }
+        let mut caught = self.caught.lock();
+        let is_target = match &self.aim {
+            Aim::Each(label) => *label == call.label && !caught.contains(&call.body),
+            _ if !caught.is_empty() => false,
+            Aim::Call(label, nth) => *label == call.label && *nth == position,
+            Aim::WriteAfter(others) => {
+                call.is_write() && others.fetch_sub(1, Ordering::Relaxed) == 0
             }
+        };
+        if is_target {
+            caught.push(call.body.clone());
+            self.sprung.cancel();
+        }
+        is_target
     }
 
     /// The body that the manager gets in place of `body`.
