@@ -61,6 +61,29 @@ async fn tls_and_basic_auth_work_across_a_rotation() {
 }
 
 #[tokio::test]
+async fn a_wildcard_login_is_spelled_out_for_the_library_that_buildah_uses() {
+    let (registry, folder) = (Registry::start_secure().await, machinist_harness::scratch_dir());
+    let image = registry.push("os:v1", &Image::minimal_os()).await;
+    let config = Account::FIRST.docker_config(&registry.host().replace("127", "*"));
+    let credentials = Credentials::from_docker_config(config.to_string().as_bytes()).unwrap();
+    std::fs::write(folder.path().join("ca.crt"), registry.ca_pem()).unwrap();
+    let logs_in = |credentials: &Credentials| {
+        std::fs::write(folder.path().join("auth.json"), credentials.to_docker_config()).unwrap();
+        let mut skopeo = Command::new(tool("skopeo"));
+        skopeo.current_dir(&folder).args([
+            "inspect",
+            "--raw",
+            "--cert-dir=.",
+            "--authfile=auth.json",
+        ]);
+        skopeo.arg(format!("docker://{image}")).output().unwrap().status.success()
+    };
+
+    assert!(!logs_in(&credentials));
+    assert!(logs_in(&credentials.with_hosts_in(&format!("FROM {image}"))));
+}
+
+#[tokio::test]
 async fn trust_is_never_widened_and_plain_http_is_no_fallback() {
     let (secure, plain) = (Registry::start_secure().await, Registry::start().await);
     let image = logged_in(&remote(secure.host(), "os:v1"), Account::FIRST);
