@@ -35,6 +35,8 @@ build:
   insecureRegistries: []
   # PEM certificates to trust for registries: --set-file build.registryCAs=ca.crt
   registryCAs: ""
+  # Mirrors of base images: --set-file build.registriesConf=registries.conf
+  registriesConf: ""
   historyLimit: 10
   # For all of a Job's attempts together.
   deadline: 2h

@@ -41,6 +41,9 @@ insecure-registry: {{ .insecureRegistries | toJson }}
 {{- if .registryCAs }}
 registry-ca-file: /etc/machinist/registry-cas/ca.crt
 {{- end }}
+{{- if .registriesConf }}
+registries-conf: /etc/machinist/registries-conf/registries.conf
+{{- end }}
 build-service-account: {{ include "machinist.fullname" $ }}-build
 build-history-limit: {{ .historyLimit | int | quote }}
 build-deadline: {{ .deadline }}
@@ -74,6 +77,11 @@ metrics:
 registry-cas:
   configMap:
     name: {{ include "machinist.fullname" . }}-registry-cas
+{{- end }}
+{{- if and .Values.build.enabled .Values.build.registriesConf }}
+registries-conf:
+  configMap:
+    name: {{ include "machinist.fullname" . }}-registries-conf
 {{- end }}
 {{- if and .Values.configObserver.enabled .Values.configObserver.targetKubeconfig.secretName }}
 target:

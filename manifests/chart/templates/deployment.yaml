@@ -21,6 +21,9 @@ spec:
       {{- /* The file is read at start only. */}}
       {{- $_ := set $annotations "checksum/registry-cas" (sha256sum .Values.build.registryCAs) }}
       {{- end }}
+      {{- if hasKey $volumes "registries-conf" }}
+      {{- $_ := set $annotations "checksum/registries-conf" (sha256sum .Values.build.registriesConf) }}
+      {{- end }}
       {{- with $annotations }}
       annotations:
         {{- toYaml . | nindent 8 }}

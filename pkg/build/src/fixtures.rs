@@ -46,6 +46,7 @@ pub(crate) fn options() -> Options {
     Options {
         insecure_registries: vec!["localhost:5000".into()],
         registry_ca: b"general".to_vec(),
+        registries_conf: Vec::new(),
         proxy: Default::default(),
         reuse_image_for_file_changes: false,
         history_limit: 10,

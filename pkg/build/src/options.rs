@@ -10,6 +10,8 @@ pub struct Options {
     pub insecure_registries: Vec<String>,
     /// PEM certificates to trust for every registry, besides the system's.
     pub registry_ca: Vec<u8>,
+    /// A `registries.conf`, whose tables replace a render's of the same prefix.
+    pub registries_conf: Vec<u8>,
     /// The Jobs' proxy, unless the ControllerConfig names one.
     pub proxy: Proxy,
     /// Keeps the current image when only files, units or keys change.

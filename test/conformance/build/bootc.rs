@@ -142,3 +142,41 @@ spec: {policyName: freeze, validationActions: [Deny]}
     site.delete("ValidatingAdmissionPolicyBinding", "freeze").await;
     wait_follows(&site, &built.image).await;
 }
+
+/// Flux's `spec.ignore` and Argo CD's `RespectIgnoreDifferences` both copy the live value into
+/// what they apply.
+#[tokio::test]
+async fn a_pool_in_git_keeps_its_image_if_the_tool_ignores_that_field() {
+    let site = site().await;
+    let manual =
+        std::fs::read_to_string(machinist_harness::repository_root().join("docs/install.md"))
+            .unwrap();
+    let block = |text: &str| {
+        let blocks = manual.split("```yaml\n").filter_map(|rest| rest.split("```").next());
+        machinist_harness::parse_yaml(blocks.skip(1).find(|block| block.contains(text)).unwrap())
+            .remove(0)
+    };
+    let mut in_git = block("machinist/follows");
+    let ignored = text(&block("ignore:")["spec"]["ignore"][0]["paths"][0]);
+    assert_eq!(
+        block("ignoreDifferences:")["spec"]["ignoreDifferences"][0]["jsonPointers"][0],
+        ignored
+    );
+    site.apply(in_git.clone()).await;
+    let built = site.worker.first_build().await;
+    let handed_over = async || {
+        site.wait_for(BOOTC, "worker", |pool| pool["spec"]["image"]["ref"] == built.image).await
+    };
+    handed_over().await;
+
+    // Without the setting, each sync takes the image away until machinist puts it back.
+    assert_eq!(site.apply(in_git.clone()).await["spec"], in_git["spec"]);
+    let live = handed_over().await;
+
+    *in_git.pointer_mut(&ignored).unwrap() = live.pointer(&ignored).unwrap().clone();
+    in_git["spec"]["rollout"] = json!({"maxUnavailable": 3});
+    let synced = site.apply(in_git).await;
+    assert_eq!(synced["spec"]["image"]["ref"], built.image);
+    site.assert_at_rest().await;
+    assert_eq!(site.get(BOOTC, "worker").await["spec"], synced["spec"]);
+}

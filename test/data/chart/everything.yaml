@@ -10,6 +10,9 @@ build:
     # {{ not a template }}
     -----BEGIN CERTIFICATE-----
     -----END CERTIFICATE-----
+  registriesConf: |
+    [[registry]]
+    location = "quay.io"
   historyLimit: 0
   resources:
     requests: {cpu: 0.5, memory: 2Gi}

@@ -6,6 +6,7 @@ mod job_inputs;
 mod job_result;
 mod jobs;
 mod life_cycle;
+mod mirrors;
 pub(crate) mod pool;
 mod registries;
 mod retention;

@@ -22,6 +22,7 @@ fn a_mistake_is_refused_by_name() {
         (json!({"image": {"repository": "example.com/machinist:1"}}), "/image/repository"),
         (json!({"image": {"tag": 1.1}}), "/image/tag"),
         (json!({"build": {"insecureRegistries": ["http://a:1"]}}), "/build/insecureRegistries"),
+        (json!({"build": {"registriesConf": "registries.conf"}}), "/build/registriesConf"),
         (json!({"build": {"registryCAs": "ca.crt"}}), "/build/registryCAs"),
         (json!({"build": {"deadline": "2"}}), "/build/deadline"),
         (json!({"resourceOverride": {"operandKind": "pod"}}), "/resourceOverride/operandKind"),
@@ -60,7 +61,9 @@ fn values_reach_the_manager_as_flags_that_it_takes() {
     }
 
     let pod = &release.manager_pod()["spec"];
-    for flag in ["--registry-ca-file=", "--target-kubeconfig=", "--metrics-cert-dir="] {
+    for flag in
+        ["--registry-ca-file=", "--registries-conf=", "--target-kubeconfig=", "--metrics-cert-dir="]
+    {
         let path = args.iter().find_map(|arg| arg.strip_prefix(flag)).expect(flag);
         let mut mounts = items(&pod["containers"][0]["volumeMounts"]).iter();
         assert!(mounts.any(|mount| path.starts_with(text(&mount["mountPath"]))), "{path}");
@@ -75,13 +78,14 @@ fn values_reach_the_manager_as_flags_that_it_takes() {
 }
 
 #[test]
-fn new_registry_authorities_roll_the_pods() {
-    let pod = |text: &str| {
-        let values =
-            json!({"build": {"registryCAs": format!("-----BEGIN CERTIFICATE-----{text}")}});
-        Release::new("machinist", &values).manager_pod().clone()
-    };
-    assert_ne!(pod("one"), pod("two"));
+fn new_registry_authorities_or_mirrors_roll_the_pods() {
+    for (key, start) in [("registryCAs", "-----BEGIN CERTIFICATE-----"), ("registriesConf", "a=")] {
+        let pod = |text: &str| {
+            let values = json!({"build": {key: format!("{start}{text}")}});
+            Release::new("machinist", &values).manager_pod().clone()
+        };
+        assert_ne!(pod("1"), pod("2"));
+    }
 }
 
 #[tokio::test]

@@ -1,9 +1,9 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
 use machinist_build::{JobOptions, Options};
-use machinist_image::{Proxy, Reference};
+use machinist_image::{Proxy, Reference, RegistriesConf};
 use machinist_quantity::Quantity;
 use machinist_runtime::Manager;
 
@@ -25,6 +25,10 @@ pub(super) struct Flags {
     /// PEM certificates to trust for registries, besides the system's
     #[arg(long, value_name = "PATH")]
     registry_ca_file: Option<PathBuf>,
+
+    /// A registries.conf with mirrors of base images, read after those in a pool's MachineConfigs
+    #[arg(long, value_name = "PATH")]
+    registries_conf: Option<PathBuf>,
 
     /// Keep the current image when only files, units or keys change, for nodes whose daemon writes them
     #[arg(long, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true", action = clap::ArgAction::Set, value_name = "BOOL")]
@@ -64,17 +68,22 @@ fn proxy_from_environment() -> Proxy {
     Proxy { http: read("HTTP_PROXY"), https: read("HTTPS_PROXY"), no_proxy: read("NO_PROXY") }
 }
 
+/// The file that a flag names, or nothing if the flag is absent.
+fn read(flag: &str, path: Option<&Path>) -> anyhow::Result<Vec<u8>> {
+    let Some(path) = path else { return Ok(Vec::new()) };
+    std::fs::read(path).with_context(|| format!("cannot read {flag} {}", path.display()))
+}
+
 pub(super) async fn register(manager: &mut Manager, args: &Args) -> anyhow::Result<()> {
     let flags = &args.build;
     anyhow::ensure!(flags.build_deadline.as_secs() > 0, "--build-deadline must be at least 1s");
-    let registry_ca = match &flags.registry_ca_file {
-        Some(path) => std::fs::read(path)
-            .with_context(|| format!("cannot read --registry-ca-file {}", path.display()))?,
-        None => Vec::new(),
-    };
+    let registry_ca = read("--registry-ca-file", flags.registry_ca_file.as_deref())?;
+    let registries_conf = read("--registries-conf", flags.registries_conf.as_deref())?;
+    RegistriesConf::parse(&registries_conf).context("--registries-conf")?;
     let options = Options {
         insecure_registries: flags.insecure_registry.clone(),
         registry_ca,
+        registries_conf,
         proxy: proxy_from_environment(),
         reuse_image_for_file_changes: flags.reuse_image_for_file_changes,
         history_limit: flags.build_history_limit,

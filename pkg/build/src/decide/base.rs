@@ -53,7 +53,11 @@ pub(super) fn resolve(view: &View) -> Step<()> {
         return Ok(());
     };
     let activity = format!("Looking up the base image {base}");
-    let work = Work::ResolveBase { base, rebuild: view.base.rebuild.id.clone() };
+    let work = Work::ResolveBase {
+        base,
+        render: view.desired.render.clone(),
+        rebuild: view.base.rebuild.id.clone(),
+    };
     let task = Task { work, access: view.snapshot.access.clone()? };
     Err(match result_of(view.snapshot, task.clone(), activity)? {
         TaskResult::Resolved(digest) => {

@@ -12,7 +12,7 @@ use kube::{Resource, ResourceExt};
 use machinist_api::keys::{self, ARCHITECTURE_LABEL};
 use machinist_api::machineconfiguration::MachineConfigSpec;
 use machinist_api::os_build::MachineOSBuild;
-use machinist_image::{Proxy, Reference};
+use machinist_image::{Proxy, Reference, RegistriesConf};
 use machinist_osconfig::{FoundationInputs, build_names};
 use serde_json::{Value, json};
 
@@ -21,8 +21,7 @@ use crate::objects::Job;
 use crate::options::JobOptions;
 use crate::registry::{Access, Login};
 
-/// Files of the MachineConfig that tell buildah where and what it may pull.
-const PULL_SETTINGS: [&str; 2] = ["/etc/containers/policy.json", "/etc/containers/registries.conf"];
+const SIGNATURE_POLICY: &str = "/etc/containers/policy.json";
 /// A ConfigMap holds no more than this.
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -80,12 +79,15 @@ pub(crate) fn input_names(build: &str) -> [(InputKind, String); 3] {
     ]
 }
 
-/// Those of [`PULL_SETTINGS`] that a render has inline, with their contents.
+/// The inline files of a render that say where and what may be pulled, with their contents.
 pub(crate) fn pull_settings(render: &MachineConfigSpec) -> Vec<(String, Vec<u8>)> {
+    // Most renders have none, and need not be parsed.
+    let config = render.config.as_ref().filter(|config| config.get().contains("/etc/containers/"));
     // A config that does not parse or decode has already failed the build, at its provisional layer.
-    let parsed = render.config.as_ref().and_then(|c| machinist_ignition::parse(c.get()).ok());
+    let parsed = config.and_then(|c| machinist_ignition::parse(c.get()).ok());
     let files = parsed.into_iter().flat_map(|parsed| parsed.config.storage.files);
-    let settings = files.filter(|file| PULL_SETTINGS.contains(&file.path.as_str()));
+    let settings = files
+        .filter(|file| file.path == SIGNATURE_POLICY || RegistriesConf::is_system_file(&file.path));
     settings
         .filter_map(|file| {
             let parts = [&file.contents].into_iter().chain(&file.append);
@@ -131,11 +133,18 @@ impl Blueprint {
         let config_map = json!({"kind": "ConfigMap", "data": text, "binaryData": binary});
         let proxies = self.proxy_variables().into_iter().filter(|(_, url)| holds_login(url));
 
+        // The hosts that buildah may meet are in these texts.
+        let names = [self.result.to_string(), self.containerfile.clone()];
+        let settings = self.pull_settings.iter().map(|(_, contents)| contents);
+        let settings = settings.chain([&self.access.registries_conf]);
+        let settings = settings.map(|contents| String::from_utf8_lossy(contents).into_owned());
+        let hosts = Vec::from_iter(names.into_iter().chain(settings)).join("\n");
+
         let [files, pull, push] = input_names(&self.build.name_any());
         [
             self.input(files, config_map, owner.clone()),
-            self.input(pull, secret(&self.access.pull, proxies), owner.clone()),
-            self.input(push, secret(&self.access.push, []), owner),
+            self.input(pull, secret(&self.access.pull, &hosts, proxies), owner.clone()),
+            self.input(push, secret(&self.access.push, &hosts, []), owner),
         ]
     }
 
@@ -183,9 +192,14 @@ impl Blueprint {
         for (key, contents) in context {
             add(key, format!("{INPUTS}/context/{key}"), contents);
         }
-        for (path, contents) in &self.pull_settings {
-            add(path.rsplit('/').next().unwrap_or(path), path.clone(), contents);
+        for (index, (path, contents)) in self.pull_settings.iter().enumerate() {
+            // A drop-in's name need not be valid as a key.
+            let key = path.strip_prefix("/etc/containers/").filter(|name| !name.contains('/'));
+            add(key.unwrap_or(&format!("drop-in-{index}.conf")), path.clone(), contents);
         }
+        // Its name sorts last, so that it wins, as it does in the manager.
+        let last = format!("{}.d/zz-machinist.conf", RegistriesConf::SYSTEM_PATH);
+        add("manager-registries.conf", last, &self.access.registries_conf);
 
         let settings = &self.access.settings;
         // A JSON string is a TOML string too.
@@ -329,9 +343,13 @@ fn volume(role: &str, kind: InputKind, name: &str, mode: u32) -> Value {
     }
 }
 
-fn secret<'a>(login: &Login, more: impl IntoIterator<Item = (&'a str, &'a str)>) -> Value {
-    let mut data =
-        json!({".dockerconfigjson": ByteString(login.credentials.to_docker_config().into())});
+fn secret<'a>(
+    login: &Login,
+    hosts: &str,
+    more: impl IntoIterator<Item = (&'a str, &'a str)>,
+) -> Value {
+    let config = login.credentials.with_hosts_in(hosts).to_docker_config();
+    let mut data = json!({".dockerconfigjson": ByteString(config.into())});
     for (key, value) in more {
         data[key] = json!(ByteString(value.into()));
     }

@@ -1,10 +1,13 @@
-//! How registries are reached: credentials, certificate authorities and proxies.
+//! How registries are reached: credentials, certificate authorities, mirrors and proxies.
 
 use machinist_api::conditions::Verdict;
-use machinist_api::machineconfiguration::ControllerConfigSpec;
-use machinist_image::{CertificateAuthority, Credentials, Proxy, Reference, Remote, Settings};
+use machinist_api::machineconfiguration::{ControllerConfigSpec, MachineConfigSpec};
+use machinist_image::{
+    CertificateAuthority, Credentials, Error, Proxy, Reference, RegistriesConf, Remote, Settings,
+};
 use machinist_osconfig::build_names::sha256;
 
+use crate::job::pull_settings;
 use crate::objects::Secret;
 use crate::options::Options;
 
@@ -49,6 +52,8 @@ pub(crate) struct Access {
     pub(crate) push: Login,
     pub(crate) settings: Settings,
     pub(crate) job_proxy: Proxy,
+    /// The manager's own, which comes after a render's.
+    pub(crate) registries_conf: Vec<u8>,
 }
 
 impl Access {
@@ -81,6 +86,7 @@ impl Access {
         Self {
             pull,
             push,
+            registries_conf: options.registries_conf.clone(),
             job_proxy: proxy.clone().unwrap_or_else(|| options.proxy.clone()),
             settings: Settings {
                 insecure_registries: options.insecure_registries.clone(),
@@ -91,6 +97,17 @@ impl Access {
                 ..Settings::default()
             },
         }
+    }
+
+    /// A base image, with the mirrors that `render` and the manager's flag give it.
+    pub(crate) fn base(
+        &self,
+        image: Reference,
+        render: &MachineConfigSpec,
+    ) -> Result<Remote, Error> {
+        let mut mirrors = RegistriesConf::from_system_files(&pull_settings(render))?;
+        mirrors.merge(&RegistriesConf::parse(&self.registries_conf)?);
+        Ok(self.pull.at(image).with_mirrors(mirrors))
     }
 
     /// Changes whenever an attempt that failed might now succeed.

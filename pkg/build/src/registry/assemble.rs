@@ -85,7 +85,7 @@ impl Assembly {
         let Self { render, foundation, tags, .. } = self;
         let content =
             Content { pool: self.pool.clone(), name: render.name_any(), spec: json!(render.spec) };
-        let base = access.pull.at(self.base.clone());
+        let base = access.base(self.base.clone(), &render.spec)?;
         let tag = access.push.at(tags.image.clone());
         let destination = Destination::FixedTag(tag.clone());
         let digest = self.base.digest().map_or("", Digest::as_str);

@@ -3,6 +3,10 @@
 mod access;
 mod assemble;
 
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use machinist_api::machineconfiguration::MachineConfig;
 use machinist_image::{Client, Digest, Error, ErrorKind, Images, Reference};
 use machinist_runtime::RetryableError;
 
@@ -20,6 +24,8 @@ pub(crate) enum Work {
     /// Looks up a tag, anew for each rebuild request.
     ResolveBase {
         base: Reference,
+        /// Its files may name mirrors.
+        render: Arc<MachineConfig>,
         rebuild: String,
     },
     Assemble(Box<Assembly>),
@@ -41,7 +47,7 @@ pub(crate) struct TaskKey {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Subject {
-    Base { image: String, rebuild: String },
+    Base { image: String, render: String, rebuild: String },
     Assembly { build: Option<String>, job: Option<String> },
     Image { build: Option<String> },
     Scratch(Vec<String>),
@@ -91,9 +97,11 @@ fn retryable(error: Error) -> RetryableError {
 impl Task {
     pub(crate) fn key(&self) -> TaskKey {
         let subject = match &self.work {
-            Work::ResolveBase { base, rebuild } => {
-                Subject::Base { image: base.to_string(), rebuild: rebuild.clone() }
-            }
+            Work::ResolveBase { base, render, rebuild } => Subject::Base {
+                image: base.to_string(),
+                render: render.name_any(),
+                rebuild: rebuild.clone(),
+            },
             Work::Assemble(assembly) => Subject::Assembly {
                 build: assembly.build.metadata.uid.clone(),
                 job: match &assembly.source {
@@ -126,10 +134,10 @@ impl Task {
     }
 
     async fn run(&self, client: &Client) -> Result<TaskResult, Error> {
-        let Access { pull, push, .. } = &self.access;
+        let push = &self.access.push;
         match &self.work {
-            Work::ResolveBase { base, .. } => {
-                let pinned = client.resolve(&pull.at(base.clone())).await?;
+            Work::ResolveBase { base, render, .. } => {
+                let pinned = client.resolve(&self.access.base(base.clone(), &render.spec)?).await?;
                 pinned.digest().map_or("", Digest::as_str).parse().map(TaskResult::Resolved)
             }
             Work::Assemble(assembly) => assembly.run(client, &self.access).await,
