@@ -46,6 +46,19 @@ build:
   # Grants what OpenShift needs: pruning in its internal registry, and the anyuid SCC for Jobs.
   openshift: false
 
+# A CronJob that runs `machinist prune`, the only thing that deletes finished images.
+prune:
+  enabled: false
+  schedule: "17 3 * * *"
+  # If false, the Job's log only says what it would delete.
+  delete: true
+  # How many of each pool's most recent images stay, besides the current one.
+  keep: 10
+  # How long an image stays after it stopped being current.
+  olderThan: 30d
+  # More flags of `machinist prune`, such as --pool=worker.
+  extraArgs: []
+
 resourceOverride:
   enabled: true
   # deployment, or daemonset for the host network of the control-plane nodes.

@@ -620,7 +620,7 @@ spec:
             - "--v=0"
           env:
             - name: OPERAND_IMAGE
-              value: "localhost/machinist:0.1.0"
+              value: localhost/machinist:0.1.0
           ports:
             - name: metrics
               containerPort: 8797

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{ArgGroup, Args, Subcommand, ValueEnum, ValueHint};
 use machinist_cli as cli;
@@ -45,6 +46,13 @@ Examples:
   machinist status --context staging --watch
   machinist status -o json | jq -r '.pools[].image'")]
     Status(Status),
+
+    /// Show which of the pools' old images can be deleted from the registry, and with --delete do so
+    #[command(after_help = "Examples:
+  machinist prune                             # only print
+  machinist prune --delete
+  machinist prune --pool worker --keep 3 --older-than 7d --delete")]
+    Prune(Prune),
 }
 
 #[derive(Args)]
@@ -79,19 +87,11 @@ pub(crate) struct Build {
     /// The image's name in the layout
     #[arg(long, default_value = "latest", conflicts_with = "push")]
     tag: String,
-    /// Take registry logins from this file, not from Podman's and Docker's
-    #[arg(long, value_name = "FILE")]
-    authfile: Option<PathBuf>,
-    /// Also trust the certificate authorities in this PEM file; repeatable
-    #[arg(long, value_name = "FILE")]
-    ca_file: Vec<PathBuf>,
-
     /// Take the base image's mirrors from this file [default: Podman's registries.conf]
     #[arg(long, value_name = "FILE")]
     registries_conf: Option<PathBuf>,
-    /// Use plain HTTP for this registry; repeatable
-    #[arg(long, value_parser = crate::flags::registry_host, value_name = "HOST:PORT")]
-    insecure_registry: Vec<String>,
+    #[command(flatten)]
+    registry: Registry,
 }
 
 #[derive(Args)]
@@ -158,6 +158,43 @@ pub(crate) struct Status {
 }
 
 #[derive(Args)]
+#[command(mut_arg("authfile", |arg| arg.help("Take registry logins from this file, not from the pool's push Secret")))]
+pub(crate) struct Prune {
+    /// The pool [default: every pool that has a MachineOSConfig]
+    #[arg(long, value_name = "NAME")]
+    pool: Option<String>,
+    /// Delete. Without this flag, nothing is changed
+    #[arg(long)]
+    delete: bool,
+    /// Keep this many of a pool's most recent images, besides the current one
+    #[arg(long, default_value = "10", value_name = "COUNT")]
+    keep: usize,
+    /// Delete only images that stopped being current this long ago; 0s also takes those of unknown age
+    #[arg(long, default_value = "30d", value_parser = crate::flags::duration, value_name = "DURATION")]
+    older_than: Duration,
+    /// The manager's namespace, which holds the push Secrets
+    #[arg(short, long, default_value = "machinist")]
+    namespace: String,
+    #[command(flatten)]
+    registry: Registry,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Args)]
+struct Registry {
+    /// Take registry logins from this file, not from Podman's and Docker's
+    #[arg(long, value_name = "FILE")]
+    authfile: Option<PathBuf>,
+    /// Also trust the certificate authorities in this PEM file; repeatable
+    #[arg(long, value_name = "FILE")]
+    ca_file: Vec<PathBuf>,
+    /// Use plain HTTP for this registry; repeatable
+    #[arg(long, value_parser = crate::flags::registry_host, value_name = "HOST:PORT")]
+    insecure_registry: Vec<String>,
+}
+
+#[derive(Args)]
 struct Files {
     /// Files, folders, or - for stdin
     #[arg(short, long, value_name = "PATH", num_args = 1.., value_delimiter = ',')]
@@ -203,6 +240,7 @@ impl Command {
             Self::Diff(flags) => cli::Diff::from(flags).run().await.map(u8::from),
             Self::Blame(flags) => cli::Blame::from(flags).run().await.map(|()| 0),
             Self::Status(flags) => cli::Status::from(flags).run().await.map(|()| 0),
+            Self::Prune(flags) => cli::Prune::from(flags).run().await.map(|()| 0),
         };
         status.inspect_err(cli::print_error).unwrap_or(failure).into()
     }
@@ -224,10 +262,8 @@ impl From<Build> for cli::Build {
                 Some(folder) => cli::Output::Layout { folder, tag: flags.tag },
                 None => cli::Output::Push(flags.push.unwrap_or_default()),
             },
-            auth_file: flags.authfile,
-            ca_files: flags.ca_file,
             registries_conf: flags.registries_conf,
-            insecure_registries: flags.insecure_registry,
+            registry: flags.registry.into(),
         }
     }
 }
@@ -267,6 +303,26 @@ impl From<Status> for cli::Status {
                 .map(Into::into)
                 .collect(),
         }
+    }
+}
+
+impl From<Prune> for cli::Prune {
+    fn from(flags: Prune) -> Self {
+        Self {
+            pool: flags.pool,
+            delete: flags.delete,
+            keep: flags.keep,
+            older_than: flags.older_than,
+            namespace: flags.namespace,
+            registry: flags.registry.into(),
+            connection: flags.connection.into(),
+        }
+    }
+}
+
+impl From<Registry> for cli::RegistryOptions {
+    fn from(Registry { authfile, ca_file, insecure_registry }: Registry) -> Self {
+        Self { auth_file: authfile, ca_files: ca_file, insecure_registries: insecure_registry }
     }
 }
 

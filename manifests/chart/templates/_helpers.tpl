@@ -48,7 +48,7 @@ labels:
 {{- end }}
 {{- end }}
 
-{{/* What the manager's, the cleanup's and the test's pods share. */}}
+{{/* What all of the chart's pods share. */}}
 {{- define "machinist.podSettings" -}}
 enableServiceLinks: false
 {{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "priorityClassName" }}
@@ -79,6 +79,53 @@ resources:
   {{- toYaml .Values.resources | nindent 2 }}
 securityContext:
   {{- toYaml .Values.securityContext | nindent 2 }}
+{{- end }}
+
+{{/* The proxy and extraEnv, for a container that reaches registries. Takes the root and more variables. */}}
+{{- define "machinist.environment" -}}
+{{- $values := (index . 0).Values }}
+{{- $env := index . 1 }}
+{{- range $name, $key := dict "HTTP_PROXY" "httpProxy" "HTTPS_PROXY" "httpsProxy" "NO_PROXY" "noProxy" }}
+{{- with get $values.proxy $key }}
+{{- /* The kubelet would expand $(NAME), and take $$ for $. */}}
+{{- $env = append $env (dict "name" $name "value" (replace "$" "$$" .)) }}
+{{- end }}
+{{- end -}}
+env:
+  {{- concat $env ($values.extraEnv | default list) | default list | toYaml | nindent 2 }}
+{{- with $values.proxy.secretName }}
+envFrom:
+  - secretRef:
+      name: {{ quote . }}
+{{- end }}
+{{- end }}
+
+{{/*
+Ends a pod's one container with its mounts, and adds the pod's volumes, indented for a Deployment.
+Takes the root, and volumes by their folder in /etc/machinist.
+*/}}
+{{- define "machinist.mounts" }}
+      {{- $values := (index . 0).Values }}
+      {{- $volumes := index . 1 }}
+      {{- if or $volumes $values.extraVolumes }}
+          volumeMounts:
+            {{- range $name, $_ := $volumes }}
+            - name: {{ $name }}
+              mountPath: /etc/machinist/{{ $name }}
+              readOnly: true
+            {{- end }}
+            {{- with $values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        {{- range $name, $source := $volumes }}
+        - name: {{ $name }}
+          {{- toYaml $source | nindent 10 }}
+        {{- end }}
+        {{- with $values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- end }}
 {{- end }}
 
 {{/* A file of queries, which are written for the release machinist in the namespace machinist. */}}

@@ -70,24 +70,8 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          env:
-            - name: OPERAND_IMAGE
-              value: {{ include "machinist.image" . | quote }}
-            {{- range $name, $key := dict "HTTP_PROXY" "httpProxy" "HTTPS_PROXY" "httpsProxy" "NO_PROXY" "noProxy" }}
-            {{- with get $.Values.proxy $key }}
-            - name: {{ $name }}
-              {{- /* The kubelet would expand $(NAME), and take $$ for $. */}}
-              value: {{ replace "$" "$$" . | quote }}
-            {{- end }}
-            {{- end }}
-            {{- with .Values.extraEnv }}
-            {{- toYaml . | nindent 12 }}
-            {{- end }}
-          {{- with .Values.proxy.secretName }}
-          envFrom:
-            - secretRef:
-                name: {{ quote . }}
-          {{- end }}
+          {{- $operand := dict "name" "OPERAND_IMAGE" "value" (include "machinist.image" .) }}
+          {{- include "machinist.environment" (list . (list $operand)) | nindent 10 }}
           ports:
             - name: metrics
               containerPort: 8797
@@ -105,22 +89,4 @@ spec:
               port: health
             periodSeconds: 20
             timeoutSeconds: 5
-      {{- if or $volumes .Values.extraVolumes }}
-          volumeMounts:
-            {{- range $name, $_ := $volumes }}
-            - name: {{ $name }}
-              mountPath: /etc/machinist/{{ $name }}
-              readOnly: true
-            {{- end }}
-            {{- with .Values.extraVolumeMounts }}
-            {{- toYaml . | nindent 12 }}
-            {{- end }}
-      volumes:
-        {{- range $name, $source := $volumes }}
-        - name: {{ $name }}
-          {{- toYaml $source | nindent 10 }}
-        {{- end }}
-        {{- with .Values.extraVolumes }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
-      {{- end }}
+      {{- include "machinist.mounts" (list . $volumes) }}

@@ -25,6 +25,22 @@ spec:
   egress:
     {{- toYaml . | nindent 4 }}
   {{- end }}
+{{- if (.Values.prune).enabled }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "machinist.metadata" (list . "-prune") | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "machinist.pruneSelector" . | nindent 6 }}
+  policyTypes: [Ingress{{ if .Values.networkPolicy.egress }}, Egress{{ end }}]
+  {{- with .Values.networkPolicy.egress }}
+  egress:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
 {{- if .Values.resourceOverride.enabled }}
 ---
 apiVersion: networking.k8s.io/v1

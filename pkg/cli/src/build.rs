@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use anyhow::{Context, bail, ensure};
 use kube::ResourceExt;
 use machinist_image::{
-    CertificateAuthority, Credentials, Destination, Foundation, Images, Reference, RegistriesConf,
-    Remote, Settings,
+    Credentials, Destination, Foundation, Images, Reference, RegistriesConf, Remote,
 };
 
 use crate::input::Files;
 use crate::problem::Report;
 use crate::progress::Meter;
+use crate::registry::RegistryOptions;
 use crate::target::Target;
 use crate::terminal;
 
@@ -22,13 +22,9 @@ pub struct Build {
     pub pool: String,
     pub base_image: Option<String>,
     pub output: Output,
-    /// Replaces Podman's and Docker's credential files.
-    pub auth_file: Option<PathBuf>,
     /// Replaces the user's and the system's `registries.conf`.
     pub registries_conf: Option<PathBuf>,
-    /// PEM files of authorities to trust besides the system's.
-    pub ca_files: Vec<PathBuf>,
-    pub insecure_registries: Vec<String>,
+    pub registry: RegistryOptions,
 }
 
 /// Where the image goes.
@@ -63,7 +59,7 @@ impl Build {
         let base = self.base(spec.os_image_url.parse().context("the base image")?)?;
         let destination = match &self.output {
             Output::Push(reference) => {
-                Destination::Registry(self.remote(reference.parse().context("--push")?)?)
+                Destination::Registry(self.registry.remote(reference.parse().context("--push")?)?)
             }
             Output::Layout { folder, tag } => {
                 Destination::Layout { path: folder.clone(), tag: tag.clone() }
@@ -71,7 +67,8 @@ impl Build {
         };
         terminal::note(format!("building {name} on {}", spec.os_image_url));
         let meter = Meter::new()?;
-        let client = Images::new().client(self.settings()?)?.with_progress(meter.reporter());
+        let client =
+            Images::new().client(self.registry.settings()?)?.with_progress(meter.reporter());
         let content = machinist_image::Content {
             pool: self.pool.clone(),
             name,
@@ -92,33 +89,8 @@ impl Build {
         }?;
         let mut credentials = Credentials::default();
         for source in mirrors.sources(&reference)? {
-            credentials.merge(self.remote(source.reference)?.credentials);
+            credentials.merge(self.registry.remote(source.reference)?.credentials);
         }
         Ok(Remote::new(reference, credentials).with_mirrors(mirrors))
-    }
-
-    fn remote(&self, reference: Reference) -> anyhow::Result<Remote> {
-        let credentials = match &self.auth_file {
-            Some(path) => Credentials::from_auth_file(path, &reference),
-            None => Credentials::from_environment(&reference),
-        };
-        Ok(Remote::new(reference, credentials.context("cannot read the registry logins")?))
-    }
-
-    fn settings(&self) -> anyhow::Result<Settings> {
-        let authority = |path: &PathBuf| {
-            let pem =
-                std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-            Ok(CertificateAuthority { host: None, pem })
-        };
-        Ok(Settings {
-            insecure_registries: self.insecure_registries.clone(),
-            certificate_authorities: self
-                .ca_files
-                .iter()
-                .map(authority)
-                .collect::<anyhow::Result<_>>()?,
-            ..Settings::default()
-        })
     }
 }

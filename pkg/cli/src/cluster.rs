@@ -1,11 +1,12 @@
-//! Reading from the API server. No command writes to it.
+//! Reading from the API server.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use kube::Client;
-use kube::api::{Api, ApiResource, DynamicObject, ListParams};
+use kube::api::{Api, ApiResource, DynamicObject, ListParams, ObjectList, ObjectMeta};
+use kube::error::DiscoveryError;
 use machinist_runtime::load_kubeconfig;
 
 const PAGE_SIZE: u32 = 500;
@@ -77,29 +78,92 @@ impl Cluster {
         }
     }
 
+    /// A kind that is not served has no objects.
     pub(crate) async fn list(&self, query: &Query) -> anyhow::Result<Listing> {
-        self.list_pages(query)
-            .await
-            .with_context(|| format!("cannot read {} from {}", query.resource.plural, self.address))
+        let (api, mut objects) = (&self.api(query), Vec::new());
+        let page = |params| async move { api.list(&params).await };
+        match self.pages(query, page, |object| objects.push(object)).await {
+            Err(error) if status_code(&error) == Some(404) => Ok(Listing::default()),
+            version => Ok(Listing { objects, version: version? }),
+        }
     }
 
-    async fn list_pages(&self, query: &Query) -> anyhow::Result<Listing> {
-        let (api, mut params, mut objects) = (self.api(query), query.params.clone(), Vec::new());
+    /// Visits each object, holding one page at a time. A kind that is not served is an error.
+    pub(crate) async fn for_each(
+        &self,
+        query: &Query,
+        visit: impl FnMut(DynamicObject),
+    ) -> anyhow::Result<()> {
+        let api = &self.api(query);
+        self.pages(query, |params| async move { api.list(&params).await }, visit).await.map(drop)
+    }
+
+    /// Like [`Self::for_each`], but fetches only the objects' metadata.
+    pub(crate) async fn for_each_metadata(
+        &self,
+        query: &Query,
+        mut visit: impl FnMut(ObjectMeta),
+    ) -> anyhow::Result<()> {
+        let api = &self.api(query);
+        let page = |params| async move { api.list_metadata(&params).await };
+        self.pages(query, page, |object| visit(object.metadata)).await.map(drop)
+    }
+
+    /// The kinds that the server serves in a group, each in its most stable version.
+    pub(crate) async fn served(&self, group: &str) -> anyhow::Result<Vec<ApiResource>> {
+        let discover = async {
+            match kube::discovery::group(&self.client, group).await {
+                Err(kube::Error::Discovery(DiscoveryError::MissingApiGroup(_))) => Ok(Vec::new()),
+                found => Ok(found?.resources_by_stability()),
+            }
+        };
+        let kinds = answer(discover)
+            .await
+            .with_context(|| format!("cannot read the kinds of {group} from {}", self.address))?;
+        Ok(kinds.into_iter().map(|(resource, _)| resource).collect())
+    }
+
+    /// Gives the list's resource version.
+    async fn pages<T: Clone, F: Future<Output = kube::Result<ObjectList<T>>>>(
+        &self,
+        query: &Query,
+        page: impl Fn(ListParams) -> F,
+        mut visit: impl FnMut(T),
+    ) -> anyhow::Result<Option<String>> {
+        let mut params = query.params.clone();
         loop {
-            let page = match tokio::time::timeout(REQUEST_TIMEOUT, api.list(&params)).await {
-                Ok(Ok(page)) => page,
-                Ok(Err(kube::Error::Api(status))) if status.code == 404 => {
-                    return Ok(Listing::default());
-                }
-                Ok(Err(kube::Error::Api(status))) => return Err(anyhow!("{}", status.message)),
-                Ok(Err(error)) => return Err(error.into()),
-                Err(_) => return Err(anyhow!("no answer in {} s", REQUEST_TIMEOUT.as_secs())),
-            };
-            objects.extend(page.items);
+            let page = answer(page(params.clone())).await.with_context(|| {
+                format!("cannot read {} from {}", query.resource.plural, self.address)
+            })?;
+            page.items.into_iter().for_each(&mut visit);
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
-                return Ok(Listing { objects, version: page.metadata.resource_version });
+                return Ok(page.metadata.resource_version);
             }
         }
     }
+}
+
+/// The API server's refusal of a request.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+struct Refusal {
+    code: u16,
+    message: String,
+}
+
+/// Awaits a request for a limited time, and words a refusal as the server does.
+pub(crate) async fn answer<T>(request: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
+    match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
+        Ok(Err(kube::Error::Api(status))) => {
+            Err(Refusal { code: status.code, message: status.message }.into())
+        }
+        Ok(result) => Ok(result?),
+        Err(_) => Err(anyhow!("no answer in {} s", REQUEST_TIMEOUT.as_secs())),
+    }
+}
+
+/// The HTTP status, if the API server refused the request.
+pub(crate) fn status_code(error: &anyhow::Error) -> Option<u16> {
+    error.downcast_ref::<Refusal>().map(|refusal| refusal.code)
 }

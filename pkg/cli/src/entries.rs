@@ -22,6 +22,7 @@ pub(crate) enum Class {
     /// Everything else, so that no change goes unseen.
     Settings,
     OsConfig,
+    Policy,
     TrustBundle,
 }
 
@@ -45,6 +46,7 @@ impl fmt::Display for Subject {
             Class::KernelArguments => "kernel arguments",
             Class::Settings => "settings",
             Class::OsConfig => "MachineOSConfig",
+            Class::Policy => "MachineOSPolicy",
             Class::TrustBundle => "trust bundle",
         };
         if self.name.is_empty() { f.write_str(class) } else { write!(f, "{class} {}", self.name) }

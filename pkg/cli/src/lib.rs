@@ -1,7 +1,8 @@
 //! The commands with which administrators preview, explain and ship a change.
 //!
 //! Each command is a struct of its options with a `run` method, which prints the result. They render
-//! and build through the controllers' own code, and none writes to a cluster.
+//! and build through the controllers' own code. None writes to a cluster, except that `prune`
+//! deletes the images of OpenShift's internal registry through their ImageStreamTags.
 
 mod blame;
 mod build;
@@ -11,6 +12,8 @@ mod entries;
 mod input;
 mod problem;
 mod progress;
+mod prune;
+mod registry;
 mod render;
 mod secrets;
 mod status;
@@ -22,6 +25,8 @@ pub use build::{Build, Output};
 pub use cluster::Connection;
 pub use diff::{Comparison, Diff};
 pub use input::Files;
+pub use prune::Prune;
+pub use registry::RegistryOptions;
 pub use render::Render;
 pub use status::{Controller, Status};
 pub use terminal::{Format, print_error};

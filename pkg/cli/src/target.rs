@@ -8,13 +8,16 @@ use machinist_api::machineconfiguration::{
     ControllerConfig, MachineConfig, MachineConfigPool, OS_IMAGE_OVERRIDDEN_ANNOTATION, ROLE_LABEL,
 };
 use machinist_api::os_build::MachineOSConfig;
-use machinist_osconfig::{Defaults, Failure, FoundationInputs, selected_architecture};
+use machinist_api::policy::MachineOSPolicy;
+use machinist_ignition::Selection;
+use machinist_osconfig::{Defaults, Failure, FoundationInputs, JobReason, selected_architecture};
 
 use crate::input::{Kind, Manifests};
 use crate::problem::{Problem, Report};
 use crate::terminal;
 
 const ARCHITECTURES: [&str; 4] = ["amd64", "arm64", "ppc64le", "s390x"];
+const CLEAN_GLOB: &str = "must be an absolute path or glob such as /etc/pki/**, with no slash or white space at its end, and no empty, '.' or '..' component";
 
 /// All that a pool's image is made from.
 #[derive(Debug, Default)]
@@ -22,6 +25,7 @@ pub(crate) struct Target {
     pub(crate) pool: MachineConfigPool,
     pub(crate) rendered: MachineConfig,
     pub(crate) os_config: Option<MachineOSConfig>,
+    pub(crate) policy: Option<MachineOSPolicy>,
     pub(crate) controller_config: Option<ControllerConfig>,
 }
 
@@ -35,6 +39,7 @@ impl Target {
     ) -> Option<Self> {
         let configs = manifests.machine_configs(report);
         let target = Self::unrendered(manifests, pool, report)?;
+        target.check_policy(manifests, report);
         let selected = machinist_osconfig::select(&target.pool, &configs).unwrap_or_default();
         warn_of_others(manifests, &target.pool, &configs, &selected, report);
         if selected.is_empty() && manifests.get(Kind::Pool, pool).is_none() {
@@ -77,6 +82,7 @@ impl Target {
     fn unrendered(manifests: &Manifests, pool: &str, report: &mut Report) -> Option<Self> {
         Some(Self {
             os_config: manifests.os_config_of(pool).and_then(|config| config.decode(report)),
+            policy: manifests.decode(Kind::Policy, pool, report),
             controller_config: manifests.decode(
                 Kind::ControllerConfig,
                 ControllerConfig::NAME,
@@ -85,6 +91,24 @@ impl Target {
             pool: pool_or_default(manifests, pool, report)?,
             rendered: MachineConfig::default(),
         })
+    }
+
+    /// Reports the globs that the API server or the controller would refuse.
+    fn check_policy(&self, manifests: &Manifests, report: &mut Report) {
+        let Some(policy) = &self.policy else { return };
+        let Some(manifest) = manifests.get(Kind::Policy, &policy.name_any()) else { return };
+        for (index, glob) in policy.spec.job_inputs.iter().flatten().enumerate() {
+            let is_clean = glob.trim() == glob
+                && glob.strip_prefix('/').is_some_and(|path| {
+                    path.split('/').all(|component| !matches!(component, "" | "." | ".."))
+                });
+            let cause = match Selection::new([glob.as_str()]) {
+                Err(error) => error.to_string(),
+                Ok(_) if !is_clean => CLEAN_GLOB.into(),
+                Ok(_) => continue,
+            };
+            report.errors.push(manifest.problem(&format!("spec.jobInputs[{index}]"), cause));
+        }
     }
 
     pub(crate) fn trust_bundle(&self) -> &[u8] {
@@ -102,11 +126,10 @@ impl Target {
         let architectures = fixed.map_or(ARCHITECTURES.to_vec(), |architecture| vec![architecture]);
         let reasons_on = |architecture: &str| {
             let inputs = self.foundation_inputs(architecture);
-            let reasons = match earlier {
+            join(&match earlier {
                 Some(earlier) => inputs.job_reasons_after(&earlier.foundation_inputs(architecture)),
                 None => inputs.job_reasons(),
-            };
-            reasons.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ")
+            })
         };
         let each: Vec<_> = architectures.into_iter().map(|name| (name, reasons_on(name))).collect();
         let (_, first) = each.first()?;
@@ -122,11 +145,32 @@ impl Target {
         )
     }
 
+    /// Why a Job would run after `earlier`, if both had one and the same Containerfile.
+    pub(crate) fn job_reasons_with_containerfile(&self, earlier: &Self) -> Option<String> {
+        let [now, earlier] = [self, earlier].map(|target| {
+            let containerfile = "FROM configs".into();
+            let inputs = target.foundation_inputs(ARCHITECTURES[0]);
+            target.with_job_files(FoundationInputs { containerfile, ..inputs })
+        });
+        Some(join(&now.job_reasons_after(&earlier))).filter(|reasons| !reasons.is_empty())
+    }
+
     fn foundation_inputs(&self, architecture: &str) -> FoundationInputs {
         let config = self.os_config.as_ref().map(|config| &config.spec);
-        FoundationInputs::new(&self.rendered.spec, config, architecture)
-            .with_trust_bundle(self.trust_bundle())
+        let inputs = FoundationInputs::new(&self.rendered.spec, config, architecture);
+        self.with_job_files(inputs.with_trust_bundle(self.trust_bundle()))
     }
+
+    /// An invalid policy is reported when it is rendered. If it is the one that the files would
+    /// replace, the last Job's files are unknown, and so all count as changed.
+    fn with_job_files(&self, inputs: FoundationInputs) -> FoundationInputs {
+        let policy = self.policy.as_ref().map(|policy| &policy.spec);
+        inputs.clone().with_job_files(&self.rendered.spec, policy).unwrap_or(inputs)
+    }
+}
+
+fn join(reasons: &[JobReason]) -> String {
+    reasons.iter().map(ToString::to_string).collect::<Vec<_>>().join(" and ")
 }
 
 /// The base image that a render took for want of another.

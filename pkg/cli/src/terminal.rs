@@ -137,3 +137,13 @@ fn visible(text: &str) -> Cow<'_, str> {
         .map(|c| if is_hidden(c) { c.escape_default().to_string() } else { c.into() })
         .collect()
 }
+
+/// A span of time as kubectl abbreviates it.
+pub(crate) fn age(seconds: i64) -> String {
+    match seconds.max(0) {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}

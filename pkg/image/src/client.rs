@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, num::NonZero, sync::Arc, thread};
 
 use machinist_registry::{
-    Access, Digest, Error, ErrorKind, Reference, Registries, Remote, Repository, Result, Settings,
+    Access, Digest, Error, Reference, Registries, Remote, Repository, Result, Settings,
     cache::Cache,
     net::{Fence, Http},
     oci::Document,
@@ -165,19 +165,9 @@ impl Client {
                 }
                 _ => Vec::new(),
             };
-            // Parts go first, so that a crash leaves the index that finds them. Some registries
-            // keep a part for as long as an index lists it.
-            let mut kept = Vec::new();
-            for part in parts {
-                match repository.delete_manifest(&part.digest).await {
-                    Err(error) if error.kind() == ErrorKind::Refused => kept.push(part.digest),
-                    result => result?,
-                }
-            }
-            for digest in std::iter::once(digest).chain(kept) {
-                repository.delete_manifest(&digest).await?;
-            }
-            Ok(())
+            let parts = Vec::from_iter(parts.into_iter().map(|part| part.digest));
+            let tags = Vec::from_iter(image.reference.tag().map(str::to_owned));
+            repository.delete_image(&digest, &tags, &parts).await
         };
         delete.await.map_err(during("deleting", image))
     }

@@ -20,6 +20,7 @@
 mod build;
 mod client;
 mod image;
+mod origin;
 mod record;
 mod sources;
 mod store;
@@ -33,6 +34,7 @@ pub use machinist_registry::{
     CertificateAuthority, Credentials, Digest, Error, ErrorKind, Proxy, Reference, RegistriesConf,
     Remote, Result, Settings, Timeouts,
 };
+pub use origin::Origin;
 pub use record::Record;
 pub use store::Destination;
 pub use transfer::Progress;

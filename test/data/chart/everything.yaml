@@ -19,6 +19,7 @@ build:
     limits: {memory: 4294967296}
   reuseImageForFileChanges: true
   openshift: true
+prune: {enabled: true, schedule: "*/5 * * * *", keep: 0, olderThan: 1d12h, extraArgs: [--pool=worker]}
 resourceOverride: {operandKind: daemonset}
 configObserver:
   targetKubeconfig: {secretName: "789", key: value}

@@ -3,7 +3,7 @@
 mod bases;
 mod images;
 mod job_inputs;
-mod job_result;
+pub(crate) mod job_result;
 mod jobs;
 mod life_cycle;
 mod mirrors;

@@ -3,6 +3,7 @@
 mod generated;
 mod manual;
 mod monitoring;
+mod prune;
 mod rbac;
 mod reference;
 mod values;

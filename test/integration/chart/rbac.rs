@@ -30,7 +30,7 @@ fn pairs<'a>(left: &[&'a str], right: &[&'a str]) -> Vec<(&'a str, &'a str)> {
 }
 
 /// The rights of the roles that are bound to this ServiceAccount.
-fn rights_of(release: &Release, account: &str) -> BTreeSet<String> {
+pub(super) fn rights_of(release: &Release, account: &str) -> BTreeSet<String> {
     let is_bound = |role: &&Value| {
         release.0.iter().any(|binding| {
             binding["roleRef"]["kind"] == role["kind"]

@@ -26,6 +26,10 @@ fn a_mistake_is_refused_by_name() {
         (json!({"build": {"registryCAs": "ca.crt"}}), "/build/registryCAs"),
         (json!({"build": {"deadline": "2"}}), "/build/deadline"),
         (json!({"resourceOverride": {"operandKind": "pod"}}), "/resourceOverride/operandKind"),
+        (json!({"prune": {"olderThan": 30}}), "/prune/olderThan"),
+        (json!({"prune": {"keep": -1}}), "/prune/keep"),
+        (json!({"prune": {"schedule": "daily"}}), "/prune/schedule"),
+        (json!({"prune": {"enabled": true}, "build": {"enabled": false}}), "needs build.enabled"),
         (only("none"), "Every controller is switched off"),
     ] {
         let result =
@@ -111,7 +115,8 @@ async fn the_server_takes_every_object_and_each_pod_is_restricted() {
             let created = api.request("POST", &path, Some(body)).await;
             created.unwrap_or_else(|error| panic!("{error}: {object:#}"));
 
-            if let Some(spec) = object.pointer("/spec/template/spec") {
+            let workload = object.pointer("/spec/jobTemplate").unwrap_or(&object);
+            if let Some(spec) = workload.pointer("/spec/template/spec") {
                 let metadata = json!({"name": "sample"});
                 let pod =
                     json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
@@ -119,6 +124,7 @@ async fn the_server_takes_every_object_and_each_pod_is_restricted() {
                 pods += 1;
             }
         }
-        assert_eq!(pods, 2, "the manager's and the cleanup's");
+        let expected = 2 + usize::from(values["prune"]["enabled"] == true);
+        assert_eq!(pods, expected, "the manager's, the cleanup's and the CronJob's");
     }
 }

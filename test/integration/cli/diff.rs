@@ -1,4 +1,5 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
+use machinist_harness::eventually;
 
 use super::*;
 
@@ -54,7 +55,9 @@ changed kernel arguments
     wait_render(&cluster, &new.into()).await;
     assert_holds(
         desk.run(&format!("diff {old} {new}")).exits(1),
-        &format!("{body}No Job would run"),
+        &format!(
+            "{body}A render does not say whether its pool has a Containerfile. With one, and no jobInputs, a Job would run for /etc/motd, /etc/systemd/system/a.service.\n"
+        ),
     );
     assert_eq!(desk.run(&format!("diff {new} {new}")).exits(0), "");
     desk.run(&format!("diff {old} absent"))
@@ -77,7 +80,15 @@ fn a_job_is_foretold_only_when_the_foundation_changes() {
     for (objects, ending) in [
         (
             vec![motd("data:,b"), with_containerfile("NoArch", "true")],
-            "No Job would run, unless the last Job rewrote one of these files.\n",
+            "A Job would run, for /etc/motd.\n",
+        ),
+        (
+            vec![
+                motd("data:,a"),
+                machine_config("a", json!({"kernelArguments": ["quiet"]})),
+                with_containerfile("NoArch", "true"),
+            ],
+            "No Job would run: the last Job's inputs are unchanged.\n",
         ),
         (
             vec![motd("data:,a"), with_containerfile("NoArch", "date")],
@@ -89,13 +100,114 @@ fn a_job_is_foretold_only_when_the_foundation_changes() {
         ),
         (
             vec![machine_config("a", json!({"kernelType": "realtime"}))],
-            "A Job would run, for the Containerfile and the kernel type.\n",
+            "A Job would run, for the Containerfile and the kernel type and /etc/motd.\n",
         ),
         (vec![motd("data:,b")], "No Job would run: only the config layer is written.\n"),
     ] {
         desk.write_yaml("new.yaml", &objects);
         assert_holds(desk.run("diff --pool worker old.yaml new.yaml").exits(1), ending);
     }
+}
+
+fn policy(job_inputs: Value) -> Value {
+    json!({"apiVersion": "machinist.dev/v1alpha1", "kind": "MachineOSPolicy", "metadata": {"name": "worker"}, "spec": {"jobInputs": job_inputs}})
+}
+
+fn config_with_job() -> Value {
+    let mut config = os_config("registry.example.com/os/worker:latest");
+    config["spec"]["containerFile"] = json!([{"content": "FROM configs\nRUN update-ca-trust\n"}]);
+    config
+}
+
+fn authority(source: &str) -> Value {
+    with_file("40-ca", json!({"path": "/etc/pki/ca.pem", "contents": {"source": source}}))
+}
+
+#[test]
+fn a_policy_in_the_files_decides_which_paths_make_a_job_run() {
+    let desk = Desk::offline();
+    let (all, none, pki) = (json!(null), json!([]), json!(["/etc/pki/**"]));
+    for (old, new, ca, ending) in [
+        (&all, &all, "data:,b", "A Job would run, for /etc/motd, /etc/pki/ca.pem.\n"),
+        (&pki, &pki, "data:,b", "A Job would run, for /etc/pki/ca.pem.\n"),
+        (&pki, &pki, "data:,a", "No Job would run: the last Job's inputs are unchanged.\n"),
+        (&none, &none, "data:,b", "No Job would run: the last Job's inputs are unchanged.\n"),
+        (
+            &none,
+            &pki,
+            "data:,a",
+            "-jobInputs: []\n+jobInputs: /etc/pki/**\n\nA Job would run, for /etc/pki/ca.pem.\n",
+        ),
+        (&all, &none, "data:,a", "added MachineOSPolicy worker\n+jobInputs: []\n\nA Job would run"),
+    ] {
+        desk.write_yaml(
+            "old.yaml",
+            &[motd("data:,a"), authority("data:,a"), config_with_job(), policy(old.clone())],
+        );
+        desk.write_yaml(
+            "new.yaml",
+            &[motd("data:,b"), authority(ca), config_with_job(), policy(new.clone())],
+        );
+        assert_holds(desk.run("diff --pool worker old.yaml new.yaml").exits(1), ending);
+    }
+
+    for (glob, cause) in [
+        ("etc/pki", "must be an absolute"),
+        ("/etc/pki/", "must be an absolute"),
+        ("/etc/{a,b}", "braces"),
+    ] {
+        desk.write_yaml("new.yaml", &[policy(json!(["/etc/yum", glob])), motd("data:,b")]);
+        for (args, code) in [
+            ("diff old.yaml new.yaml", 2),
+            ("render -f new.yaml", 1),
+            ("build -f new.yaml --oci-layout out", 1),
+        ] {
+            let run = desk.run(&format!("{args} --pool worker"));
+            run.fails(code, "new.yaml:8: MachineOSPolicy worker: spec.jobInputs[1]: ");
+            assert_holds(&run.stderr, cause);
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_clusters_policy_counts_unless_the_files_replace_it() {
+    let cluster = Cluster::lease().await;
+    let _manager = renderer(&cluster).await;
+    let mut desk = Desk::at(&cluster);
+    desk.write_yaml(
+        "old.yaml",
+        &[
+            pool("worker", &["worker"]),
+            motd("data:,a"),
+            config_with_job(),
+            policy(json!(["/etc/pki/**"])),
+        ],
+    );
+    desk.kubectl("apply -f old.yaml");
+    wait_render(&cluster, &desk.rendered("-f old.yaml")["metadata"]["name"]).await;
+    let image = format!("registry.example.com/os/worker@sha256:{}", "0".repeat(64));
+    let status = json!({"currentImagePullSpec": image, "observedGeneration": 1});
+    cluster.patch_status("MachineOSConfig", "worker", status).await;
+
+    for (objects, verdict) in [
+        (vec![motd("data:,b")], "No Job would run"),
+        (vec![motd("data:,b"), authority("data:,a")], "A Job would run, for /etc/pki/ca.pem."),
+        (vec![policy(json!(["/etc/motd"]))], "A Job would run, for /etc/motd."),
+    ] {
+        desk.write_yaml("new.yaml", &objects);
+        assert_holds(desk.run("diff -f new.yaml --pool worker").exits(1), verdict);
+    }
+
+    let kinds = "machineconfigs,machineconfigpools,controllerconfigs,machineosconfigs";
+    desk.kubectl(&format!("create clusterrole differ --verb=list --resource={kinds}"));
+    desk.kubectl("create clusterrolebinding differ --clusterrole=differ --user=viewer");
+    desk.kubeconfig = Some(cluster.kubeconfig_for_user("viewer"));
+    desk.write_yaml("new.yaml", &[motd("data:,b")]);
+    let run = eventually("the role to apply", async || {
+        let run = desk.run("diff -f new.yaml --pool worker");
+        if run.code == 1 { Ok(run) } else { Err(run.stderr) }
+    });
+    assert_holds(&run.await.stderr, "warning: the cluster is taken to have no MachineOSPolicy");
 }
 
 #[test]
@@ -112,7 +224,7 @@ fn what_a_render_cannot_say_of_its_pool_is_not_shown_as_a_change() {
     let rebased = desk.run("render -f inputs.yaml --pool worker --base-image other.example/os");
     desk.write("rebased.yaml", rebased.exits(0));
     let run = desk.run("diff render.json rebased.yaml");
-    assert_holds(run.exits(1), "A Job would run for the base image, if the pool has a");
+    assert_holds(run.exits(1), "a Job would run for the base image.\n");
 }
 
 #[test]

@@ -1,9 +1,10 @@
-//! `render`, `build`, `diff`, `blame` and `status`, as an administrator runs them.
+//! `render`, `build`, `diff`, `blame`, `status` and `prune`, as an administrator runs them.
 
 mod blame;
 mod build;
 mod diff;
 mod files;
+pub(crate) mod prune;
 mod render;
 mod status;
 mod walkthrough;
@@ -28,10 +29,10 @@ struct Desk {
 }
 
 #[derive(Debug)]
-struct Run {
-    code: i32,
+pub(crate) struct Run {
+    pub(crate) code: i32,
     stdout: String,
-    stderr: String,
+    pub(crate) stderr: String,
 }
 
 impl Desk {
@@ -128,7 +129,7 @@ impl Run {
     }
 
     #[track_caller]
-    fn fails(&self, code: i32, message: &str) {
+    pub(crate) fn fails(&self, code: i32, message: &str) {
         assert_eq!(self.exits(code), "");
         assert_holds(&self.stderr, message);
         assert!(!self.stderr.contains("panicked"), "{}", self.stderr);
@@ -178,6 +179,21 @@ fn push_secret() -> Value {
         "type": "kubernetes.io/dockerconfigjson", "stringData": {".dockerconfigjson": r#"{"auths": {}}"#}})
 }
 
+/// Stands in for another project's CRD, and takes any fields.
+fn any_crd(group: &str, version: &str, kind: &str, scope: &str) -> Value {
+    let plural = format!("{}s", kind.to_lowercase());
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{group}")},
+        "spec": {
+            "group": group,
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
+        },
+    })
+}
+
 async fn renderer(cluster: &Cluster) -> Machinist {
     Machinist::start(BIN, cluster, &["--controllers", "render", "--base-image", BASE]).await
 }
@@ -193,7 +209,7 @@ async fn wait_render(cluster: &Cluster, name: &Value) {
 
 #[test]
 fn each_command_has_an_example_in_its_help() {
-    for command in ["render", "build", "diff", "blame", "status"] {
+    for command in ["render", "build", "diff", "blame", "status", "prune"] {
         let run = Desk::offline().run(&format!("{command} --help"));
         assert_holds(run.exits(0), &format!("Examples:\n  machinist {command}"));
     }

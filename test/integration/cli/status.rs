@@ -103,6 +103,27 @@ leader: Degraded
 }
 
 #[tokio::test]
+async fn a_configs_conditions_give_the_pools_state_and_its_warnings() {
+    let cluster = Cluster::lease().await;
+    let desk = Desk::at(&cluster);
+    cluster.apply(pool("worker", &["worker"])).await;
+    cluster.apply(os_config("registry.example.com/os/worker:latest")).await;
+    for (stalled, warns, expected) in [
+        ("False", "False", ("Progressing", json!([]))),
+        ("True", "True", ("Degraded", json!(["the cause"]))),
+    ] {
+        let conditions = [("Ready", "False"), ("Stalled", stalled), ("Warnings", warns)].map(|(name, status)| {
+            json!({"type": name, "status": status, "reason": "Test", "message": "the cause", "lastTransitionTime": "2026-01-01T00:00:00Z"})
+        });
+        cluster.patch_status("MachineOSConfig", "worker", json!({"conditions": conditions})).await;
+        let pool = &status(&desk, &cluster)["pools"][0];
+        assert_eq!((pool["state"].as_str().unwrap(), pool["warnings"].clone()), expected);
+        assert_eq!(pool["causes"], json!(["the cause"]));
+    }
+    assert_holds(desk.run("status").exits(0), "\n  warning: the cause\n");
+}
+
+#[tokio::test]
 async fn the_observer_is_followed_through_its_config_map() {
     let cluster = Cluster::lease().await;
     let desk = Desk::at(&cluster);

@@ -19,7 +19,9 @@ async fn the_walkthrough_leads_from_a_machine_config_to_a_node_pool() {
     let desk = Desk::at(&cluster);
     desk.write("ca.pem", registry.ca_pem());
     desk.write(".docker/config.json", Account::FIRST.docker_config(host).to_string());
-    cluster.install_crds(&[node_pool_crd()]).await;
+    cluster
+        .install_crds(&[any_crd("node.bootc.dev", "v1alpha1", "BootcNodePool", "Cluster")])
+        .await;
     cluster.create_namespace("machinist").await;
     let flags = ["--namespace", "machinist", "--base-image", &format!("{host}/os/base:1")];
     let launcher = Machinist::launcher(BIN, &cluster).args(&flags);
@@ -79,18 +81,4 @@ fn steady(text: &str) -> String {
         lines.flat_map(|line| line.split_inclusive(|c: char| !c.is_alphanumeric()).chain(["\n"]));
     let word = |piece: &str| piece.trim_end_matches(|c: char| !c.is_alphanumeric()).to_owned();
     words.filter(|piece| !is_age(&word(piece)) && !is_hash(&word(piece))).collect()
-}
-
-/// Stands in for bootc-operator's, which the conformance suite uses.
-fn node_pool_crd() -> Value {
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-        "metadata": {"name": "bootcnodepools.node.bootc.dev"},
-        "spec": {
-            "group": "node.bootc.dev",
-            "scope": "Cluster",
-            "names": {"kind": "BootcNodePool", "plural": "bootcnodepools"},
-            "versions": [{"name": "v1alpha1", "served": true, "storage": true, "schema": schema}],
-        },
-    })
 }

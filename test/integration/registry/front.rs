@@ -17,7 +17,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 /// A request that reached the front.
 #[derive(Clone, Debug)]
-pub(super) struct Seen {
+pub(crate) struct Seen {
     pub method: String,
     /// The path and query.
     pub target: String,
@@ -26,22 +26,22 @@ pub(super) struct Seen {
 }
 
 impl Seen {
-    pub(super) fn is(&self, method: &str, part: &str) -> bool {
+    pub(crate) fn is(&self, method: &str, part: &str) -> bool {
         self.method == method && self.target.contains(part)
     }
 
-    pub(super) fn is_write(&self) -> bool {
+    pub(crate) fn is_write(&self) -> bool {
         !matches!(self.method.as_str(), "GET" | "HEAD")
     }
 
     /// A header's value, or `""`.
-    pub(super) fn header(&self, name: &str) -> &str {
+    pub(crate) fn header(&self, name: &str) -> &str {
         self.headers.get(name).map_or("", |value| value.to_str().unwrap())
     }
 }
 
 /// What to do with a request.
-pub(super) enum Act {
+pub(crate) enum Act {
     Pass,
     /// Answer in the registry's place.
     Answer(Response),
@@ -62,7 +62,7 @@ pub(super) enum Act {
 }
 
 impl Act {
-    pub(super) fn answer(
+    pub(crate) fn answer(
         status: u16,
         headers: &[(&'static str, &str)],
         body: impl Into<Body>,
@@ -74,23 +74,23 @@ impl Act {
         Self::Answer(response)
     }
 
-    pub(super) fn status(status: u16) -> Self {
+    pub(crate) fn status(status: u16) -> Self {
         Self::answer(status, &[], "")
     }
 
-    pub(super) fn endless() -> Self {
+    pub(crate) fn endless() -> Self {
         let chunks = stream::repeat(Bytes::from(vec![b' '; 1 << 20])).map(Ok::<_, std::io::Error>);
         Self::answer(200, &[], Body::from_stream(chunks))
     }
 
-    pub(super) fn redirect(url: &str) -> Self {
+    pub(crate) fn redirect(url: &str) -> Self {
         Self::answer(307, &[("location", url)], "")
     }
 }
 
 type Rule = Box<dyn FnMut(&Seen) -> Act + Send>;
 
-pub(super) struct Front {
+pub(crate) struct Front {
     pub host: String,
     state: Arc<Mutex<(Rule, Vec<Seen>)>>,
     _server: AbortOnDropHandle<std::io::Result<()>>,
@@ -98,7 +98,7 @@ pub(super) struct Front {
 
 impl Front {
     /// Passes everything to the plain registry at `upstream`, until it is given a rule.
-    pub(super) async fn before(upstream: &str) -> Self {
+    pub(crate) async fn before(upstream: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let host = listener.local_addr().unwrap().to_string();
         let state = Arc::new(Mutex::new((Box::new(|_: &Seen| Act::Pass) as Rule, Vec::new())));
@@ -123,18 +123,18 @@ impl Front {
     }
 
     /// A server with nothing behind it.
-    pub(super) async fn serving(rule: impl FnMut(&Seen) -> Act + Send + 'static) -> Self {
+    pub(crate) async fn serving(rule: impl FnMut(&Seen) -> Act + Send + 'static) -> Self {
         let front = Self::before("").await;
         front.rule(rule);
         front
     }
 
-    pub(super) fn rule(&self, rule: impl FnMut(&Seen) -> Act + Send + 'static) {
+    pub(crate) fn rule(&self, rule: impl FnMut(&Seen) -> Act + Send + 'static) {
         self.state.lock().0 = Box::new(rule);
     }
 
     /// Does `act` to the first `times` requests with this method and this in their target.
-    pub(super) fn on(
+    pub(crate) fn on(
         &self,
         method: &'static str,
         part: &str,
@@ -151,12 +151,12 @@ impl Front {
         });
     }
 
-    pub(super) fn count(&self, method: &str, part: &str) -> usize {
+    pub(crate) fn count(&self, method: &str, part: &str) -> usize {
         self.state.lock().1.iter().filter(|seen| seen.is(method, part)).count()
     }
 
     /// The requests since the last call.
-    pub(super) fn take(&self) -> Vec<Seen> {
+    pub(crate) fn take(&self) -> Vec<Seen> {
         std::mem::take(&mut self.state.lock().1)
     }
 }

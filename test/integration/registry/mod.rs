@@ -5,7 +5,7 @@ mod assembly;
 mod economy;
 mod environment;
 mod faults;
-mod front;
+pub(crate) mod front;
 mod hosted;
 mod jobs;
 mod lifecycle;

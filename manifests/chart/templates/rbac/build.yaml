@@ -28,11 +28,6 @@
 - apiGroups: [""]
   resources: [nodes]
   verbs: [list, watch]
-{{- if .Values.build.openshift }}
-- apiGroups: [image.openshift.io]
-  resources: [imagestreamtags]
-  verbs: [delete]
-{{- end }}
 {{- end }}
 
 {{- define "machinist.rules.build.Role" }}
@@ -52,15 +47,6 @@
 - apiGroups: [""]
   resources: [secrets]
   verbs: [list, watch, create, patch, delete]
-{{- end }}
-
-{{- define "machinist.rules.internalRegistry" }}
-- apiGroups: [route.openshift.io]
-  resources: [routes]
-  verbs: [list]
-- apiGroups: [""]
-  resources: [services]
-  verbs: [list]
 {{- end }}
 
 {{- define "machinist.rules.anyuid" }}
@@ -83,9 +69,7 @@ imagePullSecrets:
 {{- include "machinist.grantManager" (list . "build" "ClusterRole") }}
 {{- include "machinist.grantManager" (list . "build" "Role") }}
 {{- if .Values.build.openshift }}
-{{- $rules := include "machinist.rules.internalRegistry" . }}
-{{- include "machinist.grant" (dict "root" . "kind" "Role" "name" "internal-registry" "rules" $rules "namespace" "openshift-image-registry") }}
-{{- $rules = include "machinist.rules.anyuid" . }}
+{{- $rules := include "machinist.rules.anyuid" . }}
 {{- include "machinist.grant" (dict "root" . "kind" "Role" "name" "build-jobs" "rules" $rules "account" "-build") }}
 {{- end }}
 {{- end }}

@@ -66,6 +66,20 @@ impl ControllerConfig {
     pub const NAME: &str = "machine-config-controller";
 }
 
+impl ControllerConfigSpec {
+    /// The PEM bundles to trust for registries, each with the one `HOST[:PORT]` that it is for,
+    /// or with `None` if it is for all.
+    pub fn registry_authorities(&self) -> impl Iterator<Item = (Option<String>, &[u8])> {
+        let general = [&self.root_ca_data, &self.additional_trust_bundle].into_iter().flatten();
+        let by_host =
+            self.image_registry_bundle_data.iter().chain(&self.image_registry_bundle_user_data);
+        general
+            .map(|pem| (None, &pem.0[..]))
+            .chain(by_host.map(|bundle| (Some(bundle.file.replace("..", ":")), &bundle.data.0[..])))
+            .filter(|(_, pem)| !pem.trim_ascii().is_empty())
+    }
+}
+
 /// The certificate authorities of one registry.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct RegistryBundle {

@@ -64,15 +64,8 @@ impl Access {
         cluster: Option<&ControllerConfigSpec>,
     ) -> Self {
         let mut authorities = vec![(None, options.registry_ca.clone())];
-        if let Some(cluster) = cluster {
-            let general = [&cluster.root_ca_data, &cluster.additional_trust_bundle];
-            authorities.extend(general.into_iter().flatten().map(|pem| (None, pem.0.clone())));
-            let bundles =
-                [&cluster.image_registry_bundle_data, &cluster.image_registry_bundle_user_data];
-            for bundle in bundles.into_iter().flatten() {
-                authorities.push((Some(bundle.file.replace("..", ":")), bundle.data.0.clone()));
-            }
-        }
+        let of_cluster = cluster.into_iter().flat_map(ControllerConfigSpec::registry_authorities);
+        authorities.extend(of_cluster.map(|(host, pem)| (host, pem.to_vec())));
         authorities.retain(|(_, pem)| !pem.trim_ascii().is_empty());
 
         let proxy = cluster.and_then(|cluster| cluster.proxy.as_ref());

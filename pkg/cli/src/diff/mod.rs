@@ -6,9 +6,9 @@ mod side;
 use kube::ResourceExt;
 use serde_json::json;
 
-use crate::cluster::Connection;
+use crate::cluster::{Connection, status_code};
 use crate::entries::{Class, Entries};
-use crate::input::{Files, Manifests};
+use crate::input::{Files, Kind, Manifests};
 use crate::problem::Report;
 use crate::target::{Target, default_base};
 use crate::terminal::{self, BOLD, PLAIN, Page};
@@ -72,7 +72,16 @@ impl Diff {
     ) -> anyhow::Result<(Target, Target)> {
         let mut report = Report::default();
         let files = files.load(&mut report);
-        let live = Manifests::of_pool(&self.connection.open().await?, pool, &files).await?;
+        let cluster = self.connection.open().await?;
+        let mut live = Manifests::of_pool(&cluster, pool, &files).await?;
+        match live.fetch_named(&cluster, Kind::Policy, pool).await {
+            // The differences are still right, so this right is optional.
+            Err(error) if status_code(&error) == Some(403) => terminal::warn(format!(
+                "the cluster is taken to have no MachineOSPolicy: {}",
+                terminal::causes(&error)
+            )),
+            outcome => outcome?,
+        }
         let old = Target::current(&live, pool, &mut report);
         let base_image = self.base_image.as_deref().or_else(|| default_base(&old.rendered));
         let new = Target::render(
@@ -105,15 +114,17 @@ impl Diff {
         // In a cluster, only an image that exists can spare a Job.
         let has_image = matches!(self.comparison, Comparison::Renders { .. })
             || old.os_config.as_ref().is_some_and(|config| config.image().is_some());
-        match (new.job_reasons(Some(old).filter(|_| has_image)), new.job_reasons(None)) {
-            (Some(reasons), _) => format!("A Job would run, for {reasons}."),
-            (None, _) if !knows_pool && old.rendered.spec.os_image_url != new.rendered.spec.os_image_url => {
-                "A Job would run for the base image, if the pool has a Containerfile or a trust bundle.".into()
-            }
-            (None, Some(_)) => {
-                "No Job would run, unless the last Job rewrote one of these files.".into()
-            }
-            (None, None) => "No Job would run: only the config layer is written.".into(),
+        if let Some(reasons) = new.job_reasons(Some(old).filter(|_| has_image)) {
+            return format!("A Job would run, for {reasons}.");
+        }
+        if !knows_pool && let Some(reasons) = new.job_reasons_with_containerfile(old) {
+            return format!(
+                "A render does not say whether its pool has a Containerfile. With one, and no jobInputs, a Job would run for {reasons}."
+            );
+        }
+        match new.job_reasons(None) {
+            Some(_) => "No Job would run: the last Job's inputs are unchanged.".into(),
+            None => "No Job would run: only the config layer is written.".into(),
         }
     }
 }
@@ -122,6 +133,13 @@ fn entries(target: &Target) -> Entries {
     let mut entries = Entries::of(&target.rendered.spec);
     if let Some(config) = &target.os_config {
         entries.insert(Class::OsConfig, &config.name_any(), &json!(config.spec));
+    }
+    if let Some(policy) = &target.policy
+        && let Some(globs) = &policy.spec.job_inputs
+    {
+        // An empty list means no inputs, whereas an absent one means all.
+        let globs = if globs.is_empty() { json!("[]") } else { json!(globs) };
+        entries.insert(Class::Policy, &policy.name_any(), &json!({"jobInputs": globs}));
     }
     if !target.trust_bundle().is_empty() {
         entries.insert(

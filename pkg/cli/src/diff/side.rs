@@ -11,7 +11,7 @@ use crate::problem::Report;
 use crate::target::{Target, default_base};
 
 pub(super) enum Side<'a> {
-    /// A render alone, which says nothing of its pool's Containerfile or trust bundle.
+    /// A render alone, which says nothing of its pool's Containerfile, policy or trust bundle.
     Render(Box<MachineConfig>),
     /// Files that have yet to be rendered for a pool.
     Inputs { manifests: Manifests, pool: &'a str, report: Report },
@@ -69,6 +69,7 @@ impl<'a> Side<'a> {
             new.target(base_image.or_else(|| default_base(&old.rendered).filter(|_| is_bare)))?;
         if is_bare {
             old.os_config.clone_from(&new.os_config);
+            old.policy.clone_from(&new.policy);
             old.controller_config.clone_from(&new.controller_config);
         }
         Ok((old, new))

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use kube::api::ApiResource;
 use machinist_api::machineconfiguration::{ControllerConfig, MachineConfig, MachineConfigPool};
 use machinist_api::os_build::MachineOSConfig;
+use machinist_api::policy::MachineOSPolicy;
 use machinist_yaml::Document;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -24,11 +25,12 @@ pub(crate) enum Kind {
     Pool,
     ControllerConfig,
     OsConfig,
+    Policy,
 }
 
 impl Kind {
-    const ALL: [Self; 4] =
-        [Self::MachineConfig, Self::Pool, Self::ControllerConfig, Self::OsConfig];
+    const ALL: [Self; 5] =
+        [Self::MachineConfig, Self::Pool, Self::ControllerConfig, Self::OsConfig, Self::Policy];
 
     fn resource(self) -> ApiResource {
         match self {
@@ -36,6 +38,7 @@ impl Kind {
             Self::Pool => ApiResource::erase::<MachineConfigPool>(&()),
             Self::ControllerConfig => ApiResource::erase::<ControllerConfig>(&()),
             Self::OsConfig => ApiResource::erase::<MachineOSConfig>(&()),
+            Self::Policy => ApiResource::erase::<MachineOSPolicy>(&()),
         }
     }
 }
@@ -89,7 +92,8 @@ impl Manifest {
             // A step into an Option shows as "?".
             let field = path.to_string().replace("?.", "");
             // Of the other kinds we know only the fields that we use.
-            let is_ours = self.kind == Kind::MachineConfig && self.origin.is_some();
+            let is_ours =
+                matches!(self.kind, Kind::MachineConfig | Kind::Policy) && self.origin.is_some();
             if is_ours && !["apiVersion", "kind", "status"].contains(&field.as_str()) {
                 report.warnings.push(self.problem(
                     &field,

@@ -4,6 +4,7 @@ use k8s_openapi::api::coordination::v1::LeaseSpec;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
+use machinist_api::conditions::STALLED;
 use machinist_api::keys::OBSERVATION_ERRORS;
 use machinist_api::machineconfiguration::Condition;
 use machinist_api::originals::HELD_FOR_DURATIONS;
@@ -21,7 +22,9 @@ pub(super) fn resource_override(observed: &Observed) -> Health {
     let install = condition(object, "InstallReadinessFailure");
     let failure = install.clone().filter(Condition::is_true);
     let available = condition(object, "Available");
+    let stalled = condition(object, STALLED).filter(Condition::is_true);
     let state = match (&failure, &available) {
+        _ if stalled.is_some() => State::Degraded,
         (Some(failure), _) if failure.reason != "DeploymentNotReady" => State::Degraded,
         _ if is_outdated(object) => State::Progressing,
         (None, Some(available)) if available.is_true() => State::Ready,
@@ -30,7 +33,7 @@ pub(super) fn resource_override(observed: &Observed) -> Health {
         _ => State::Progressing,
     };
     let mut causes: Vec<_> =
-        failure.or(available.filter(|c| !c.is_true())).iter().map(cause).collect();
+        stalled.or(failure).or(available.filter(|c| !c.is_true())).iter().map(cause).collect();
     causes.extend(observed.errors(&[Part::Overrides]));
     for object in observed.objects(Part::Overrides) {
         let faults =

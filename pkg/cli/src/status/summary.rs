@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
+use machinist_api::conditions::{READY, STALLED};
 use machinist_api::keys::CURRENT_BUILD;
 use machinist_api::machineconfiguration::MachineConfigPool;
-use machinist_api::os_build::{BuildState, MachineOSBuild, MachineOSConfig};
+use machinist_api::os_build::{BuildState, MachineOSBuild, MachineOSConfig, WARNINGS};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -82,6 +83,8 @@ pub(super) struct Pool {
     pub(super) name: String,
     #[serde(flatten)]
     pub(super) health: Health,
+    /// What the current image leaves out, or does in a way that may surprise.
+    pub(super) warnings: Vec<String>,
     pub(super) paused: bool,
     pub(super) created: Option<Timestamp>,
     pub(super) render: Option<String>,
@@ -166,11 +169,18 @@ impl Pool {
     ) -> Self {
         let render = Some(pool.spec.configuration.name.clone()).filter(|name| !name.is_empty());
         let build = config.and_then(|config| builds.get(config.annotations().get(CURRENT_BUILD)?));
-        let conditions = pool.status.iter().flat_map(|status| &status.conditions);
-        let mut causes: Vec<_> = conditions
-            .filter(|c| c.type_.ends_with("Degraded") && c.is_true())
-            .map(cause)
-            .collect();
+        let conditions = || pool.status.iter().flat_map(|status| &status.conditions);
+        let of_config = |type_: &str| {
+            config?.status.as_ref()?.conditions.iter().find(|condition| condition.type_ == type_)
+        };
+        let true_message =
+            |type_| of_config(type_).filter(|c| c.status == "True").map(|c| c.message.as_str());
+        let faults = conditions()
+            .filter(|c| c.is_true() && (c.type_.ends_with("Degraded") || c.type_ == STALLED));
+        let mut causes = Vec::new();
+        for fault in faults.map(cause).chain(true_message(STALLED).map(str::to_owned)) {
+            add_cause(&mut causes, fault);
+        }
         let ended_badly = build
             .and_then(MachineOSBuild::state_condition)
             .filter(|(state, _)| *state > BuildState::Succeeded);
@@ -185,25 +195,27 @@ impl Pool {
                         && build.image().is_some_and(|image| config.image() == Some(image))
                 })
         };
-        let unready = config.and_then(|config| {
-            config
-                .status
-                .as_ref()?
-                .conditions
-                .iter()
-                .find(|c| c.type_ == "Ready" && c.status != "True")
-        });
+        // OpenShift's own controller writes no Ready condition on a pool.
+        let pool_ready = conditions().find(|condition| condition.type_ == READY);
+        let is_rendered = render.is_some() && (pool_ready.is_none() || pool.is_ready());
+        let unready = of_config(READY).filter(|condition| condition.status != "True");
         let state = if !causes.is_empty() {
             State::Degraded
-        } else if render.is_some() && config.is_none_or(has_image) && unready.is_none() {
+        } else if is_rendered && config.is_none_or(has_image) && unready.is_none() {
             State::Ready
         } else {
-            causes.extend(unready.map(|condition| condition.message.clone()));
+            causes.extend(pool_ready.filter(|condition| !condition.is_true()).map(cause));
+            unready.iter().for_each(|condition| add_cause(&mut causes, condition.message.clone()));
             State::Progressing
         };
         Self {
             name: pool.name_any(),
             health: Health { state, causes },
+            warnings: true_message(WARNINGS)
+                .into_iter()
+                .flat_map(str::lines)
+                .map(Into::into)
+                .collect(),
             paused: pool.spec.paused,
             created: pool.creation_timestamp().map(|time| time.0),
             render,
@@ -217,5 +229,12 @@ impl Pool {
             }),
             image: config.and_then(MachineOSConfig::image).map(str::to_owned),
         }
+    }
+}
+
+/// Several conditions often give one cause, or quote it.
+fn add_cause(causes: &mut Vec<String>, new: String) {
+    if !causes.iter().any(|known| known.contains(&new) || new.contains(known)) {
+        causes.push(new);
     }
 }

@@ -3,7 +3,7 @@
 use k8s_openapi::jiff::Timestamp;
 
 use super::summary::{Health, State, Summary};
-use crate::terminal::{BOLD, CYAN, GREEN, PLAIN, Page, RED, YELLOW};
+use crate::terminal::{BOLD, CYAN, GREEN, PLAIN, Page, RED, YELLOW, age};
 
 pub(super) fn page(summary: &Summary, now: Timestamp, is_one_of_many: bool) -> Page {
     let mut page = Page::default();
@@ -31,6 +31,9 @@ pub(super) fn page(summary: &Summary, now: Timestamp, is_one_of_many: bool) -> P
         }
         if let Some(image) = &pool.image {
             field(&mut page, "image", image);
+        }
+        for warning in &pool.warnings {
+            page.line(YELLOW, format!("  warning: {warning}"));
         }
     }
     if summary.pools.as_ref().is_some_and(Vec::is_empty) && summary.pool_problems.is_empty() {
@@ -68,14 +71,5 @@ fn section(page: &mut Page, title: &str, health: &Health, details: &str) {
 fn field(page: &mut Page, name: &str, value: &str) {
     for (index, line) in value.lines().enumerate() {
         page.line(PLAIN, format!("  {:6}  {line}", if index == 0 { name } else { "" }));
-    }
-}
-
-fn age(seconds: i64) -> String {
-    match seconds.max(0) {
-        seconds @ ..120 => format!("{seconds}s"),
-        seconds @ ..7200 => format!("{}m", seconds / 60),
-        seconds @ ..172_800 => format!("{}h", seconds / 3600),
-        seconds => format!("{}d", seconds / 86_400),
     }
 }

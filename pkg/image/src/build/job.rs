@@ -87,7 +87,9 @@ impl Client {
     pub async fn delete_scratch(&self, image: &Remote) -> Result<()> {
         let Some(found) = unless_absent(self.inspect(image).await)? else { return Ok(()) };
         if [record::PROVISIONAL_LAYER, JOB_LABEL].iter().any(|it| found.labels.contains_key(*it)) {
-            let reference = image.reference.with_digest(found.digest);
+            // Some registries need the tag, to delete it first.
+            let tag = image.reference.tag().map(|tag| format!(":{tag}")).unwrap_or_default();
+            let reference = format!("{}{tag}@{}", image.reference.name(), found.digest).parse()?;
             self.delete(&Remote::new(reference, image.credentials.clone())).await?;
         }
         Ok(())

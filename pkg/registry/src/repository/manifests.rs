@@ -112,7 +112,7 @@ impl Repository {
     }
 
     /// Otherwise the configs of pruned images would fill the cache, build by build.
-    fn forget_image(&self, manifest: &Digest) {
+    pub(super) fn forget_image(&self, manifest: &Digest) {
         let (documents, key) = (&self.registries.documents, self.document_key(manifest));
         if let Some(Ok(oci::Document::Manifest { config, .. })) =
             documents.get(&key).map(|bytes| oci::Document::parse(&bytes))

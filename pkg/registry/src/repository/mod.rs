@@ -6,6 +6,7 @@ mod confirm;
 mod failure;
 mod manifests;
 mod sources;
+mod tags;
 
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ use url::Url;
 
 use self::auth::{Challenge, Sessions};
 pub use self::manifests::unless_absent;
+pub use self::tags::Listing;
 use crate::{
     Credentials, Digest, Error, Reference, RegistriesConf, Result,
     cache::{Cache, Locks},

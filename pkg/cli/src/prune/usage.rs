@@ -1,0 +1,177 @@
+//! Which images the cluster names.
+//!
+//! An object names an image if its digest or `:TAG` occurs in any of the object's strings. So a
+//! mirror's name for the image counts, and so does a field that a later version of a kind adds.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use kube::api::{ApiResource, DynamicObject, ObjectMeta};
+use machinist_api::keys::{IMAGE_HISTORY, KEEP_IMAGE};
+use machinist_api::meta::annotation;
+use machinist_api::os_build::{BuildState, ImageHistory};
+use machinist_registry::Digest;
+use serde_json::Value;
+
+use crate::cluster::{Cluster, Query};
+
+const MACHINES: &str = "machineconfiguration.openshift.io";
+/// An image passes from a build to a config, and on to pools of nodes and to nodes. Reading in
+/// that order finds it even if it moves on meanwhile. The Nodes come last.
+const KINDS: [(&str, &[&str]); 3] = [
+    (MACHINES, &["MachineConfig", "ControllerConfig", "MachineOSBuild", "MachineOSConfig"]),
+    ("machinist.dev", &["MachineOSPolicy"]),
+    ("node.bootc.dev", &["BootcNodePool", "BootcNode"]),
+];
+/// These annotations record the past.
+const PAST: [&str; 2] = [IMAGE_HISTORY, "kubectl.kubernetes.io/last-applied-configuration"];
+
+/// What the cluster says about images. Each map gives the first object that names the key.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Usage {
+    pub(super) digests: BTreeMap<Digest, Holder>,
+    pub(super) tags: BTreeMap<String, Holder>,
+    /// By the name of the MachineOSConfig.
+    pub(super) configs: BTreeMap<String, Config>,
+    /// By the tag that each pushes to.
+    pub(super) builds: BTreeMap<String, Build>,
+}
+
+/// An object that keeps an image.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Holder {
+    /// `KIND NAME`.
+    pub(super) object: String,
+    /// Whether it has `machinist/keep-image` for the image.
+    pub(super) marks: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Config {
+    /// The digest in its status.
+    pub(super) current: Option<Digest>,
+    /// When each image became current, newest first.
+    pub(super) history: Vec<(Digest, Timestamp)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Build {
+    pub(super) name: String,
+    pub(super) render: String,
+    pub(super) has_ended: bool,
+}
+
+/// The kinds that can name an image. Only discovery is believed when it says that a kind is not
+/// served: a list of one version of it could answer 404 although it has objects.
+pub(super) async fn served_kinds(cluster: &Cluster) -> anyhow::Result<Vec<ApiResource>> {
+    let mut kinds = Vec::new();
+    for (group, names) in KINDS {
+        let served = cluster.served(group).await?;
+        let find = |name: &&str| served.iter().find(|resource| resource.kind == *name).cloned();
+        kinds.extend(names.iter().filter_map(find));
+    }
+    Ok(kinds)
+}
+
+impl Usage {
+    pub(super) async fn read(cluster: &Cluster, kinds: &[ApiResource]) -> anyhow::Result<Self> {
+        let mut usage = Self::default();
+        for resource in kinds {
+            let add = |object| usage.add(&resource.kind, &object);
+            cluster.for_each(&Query::new(resource.clone()), add).await?;
+        }
+        let nodes = Query::new(ApiResource::erase::<Node>(&()));
+        cluster.for_each_metadata(&nodes, |node| usage.scan_object("Node", &node, &[])).await?;
+        Ok(usage)
+    }
+
+    pub(super) fn add(&mut self, kind: &str, object: &DynamicObject) {
+        let (spec, status) = (&object.data["spec"], &object.data["status"]);
+        match kind {
+            // Files are large, and an image's name in one does not mean that a host runs it.
+            "MachineConfig" => {
+                let images = [&spec["osImageURL"], &spec["baseOSExtensionsContainerImage"]];
+                self.scan_object(kind, &object.metadata, &images);
+            }
+            _ => self.scan_object(kind, &object.metadata, &[spec, status]),
+        }
+        match kind {
+            "MachineOSBuild" => self.add_build(object),
+            "MachineOSConfig" => self.add_config(object),
+            _ => {}
+        }
+    }
+
+    fn add_build(&mut self, object: &DynamicObject) {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let (spec, status) = (&object.data["spec"], &object.data["status"]);
+        let has_ended = status["conditions"].as_array().into_iter().flatten().any(|condition| {
+            let mut ends = BuildState::ALL.into_iter().filter(|state| state.has_ended());
+            condition["status"] == "True" && ends.any(|end| condition["type"] == end.as_str())
+        });
+        let render = text(&spec["machineConfig"]["name"]);
+        if let Some(tag) = tag_of(&text(&spec["renderedImagePushSpec"])) {
+            self.builds.insert(tag.into(), Build { name: object.name_any(), render, has_ended });
+        }
+    }
+
+    fn add_config(&mut self, object: &DynamicObject) {
+        let name = object.name_any();
+        let current = object.data["status"]["currentImagePullSpec"].as_str().and_then(digest_of);
+        let text = annotation(object, IMAGE_HISTORY).unwrap_or_default();
+        let entries = ImageHistory::parse(text).entries.into_iter();
+        let history = entries.filter_map(|entry| Some((entry.digest.parse().ok()?, entry.since)));
+        // A mark counts even on a line that an edit has otherwise spoilt.
+        let holder = Holder { object: format!("the history of {name}"), marks: true };
+        for line in text.lines().filter(|line| line.contains("keep")) {
+            self.scan_text(line, &holder);
+        }
+        self.configs.insert(name, Config { current, history: history.collect() });
+    }
+
+    fn scan_object(&mut self, kind: &str, metadata: &ObjectMeta, fields: &[&Value]) {
+        let annotations = metadata.annotations.iter().flatten();
+        let holder = Holder {
+            object: format!("{kind} {}", metadata.name.as_deref().unwrap_or_default()),
+            marks: annotations.clone().any(|(key, _)| key == KEEP_IMAGE),
+        };
+        for (_, text) in annotations.filter(|(key, _)| !PAST.contains(&key.as_str())) {
+            self.scan_text(text, &holder);
+        }
+        fields.iter().for_each(|field| self.scan_value(field, &holder));
+    }
+
+    fn scan_value(&mut self, value: &Value, holder: &Holder) {
+        match value {
+            Value::String(text) => self.scan_text(text, holder),
+            Value::Array(items) => items.iter().for_each(|item| self.scan_value(item, holder)),
+            Value::Object(map) => map.values().for_each(|field| self.scan_value(field, holder)),
+            _ => {}
+        }
+    }
+
+    fn scan_text(&mut self, text: &str, holder: &Holder) {
+        for word in text.split(|c: char| !c.is_ascii_alphanumeric() && !"._-:/@".contains(c)) {
+            if let Some(digest) = digest_of(word) {
+                self.digests.entry(digest).or_insert_with(|| holder.clone());
+            }
+            if let Some(tag) = tag_of(word) {
+                self.tags.entry(tag.into()).or_insert_with(|| holder.clone());
+            }
+        }
+    }
+}
+
+/// The digest in `NAME@DIGEST`, or a bare one.
+fn digest_of(word: &str) -> Option<Digest> {
+    let start = word.find("sha256:")?;
+    word.get(start..start + "sha256:".len() + 64)?.parse().ok()
+}
+
+/// The tag in `HOST/PATH:TAG`.
+fn tag_of(word: &str) -> Option<&str> {
+    let (_, last) = word.split('@').next()?.rsplit_once('/')?;
+    Some(last.split_once(':')?.1)
+}
