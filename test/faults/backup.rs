@@ -2,8 +2,7 @@
 
 use serde_json::json;
 
-use crate::pool::{BUILD, CONFIG, POOL, name};
-use crate::workloads::POLICY;
+use crate::pool::{BUILD, CONFIG, POLICY, POOL, name};
 use crate::world::World;
 
 /// What a backup holds.

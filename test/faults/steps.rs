@@ -12,7 +12,6 @@ use crate::pool::{self, BUILD, CONFIG, MOTD, POOL, Pool};
 use crate::resource_override::{self as overrides, CRO, NEXT_SECRET, OPERAND, SECRET};
 use crate::state::BOOTC_POOLS;
 use crate::store::{BASE, BASE_VERSION, HOST, REPOSITORY, is_scratch, local};
-use crate::workloads::POLICY;
 use crate::world::{World, schemaless_crd};
 use crate::{kubelet, observer};
 
@@ -79,8 +78,8 @@ impl Step {
                 world.pace().await;
                 world.pool().configure(json!({})).await;
             }
-            Self::NarrowJobInputs => set_job_inputs(world, &["/etc/pki/**"]).await,
-            Self::WidenJobInputs => set_job_inputs(world, &["/etc/pki/**", MOTD]).await,
+            Self::NarrowJobInputs => world.pool().set_job_inputs(&["/etc/pki/**"]).await,
+            Self::WidenJobInputs => world.pool().set_job_inputs(&["/etc/pki/**", MOTD]).await,
             Self::Restore(backup) => backup::restore(world, backup).await,
             Self::ConfigureJob => world.pool().configure(pool::steps("RUN make")).await,
             Self::RunJob => kubelet::run_job(world).await,
@@ -245,14 +244,6 @@ pub(crate) async fn wait_tidy(world: &World) {
         is_tidy.then_some(()).ok_or(format!("builds {builds:?}, tags {tags:?}"))
     };
     world.wait_for("only the current build and finished images are left", probe).await;
-}
-
-async fn set_job_inputs(world: &World, globs: &[&str]) {
-    let policy = json!({
-        "apiVersion": "machinist.dev/v1alpha1", "kind": POLICY,
-        "metadata": {"name": WORKER}, "spec": {"jobInputs": globs},
-    });
-    world.cluster.apply(policy).await;
 }
 
 pub(crate) async fn set_hostname(world: &World, hostname: &str) {

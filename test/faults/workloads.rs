@@ -1,11 +1,9 @@
 //! What users do, as stages. The cluster settles after each.
 
 use crate::backup::Backup;
-use crate::pool::{BUILD, CONFIG, POOL};
+use crate::pool::{BUILD, CONFIG, POLICY, POOL};
 use crate::resource_override::{CRO, MWC};
 use crate::steps::Step::{self, *};
-
-pub(crate) const POLICY: &str = "MachineOSPolicy";
 
 pub(crate) struct Workload {
     pub(crate) name: &'static str,
