@@ -38,7 +38,7 @@ const BEFORE_VAR: [&str; 20] = [
 const PROGRAM_DIRECTORIES: [&str; 2] = ["/usr/local", "/opt"];
 const RECORDS: &str = "/var/lib/machinist";
 
-/// The `(key, value)` lines of each unit that the config writes or amends.
+/// The `(key, value)` lines of each unit that the config writes, amends or enables.
 type Units = BTreeMap<String, Vec<(String, String)>>;
 
 /// Orders early services after the early pass, and returns the paths that the pass delivers.
@@ -102,16 +102,23 @@ fn warn_of_unit_files(tree: &mut Tree, lines: &Lines) -> Step {
 }
 
 fn read_units(tree: &mut Tree) -> Step<Units> {
-    let directory = tree.follow(CONFIG_DIRECTORY)?;
-    let names = tree.entries().filter_map(|(path, _)| {
-        let name = path.strip_prefix(&directory).ok()?.iter().next()?.to_str()?;
-        Some(name.strip_suffix(".d").unwrap_or(name).to_owned())
-    });
+    let directories: Vec<_> = SEARCH_PATH.iter().flat_map(|path| tree.follow(path)).collect();
+    let inside = |path: &'_ Path| {
+        directories.iter().find_map(|it| path.strip_prefix(it).ok()).map(Path::to_path_buf)
+    };
+    let mut names = BTreeSet::new();
+    for path in tree.entries().filter_map(|(path, _)| inside(path)) {
+        // A unit, its drop-in directory, or the link that enables it.
+        let steps = path.iter().filter_map(|name| name.to_str());
+        names.extend(steps.map(|name| name.strip_suffix(".d").unwrap_or(name).to_owned()));
+    }
     let mut units = Units::new();
-    for name in names.collect::<BTreeSet<_>>() {
-        let candidates = SEARCH_PATH.iter().flat_map(|it| tree.resolve(format!("{it}/{name}")));
-        let mut files = Vec::from_iter(candidates.into_iter().find(|it| tree.stat(it).is_some()));
-        files.extend(tree.list(&directory.join(format!("{name}.d"))));
+    for name in names {
+        let mut candidates = directories.iter().map(|directory| directory.join(&name));
+        let mut files = Vec::from_iter(candidates.find(|path| tree.stat(path).is_some()));
+        for directory in directories.iter().rev() {
+            files.extend(tree.list(&directory.join(format!("{name}.d"))));
+        }
         let mut settings = Vec::new();
         for file in files {
             let text = tree.text(file)?;

@@ -66,6 +66,15 @@ fn an_early_service_waits_for_the_files_that_it_names() {
 }
 
 #[test]
+fn an_early_service_of_the_base_waits_too_once_the_config_enables_it() {
+    let unit = format!("{EARLY}[Service]\nExecStart=/var/tool\n[Install]\nWantedBy=a.target");
+    let mut config = files([file("/var/tool", "")]);
+    config["systemd"] = json!({"units": [{"name": "b.service", "enabled": true}]});
+    let layer = Case::new(&[&format!("usr/lib/systemd/system/b.service = {unit}")], config).layer();
+    assert_eq!(paths(&text(&layer, "usr/lib/machinist/manifest-early")), ["/var/tool"]);
+}
+
+#[test]
 fn a_service_that_starts_before_var_is_mounted_is_refused() {
     let service = |order: &str| format!("{EARLY}{order}\n[Service]\nExecStart=/var/lib/a-b/env");
     let other = |order: &str| format!("{EARLY}{order}");
