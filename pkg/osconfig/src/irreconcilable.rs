@@ -33,8 +33,8 @@ fn account_changes(old: &Passwd, new: &Passwd, current: &str) -> Vec<ignition::P
     let cannot_change = |kind: &str, name: &str| {
         format!(
             "differs from {current}, but systemd-sysusers cannot change the {kind} {name} on hosts \
-             that have it; add a {kind} with another name or, if no host has this one yet, remove \
-             it and then add it again"
+             that have it; add a {kind} with another name or, if no host has this one yet, delete \
+             {current}"
         )
     };
     let old_users = || old.users.iter().filter(|user| user.should_exist != Some(false));
