@@ -150,16 +150,18 @@ async fn an_update_and_a_rollback_lose_no_data_and_no_access() {
         assert!(host.can_log_in("core", key), "{}", key.public);
     }
     assert!(!host.can_log_in("core", &keys.ada));
-    let in_the_way = "cd /var/lib; cat own-file; readlink own-directory
+    let in_the_way = "cd /var/lib; cat own-file; echo; readlink own-directory
         cat .machinist-original.own-file .machinist-original.own-directory/db";
     assert_eq!(host.run(in_the_way).await, "second\n/var/mnt\nhost\nhost");
 
     host.run(
         "echo 'AuthorizedKeysFile /etc/ssh/local/%u' >/etc/ssh/sshd_config.d/10-local.conf
-        systemctl restart machinist-deliver ssh",
+        systemctl restart machinist-deliver
+        systemctl restart ssh",
     )
     .await;
-    assert!(host.can_log_in("core", &keys.local) && host.can_log_in("core", &keys.kept));
+    assert!(host.can_log_in("core", &keys.local));
+    assert!(host.can_log_in("core", &keys.kept));
 
     // No one can replace an immutable file, so its delivery fails.
     host.run("echo host >/var/lib/shape/db; chattr +i /var/lib/svc/conf.d/x").await;
