@@ -11,3 +11,4 @@ mod harness;
 mod host_data;
 mod layer;
 mod life_cycle;
+mod upgrade;

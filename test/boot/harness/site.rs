@@ -5,7 +5,7 @@ use std::io::Read;
 use std::process::Command;
 
 use flate2::read::GzDecoder;
-use machinist_harness::{Cluster, Machinist, Registry, eventually, output, tool};
+use machinist_harness::{Cluster, Machinist, Registry, eventually, output, sha256_digest, tool};
 use serde_json::{Value, json};
 
 use super::pool::{BUILD, POOL, Pool, text};
@@ -87,6 +87,27 @@ impl Site {
         })
         .await;
         self.image(reference).await
+    }
+
+    /// Pushes the base with one more gzipped layer, without the manager.
+    pub(crate) async fn base_with_layer(&self, layer: &[u8]) -> Image {
+        let (_, mut manifest) = self.registry.manifest(&self.base.reference).await.unwrap();
+        let config = self.registry.blob("base", &text(&manifest["config"]["digest"])).await;
+        let mut config: Value = serde_json::from_slice(&config).unwrap();
+        let mut archive = Vec::new();
+        GzDecoder::new(layer).read_to_end(&mut archive).unwrap();
+        config["rootfs"]["diff_ids"].as_array_mut().unwrap().push(sha256_digest(&archive).into());
+        config["history"].as_array_mut().unwrap().push(json!({"created_by": "a test"}));
+
+        let layer_type = "application/vnd.oci.image.layer.v1.tar+gzip";
+        let layer = self.registry.push_blob("base", layer_type, layer.into()).await;
+        manifest["layers"].as_array_mut().unwrap().push(layer);
+        manifest["mediaType"] = "application/vnd.oci.image.manifest.v1+json".into();
+        let config_type = text(&manifest["config"]["mediaType"]);
+        manifest["config"] =
+            self.registry.push_blob("base", &config_type, config.to_string().into()).await;
+        let digest = text(&self.registry.push_manifest("base", &manifest).await["digest"]);
+        self.image(format!("{}/base@{digest}", self.registry.host())).await
     }
 
     /// The loopback ports that a guest may reach.

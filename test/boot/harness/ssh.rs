@@ -1,6 +1,7 @@
 //! SSH keys, and logins from outside the guest.
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use machinist_harness::{output, scratch_dir, tool};
@@ -23,7 +24,22 @@ impl Key {
                 .args(["-q", "-t", "ed25519", "-N", "", "-C", "test", "-f", "key"])
                 .current_dir(&dir),
         );
-        Self { public: fs::read_to_string(dir.path().join("key.pub")).unwrap().trim().into(), dir }
+        Self::in_dir(dir)
+    }
+
+    /// The pair of a private key in OpenSSH's format.
+    pub(crate) fn from_private(text: &str) -> Self {
+        let dir = scratch_dir();
+        let path = dir.path().join("key");
+        fs::write(&path, text).unwrap();
+        fs::set_permissions(path, Permissions::from_mode(0o600)).unwrap();
+        Self::in_dir(dir)
+    }
+
+    fn in_dir(dir: TempDir) -> Self {
+        let public =
+            output(Command::new(tool("ssh-keygen")).args(["-y", "-f", "key"]).current_dir(&dir));
+        Self { public: public.trim().into(), dir }
     }
 
     /// Runs a command through the sshd at this loopback port, with no other key or setting.
