@@ -292,6 +292,7 @@ impl Upgraded {
 
         let is_expected = |write: &machinist_harness::Request| match write.resource.as_str() {
             "events" => true,
+            "machineconfigs" => write.subresource == "status",
             "machineconfigpools" | "machineosconfigs" | "machineosbuilds" => write.verb == "patch",
             // A Job's inputs name the proxy, whose port is another now.
             "configmaps" | "secrets" => write.verb == "patch",
