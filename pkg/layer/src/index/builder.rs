@@ -1,23 +1,45 @@
-//! Turns a layer's members, in their order, into a [`LayerIndex`].
+//! Turns a layer's members, in their order, into the bytes of its index.
 
+use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 use std::io::Read;
 
 use hashbrown::HashTable;
 use tar::EntryType;
 
+use super::page::PageWriter;
 use super::stream::Member;
-use super::table::{Kind, LayerIndex, Node, NodeId, ROOT, Span};
+use super::table::{Kind, Node, NodeId, OstreeObjects, ROOT, Row, Span};
 use super::{IndexError, Metadata, WHITEOUT_PREFIX, keep};
 
 /// Room for about a million entries. It also keeps every offset within a `u32`.
-const MAX_INDEX_BYTES: usize = 64 << 20;
+pub(super) const MAX_INDEX_BYTES: usize = 64 << 20;
 /// Linux's `PATH_MAX`.
 const MAX_PATH_BYTES: usize = 4096;
 const OPAQUE_MARKER: &[u8] = b".wh..wh..opq";
 
+/// The entries as they came, including those that a later member replaced.
+struct Draft {
+    /// Each with its parent.
+    nodes: Vec<(NodeId, Node)>,
+    /// Names, link targets and kept contents, end to end.
+    text: Vec<u8>,
+}
+
+impl Draft {
+    fn node(&self, id: NodeId) -> &Node {
+        &self.nodes[id as usize].1
+    }
+
+    fn key(&self, id: NodeId) -> (NodeId, &[u8]) {
+        let (parent, node) = &self.nodes[id as usize];
+        (*parent, node.name.of(&self.text))
+    }
+}
+
 pub(super) struct Builder {
-    index: LayerIndex,
+    draft: Draft,
+    objects: OstreeObjects,
     /// The newest node for each parent and name.
     current: HashTable<NodeId>,
     hasher: RandomState,
@@ -25,15 +47,15 @@ pub(super) struct Builder {
 }
 
 impl Builder {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(objects: OstreeObjects) -> Self {
         let root = Node {
-            parent: ROOT,
             name: Span::default(),
             kind: Kind::Directory { implied: true, opaque: false },
             metadata: Metadata::DIRECTORY,
         };
         Self {
-            index: LayerIndex { nodes: vec![root], text: Vec::new(), sorted: Vec::new() },
+            draft: Draft { nodes: vec![(ROOT, root)], text: Vec::new() },
+            objects,
             current: HashTable::new(),
             hasher: RandomState::new(),
             kept_bytes: 0,
@@ -46,6 +68,11 @@ impl Builder {
         }
         let raw_path = member.path_bytes().into_owned();
         let path = components(&raw_path)?;
+        // A file's object stays until the end, since the hard links to it come later.
+        let is_omitted = self.objects == OstreeObjects::Omitted && keep::is_among_objects(&path);
+        if is_omitted && !keep::is_ostree_object(&path) {
+            return Ok(());
+        }
         let Some((name, parents)) = path.split_last() else { return Ok(()) };
         let Some(parent) = parents.iter().try_fold(ROOT, |at, name| self.enter(at, name)) else {
             return Ok(());
@@ -58,21 +85,47 @@ impl Builder {
             let (kind, metadata) = self.describe(position, &path, member)?;
             self.put(parent, name, kind, metadata);
         }
-        if self.index.heap_size() > MAX_INDEX_BYTES {
-            let limit = MAX_INDEX_BYTES >> 20;
-            return Err(IndexError::TooLarge(format!("its list of files is over {limit} MiB")));
-        }
-        Ok(())
+        check_size(size_of_val(&*self.draft.nodes) + self.draft.text.len())
     }
 
-    pub(super) fn finish(self) -> LayerIndex {
-        let mut index = self.index;
-        let mut sorted: Vec<_> = self.current.into_iter().collect();
-        sorted.sort_unstable_by_key(|&id| index.key(id));
-        index.sorted = sorted;
-        index.nodes.shrink_to_fit();
-        index.text.shrink_to_fit();
-        index
+    /// Writes the entries that can be reached from the root, breadth first.
+    pub(super) fn finish(self) -> Result<Vec<u8>, IndexError> {
+        let objects = keep::OSTREE_OBJECTS.iter().try_fold(ROOT, |at, name| self.find(at, name));
+        let omitted = objects.filter(|_| self.objects == OstreeObjects::Omitted);
+        let Self { draft, current, .. } = self;
+        let mut sorted: Vec<_> = current.into_iter().collect();
+        sorted.retain(|&id| Some(draft.key(id).0) != omitted);
+        sorted.sort_unstable_by_key(|&id| draft.key(id));
+
+        let (mut queue, mut next, mut writer) =
+            (VecDeque::from([ROOT]), ROOT + 1, PageWriter::new());
+        let (mut kept_bytes, mut needs_objects) = (0, false);
+        while let Some(id) = queue.pop_front() {
+            let (mut node, first) = (*draft.node(id), next);
+            match node.kind {
+                Kind::Directory { .. } => {
+                    let rest = &sorted[sorted.partition_point(|&it| draft.key(it).0 < id)..];
+                    let count = rest.partition_point(|&it| draft.key(it).0 == id);
+                    queue.extend(&rest[..count]);
+                    next += count as NodeId;
+                }
+                // Each hard link gets its own copy of the contents.
+                Kind::KeptFile { member, contents } if contents.len > 0 => {
+                    if kept_bytes >= keep::MAX_LAYER_BYTES {
+                        node.kind = Kind::File { member, size: contents.len };
+                    }
+                    kept_bytes += contents.len as usize;
+                }
+                Kind::LowerLink { target } => {
+                    needs_objects |= keep::is_among_objects(&components(target.of(&draft.text))?);
+                }
+                _ => {}
+            }
+            let row = Row { node, children: first..next, text: &draft.text };
+            writer.push(row).map_err(IndexError::malformed)?;
+            check_size(writer.plain_bytes)?;
+        }
+        Ok([&[u8::from(needs_objects)], &*writer.finish().map_err(IndexError::malformed)?].concat())
     }
 
     fn describe(
@@ -92,7 +145,7 @@ impl Builder {
             EntryType::Symlink => Kind::Symlink { target: self.store(within_limit(&target)?) },
             EntryType::Link => {
                 let linked = components(&target)?.iter().try_fold(ROOT, |at, n| self.find(at, n));
-                match linked.map(|id| *self.index.node(id)) {
+                match linked.map(|id| *self.draft.node(id)) {
                     Some(Node { kind: Kind::Directory { .. }, .. }) => Kind::Special,
                     None | Some(Node { kind: Kind::Whiteout, .. }) => {
                         Kind::LowerLink { target: self.store(&target) }
@@ -131,7 +184,7 @@ impl Builder {
     /// The directory `name`, implied if the layer has not listed it; `None` if it is no directory.
     fn enter(&mut self, parent: NodeId, name: &[u8]) -> Option<NodeId> {
         let found = self.find(parent, name);
-        let implied = match found.map(|id| self.index.node(id).kind) {
+        let implied = match found.map(|id| self.draft.node(id).kind) {
             None => true,
             Some(Kind::Whiteout) => false,
             Some(Kind::Directory { .. }) => return found,
@@ -150,17 +203,17 @@ impl Builder {
     }
 
     fn make_opaque(&mut self, id: NodeId) {
-        if let Kind::Directory { opaque, .. } = &mut self.index.nodes[id as usize].kind {
+        if let Kind::Directory { opaque, .. } = &mut self.draft.nodes[id as usize].1.kind {
             *opaque = true;
         }
     }
 
     fn put(&mut self, parent: NodeId, name: &[u8], mut kind: Kind, metadata: Metadata) -> NodeId {
         let hash = self.hasher.hash_one((parent, name));
-        let is_same = |&id: &NodeId| self.index.key(id) == (parent, name);
+        let is_same = |&id: &NodeId| self.draft.key(id) == (parent, name);
         if let Ok(slot) = self.current.find_entry(hash, is_same) {
             let id = *slot.get();
-            let old = &mut self.index.nodes[id as usize];
+            let old = &mut self.draft.nodes[id as usize].1;
             match (&mut old.kind, &mut kind) {
                 (Kind::Directory { implied, .. }, Kind::Directory { .. }) => {
                     *implied = false;
@@ -173,21 +226,21 @@ impl Builder {
             // What was below a replaced directory goes with it: nothing leads to its ID any more.
             slot.remove();
         }
-        let id = self.index.nodes.len() as NodeId;
+        let id = self.draft.nodes.len() as NodeId;
         let name = self.store(name);
-        self.index.nodes.push(Node { parent, name, kind, metadata });
-        self.current.insert_unique(hash, id, |&id| self.hasher.hash_one(self.index.key(id)));
+        self.draft.nodes.push((parent, Node { name, kind, metadata }));
+        self.current.insert_unique(hash, id, |&id| self.hasher.hash_one(self.draft.key(id)));
         id
     }
 
     fn find(&self, parent: NodeId, name: &[u8]) -> Option<NodeId> {
         let hash = self.hasher.hash_one((parent, name));
-        self.current.find(hash, |&id| self.index.key(id) == (parent, name)).copied()
+        self.current.find(hash, |&id| self.draft.key(id) == (parent, name)).copied()
     }
 
     fn store(&mut self, bytes: &[u8]) -> Span {
-        let span = Span { start: self.index.text.len() as u32, len: bytes.len() as u32 };
-        self.index.text.extend_from_slice(bytes);
+        let span = Span { start: self.draft.text.len() as u32, len: bytes.len() as u32 };
+        self.draft.text.extend_from_slice(bytes);
         span
     }
 }
@@ -203,6 +256,14 @@ pub(super) fn components(path: &[u8]) -> Result<Vec<&[u8]>, IndexError> {
         }
     }
     Ok(names)
+}
+
+fn check_size(bytes: usize) -> Result<(), IndexError> {
+    if bytes > MAX_INDEX_BYTES {
+        let limit = MAX_INDEX_BYTES >> 20;
+        return Err(IndexError::TooLarge(format!("its list of files is over {limit} MiB")));
+    }
+    Ok(())
 }
 
 fn within_limit(path: &[u8]) -> Result<&[u8], IndexError> {

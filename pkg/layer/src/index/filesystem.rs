@@ -6,13 +6,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::table::{Kind, LayerIndex, NodeId, ROOT};
+use super::table::{Kind, LayerIndex, NodeId, ROOT, Row, Table};
 use super::{Metadata, builder};
 
 /// The filesystem that a list of layers unpacks to.
 #[derive(Clone, Debug, Default)]
 pub struct Filesystem {
-    layers: Vec<Arc<LayerIndex>>,
+    layers: Arc<[Table]>,
 }
 
 /// A file whose contents the index did not keep. [`extract`](super::extract) reads them.
@@ -56,7 +56,7 @@ pub(crate) enum Object<'a> {
 impl Filesystem {
     /// Stacks `layers`, lowest first.
     pub fn new(layers: Vec<Arc<LayerIndex>>) -> Self {
-        Self { layers }
+        Self { layers: layers.into_iter().map(Table::new).collect() }
     }
 
     pub(crate) fn depth(&self) -> usize {
@@ -99,20 +99,19 @@ impl Filesystem {
         self.layers.iter().any(|index| {
             let mut at = ROOT;
             for name in path.iter().skip(1) {
-                if !matches!(index.node(at).kind, Kind::Directory { opaque: false, .. }) {
+                if !matches!(index.kind(at), Some(Kind::Directory { opaque: false, .. })) {
                     return true;
                 }
-                let Some(child) = index.child(at, name) else { return false };
+                let Some((child, _)) = index.child(at, name) else { return false };
                 at = child;
             }
-            !matches!(index.node(at).kind, Kind::Directory { .. })
+            !matches!(index.kind(at), Some(Kind::Directory { .. }))
         })
     }
 
     fn root_below(&self, layer: usize) -> Found<'_> {
-        let is_opaque = |index: &Arc<LayerIndex>| {
-            matches!(index.node(ROOT).kind, Kind::Directory { opaque: true, .. })
-        };
+        let is_opaque =
+            |index: &Table| matches!(index.kind(ROOT), Some(Kind::Directory { opaque: true, .. }));
         let lowest = self.layers[..layer].iter().rposition(is_opaque).unwrap_or(0);
         Found {
             layer: layer.saturating_sub(1),
@@ -127,11 +126,12 @@ impl Filesystem {
     fn unlinked_child(&self, parent: &Found, name: &OsStr) -> Option<(Found<'_>, Option<&[u8]>)> {
         let mut directory: Option<Found> = None;
         for &(layer, id) in &parent.parts {
-            let index = &*self.layers[layer];
-            let Some(id) = index.child(id, name) else { continue };
-            let metadata = index.node(id).metadata;
+            let Some((id, Row { node, text, .. })) = self.layers[layer].child(id, name) else {
+                continue;
+            };
+            let metadata = node.metadata;
             let found = |object| Found { layer, metadata, object, listed: true, parts: Vec::new() };
-            let (object, link) = match index.node(id).kind {
+            let (object, link) = match node.kind {
                 Kind::Directory { implied, opaque } => {
                     let directory = directory
                         .get_or_insert_with(|| Found { listed: false, ..found(Object::Directory) });
@@ -144,17 +144,17 @@ impl Filesystem {
                 Kind::Whiteout => break,
                 // Writing through a link leaves it a link, on ostree hosts as in umoci.
                 Kind::Symlink { target } if directory.as_ref().is_none_or(|d| !d.listed) => {
-                    (Object::Symlink(Path::new(OsStr::from_bytes(index.text(target)))), None)
+                    (Object::Symlink(Path::new(OsStr::from_bytes(target.of(text)))), None)
                 }
                 _ if directory.is_some() => break,
                 Kind::File { member, size } => {
                     (Object::File { layer, member, size: size.into(), contents: None }, None)
                 }
                 Kind::KeptFile { member, contents } => {
-                    let (size, contents) = (contents.len.into(), Some(index.text(contents)));
+                    let (size, contents) = (contents.len.into(), Some(contents.of(text)));
                     (Object::File { layer, member, size, contents }, None)
                 }
-                Kind::LowerLink { target } => (Object::Special, Some(index.text(target))),
+                Kind::LowerLink { target } => (Object::Special, Some(target.of(text))),
                 Kind::Symlink { .. } | Kind::Special => (Object::Special, None),
             };
             return Some((found(object), link));

@@ -1,5 +1,5 @@
 //! Which files' contents an index keeps. This is only a cache: any other file that a config layer
-//! needs costs one more read of its layer.
+//! needs costs one more read of its layer. A change here needs a new `LayerIndex::FORMAT`.
 
 pub(super) const MAX_FILE_BYTES: u32 = 64 << 10;
 pub(super) const MAX_LAYER_BYTES: usize = 4 << 20;
@@ -22,6 +22,12 @@ pub(super) fn by_name(path: &[&[u8]]) -> bool {
             | [b"ostree", b"prepare-root.conf"]
             | [b"bootc", b"kargs.d", _]
     )
+}
+
+pub(super) const OSTREE_OBJECTS: [&[u8]; 4] = [b"sysroot", b"ostree", b"repo", b"objects"];
+
+pub(super) fn is_among_objects(path: &[&[u8]]) -> bool {
+    path.len() > OSTREE_OBJECTS.len() && path.starts_with(&OSTREE_OBJECTS)
 }
 
 /// In an ostree image a file's contents come first, named by their hash. Its path comes later, as

@@ -6,6 +6,7 @@
 mod builder;
 mod filesystem;
 mod keep;
+mod page;
 mod stream;
 mod table;
 #[cfg(test)]
@@ -20,7 +21,7 @@ use bytes::Bytes;
 pub use filesystem::{BaseFile, Filesystem};
 pub(crate) use filesystem::{Found, Object};
 pub use stream::Compression;
-pub use table::LayerIndex;
+pub use table::{LayerIndex, OstreeObjects};
 
 /// The start of a name that removes the rest of that name from the layers below.
 pub(crate) const WHITEOUT_PREFIX: &str = ".wh.";

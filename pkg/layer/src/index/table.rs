@@ -1,11 +1,20 @@
-//! One layer's tree, packed into three vectors: about 40 bytes and a name for each entry.
+//! One layer's tree, in compressed pages: about 20 bytes for each entry.
+//!
+//! Entries are numbered breadth first, so a directory's are consecutive, and sorted by name. A
+//! lookup inflates only the pages that it passes through, however large the layer is.
 
+use std::cmp::Ordering;
 use std::ffi::OsStr;
 use std::fmt;
 use std::io::Read;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::{Arc, OnceLock};
+
+use bytes::{Buf, Bytes};
 
 use super::builder::Builder;
+use super::page::{PAGE_ENTRIES, Page};
 use super::{Compression, IndexError, Metadata, stream};
 
 pub(super) type NodeId = u32;
@@ -13,16 +22,22 @@ pub(super) const ROOT: NodeId = 0;
 
 /// The entries of one layer, and the contents of the few small files that a config layer reads.
 pub struct LayerIndex {
-    pub(super) nodes: Vec<Node>,
-    /// Names, link targets and kept contents, end to end.
-    pub(super) text: Vec<u8>,
-    /// The nodes that no later member replaced, by parent and then name.
-    pub(super) sorted: Vec<NodeId>,
+    /// [`Self::needs_ostree_objects`] as one byte, then each page after its length.
+    bytes: Bytes,
+    pages: Vec<Range<usize>>,
+}
+
+/// Whether an index lists what is below `/sysroot/ostree/repo/objects`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum OstreeObjects {
+    /// They are most of a bootc image's entries, and each file has another path too.
+    Omitted,
+    /// For the layers of an image in which one [needs them](LayerIndex::needs_ostree_objects).
+    Listed,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Node {
-    pub parent: NodeId,
     pub name: Span,
     pub kind: Kind,
     pub metadata: Metadata,
@@ -57,55 +72,134 @@ pub(super) enum Kind {
     Whiteout,
 }
 
-/// A range of [`LayerIndex::text`].
+/// A range of the text that a node's names, link targets and kept contents are in.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Span {
     pub start: u32,
     pub len: u32,
 }
 
+impl Span {
+    pub(super) fn of(self, text: &[u8]) -> &[u8] {
+        &text[self.start as usize..][..self.len as usize]
+    }
+}
+
 impl LayerIndex {
-    /// Indexes the layer in `blob`, which is read to its end.
+    /// Changes whenever the same layer would give other [bytes](Self::as_bytes).
+    pub const FORMAT: u32 = 1;
+
+    /// Indexes the layer in `blob`, which is read to its end. It omits the ostree objects.
     pub fn read(blob: impl Read, compression: Compression) -> Result<Self, IndexError> {
-        let mut builder = Builder::new();
+        Self::read_with(blob, compression, OstreeObjects::Omitted)
+    }
+
+    /// Like [`Self::read`], with a choice about the ostree objects.
+    pub fn read_with(
+        blob: impl Read,
+        compression: Compression,
+        objects: OstreeObjects,
+    ) -> Result<Self, IndexError> {
+        let mut builder = Builder::new(objects);
         stream::for_each_member(blob, compression, |position, member| {
             builder.add(position, member)
         })?;
-        Ok(builder.finish())
+        Self::from_bytes(builder.finish()?.into())
+            .ok_or_else(|| IndexError::Malformed("its index has no root".into()))
+    }
+
+    /// The index as it can be stored.
+    pub fn as_bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    /// Takes back what [`Self::as_bytes`] gave in this [format](Self::FORMAT). The caller must
+    /// check them against a hash, since a damaged page reads as one without entries.
+    pub fn from_bytes(bytes: Bytes) -> Option<Self> {
+        let (mut rest, mut pages) = (bytes.get(1..)?, Vec::new());
+        while !rest.is_empty() {
+            let length = rest.try_get_u32_le().ok()? as usize;
+            let start = bytes.len() - rest.len();
+            rest = rest.get(length..)?;
+            pages.push(start..start + length);
+        }
+        (!pages.is_empty()).then_some(Self { bytes, pages })
+    }
+
+    /// Whether the layer has a hard link to an ostree object that it does not list itself.
+    pub fn needs_ostree_objects(&self) -> bool {
+        self.bytes[0] != 0
     }
 
     /// The memory that the index holds, in bytes.
     pub fn heap_size(&self) -> usize {
-        size_of_val(&*self.nodes) + self.text.len() + size_of_val(&*self.sorted)
-    }
-
-    pub(super) fn node(&self, id: NodeId) -> &Node {
-        &self.nodes[id as usize]
-    }
-
-    pub(super) fn text(&self, span: Span) -> &[u8] {
-        &self.text[span.start as usize..][..span.len as usize]
-    }
-
-    pub(super) fn key(&self, id: NodeId) -> (NodeId, &[u8]) {
-        let node = self.node(id);
-        (node.parent, self.text(node.name))
-    }
-
-    pub(super) fn child(&self, parent: NodeId, name: &OsStr) -> Option<NodeId> {
-        let at = self.sorted.binary_search_by_key(&(parent, name.as_bytes()), |&id| self.key(id));
-        at.ok().map(|at| self.sorted[at])
-    }
-
-    pub(super) fn names(&self, parent: NodeId) -> impl Iterator<Item = &OsStr> {
-        let first = self.sorted.partition_point(|&id| self.node(id).parent < parent);
-        let keys = self.sorted[first..].iter().map(|&id| self.key(id));
-        keys.take_while(move |key| key.0 == parent).map(|key| OsStr::from_bytes(key.1))
+        self.bytes.len() + size_of_val(&*self.pages)
     }
 }
 
 impl fmt::Debug for LayerIndex {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LayerIndex").field("entries", &self.sorted.len()).finish_non_exhaustive()
+        f.debug_struct("LayerIndex").field("pages", &self.pages.len()).finish_non_exhaustive()
+    }
+}
+
+/// An index in use, with the pages that have been inflated so far.
+pub(super) struct Table {
+    index: Arc<LayerIndex>,
+    pages: Vec<OnceLock<Box<Page>>>,
+}
+
+/// One node of a [`Table`].
+pub(super) struct Row<'a> {
+    pub node: Node,
+    pub children: Range<NodeId>,
+    /// What the node's spans are of.
+    pub text: &'a [u8],
+}
+
+impl Table {
+    pub(super) fn new(index: Arc<LayerIndex>) -> Self {
+        Self { pages: index.pages.iter().map(|_| OnceLock::new()).collect(), index }
+    }
+
+    pub(super) fn row(&self, id: NodeId) -> Option<Row<'_>> {
+        let (number, position) = (id as usize / PAGE_ENTRIES, id as usize % PAGE_ENTRIES);
+        let page = self.pages.get(number)?.get_or_init(|| {
+            let packed = &self.index.bytes[self.index.pages[number].clone()];
+            Box::new(Page::unpack(packed).unwrap_or_default())
+        });
+        // Children come after their parent, so no walk can go round in a circle.
+        page.row(position).filter(|row| row.children.is_empty() || row.children.start > id)
+    }
+
+    pub(super) fn kind(&self, id: NodeId) -> Option<Kind> {
+        self.row(id).map(|row| row.node.kind)
+    }
+
+    pub(super) fn child(&self, parent: NodeId, name: &OsStr) -> Option<(NodeId, Row<'_>)> {
+        let mut range = self.row(parent)?.children;
+        while !range.is_empty() {
+            let id = range.start.midpoint(range.end);
+            let row = self.row(id)?;
+            match row.node.name.of(row.text).cmp(name.as_bytes()) {
+                Ordering::Less => range.start = id + 1,
+                Ordering::Equal => return Some((id, row)),
+                Ordering::Greater => range.end = id,
+            }
+        }
+        None
+    }
+
+    pub(super) fn names(&self, parent: NodeId) -> impl Iterator<Item = &OsStr> {
+        let children = self.row(parent).map_or(0..0, |row| row.children);
+        children
+            .map_while(|id| self.row(id))
+            .map(|row| OsStr::from_bytes(row.node.name.of(row.text)))
+    }
+}
+
+impl fmt::Debug for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.index.fmt(f)
     }
 }

@@ -178,11 +178,93 @@ fn small_system_files_are_kept_also_as_ostree_objects() {
 }
 
 #[test]
-fn an_index_takes_under_80_bytes_for_a_file() {
+fn an_index_takes_under_20_bytes_for_a_file() {
     let paths: Vec<_> =
         (0..10_000).map(|n| format!("usr/share/package-{}/some-file-{n}.txt =", n / 20)).collect();
     let archive = tar(&paths.iter().map(String::as_str).collect::<Vec<_>>());
-    assert!(index(&archive).heap_size() < 80 * paths.len(), "{}", index(&archive).heap_size());
+    assert!(index(&archive).heap_size() < 20 * paths.len(), "{}", index(&archive).heap_size());
+}
+
+const OBJECT: &str = "sysroot/ostree/repo/objects/aa/1.file";
+
+#[test]
+fn ostree_objects_are_listed_only_on_request() {
+    let objects = tar(&[
+        &format!("{OBJECT}-xattrs = label"),
+        &format!("{OBJECT} = 123"),
+        &format!("a => {OBJECT}"),
+    ]);
+    let (lower, upper) = (index(&objects), index(&tar(&[&format!("b => {OBJECT}")])));
+    assert_eq!(
+        listing(&Filesystem::new(vec![lower.clone()])),
+        [
+            "a 3",
+            "sysroot/",
+            "sysroot/ostree/",
+            "sysroot/ostree/repo/",
+            "sysroot/ostree/repo/objects/"
+        ]
+    );
+    assert_eq!([lower.needs_ostree_objects(), upper.needs_ostree_objects()], [false, true]);
+
+    let lower = LayerIndex::read_with(&*objects, Compression::None, OstreeObjects::Listed).unwrap();
+    assert_eq!(listing(&Filesystem::new(vec![lower.into(), upper]))[..2], ["a 3", "b 3"]);
+}
+
+fn layer_of_many_pages() -> Vec<String> {
+    (0..1000).map(|n| format!("d{}/e{}/{n} = {}", n % 3, n % 7, "x".repeat(n % 5))).collect()
+}
+
+#[test]
+fn every_entry_of_many_pages_is_found_in_a_stored_index() {
+    let entries = layer_of_many_pages();
+    let stored =
+        index(&tar(&Vec::from_iter(entries.iter().map(String::as_str)))).as_bytes().clone();
+    let stack = Filesystem::new(vec![LayerIndex::from_bytes(stored).unwrap().into()]);
+    assert_eq!(listing(&stack).len(), entries.len() + 3 + 21);
+    for (path, contents) in entries.iter().filter_map(|entry| entry.split_once(" = ")) {
+        assert_eq!(base_file(&stack, &format!("/{path}")).size, contents.len() as u64);
+        assert!(stack.get(Path::new(&format!("/{path}x"))).is_none());
+    }
+}
+
+#[test]
+fn a_mutated_index_never_panics() {
+    let entries = layer_of_many_pages();
+    let stored = index(&tar(&Vec::from_iter(entries[..150].iter().map(String::as_str))));
+    let mut opened = 0;
+    for seed in 0..500 {
+        let (mut rng, mut bytes) = (fastrand::Rng::with_seed(seed), stored.as_bytes().to_vec());
+        let at = rng.usize(..bytes.len());
+        if seed % 5 == 0 {
+            bytes.truncate(at)
+        } else {
+            bytes[at] = rng.u8(..)
+        }
+        if let Some(index) = LayerIndex::from_bytes(bytes.into()) {
+            opened += listing(&Filesystem::new(vec![index.into()])).len().min(1);
+        }
+    }
+    assert!(opened > 100, "{opened}");
+}
+
+#[test]
+fn hard_links_do_not_multiply_kept_contents_without_bound() {
+    let mut entries = vec![format!("etc/passwd = {}", "x".repeat(60_000))];
+    entries.extend((0..2000).map(|n| format!("etc/{n} => etc/passwd")));
+    let stack = filesystem(&[&Vec::from_iter(entries.iter().map(String::as_str))]);
+    assert_eq!(base_file(&stack, "/etc/1999").size, 60_000);
+}
+
+/// Stored indexes outlive a release. If this fails, raise the format and then change the hash.
+#[test]
+fn the_format_names_the_code_that_writes_an_index() {
+    use sha2::{Digest, Sha256};
+    let sources = [include_str!("builder.rs"), include_str!("keep.rs"), include_str!("page.rs")];
+    let code = sources.iter().flat_map(|source| source.lines());
+    let code = code.filter(|line| !line.trim().starts_with("//")).flat_map(str::split_whitespace);
+    let hash = hex::encode(Sha256::digest(String::from_iter(code)));
+    assert_eq!((LayerIndex::FORMAT, &hash[..16]), (1, "f230573b2a3d1e33"));
 }
 
 #[test]
