@@ -42,6 +42,24 @@ async fn fields_that_only_openshift_reads_are_kept() {
 }
 
 #[tokio::test]
+async fn architectures_are_a_set_of_the_names_that_images_use() {
+    let cluster = Cluster::lease().await;
+    let spec = json!({"architectures": ["amd64", "ppc64le"]});
+    assert_eq!(submit(&cluster, "MachineOSPolicy", &spec).await.unwrap()["spec"], spec);
+    for (names, cause) in [
+        (vec![], "at least 1 items"),
+        (vec!["amd64", "amd64"], "Duplicate value"),
+        (vec!["x86_64"], "such as amd64"),
+        (vec!["aarch64"], "such as amd64"),
+        (vec!["linux/arm64"], "such as amd64"),
+    ] {
+        let spec = json!({"architectures": names});
+        let error = submit(&cluster, "MachineOSPolicy", &spec).await.unwrap_err();
+        assert!(error.message.contains(cause), "{error}");
+    }
+}
+
+#[tokio::test]
 async fn job_inputs_are_a_bounded_list_of_clean_absolute_paths() {
     let cluster = Cluster::lease().await;
     let good = ["/**", "/etc/pki/**", "/etc/yum.repos.d/*", "/etc/.hidden", "/etc/a b/..c"];

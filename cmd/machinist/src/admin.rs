@@ -78,6 +78,9 @@ pub(crate) struct Build {
     files: Files,
     #[command(flatten)]
     pool: Pool,
+    /// Build only for these, as in `amd64,arm64` [default: the MachineOSPolicy's, or else all of the base's]
+    #[arg(long, value_delimiter = ',', value_parser = clap::builder::NonEmptyStringValueParser::new(), value_name = "NAMES")]
+    architectures: Vec<String>,
     /// Push the image here
     #[arg(long, value_name = "REF")]
     push: Option<String>,
@@ -258,6 +261,7 @@ impl From<Build> for cli::Build {
             files: flags.files.into(),
             pool: flags.pool.pool,
             base_image: flags.pool.base_image,
+            architectures: flags.architectures,
             output: match flags.oci_layout {
                 Some(folder) => cli::Output::Layout { folder, tag: flags.tag },
                 None => cli::Output::Push(flags.push.unwrap_or_default()),

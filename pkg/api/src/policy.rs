@@ -32,6 +32,11 @@ pub struct MachineOSPolicySpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "path_globs")]
     pub job_inputs: Option<Vec<String>>,
+    /// The architectures to build for, as the label `kubernetes.io/arch` names them. If this is
+    /// absent, the image has all of the base's. A Job builds for one of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "architectures")]
+    pub architectures: Option<Vec<String>>,
 }
 
 /// Whether the policy is in effect.
@@ -74,6 +79,23 @@ fn path_globs(_: &mut SchemaGenerator) -> Schema {
                     "message": "must not begin or end with white space",
                 },
             ],
+        },
+    })
+}
+
+fn architectures(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "array",
+        "minItems": 1,
+        "maxItems": 32,
+        "x-kubernetes-list-type": "set",
+        "items": {
+            "type": "string",
+            "maxLength": 32,
+            "x-kubernetes-validations": [{
+                "rule": "self.matches('^[a-z0-9]+$') && self != 'aarch64'",
+                "message": "must be an architecture as images name it, such as amd64 or arm64",
+            }],
         },
     })
 }

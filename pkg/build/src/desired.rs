@@ -1,6 +1,6 @@
 //! What a config's pool, render and policy ask for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use kube::ResourceExt;
@@ -17,6 +17,8 @@ use crate::status::WAITING_FOR_POOL;
 pub(crate) struct Desired {
     pub(crate) render: Arc<MachineConfig>,
     pub(crate) foundation: Arc<FoundationInputs>,
+    /// Those to take from the base. Empty for all of them, and if a Job builds for one.
+    pub(crate) architectures: BTreeSet<String>,
     /// The first build of this spec and render. Further ones differ from it in name and tag.
     pub(crate) first: MachineOSBuild,
 }
@@ -38,17 +40,28 @@ impl Desired {
         let render =
             render.ok_or_else(|| waiting(format!("Pool {name} has no rendered MachineConfig")))?;
 
+        let policy = snapshot.policy.iter().flat_map(|policy| &policy.spec.architectures);
+        let allowed: BTreeSet<_> = policy.flatten().cloned().collect();
         let has_entries = config.spec.container_file.iter().flatten().next().is_some();
         let architecture = match selected_architecture(pool) {
             Some(selected) => selected.to_owned(),
             None if has_entries || programs(snapshot, config, &render, "").needs_job() => {
                 let last = snapshot.base_record(config).architecture;
-                node_architecture(&count_nodes(pool), Some(last).filter(|it| !it.is_empty()))
+                job_architecture(count_nodes(pool), last, &allowed)
             }
             None => String::new(),
         };
+        if !allowed.is_empty() && !architecture.is_empty() && !allowed.contains(&architecture) {
+            let message = format!(
+                "MachineOSPolicy {name}: spec.architectures lacks {architecture}, which is the \
+                 architecture of the pool's nodes"
+            );
+            return Err(Verdict::stalled("InvalidPolicy", message));
+        }
+        let foundation = foundation_inputs(snapshot, config, &render, &architecture)?;
         Ok(Self {
-            foundation: Arc::new(foundation_inputs(snapshot, config, &render, &architecture)?),
+            architectures: if foundation.needs_job() { BTreeSet::new() } else { allowed },
+            foundation: Arc::new(foundation),
             first: build_names::target(config, &pool.spec.configuration, &render),
             render,
         })
@@ -57,6 +70,22 @@ impl Desired {
     /// Where a build stands among those of this spec and render, if it is one of them.
     pub(crate) fn number(&self, build: &str) -> Option<u32> {
         build_names::number(&self.first.name_any(), build)
+    }
+}
+
+/// The nodes' architecture. It is one of `allowed`, unless the pool has only other nodes.
+fn job_architecture(
+    mut nodes: BTreeMap<String, usize>,
+    last: String,
+    allowed: &BTreeSet<String>,
+) -> String {
+    if nodes.keys().any(|name| allowed.contains(name)) {
+        nodes.retain(|name, _| allowed.contains(name));
+    }
+    let chosen = node_architecture(&nodes, Some(last).filter(|it| !it.is_empty()));
+    match allowed.first() {
+        Some(first) if nodes.is_empty() && !allowed.contains(&chosen) => first.clone(),
+        _ => chosen,
     }
 }
 

@@ -14,7 +14,7 @@
 //! ImageHistory starts with the image
 //! ```
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kube::{Resource, ResourceExt};
 use machinist_api::keys;
@@ -108,6 +108,9 @@ pub(crate) struct BuildRecord {
     pub(crate) base_digest: String,
     /// Empty for an image that has every architecture of its base.
     pub(crate) architecture: String,
+    /// Those that the policy chose from the base's, for an image without a Job.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) architectures: BTreeSet<String>,
     /// See [`FoundationInputs::hash`].
     pub(crate) hash: String,
     /// The hash of the MachineOSConfig's spec.

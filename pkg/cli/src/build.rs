@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, bail, ensure};
 use kube::ResourceExt;
 use machinist_image::{
-    Credentials, Destination, Foundation, Images, Reference, RegistriesConf, Remote,
+    Credentials, Destination, Foundation, Images, IndexStore, Reference, RegistriesConf, Remote,
 };
 
 use crate::input::Files;
@@ -21,6 +21,8 @@ pub struct Build {
     pub files: Files,
     pub pool: String,
     pub base_image: Option<String>,
+    /// Replaces the policy's. With neither, the image has all of the base's.
+    pub architectures: Vec<String>,
     pub output: Output,
     /// Replaces the user's and the system's `registries.conf`.
     pub registries_conf: Option<PathBuf>,
@@ -67,8 +69,18 @@ impl Build {
         };
         terminal::note(format!("building {name} on {}", spec.os_image_url));
         let meter = Meter::new()?;
-        let client =
-            Images::new().client(self.registry.settings()?)?.with_progress(meter.reporter());
+        let architectures = match &target.policy {
+            Some(policy) if self.architectures.is_empty() => {
+                policy.spec.architectures.clone().unwrap_or_default()
+            }
+            _ => self.architectures.clone(),
+        };
+        let mut client = (Images::new().client(self.registry.settings()?)?)
+            .with_progress(meter.reporter())
+            .with_architectures(architectures.into_iter().collect());
+        if let Some(folder) = cache_folder() {
+            client = client.with_index_store(IndexStore::Folder(folder));
+        }
         let content = machinist_image::Content {
             pool: self.pool.clone(),
             name,
@@ -93,4 +105,11 @@ impl Build {
         }
         Ok(Remote::new(reference, credentials).with_mirrors(mirrors))
     }
+}
+
+/// As the XDG Base Directory Specification has it, which ignores a relative path.
+fn cache_folder() -> Option<PathBuf> {
+    let absolute = |name| std::env::var_os(name).map(PathBuf::from).filter(|it| it.is_absolute());
+    let caches = absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")))?;
+    Some(caches.join("machinist"))
 }

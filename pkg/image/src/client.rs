@@ -1,6 +1,11 @@
 //! The entry points, and the operations on images that exist.
 
-use std::{collections::BTreeMap, num::NonZero, sync::Arc, thread};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    num::NonZero,
+    sync::Arc,
+    thread,
+};
 
 use machinist_registry::{
     Access, Digest, Error, Reference, Registries, Remote, Repository, Result, Settings,
@@ -12,7 +17,8 @@ use machinist_registry::{
 use tokio::sync::Semaphore;
 
 use crate::{
-    Progress, Record,
+    IndexStore, Progress, Record,
+    allowance::SourceMemory,
     image::Pulled,
     record,
     transfer::{Layers, Reporter},
@@ -41,6 +47,7 @@ pub(crate) struct Shared {
     connections: Cache<Settings, Arc<Http>, { 8 * HTTP_BYTES }>,
     registries: Arc<Registries>,
     pub(crate) layers: Layers,
+    pub(crate) source_memory: SourceMemory,
     /// For a repository and a base's digest, the image there that the base was last taken from.
     pub(crate) base_copies: Cache<(String, Digest), Reference, { 128 << 10 }>,
     /// For work that never waits on the network, so that no registry can hog it.
@@ -71,6 +78,7 @@ impl Images {
             connections: Cache::default(),
             registries: Arc::default(),
             layers: Layers::default(),
+            source_memory: SourceMemory::default(),
             base_copies: Cache::default(),
             cores: Arc::new(Semaphore::new(cores)),
         }))
@@ -86,7 +94,14 @@ impl Images {
                 http
             }
         };
-        Ok(Client { images: self.clone(), http, reporter: None, base_copies: Arc::default() })
+        Ok(Client {
+            images: self.clone(),
+            http,
+            reporter: None,
+            base_copies: Arc::default(),
+            architectures: Arc::default(),
+            index_store: None,
+        })
     }
 }
 
@@ -97,6 +112,9 @@ pub struct Client {
     pub(crate) http: Arc<Http>,
     pub(crate) reporter: Option<Reporter>,
     pub(crate) base_copies: Arc<[Remote]>,
+    /// Empty for all that the base has.
+    pub(crate) architectures: Arc<BTreeSet<String>>,
+    pub(crate) index_store: Option<IndexStore>,
 }
 
 impl Client {
@@ -143,7 +161,10 @@ impl Client {
         let repository = self.open(image, Access::Pull)?;
         let read = async {
             let (digest, bytes) = repository.current_manifest().await?;
-            Ok((digest.clone(), Pulled::from_manifest(&repository, digest, &bytes, None).await?))
+            Ok((
+                digest.clone(),
+                Pulled::from_manifest(&repository, digest, &bytes, &BTreeSet::new()).await?,
+            ))
         };
         read.await.map_err(during("reading", image))
     }

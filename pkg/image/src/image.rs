@@ -1,6 +1,6 @@
 //! One architecture's image, as a list of layers that can be edited.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use futures::future::try_join_all;
 use machinist_layer::index::Compression;
@@ -42,12 +42,12 @@ pub(crate) struct Pulled {
 }
 
 impl Pulled {
-    /// Reads manifests and configs: of one architecture, or else of all. A reference with a
-    /// digest that was read before costs no request, unless it has mirrors.
+    /// Reads manifests and configs: of these architectures, or of all if none is given. A
+    /// reference with a digest that was read before costs no request, unless it has mirrors.
     pub(crate) async fn read(
         client: &Client,
         image: &Remote,
-        architecture: Option<&str>,
+        architectures: &BTreeSet<String>,
     ) -> Result<Self> {
         let read = client.first_source(image, |source| async move {
             let (digest, bytes) = match source.reference.digest() {
@@ -58,7 +58,7 @@ impl Pulled {
             let reference = image.reference.with_digest(digest.clone());
             Ok(Self {
                 reference,
-                ..Self::from_manifest(&source, digest, &bytes, architecture).await?
+                ..Self::from_manifest(&source, digest, &bytes, architectures).await?
             })
         });
         read.await.map_err(|error| error.context(format!("reading {}", image.reference)))
@@ -68,10 +68,10 @@ impl Pulled {
         source: &Arc<Repository>,
         digest: Digest,
         bytes: &[u8],
-        architecture: Option<&str>,
+        architectures: &BTreeSet<String>,
     ) -> Result<Self> {
         let wanted = |platform: &oci::Platform| {
-            architecture.is_none_or(|architecture| platform.architecture == architecture)
+            architectures.is_empty() || architectures.contains(&platform.architecture)
         };
         let too_many =
             || Error::invalid(format!("the index lists more than {MAX_ARCHITECTURES} images"));
@@ -98,11 +98,8 @@ impl Pulled {
         if images.len() > MAX_ARCHITECTURES {
             return Err(too_many());
         }
-        if images.is_empty() {
-            return Err(Error::invalid(format!(
-                "it has no image for linux/{}",
-                architecture.unwrap_or("*")
-            )));
+        if let Some(missing) = first_missing(&images, architectures) {
+            return Err(Error::invalid(format!("it has no image for linux/{missing}")));
         }
         Ok(Self { reference: source.reference.with_digest(digest), images, is_index })
     }
@@ -177,6 +174,12 @@ impl Image {
             }
         }
     }
+}
+
+/// A wanted architecture that `images` lack. If any would do and they have none, it is `*`.
+pub(crate) fn first_missing<'a>(images: &[Image], wanted: &'a BTreeSet<String>) -> Option<&'a str> {
+    let has = |name: &&String| images.iter().any(|it| it.config.platform.architecture == **name);
+    wanted.iter().find(|name| !has(name)).map(String::as_str).or(images.is_empty().then_some("*"))
 }
 
 /// Some tools leave the type out, or give none in particular.

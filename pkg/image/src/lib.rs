@@ -1,6 +1,6 @@
 //! Bootable OS images: a foundation, and one layer that holds a machine's configuration.
 //!
-//! Nothing is unpacked or kept on disk. The foundation's layers are streamed once into an
+//! Nothing is unpacked. The foundation's layers are streamed once into an
 //! [index](machinist_layer::index), the [config layer](machinist_layer) is written from that,
 //! and the image is put together in the registry.
 //!
@@ -17,6 +17,7 @@
 //! # }
 //! ```
 
+mod allowance;
 mod build;
 mod client;
 mod image;
@@ -37,4 +38,4 @@ pub use machinist_registry::{
 pub use origin::Origin;
 pub use record::Record;
 pub use store::Destination;
-pub use transfer::Progress;
+pub use transfer::{IndexStore, Progress, SavedIndex};

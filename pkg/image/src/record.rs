@@ -18,6 +18,7 @@ pub(crate) const CONFIG_LAYER: &str = "machinist.config-layer";
 pub(crate) const PROVISIONAL_LAYER: &str = "machinist.provisional-layer";
 pub(crate) const PROVISIONAL_FILES: &str = "machinist.provisional-files";
 const BASE_CONFIG: &str = "machinist.base.config";
+const ARCHITECTURES: &str = "machinist.base.architectures";
 const JOB_FILES: &str = "machinist.foundation.files";
 const FOUNDATION_HASH: &str = "machinist.foundation.hash";
 const JOB_RENDER: &str = "machinist.foundation.render";
@@ -32,6 +33,8 @@ pub struct Record {
     pub foundation_hash: String,
     /// The rendered MachineConfig that the Job's steps saw, if there was a Job.
     pub job_render: Option<String>,
+    /// Those that were chosen from the base's. Empty if the image has all, or is a Job's.
+    pub(crate) architectures: BTreeSet<String>,
     /// `None` without a Job, or if its last stage started from another image.
     pub(crate) job_changes: Option<JobChanges>,
     /// A hash of the files and units that the Job's steps saw, if that is known.
@@ -75,6 +78,7 @@ impl Record {
             base: base.clone(),
             foundation_hash,
             job_render: None,
+            architectures: BTreeSet::new(),
             job_changes: None,
             job_files: None,
             base_config: None,
@@ -94,6 +98,9 @@ impl Record {
             base: labels.get(BASE)?.parse().ok()?,
             foundation_hash: labels.get(FOUNDATION_HASH)?.clone(),
             job_render: labels.get(JOB_RENDER).cloned(),
+            architectures: (labels.get(ARCHITECTURES).into_iter())
+                .flat_map(|list| list.split(',').map(str::to_owned))
+                .collect(),
             job_changes,
             job_files: labels.get(JOB_FILES).cloned(),
             base_config: labels.get(BASE_CONFIG).and_then(|json| serde_json::from_str(json).ok()),
@@ -103,11 +110,13 @@ impl Record {
     /// Replaces any labels of ours.
     pub(crate) fn write(&self, labels: &mut Labels, content: &Content, config_layer: &str) {
         labels.retain(|name, _| !name.starts_with(PREFIX));
+        let architectures = Vec::from_iter(self.architectures.iter().cloned()).join(",");
         let ours = [
             (RENDER, Some(content.name.clone())),
             ("machineconfigpool", Some(content.pool.clone())),
             ("baseOSContainerImage", Some(self.base.to_string())),
             (BASE, Some(self.base.to_string())),
+            (ARCHITECTURES, Some(architectures).filter(|list| !list.is_empty())),
             (CONFIG_LAYER, Some(config_layer.to_owned())),
             (FOUNDATION_HASH, Some(self.foundation_hash.clone())),
             (JOB_RENDER, self.job_render.clone()),

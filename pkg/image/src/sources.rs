@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture, stream};
-use http::{HeaderName, HeaderValue, Method};
+use http::{HeaderName, HeaderValue, Method, header::CONTENT_LENGTH};
 use machinist_ignition::{Config, Ignition, Resource, Selection};
 use machinist_layer as layer;
 use machinist_registry::{
@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use url::Url;
 
-use crate::{Client, Content};
+use crate::{Client, Content, allowance::Allowance};
 
 const MAX_CONFIG_BYTES: u64 = 16 << 20;
 const MAX_CONFIGS: usize = 100;
@@ -30,14 +30,20 @@ pub(crate) struct Resolved {
     /// As they were served. The layer decompresses them and checks their hashes.
     pub(crate) fetched: Vec<(Resource, Bytes)>,
     pub(crate) warnings: Vec<String>,
+    /// The right to hold what was fetched.
+    allowance: Arc<Allowance>,
 }
 
 impl Resolved {
     pub(crate) async fn new(client: &Client, content: &Content) -> Result<Arc<Self>> {
         let content = content.clone();
-        let mut resolved = client.compute(|| Self::parse(content)).await?;
-        let fetcher =
-            Fetcher { client: client.clone(), budget: Arc::new(Mutex::new(Budget::default())) };
+        let allowance = Arc::new(Allowance::new(&client.images.0.source_memory));
+        let mut resolved = client.compute(|| Self::parse(content, allowance)).await?;
+        let fetcher = Fetcher {
+            client: client.clone(),
+            budget: Arc::default(),
+            allowance: resolved.allowance.clone(),
+        };
         let (config, fetcher) = fetcher.follow(std::mem::take(&mut resolved.config), 0).await?;
         let sources = layer::remote_sources(&config);
         if !sources.is_empty() {
@@ -63,7 +69,13 @@ impl Resolved {
             config,
             kernel_arguments: Vec::new(),
             warnings: Vec::new(),
+            allowance: self.allowance.clone(),
         })
+    }
+
+    /// Whether its sources are too large for builds to hold side by side.
+    pub(crate) fn is_large(&self) -> bool {
+        self.allowance.has_turn()
     }
 
     /// A hash of the entries, and of the bytes that their remote sources served.
@@ -73,7 +85,7 @@ impl Resolved {
         Digest::of(json!([self.config.entries(), served]).to_string().as_bytes()).to_string()
     }
 
-    fn parse(content: Content) -> Result<Self> {
+    fn parse(content: Content, allowance: Arc<Allowance>) -> Result<Self> {
         let config = match &content.spec["config"] {
             serde_json::Value::Null => Config::default(),
             json => {
@@ -91,6 +103,7 @@ impl Resolved {
             kernel_arguments: kernel_arguments.unwrap_or_default(),
             fetched: Vec::new(),
             warnings: Vec::new(),
+            allowance,
         })
     }
 }
@@ -107,6 +120,7 @@ struct Budget {
 struct Fetcher {
     client: Client,
     budget: Arc<Mutex<Budget>>,
+    allowance: Arc<Allowance>,
 }
 
 impl Fetcher {
@@ -247,20 +261,45 @@ impl Fetcher {
     }
 
     /// Bytes are charged as they arrive, so that parallel fetches share one bound on memory.
+    /// Gives `None` if the build must wait for its turn first.
+    async fn try_fetch(&self, request: &Request, limit: u64) -> Result<Option<Bytes>> {
+        let reply = self.client.http.send(request.clone()).await?;
+        if !reply.status().is_success() {
+            return Err(reply.failure());
+        }
+        let length = reply.header(CONTENT_LENGTH).and_then(|length| length.parse().ok());
+        if length.is_some_and(|length| length <= limit && self.allowance.needs_turn_for(length)) {
+            return Ok(None);
+        }
+        let (mut charged, mut must_wait) = (0, false);
+        let body = reply.bytes_while(limit, |length| {
+            must_wait = !self.allowance.take(length);
+            !must_wait && {
+                charged += length;
+                self.spend(length)
+            }
+        });
+        let body = body.await;
+        if !matches!(body, Ok(Some(_))) {
+            self.budget.lock().bytes -= charged;
+            self.allowance.give_back(charged);
+        }
+        match body? {
+            None if !must_wait => Err(too_large(limit)),
+            body => Ok(body),
+        }
+    }
+
     async fn fetch(&self, source: &Resource, limit: u64) -> Result<Bytes> {
         let request = request_for(source)?;
         let fetch = retried(|| async {
-            let reply = self.client.http.send(request.clone()).await?;
-            if !reply.status().is_success() {
-                return Err(reply.failure());
+            loop {
+                // No server would keep a download open for as long as the wait can take.
+                match self.try_fetch(&request, limit).await? {
+                    Some(body) => return Ok(body),
+                    None => self.allowance.wait_for_turn().await,
+                }
             }
-            let mut charged = 0;
-            let body = reply.bytes_while(limit, |length| {
-                charged += length;
-                self.spend(length)
-            });
-            let body = body.await.inspect_err(|_| self.budget.lock().bytes -= charged)?;
-            body.ok_or_else(|| too_large(limit))
         });
         fetch.await.map_err(|error| {
             let kind = match error.kind() {

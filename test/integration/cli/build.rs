@@ -103,3 +103,33 @@ fn input_that_needs_a_job_or_lacks_a_base_is_refused() {
         assert!(!desk.path("out").exists());
     }
 }
+
+#[tokio::test]
+async fn a_base_is_read_once_and_only_for_the_chosen_architectures() {
+    let registry = Registry::start().await;
+    let images = ["amd64", "arm64", "s390x"].map(crate::registry::saved_indexes::many_layers);
+    let (host, base) = (registry.host(), registry.push_index("os/base:1", &images).await);
+    let desk = Desk::offline();
+    let policy = json!({
+        "apiVersion": "machinist.dev/v1alpha1", "kind": "MachineOSPolicy",
+        "metadata": {"name": "worker"}, "spec": {"architectures": ["arm64", "s390x"]},
+    });
+    desk.write_yaml("a.yaml", &[motd("data:,hello"), policy]);
+    let build = format!(
+        "build -f a.yaml --pool worker --base-image {base} --push {host}/os/worker:1 --insecure-registry {host}"
+    );
+    let saved = || {
+        let files = std::fs::read_dir(desk.path(".cache/machinist")).unwrap();
+        files.filter(|file| file.as_ref().unwrap().path().extension().is_none()).count()
+    };
+    for (flag, architectures, indexes) in [("", 2, 2), ("--architectures amd64", 1, 3), ("", 2, 3)]
+    {
+        desk.run(&format!("{build} {flag}")).exits(0);
+        let (_, index) = registry.manifest("os/worker:1").await.unwrap();
+        assert_eq!(
+            (index["manifests"].as_array().unwrap().len(), saved()),
+            (architectures, indexes)
+        );
+    }
+    desk.run(&format!("{build} --architectures amd64,x86")).fails(1, "no image for linux/x86");
+}

@@ -73,6 +73,7 @@ impl Desk {
             "CLICOLOR_FORCE",
             "DOCKER_CONFIG",
             "REGISTRY_AUTH_FILE",
+            "XDG_CACHE_HOME",
             "XDG_CONFIG_HOME",
         ] {
             command.env_remove(name);

@@ -1,6 +1,7 @@
 //! Image assembly and the registry client, against real registries.
 
 mod access;
+mod architectures;
 mod assembly;
 mod economy;
 mod environment;
@@ -10,6 +11,7 @@ mod hosted;
 mod jobs;
 mod lifecycle;
 mod mirrors;
+pub(crate) mod saved_indexes;
 mod sources;
 
 use std::process::Command;

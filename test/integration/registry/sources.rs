@@ -1,7 +1,7 @@
 //! Files and configs that an Ignition config fetches.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use machinist_harness::{PulledImage, Registry, RegistryOptions, sha256_digest};
+use machinist_harness::{PulledImage, Registry, RegistryOptions, eventually_eq, sha256_digest};
 
 use super::{front::*, *};
 
@@ -145,4 +145,41 @@ async fn other_configs_are_merged_or_take_over() {
             cause,
         );
     }
+}
+
+#[tokio::test]
+async fn builds_with_large_sources_take_turns_and_small_ones_do_not_wait() {
+    let registry = registry().await;
+    let front = Front::before(registry.host()).await;
+    let server = Front::serving(|seen| match seen.target.as_str() {
+        "/small" => Act::answer(200, &[], "small"),
+        "/stated" => Act::answer(200, &[], vec![b'x'; 5 << 20]),
+        _ => {
+            let chunks = (0..5).map(|_| std::io::Result::Ok(vec![b'x'; 1 << 20]));
+            Act::answer(200, &[], axum::body::Body::from_stream(futures::stream::iter(chunks)))
+        }
+    })
+    .await;
+    let client = client(&[&front.host]);
+    let start = |path: &str| {
+        let source = json!({"source": format!("http://{}/{path}", server.host)});
+        let (client, content) = (client.clone(), content(path, fetching(source)));
+        let [base, to] = ["base:1", &format!("os:{path}")].map(|it| remote(&front.host, it));
+        tokio::spawn(async move { build(&client, &content, &base, &to).await.unwrap() })
+    };
+    let release = tokio_util::sync::CancellationToken::new();
+    let held = release.clone();
+    front.on("PUT", "manifests/stated", 1, move || Act::HoldUntil(held.clone()));
+    let first = start("stated");
+    eventually_eq("the first push", 1, async || front.count("PUT", "manifests/stated")).await;
+    let second = start("chunked");
+    eventually_eq("the second fetch", 1, async || server.count("GET", "/chunked")).await;
+
+    start("small").await.unwrap();
+    assert_eq!((server.count("GET", "/chunked"), second.is_finished()), (1, false));
+
+    release.cancel();
+    futures::future::try_join(first, second).await.unwrap();
+    assert_eq!(server.count("GET", "/chunked"), 2);
+    assert_eq!(registry.pull("os:chunked").await.text("/etc/fetched").len(), 5 << 20);
 }

@@ -41,6 +41,21 @@ spec:
             description: The settings of a pool's images that OpenShift's kinds have
               no field for.
             properties:
+              architectures:
+                description: |-
+                  The architectures to build for, as the label `kubernetes.io/arch` names them. If this is
+                  absent, the image has all of the base's. A Job builds for one of them.
+                items:
+                  maxLength: 32
+                  type: string
+                  x-kubernetes-validations:
+                  - message: must be an architecture as images name it, such as amd64
+                      or arm64
+                    rule: self.matches('^[a-z0-9]+$') && self != 'aarch64'
+                maxItems: 32
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: set
               jobInputs:
                 description: |-
                   Globs of the configured files and units that a build Job can read, such as `/etc/pki/**`. A

@@ -70,6 +70,8 @@ pub(super) fn advance(view: &View, build: &Arc<MachineOSBuild>) -> Step<Decision
         render: desired.render.clone(),
         foundation: desired.foundation.clone(),
         base: checked.base.clone(),
+        architectures: desired.architectures.clone(),
+        config_uid: config.uid(),
         base_copies: earlier_images(view, &checked.tags, |it| it.base_digest == record.base_digest),
         rebuild: record.rebuild.id.clone(),
         tags: checked.tags.clone(),

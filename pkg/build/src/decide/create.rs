@@ -93,6 +93,7 @@ fn record(view: &View) -> BuildRecord {
         base: base.image.clone(),
         base_digest: base.digest.clone(),
         architecture: foundation.architecture.clone(),
+        architectures: desired.architectures.clone(),
         hash: foundation.hash(&base.digest),
         config_hash: sha256(json!(config.spec).to_string()),
         rebuild: base.rebuild.clone(),
@@ -156,6 +157,7 @@ fn differs_only_in_files(view: &View, wanted: &BuildRecord, current: &Current) -
         Some(record) => {
             record.stands_on(base)
                 && (&record.config_hash, &record.hash) == (&wanted.config_hash, &wanted.hash)
+                && record.architectures == wanted.architectures
                 && (record.job_files.is_none() || record.job_files == wanted.job_files)
         }
         // A seeded build, or one of the Go original's. Its name still proves the spec that it had.

@@ -64,5 +64,8 @@ fn serves(view: &View, build: &MachineOSBuild) -> bool {
             is_in_place && !(is_narrowed && foundation.needs_job())
         }
     };
-    record.stands_on(base) && record.hash == foundation.hash(&base.digest) && has_same_files
+    record.stands_on(base)
+        && record.hash == foundation.hash(&base.digest)
+        && record.architectures == desired.architectures
+        && has_same_files
 }

@@ -1,12 +1,14 @@
 //! Puts a build's config layer on its foundation, or finds that a Job must make that first.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use kube::ResourceExt;
 use machinist_api::machineconfiguration::MachineConfig;
 use machinist_api::os_build::MachineOSBuild;
 use machinist_image::{
-    Built, Client, Content, Destination, Digest, Error, ErrorKind, Foundation, JobInputs, Reference,
+    Built, Client, Content, Destination, Digest, Error, ErrorKind, Foundation, IndexStore,
+    JobInputs, Reference,
 };
 use machinist_osconfig::FoundationInputs;
 use machinist_osconfig::build_names::{self, sha256};
@@ -42,6 +44,10 @@ pub(crate) struct Assembly {
     pub(crate) foundation: Arc<FoundationInputs>,
     /// By digest.
     pub(crate) base: Reference,
+    /// Those to take from the base. Empty for all.
+    pub(crate) architectures: BTreeSet<String>,
+    /// It seals the saved indexes: it is random, outlives the manager, and is in no image.
+    pub(crate) config_uid: Option<String>,
     /// Our own images that may hold the base.
     pub(crate) base_copies: Vec<Reference>,
     /// The ID of the last rebuild request. No Job's result from before it is used.
@@ -65,6 +71,10 @@ pub(crate) enum Source {
 
 impl Assembly {
     pub(super) async fn run(&self, client: &Client, access: &Access) -> Result<TaskResult, Error> {
+        let mut client = client.clone().with_architectures(self.architectures.clone());
+        if let Some(secret) = self.config_uid.clone() {
+            client = client.with_index_store(IndexStore::Repository { secret });
+        }
         let copies = self.base_copies.iter().map(|image| access.push.at(image.clone())).collect();
         let mut outcome = self.build(&client.clone().with_base_copies(copies), access).await;
         let is_not_found = |outcome: &Result<_, Error>| {
@@ -72,7 +82,7 @@ impl Assembly {
         };
         // Our repository may have lost a layer that the base's own still has.
         if is_not_found(&outcome) && !self.base_copies.is_empty() {
-            outcome = self.build(client, access).await;
+            outcome = self.build(&client, access).await;
         }
         if is_not_found(&outcome) && !self.foundation.base.contains('@') {
             let advice = "if the base's tag has moved on, ask for a rebuild";

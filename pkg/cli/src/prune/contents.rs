@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use futures::{StreamExt, TryStreamExt, stream};
-use machinist_image::Origin;
+use machinist_image::{Origin, SavedIndex};
 use machinist_registry::net::Http;
 use machinist_registry::{
     Access, Digest, Reference, Registries, Remote, Repository, Result, oci, unless_absent,
@@ -21,6 +21,8 @@ const REQUESTS_AT_ONCE: usize = 8;
 pub(super) struct Contents {
     pub(super) tags: BTreeMap<String, Digest>,
     pub(super) manifests: BTreeMap<Digest, Manifest>,
+    /// The layers of each manifest, lowest first.
+    pub(super) layers: BTreeMap<Digest, Vec<Digest>>,
 }
 
 #[derive(Clone, Debug)]
@@ -31,6 +33,8 @@ pub(super) enum Manifest {
         parts: Vec<Digest>,
         is_ours: bool,
     },
+    /// The list of a foundation's files, which spares the manager from reading its layers.
+    SavedIndex(SavedIndex),
 }
 
 /// Keeps the [`Contents`] of a repository up to date, asking only for what can have changed.
@@ -100,6 +104,7 @@ impl Survey {
     pub(super) fn forget<'a>(&mut self, digests: impl IntoIterator<Item = &'a Digest>) {
         for digest in digests {
             self.contents.manifests.remove(digest);
+            self.contents.layers.remove(digest);
             self.contents.tags.retain(|_, tagged| tagged != digest);
         }
     }
@@ -114,7 +119,8 @@ impl Survey {
             stream::iter(references).map(read).buffered(REQUESTS_AT_ONCE).try_collect().await?;
         for (reference, found) in results {
             match found {
-                Some((digest, manifest)) => {
+                Some((digest, manifest, layers)) => {
+                    self.contents.layers.entry(digest.clone()).or_insert(layers);
                     self.contents.tags.extend(reference.tag().map(|t| (t.into(), digest.clone())));
                     self.contents.manifests.insert(digest, manifest);
                 }
@@ -124,13 +130,18 @@ impl Survey {
         Ok(())
     }
 
-    async fn read_one(&self, reference: &Reference) -> Result<Option<(Digest, Manifest)>> {
+    async fn read_one(
+        &self,
+        reference: &Reference,
+    ) -> Result<Option<(Digest, Manifest, Vec<Digest>)>> {
         /// Lenient, because a repository may hold artifacts of any kind.
         #[derive(Deserialize)]
         struct Fields {
             config: Option<oci::Descriptor>,
             manifests: Option<Vec<Part>>,
             annotations: Option<oci::Labels>,
+            #[serde(default)]
+            layers: serde_json::Value,
         }
         #[derive(Deserialize)]
         struct Part {
@@ -142,19 +153,25 @@ impl Survey {
             return Ok(None);
         };
         if let Some(known) = self.contents.manifests.get(&digest) {
-            return Ok(Some((digest, known.clone())));
+            return Ok(Some((digest, known.clone(), Vec::new())));
         }
-        let manifest = match oci::parse("manifest", &bytes)? {
+        let fields: Fields = oci::parse("manifest", &bytes)?;
+        let layers = Vec::<Part>::deserialize(&fields.layers).unwrap_or_default();
+        let layers = layers.into_iter().map(|layer| layer.digest).collect();
+        let manifest = match fields {
             Fields { manifests: Some(parts), annotations, .. } => Manifest::Index {
                 parts: parts.into_iter().map(|part| part.digest).collect(),
                 is_ours: annotations.is_some_and(|annotations| Origin::marks_index(&annotations)),
             },
-            Fields { config: Some(config), .. } => {
-                Manifest::Image(read_origin(&repository, &config).await?)
+            Fields { config: Some(config), annotations, .. } => {
+                match annotations.as_ref().and_then(SavedIndex::of) {
+                    Some(index) => Manifest::SavedIndex(index),
+                    None => Manifest::Image(read_origin(&repository, &config).await?),
+                }
             }
             _ => Manifest::Image(None),
         };
-        Ok(Some((digest, manifest)))
+        Ok(Some((digest, manifest, layers)))
     }
 
     fn open(&self, reference: Reference) -> Result<Repository> {
@@ -176,7 +193,7 @@ impl Manifest {
     pub(super) fn parts(&self) -> &[Digest] {
         match self {
             Self::Index { parts, .. } => parts,
-            Self::Image(_) => &[],
+            Self::Image(_) | Self::SavedIndex(_) => &[],
         }
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
-use machinist_image::Origin;
+use machinist_image::{Origin, SavedIndex};
 use machinist_registry::Digest;
 
 use super::contents::{Contents, Manifest};
@@ -48,6 +48,8 @@ pub(super) enum Unused {
     For(Duration),
     NotInHistory,
     LeftByJob,
+    /// A saved index whose foundation no remaining image has.
+    IndexOfNoImage,
 }
 
 /// Why an image stays.
@@ -70,9 +72,11 @@ pub(super) enum Reason {
     Young(Duration),
     NotInHistory,
     UnknownBuild,
+    /// A saved index whose foundation a remaining image has.
+    IndexInUse,
 }
 
-/// The pool's images, most recently current first, then what its Jobs left.
+/// The pool's images, most recently current first, then what its Jobs left, then its saved indexes.
 pub(super) fn decide(
     rules: Rules<'_>,
     contents: &Contents,
@@ -112,7 +116,9 @@ pub(super) fn decide(
         tags: facts.tags(digest).iter().map(|tag| (*tag).to_owned()).collect(),
         digest: digest.clone(),
     };
-    images.into_iter().map(decision).collect()
+    let mut decisions: Vec<_> = images.into_iter().map(decision).collect();
+    decisions.extend(facts.judge_saved_indexes(&decisions));
+    decisions
 }
 
 /// The inputs of [`decide`], indexed by digest.
@@ -185,7 +191,7 @@ impl<'a> Facts<'a> {
                 Some(pool) => pool == self.rules.pool,
                 None => self.has_our_tag(digest),
             }),
-            Manifest::Index { .. } => None,
+            Manifest::Index { .. } | Manifest::SavedIndex(_) => None,
         };
         let Manifest::Index { is_ours: true, .. } = self.contents.manifests.get(digest)? else {
             return of_pool(digest);
@@ -262,6 +268,33 @@ impl<'a> Facts<'a> {
         }
     }
 
+    /// A saved index is only a cache. It goes with the last image that it serves.
+    fn judge_saved_indexes(&self, images: &[Decision]) -> Vec<Decision> {
+        let mut remaining: BTreeMap<_, _> = self.contents.layers.iter().collect();
+        for Decision { digest, verdict, .. } in images {
+            if let Verdict::Delete { parts, .. } = verdict {
+                parts.iter().chain([digest]).for_each(|doomed| _ = remaining.remove(doomed));
+            }
+        }
+        let judge = |(digest, manifest): (&Digest, &Manifest)| {
+            let Manifest::SavedIndex(index) = manifest else { return None };
+            let tags: Vec<_> = self.tags(digest).iter().map(|tag| (*tag).to_owned()).collect();
+            let verdict = if let Some(tag) = tags.iter().find(|tag| !SavedIndex::is_tag(tag)) {
+                Verdict::Keep(Reason::ForeignTag(tag.clone()))
+            } else if remaining.values().any(|layers| index.serves(layers)) {
+                Verdict::Keep(Reason::IndexInUse)
+            } else {
+                Verdict::Delete { parts: Vec::new(), why: Unused::IndexOfNoImage }
+            };
+            (index.pool == self.rules.pool).then(|| Decision {
+                digest: digest.clone(),
+                tags,
+                verdict,
+            })
+        };
+        self.contents.manifests.iter().filter_map(judge).collect()
+    }
+
     fn judge_scratch(
         &self,
         digest: &Digest,
@@ -307,6 +340,7 @@ impl fmt::Display for Unused {
             Self::For(age) => write!(f, "last current {} ago", ago(age)),
             Self::NotInHistory => f.write_str("not in the pool's history"),
             Self::LeftByJob => f.write_str("left by a Job"),
+            Self::IndexOfNoImage => f.write_str("a saved index that serves no image"),
         }
     }
 }
@@ -330,6 +364,7 @@ impl fmt::Display for Reason {
             Self::NotInHistory => {
                 f.write_str("not in the pool's history, so perhaps another cluster's")
             }
+            Self::IndexInUse => f.write_str("a saved index that serves an image"),
             Self::UnknownBuild => f.write_str("its Job may be running in another cluster"),
         }
     }

@@ -1,10 +1,12 @@
 //! Finds a base inside an image that was built on it, so that later builds need no upstream.
 
+use std::{collections::BTreeSet, sync::Arc};
+
 use machinist_registry::{Digest, ErrorKind, Reference, Remote, Result, unless_absent};
 
 use crate::{
     Client, Record,
-    image::{Image, Pulled},
+    image::{Image, Pulled, first_missing},
     record::BaseConfig,
 };
 
@@ -15,29 +17,41 @@ impl Client {
         Self { base_copies: images.into(), ..self }
     }
 
-    /// Reads a base: one architecture, or else all.
+    /// Builds on a [base](crate::Foundation::Base) for these architectures only, such as `amd64`.
+    /// The base must have each. With none, the image has all of the base's.
+    pub fn with_architectures(self, architectures: BTreeSet<String>) -> Self {
+        Self { architectures: Arc::new(architectures), ..self }
+    }
+
+    /// Reads a base: the one architecture of a Job, or else the client's.
     pub(super) async fn pull_base(
         &self,
         base: &Remote,
         architecture: Option<&str>,
     ) -> Result<Pulled> {
+        let wanted =
+            architecture.map_or_else(|| (*self.architectures).clone(), |it| [it.to_owned()].into());
         let (Some(digest), Some(any)) = (base.reference.digest(), self.base_copies.first()) else {
-            return self.pull(base, architecture).await;
+            return self.pull(base, &wanted).await;
         };
         // The documents of the copy that served last are in memory, so it costs no request.
         let (served, key) = (&self.images.0.base_copies, (any.reference.name(), digest.clone()));
         let last = served.get(&key).map(|image| Remote::new(image, any.credentials.clone()));
         let mut last_resort = None;
         for copy in last.iter().chain(&*self.base_copies) {
-            let Some(copy) = unless_absent(self.pull(copy, None).await)? else { continue };
+            let Some(copy) = unless_absent(self.pull(copy, &BTreeSet::new()).await)? else {
+                continue;
+            };
             let reference = copy.reference.clone();
             last_resort = last_resort.or_else(|| below_job(&copy, digest, architecture?));
-            if let Some(found) = base_in(copy, &base.reference, digest, architecture) {
+            if let Some(found) =
+                base_in(copy, &base.reference, digest, &wanted, architecture.is_some())
+            {
                 served.insert(key, reference, size_of::<Reference>());
                 return Ok(found);
             }
         }
-        match (self.pull(base, architecture).await, last_resort) {
+        match (self.pull(base, &wanted).await, last_resort) {
             (Err(error), Some(image)) if error.kind() == ErrorKind::NotFound => {
                 let reference = base.reference.with_digest(digest.clone());
                 Ok(Pulled { reference, images: vec![image], is_index: true })
@@ -63,12 +77,14 @@ fn base_in(
     copy: Pulled,
     base: &Reference,
     digest: &Digest,
-    architecture: Option<&str>,
+    wanted: &BTreeSet<String>,
+    is_for_job: bool,
 ) -> Option<Pulled> {
     let (mut images, mut is_index) = (Vec::new(), copy.is_index);
     for mut image in copy.images {
         let record = Record::read(&image.config)?;
-        if record.base.digest() != Some(digest) {
+        let lacks_some = wanted.is_empty() && !record.architectures.is_empty();
+        if record.base.digest() != Some(digest) || lacks_some {
             return None;
         }
         if record.job_render.is_none() {
@@ -78,7 +94,7 @@ fn base_in(
         }
         // A Job changes the config too, and builds for one architecture.
         let BaseConfig { config, is_in_index } = record.base_config?;
-        if architecture.is_none() && is_in_index {
+        if !is_for_job && is_in_index {
             return None;
         }
         let layer = |id: &Digest| Some(image.layers[image.position(id.as_str())?].clone());
@@ -86,7 +102,8 @@ fn base_in(
         images.push(Image { config, layers });
         is_index = is_in_index;
     }
-    images.retain(|image| architecture.is_none_or(|it| image.config.platform.architecture == it));
+    images
+        .retain(|image| wanted.is_empty() || wanted.contains(&image.config.platform.architecture));
     let reference = base.with_digest(digest.clone());
-    (!images.is_empty()).then_some(Pulled { reference, images, is_index })
+    first_missing(&images, wanted).is_none().then_some(Pulled { reference, images, is_index })
 }

@@ -1,6 +1,9 @@
 //! Foundations that a Job builds: what it starts from, what it changed, and when that still holds.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use machinist_ignition::Selection;
 use machinist_registry::{Error, ErrorKind, Remote, Result, unless_absent};
@@ -12,7 +15,7 @@ use crate::{
     record::{self, BaseConfig, JobChanges},
     sources::Resolved,
     store::Store,
-    transfer::Transfer,
+    transfer::{Slot, Transfer},
 };
 
 /// The label that a Job gives to what it pushes.
@@ -99,11 +102,12 @@ impl Client {
     pub(super) async fn plan_after_job(
         &self,
         resolved: &Arc<Resolved>,
+        store: &Store,
         base: &Remote,
         result: &Remote,
         inputs: &JobInputs,
     ) -> Result<Plan> {
-        let mut image = self.pull(result, None).await?.into_first();
+        let mut image = self.pull(result, &BTreeSet::new()).await?.into_first();
         let files = resolved.select(&inputs.files);
         let labels = image.config.config.labels.clone();
         let provisional_layer = labels.get(record::PROVISIONAL_LAYER);
@@ -133,6 +137,7 @@ impl Client {
 
         // Writing the layer again takes no state from before the Job.
         let transfer = Transfer::index_only(&self.images);
+        Slot::recall(self, store, &transfer, &base.layers).await;
         let purpose = Purpose::Provisional(BTreeMap::new());
         let provisional = self
             .write_layer(&transfer, &base.layers, &inputs.architecture, &files, &purpose)

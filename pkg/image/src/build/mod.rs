@@ -4,15 +4,19 @@ mod base;
 mod job;
 mod publish;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use bytes::Bytes;
-use futures::future::try_join_all;
+use futures::future::{OptionFuture, join_all, try_join_all};
 use machinist_layer::{
     self as layer, ConfigLayer, Inputs, Outcome, Stage, Supplied,
     index::{BaseFile, Filesystem},
 };
 use machinist_registry::{Digest, Error, Remote, Result};
+use tokio::sync::Mutex;
 
 pub use self::job::JobInputs;
 use self::publish::Assembled;
@@ -22,7 +26,7 @@ use crate::{
     record::JobChanges,
     sources::Resolved,
     store::Store,
-    transfer::{Meter, Transfer},
+    transfer::{Meter, Slot, Transfer},
 };
 
 /// What goes into the config layer: a rendered MachineConfig.
@@ -40,7 +44,8 @@ pub struct Content {
 #[derive(Clone, Debug)]
 #[allow(clippy::large_enum_variant, reason = "a build has only one")]
 pub enum Foundation {
-    /// A base image as it is, with all of its architectures.
+    /// A base image as it is, with all of its architectures or
+    /// [some](Client::with_architectures).
     Base(Remote),
     /// What a Job built from [`Client::push_provisional`], for the same content and base.
     Job {
@@ -107,16 +112,20 @@ impl Client {
         let store = Store::open(self, destination)?;
         let resolved = Resolved::new(self, content).await?;
         let plan = match foundation {
-            Foundation::Base(base) => Plan::of_base(self.pull_base(base, None).await?),
+            Foundation::Base(base) => {
+                let mut plan = Plan::of_base(self.pull_base(base, None).await?);
+                plan.record.architectures = (*self.architectures).clone();
+                plan
+            }
             Foundation::Job { base, result, inputs } => {
-                self.plan_after_job(&resolved, base, result, inputs).await?
+                self.plan_after_job(&resolved, &store, base, result, inputs).await?
             }
         };
         self.carry_out(plan, &resolved, store).await
     }
 
-    async fn pull(&self, image: &Remote, architecture: Option<&str>) -> Result<Pulled> {
-        Pulled::read(self, image, architecture).await
+    async fn pull(&self, image: &Remote, architectures: &BTreeSet<String>) -> Result<Pulled> {
+        Pulled::read(self, image, architectures).await
     }
 
     async fn carry_out(&self, plan: Plan, resolved: &Arc<Resolved>, store: Store) -> Result<Built> {
@@ -124,23 +133,35 @@ impl Client {
         let meter =
             Meter::new(self.reporter.clone(), plan.images.iter().flat_map(|image| &image.layers));
         let transfer = Transfer::to_store(&self.images, store.clone(), meter);
+        let slots = plan.images.iter().map(|it| Slot::recall(self, &store, &transfer, &it.layers));
+        let slots = join_all(slots).await;
+        // Large config layers are written one at a time, and equal ones share their memory.
+        let large_blobs = resolved.is_large().then(Mutex::<BTreeMap<String, Bytes>>::default);
         let layers = plan.images.iter().map(|image| async {
+            let large_blobs = OptionFuture::from(large_blobs.as_ref().map(Mutex::lock)).await;
             let architecture = &image.config.platform.architecture;
             let layer = self
                 .write_layer(&transfer, &image.layers, architecture, resolved, &plan.purpose)
                 .await;
-            layer.map_err(|error| {
+            let mut layer = layer.map_err(|error| {
                 if plan.is_index && error.is_permanent() {
                     error.context(architecture)
                 } else {
                     error
                 }
-            })
+            })?;
+            if let Some(mut blobs) = large_blobs {
+                layer.blob = blobs.entry(layer.digest.clone()).or_insert(layer.blob).clone();
+            }
+            Ok::<_, Error>(layer)
         });
         let layers = try_join_all(layers).await?;
 
-        let digest =
-            Assembled::new(&plan, &resolved.content, &layers)?.publish(&store, &transfer).await?;
+        let assembled = Assembled::new(&plan, &resolved.content, &layers)?;
+        let digest = assembled.publish(&store, &transfer).await?;
+        for (slot, manifest) in slots.into_iter().zip(assembled.manifests) {
+            OptionFuture::from(slot.map(|slot| slot.save(&resolved.content.pool, manifest))).await;
+        }
         let mut warnings = resolved.warnings.clone();
         for layer in layers {
             let new: Vec<_> =

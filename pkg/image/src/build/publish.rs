@@ -26,6 +26,8 @@ pub(super) struct Assembled<'a> {
     /// The manifests that `top` lists, if it is an index.
     parts: Vec<Blob>,
     top: Blob,
+    /// The digest of each architecture's manifest.
+    pub(super) manifests: Vec<Digest>,
 }
 
 impl<'a> Assembled<'a> {
@@ -58,6 +60,7 @@ impl<'a> Assembled<'a> {
             parts.push(manifest);
             blobs.extend([layer, config].map(|blob| (blob.digest.clone(), blob)));
         }
+        let manifests = parts.iter().map(|manifest| manifest.digest.clone()).collect();
         let top = match parts.pop_if(|_| !plan.is_index) {
             Some(manifest) => manifest,
             None => {
@@ -68,11 +71,11 @@ impl<'a> Assembled<'a> {
                 )?
             }
         };
-        Ok(Self { foundations: &plan.images, blobs, parts, top })
+        Ok(Self { foundations: &plan.images, blobs, parts, top, manifests })
     }
 
     /// Stores the image. The tag comes last, so it never names an image that lacks a part.
-    pub(super) async fn publish(self, store: &Store, transfer: &Transfer) -> Result<Digest> {
+    pub(super) async fn publish(&self, store: &Store, transfer: &Transfer) -> Result<Digest> {
         // The foundation's layers are taken to be where they were last seen. Most registries
         // refuse a manifest if one is gone; a probe of one layer catches the others being wiped.
         let probes = self
@@ -85,7 +88,7 @@ impl<'a> Assembled<'a> {
             .map_err(|error| store.blame(error))?;
         if !probes.contains(&false) {
             match self.put_manifests(store).await {
-                Ok(()) => return Ok(self.top.digest),
+                Ok(()) => return Ok(self.top.digest.clone()),
                 Err(error) if matches!(error.kind(), ErrorKind::Refused | ErrorKind::NotFound) => {
                     tracing::debug!(%error, "checking that the registry still has every layer");
                 }
@@ -98,7 +101,7 @@ impl<'a> Assembled<'a> {
         }
         self.put_blobs(store).await.map_err(|error| store.blame(error))?;
         self.put_manifests(store).await.map_err(|error| store.blame(error))?;
-        Ok(self.top.digest)
+        Ok(self.top.digest.clone())
     }
 
     async fn put_blobs(&self, store: &Store) -> Result<()> {

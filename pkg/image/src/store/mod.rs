@@ -5,7 +5,7 @@ mod layout;
 use std::{path::PathBuf, sync::Arc};
 
 use machinist_registry::{
-    Access, Digest, Error, ErrorKind, Remote, Repository, Result, check_tag,
+    Access, Credentials, Digest, Error, ErrorKind, Remote, Repository, Result, check_tag,
     net::{Body, retried},
     oci::{Blob, Descriptor},
 };
@@ -32,7 +32,7 @@ pub enum Destination {
 }
 
 pub(crate) enum Store {
-    Registry { repository: Arc<Repository>, may_move_tag: bool },
+    Registry { repository: Arc<Repository>, credentials: Credentials, may_move_tag: bool },
     Layout(Layout),
 }
 
@@ -55,6 +55,7 @@ impl Store {
             }
             Destination::Registry(remote) | Destination::FixedTag(remote) => Ok(Self::Registry {
                 repository: client.open(remote, Access::Push)?,
+                credentials: remote.credentials.clone(),
                 may_move_tag: matches!(destination, Destination::Registry(_)),
             }),
             Destination::Layout { path, tag } => {
@@ -131,7 +132,7 @@ impl Store {
     /// Fails if the tag is fixed and names another image. Registries have no conditional write, so
     /// this comes as late as it can.
     pub(crate) async fn check_tag(&self, digest: &Digest) -> Result<()> {
-        let Self::Registry { repository, may_move_tag: false } = self else { return Ok(()) };
+        let Self::Registry { repository, may_move_tag: false, .. } = self else { return Ok(()) };
         match repository.manifest_to_delete().await? {
             Some((other, _)) if other != *digest => {
                 Err(Error::new(ErrorKind::TagTaken, format!("the tag already names {other}")))

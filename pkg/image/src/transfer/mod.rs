@@ -1,22 +1,30 @@
 //! Gets a foundation's layers indexed and into the destination, reading each at most once.
 
 mod progress;
+mod saved;
 mod stream;
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+    time::Instant,
+};
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryStreamExt, future::OptionFuture, stream::iter};
-use machinist_layer::index::{self, BaseFile, LayerIndex};
+use machinist_layer::index::{self, BaseFile, LayerIndex, OstreeObjects};
 use machinist_registry::{
     Digest, Error, ErrorKind, Result,
     cache::{Cache, Locks, Rendezvous},
     net::{Pipe, Retry, retried},
 };
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub use self::progress::Progress;
 pub(crate) use self::progress::{Meter, Reporter};
+pub(crate) use self::saved::Slot;
+pub use self::saved::{IndexStore, SavedIndex};
 use self::stream::stream;
 use crate::{Images, image::Layer, store::Store};
 
@@ -28,8 +36,12 @@ const LAYERS_AT_ONCE: usize = 8;
 /// What this process knows about layers, and the reads that are under way.
 #[derive(Default)]
 pub(crate) struct Layers {
-    indexes: Cache<Digest, Arc<LayerIndex>, { 32 << 20 }>,
-    files: Cache<(Digest, String), Bytes, { 4 << 20 }>,
+    indexes: Cache<IndexKey, Arc<LayerIndex>, { 48 << 20 }>,
+    files: Cache<FileKey, Bytes, { 4 << 20 }>,
+    /// The places that hold a foundation's indexes or have refused them, each with its files.
+    saved: Cache<String, Arc<BTreeSet<FileKey>>, { 1 << 20 }>,
+    /// One index at a time goes to each host, since saving makes a copy of it.
+    saving: Locks<String>,
     /// A failure is left inside with its time, for those who were waiting for the same read.
     reading: Locks<ReadKey, Option<(Instant, Error)>>,
     extracting: Locks<(Arc<str>, Digest)>,
@@ -39,6 +51,17 @@ pub(crate) struct Layers {
 /// The source repository, the layer and the destination's host.
 type ReadKey = (Arc<str>, Digest, String);
 
+type IndexKey = (Digest, OstreeObjects);
+/// A layer and a path.
+type FileKey = (Digest, String);
+
+/// What one build has used. The caches may forget it meanwhile.
+#[derive(Default)]
+struct Held {
+    indexes: HashMap<IndexKey, Arc<LayerIndex>>,
+    files: BTreeMap<FileKey, Bytes>,
+}
+
 /// One build's view of [`Layers`].
 #[derive(Clone)]
 pub(crate) struct Transfer {
@@ -46,6 +69,7 @@ pub(crate) struct Transfer {
     /// `None` only indexes.
     store: Option<Arc<Store>>,
     meter: Arc<Meter>,
+    held: Arc<Mutex<Held>>,
 }
 
 /// Which end of a copy failed.
@@ -56,15 +80,36 @@ enum Failure {
 
 impl Transfer {
     pub(crate) fn to_store(images: &Images, store: Arc<Store>, meter: Meter) -> Self {
-        Self { images: images.clone(), store: Some(store), meter: Arc::new(meter) }
+        Self { store: Some(store), meter: Arc::new(meter), ..Self::index_only(images) }
     }
 
     pub(crate) fn index_only(images: &Images) -> Self {
-        Self { images: images.clone(), store: None, meter: Arc::default() }
+        Self { images: images.clone(), store: None, meter: Arc::default(), held: Arc::default() }
     }
 
     fn known(&self) -> &Layers {
         &self.images.0.layers
+    }
+
+    fn index(&self, key: &IndexKey) -> Option<Arc<LayerIndex>> {
+        let held = &mut self.held.lock().indexes;
+        let index = held.get(key).cloned().or_else(|| self.known().indexes.get(key))?;
+        held.insert(key.clone(), index.clone());
+        Some(index)
+    }
+
+    fn keep_index(&self, key: IndexKey, index: Arc<LayerIndex>) {
+        self.known().indexes.insert(key.clone(), index.clone(), index.heap_size());
+        self.held.lock().indexes.insert(key, index);
+    }
+
+    fn file(&self, key: &FileKey) -> Option<Bytes> {
+        self.held.lock().files.get(key).cloned().or_else(|| self.known().files.get(key))
+    }
+
+    fn keep_file(&self, key: FileKey, contents: Bytes) {
+        self.known().files.insert(key.clone(), contents.clone(), contents.len());
+        self.held.lock().files.insert(key, contents);
     }
 
     fn destination_host(&self) -> String {
@@ -73,11 +118,24 @@ impl Transfer {
 
     /// The layers' indexes, in order, once the store has every layer.
     pub(crate) async fn prepare(&self, layers: &[Layer]) -> Result<Vec<Arc<LayerIndex>>> {
+        let indexes = self.prepare_with(layers, OstreeObjects::Omitted).await?;
+        if indexes.iter().any(|index| index.needs_ostree_objects()) {
+            return self.prepare_with(layers, OstreeObjects::Listed).await;
+        }
+        Ok(indexes)
+    }
+
+    async fn prepare_with(
+        &self,
+        layers: &[Layer],
+        objects: OstreeObjects,
+    ) -> Result<Vec<Arc<LayerIndex>>> {
         let work: Vec<_> = layers
             .iter()
             .enumerate()
             .map(|(position, layer)| {
-                self.prepare_layer(layer).map(move |index| Ok::<_, Error>((position, index?)))
+                self.prepare_layer(layer, objects)
+                    .map(move |index| Ok::<_, Error>((position, index?)))
             })
             .collect();
         let indexes: BTreeMap<_, _> =
@@ -85,12 +143,16 @@ impl Transfer {
         Ok(indexes.into_values().collect())
     }
 
-    async fn prepare_layer(&self, layer: &Layer) -> Result<Arc<LayerIndex>> {
+    async fn prepare_layer(
+        &self,
+        layer: &Layer,
+        objects: OstreeObjects,
+    ) -> Result<Arc<LayerIndex>> {
         let digest = &layer.blob.digest;
         let is_stored = self.link(layer, true).await?;
-        let index = match self.known().indexes.get(digest) {
+        let index = match self.index(&(digest.clone(), objects)) {
             Some(index) if is_stored => index,
-            _ => self.read_in_turn(layer, is_stored).await?,
+            _ => self.read_in_turn(layer, objects, is_stored).await?,
         };
         self.meter.reach(digest, layer.blob.size);
         Ok(index)
@@ -101,14 +163,19 @@ impl Transfer {
         store.link(layer, from_source).await.map_err(|error| store.blame(error))
     }
 
-    async fn read_in_turn(&self, layer: &Layer, is_stored: bool) -> Result<Arc<LayerIndex>> {
+    async fn read_in_turn(
+        &self,
+        layer: &Layer,
+        objects: OstreeObjects,
+        is_stored: bool,
+    ) -> Result<Arc<LayerIndex>> {
         let digest = &layer.blob.digest;
         let key = (layer.source.name.clone(), digest.clone(), self.destination_host());
         let arrival = Instant::now();
         let mut turn = self.known().reading.lock(key).await;
         // Whoever had the turn before may have done all or part of the work.
         let is_stored = is_stored || self.link(layer, false).await?;
-        let index = self.known().indexes.get(digest);
+        let index = self.index(&(digest.clone(), objects));
         if let Some(index) = index.clone().filter(|_| is_stored) {
             return Ok(index);
         }
@@ -120,7 +187,7 @@ impl Transfer {
         // The read outlives a build that is superseded, whose successor would only start it again.
         let read = tokio::spawn(async move {
             let _slot = slot;
-            this.read(&layer, index, is_stored).await.map_err(|failure| match failure {
+            this.read(&layer, objects, index, is_stored).await.map_err(|failure| match failure {
                 // The next in line may have better credentials.
                 Failure::Source(error) if error.kind() != ErrorKind::Denied => {
                     turn.insert((Instant::now(), error)).1.clone()
@@ -141,6 +208,7 @@ impl Transfer {
     async fn read(
         &self,
         layer: &Layer,
+        objects: OstreeObjects,
         mut index: Option<Arc<LayerIndex>>,
         mut is_stored: bool,
     ) -> Result<Arc<LayerIndex>, Failure> {
@@ -150,7 +218,7 @@ impl Transfer {
                 return Ok(index);
             }
             let store = self.store.as_deref().filter(|_| !is_stored);
-            match self.read_once(layer, &mut index, store).await {
+            match self.read_once(layer, objects, &mut index, store).await {
                 Ok(()) => is_stored = true,
                 Err(Failure::Source(error)) => retry.after(error).await.map_err(Failure::Source)?,
                 Err(Failure::Store(error)) => {
@@ -165,6 +233,7 @@ impl Transfer {
     async fn read_once(
         &self,
         layer: &Layer,
+        objects: OstreeObjects,
         index: &mut Option<Arc<LayerIndex>>,
         store: Option<&Store>,
     ) -> Result<(), Failure> {
@@ -189,14 +258,14 @@ impl Transfer {
         let read =
             stream(layer, copy.is_some().then_some(sender), self.meter.clone(), move |bytes| {
                 if needs_index {
-                    LayerIndex::read(bytes, compression).map(Some)
+                    LayerIndex::read_with(bytes, compression, objects).map(Some)
                 } else {
                     bytes.feed_copy().map(|()| None)
                 }
             });
         let (read, copied) = tokio::join!(read, OptionFuture::from(copy));
         if let Some(new) = read.map_err(Failure::Source)?.map(Arc::new) {
-            self.known().indexes.insert(digest.clone(), new.clone(), new.heap_size());
+            self.keep_index((digest.clone(), objects), new.clone());
             *index = Some(new);
         }
         copied.unwrap_or(Ok(()))
@@ -212,25 +281,22 @@ impl Transfer {
         let key = |file: &BaseFile| (layer.blob.digest.clone(), file.path.clone());
         let _turn =
             known.extracting.lock((layer.source.name.clone(), layer.blob.digest.clone())).await;
-        let contents = match files
-            .iter()
-            .map(|file| known.files.get(&key(file)))
-            .collect::<Option<Vec<_>>>()
-        {
-            Some(contents) => contents,
-            None => {
-                let _slot = self.stream_slot(layer).await?;
-                let read = retried(|| {
-                    let (files, compression) = (files.clone(), layer.compression);
-                    stream(layer, None, Arc::default(), move |bytes| {
-                        index::extract(bytes, compression, &files)
-                    })
-                });
-                read.await?
-            }
-        };
+        let contents =
+            match files.iter().map(|file| self.file(&key(file))).collect::<Option<Vec<_>>>() {
+                Some(contents) => contents,
+                None => {
+                    let _slot = self.stream_slot(layer).await?;
+                    let read = retried(|| {
+                        let (files, compression) = (files.clone(), layer.compression);
+                        stream(layer, None, Arc::default(), move |bytes| {
+                            index::extract(bytes, compression, &files)
+                        })
+                    });
+                    read.await?
+                }
+            };
         for (file, bytes) in files.iter().zip(&contents) {
-            known.files.insert(key(file), bytes.clone(), bytes.len());
+            self.keep_file(key(file), bytes.clone());
         }
         Ok(files.into_iter().zip(contents).collect())
     }

@@ -1,6 +1,7 @@
 //! `machinist prune`, on images that the manager built.
 
 mod registries;
+mod saved_indexes;
 mod sparing;
 
 use std::ops::Deref;

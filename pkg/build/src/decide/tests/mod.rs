@@ -1,5 +1,6 @@
 //! Tables of snapshots, and the decisions that they give.
 
+mod architectures;
 mod cleanup;
 mod jobs;
 mod life_cycle;
