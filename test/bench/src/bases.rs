@@ -17,7 +17,7 @@ pub(crate) const LARGE_LAYERS: usize = 11;
 pub(crate) struct Bases {
     archive: Option<PathBuf>,
     /// Compressing takes a minute, so layers are kept here between runs.
-    folder: PathBuf,
+    pub(crate) folder: PathBuf,
 }
 
 pub(crate) struct Base {

@@ -10,6 +10,7 @@
 )]
 
 mod bases;
+mod bootc_base;
 mod figures;
 mod go;
 mod measures;

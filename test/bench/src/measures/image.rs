@@ -66,7 +66,7 @@ async fn original(bench: &Bench, stage: Stage, figures: &mut Figures) {
     figures.add_time("go.first_job", jobs.time(create, |_| true).await.0);
 }
 
-async fn create_rendered_pool(stage: &Stage, pool: &str) {
+pub(super) async fn create_rendered_pool(stage: &Stage, pool: &str) {
     stage.create_pool(pool, 10).await;
     stage.wait_condition("MachineConfigPool", pool, "RenderDegraded", "False").await;
 }

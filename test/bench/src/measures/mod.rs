@@ -1,7 +1,9 @@
 //! The measures. A figure of a Go original has the name of ours, with `go.` in front.
 
 mod admission;
+mod bootc;
 mod cache;
+mod crane;
 mod footprint;
 mod handover;
 mod image;
@@ -9,6 +11,7 @@ mod job;
 mod observer;
 mod render;
 mod scale;
+mod sources;
 
 use crate::Bench;
 use crate::figures::Figures;
@@ -29,6 +32,14 @@ pub(crate) enum Measure {
     Handover,
     /// From a change to its image, with no Job
     Image,
+    /// The manager's reads and memory on a base shaped like fedora-bootc
+    Bootc,
+    /// The same with ten times the files
+    Tenfold,
+    /// `machinist build` beside `crane append`, on a base shaped like fedora-bootc
+    Crane,
+    /// Peak memory for one large remote file, in one pool and in eight
+    Sources,
     /// 100 pools, 10,000 MachineConfigs, 5,000 Nodes and 10,000 namespaces, and a tenth of that
     Scale,
     /// A Containerfile build beside plain buildah, on a real node
@@ -45,6 +56,10 @@ impl Measure {
             Self::Observer => observer::measure(bench, figures).await,
             Self::Handover => handover::measure(bench, figures).await,
             Self::Image => image::measure(bench, figures).await,
+            Self::Bootc => bootc::measure(bench, "bootc", 1, figures).await,
+            Self::Tenfold => bootc::measure(bench, "tenfold", 10, figures).await,
+            Self::Crane => crane::measure(bench, figures).await,
+            Self::Sources => sources::measure(bench, figures).await,
             Self::Scale => scale::measure(bench, figures).await,
             Self::Job => job::measure(bench, figures).await,
         }

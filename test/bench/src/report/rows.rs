@@ -42,9 +42,10 @@ const fn row(
     Row { label, unit, figure, against, target }
 }
 
-pub(super) const SECTIONS: [(&str, &[Row]); 4] = [
+pub(super) const SECTIONS: [(&str, &[Row]); 5] = [
     ("| Measure | machinist | Go | Gain | Target |", BESIDE_GO),
     ("| Images | machinist | Compared with | Gain | Target |", IMAGES),
+    ("| A base like fedora-bootc | machinist | Compared with | Gain | Target |", BOOTC),
     ("| Manager | machinist | | | Target |", ALONE),
     ("| Scale | Full | A tenth | Growth | Target |", SCALE),
 ];
@@ -79,6 +80,27 @@ const IMAGES: &[Row] = &[
     row("Large base: peak memory", Bytes, "large.peak", &[], AtMost(64e6)),
     row("Containerfile build, and a buildah Job", Seconds, "job", &["buildah"], NONE),
     row("Containerfile build: time beyond that Job", Seconds, "job.extra", &[], AtMost(2.0)),
+];
+
+#[rustfmt::skip]
+const BOOTC: &[Row] = &[
+    row("First image", Seconds, "bootc.first", &[], NONE),
+    row("First image: layers read, of 260", Count, "bootc.first_reads", &[], AtMost(260.0)),
+    row("First image for one architecture: layers read", Count, "bootc.one_reads", &[], AtMost(65.0)),
+    row("Edit to digest", Seconds, "bootc.edit", &[], NONE),
+    row("Edit to digest after a restart", Seconds, "bootc.restart", &[], NONE),
+    row("Layers read for edits", Count, "bootc.edit_reads", &[], AtMost(0.0)),
+    row("Layers read after a change of leader", Count, "bootc.successor_reads", &[], AtMost(0.0)),
+    row("Layers read after a restart", Count, "bootc.restart_reads", &[], AtMost(0.0)),
+    row("Peak memory of the manager", Bytes, "bootc.peak", &[], AtMost(48e6)),
+    row("Ten times the files: edit to digest, and on the base itself", Seconds, "tenfold.edit", &["bootc.edit"], NONE),
+    row("Ten times the files: layers read after the first image", Count, "tenfold.later_reads", &[], AtMost(0.0)),
+    row("Ten times the files: peak memory", Bytes, "tenfold.peak", &[], NONE),
+    row("`machinist build` for 4 architectures, and `crane append` for one: CPU", Seconds, "build.all.cpu", &["append.cpu"], Gain(1.0)),
+    row("The same: wall time", Seconds, "build.all.wall", &["append.wall"], Gain(1.0)),
+    row("Both for one architecture: CPU", Seconds, "build.one.cpu", &["append.cpu"], Gain(1.0)),
+    row("The same: wall time", Seconds, "build.one.wall", &["append.wall"], Gain(1.0)),
+    row("Peak memory for a remote file of 100 MiB in 8 pools, and in one", Bytes, "sources.8", &["sources.1"], Gain(0.95)),
 ];
 
 #[rustfmt::skip]
