@@ -59,8 +59,10 @@ pub(crate) fn controller(context: &ControllerContext) -> Controller {
         })
 }
 
-/// The UID of the pool that a render belongs to. Other MachineConfigs are never collected.
+/// The UID of the pool that a render belongs to. Other MachineConfigs are never collected, nor
+/// are renders that this controller never selected: it could not make those again.
 fn owner_uid(config: &MachineConfig) -> Option<String> {
+    selected_at(&config.metadata)?;
     let pool = rendered_for(&config.metadata)?;
     let mut owners = config.owner_references().iter();
     let owner = owners.find(|owner| owner.controller == Some(true) && owner.name == pool)?;
