@@ -121,7 +121,7 @@ image: $(BINARY) ## Build the container image, as IMAGE
 dist: $(BINARY) ## Pack the binary, manifests and docs into dist/
 	rm -rf dist/$(DIST)
 	install -D $(BINARY) dist/$(DIST)/machinist
-	cp -r LICENSE README.md docs manifests dist/$(DIST)
+	cp -r LICENSE README.md CHANGELOG.md docs manifests dist/$(DIST)
 	tar --create --gzip --file dist/$(DIST).tar.gz --directory dist --owner 0 --group 0 --sort name $(DIST)
 	cd dist && sha256sum $(DIST).tar.gz >$(DIST).tar.gz.sha256
 

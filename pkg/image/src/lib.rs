@@ -27,7 +27,7 @@ mod sources;
 mod store;
 mod transfer;
 
-pub use build::{Built, Content, Foundation, JobInputs};
+pub use build::{Built, Content, Foundation, JobInputs, JobOwner};
 pub use client::{Client, Images, Inspection};
 pub use machinist_ignition::Selection;
 pub use machinist_layer::kargs;

@@ -2,12 +2,7 @@
 
 use machinist_registry::oci::{Config, Labels};
 
-use crate::record::{BASE, PROVISIONAL_LAYER, Record};
-
-/// On the image that a Job pushes.
-const JOB: &str = "machinist.job";
-/// On a provisional image, and so on most Jobs' results: when its build was created.
-const JOB_STARTED: &str = "machinist.job.started";
+use crate::record::{BASE, JOB, JOB_STARTED, PROVISIONAL_LAYER, Record};
 
 /// What an image's labels say of how it was made.
 #[derive(Clone, Debug, PartialEq, Eq)]

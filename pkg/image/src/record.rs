@@ -17,6 +17,11 @@ pub(crate) const BASE: &str = "machinist.base";
 pub(crate) const CONFIG_LAYER: &str = "machinist.config-layer";
 pub(crate) const PROVISIONAL_LAYER: &str = "machinist.provisional-layer";
 pub(crate) const PROVISIONAL_FILES: &str = "machinist.provisional-files";
+/// On the image that a Job pushes.
+pub(crate) const JOB: &str = "machinist.job";
+/// On a provisional image, and so on most Jobs' results: the UID and creation time of its build.
+pub(crate) const JOB_UID: &str = "machinist.job.uid";
+pub(crate) const JOB_STARTED: &str = "machinist.job.started";
 const BASE_CONFIG: &str = "machinist.base.config";
 const ARCHITECTURES: &str = "machinist.base.architectures";
 const JOB_FILES: &str = "machinist.foundation.files";

@@ -20,9 +20,14 @@ fn node(name: &str, annotation: &str, render: &str) -> Value {
 #[tokio::test]
 async fn old_renders_are_deleted_unless_named_or_recently_used() {
     let cluster = Cluster::lease().await;
-    cluster.create(pool("worker")).await;
+    let uid = cluster.create(pool("worker")).await["metadata"]["uid"].take();
+    // As the Go original would have left it.
     let stranger = format!("rendered-worker-{}", "0".repeat(32));
-    cluster.create(object(CONFIG, &stranger, json!({}))).await;
+    let mut foreign = object(CONFIG, &stranger, json!({}));
+    let version = foreign["apiVersion"].clone();
+    let owner = json!({"apiVersion": version, "kind": POOL, "name": "worker", "uid": uid, "controller": true});
+    foreign["metadata"]["ownerReferences"] = json!([owner]);
+    cluster.create(foreign).await;
     let _machinist = start(&cluster).await;
     let render = async |number| numbered_render(&cluster, number).await;
 
@@ -82,6 +87,7 @@ async fn grant_all_but_watching_nodes(cluster: &Cluster, user: &str) {
             "list watch",
         ),
         ("events.k8s.io", "events", "create patch"),
+        ("coordination.k8s.io", "leases", "list watch"),
         ("", "nodes", "list"),
     ];
     let words = |text: &'static str| Vec::from_iter(text.split(' '));

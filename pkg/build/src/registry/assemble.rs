@@ -8,7 +8,7 @@ use machinist_api::machineconfiguration::MachineConfig;
 use machinist_api::os_build::MachineOSBuild;
 use machinist_image::{
     Built, Client, Content, Destination, Digest, Error, ErrorKind, Foundation, IndexStore,
-    JobInputs, Reference,
+    JobInputs, JobOwner, Reference,
 };
 use machinist_osconfig::FoundationInputs;
 use machinist_osconfig::build_names::{self, sha256};
@@ -135,20 +135,15 @@ impl Assembly {
                     return Ok(TaskResult::TagTaken);
                 }
                 let to = access.push.at(tags.provisional.clone());
-                let labels = self.provisional_labels().into();
-                let pushed = client.push_provisional(&content, &base, &inputs, labels, &to).await?;
+                let created = self.build.creation_timestamp().map(|time| time.0.to_string());
+                let owner = JobOwner {
+                    uid: self.build.uid().unwrap_or_default(),
+                    created: created.unwrap_or_default(),
+                };
+                let pushed = client.push_provisional(&content, &base, &inputs, owner, &to).await?;
                 return Ok(TaskResult::NeedsJob(to.reference.with_digest(pushed.digest)));
             }
         };
         client.build(&content, &foundation, &destination).await.map(built)
-    }
-
-    /// `machinist prune` reads the time, to tell a Job that is long over from another cluster's.
-    fn provisional_labels(&self) -> [(String, String); 2] {
-        let created = self.build.creation_timestamp().map(|time| time.0.to_string());
-        [
-            ("machinist.job.uid".to_owned(), self.build.uid().unwrap_or_default()),
-            ("machinist.job.started".to_owned(), created.unwrap_or_default()),
-        ]
     }
 }

@@ -18,8 +18,15 @@ use crate::{
     transfer::{Slot, Transfer},
 };
 
-/// The label that a Job gives to what it pushes.
-const JOB_LABEL: &str = "machinist.job";
+/// The build that a Job belongs to.
+#[derive(Clone, Debug, Default)]
+pub struct JobOwner {
+    /// Gives the Job's images digests that no other Job's have, so that they are safe to delete.
+    pub uid: String,
+    /// When the build was created, in the form of RFC 3339. It tells `machinist prune` whether a
+    /// Job that it does not know is long over.
+    pub created: String,
+}
 
 /// What decides the result of a Job.
 #[derive(Clone, Debug)]
@@ -34,19 +41,23 @@ pub struct JobInputs {
 
 impl Client {
     /// Pushes the image that a Job starts from: one architecture of `base`, under a layer with
-    /// only the Job's files and units. `labels` should give it a digest that no other Job's has,
-    /// so that it is safe to delete afterwards.
+    /// only the Job's files and units.
     pub async fn push_provisional(
         &self,
         content: &Content,
         base: &Remote,
         inputs: &JobInputs,
-        mut labels: BTreeMap<String, String>,
+        owner: JobOwner,
         to: &Remote,
     ) -> Result<Built> {
         let store = Store::open(self, &Destination::Registry(to.clone()))?;
         let files = Resolved::new(self, content).await?.select(&inputs.files);
-        labels.insert(record::PROVISIONAL_FILES.to_owned(), files.fingerprint());
+        let labels = [
+            (record::PROVISIONAL_FILES, files.fingerprint()),
+            (record::JOB_UID, owner.uid),
+            (record::JOB_STARTED, owner.created),
+        ];
+        let labels = labels.map(|(name, value)| (name.to_owned(), value)).into();
         let mut plan = Plan::of_base(self.pull_base(base, Some(&inputs.architecture)).await?);
         plan.images.truncate(1);
         let plan = Plan { is_index: false, purpose: Purpose::Provisional(labels), ..plan };
@@ -89,7 +100,8 @@ impl Client {
     /// itself must show that it is no finished one.
     pub async fn delete_scratch(&self, image: &Remote) -> Result<()> {
         let Some(found) = unless_absent(self.inspect(image).await)? else { return Ok(()) };
-        if [record::PROVISIONAL_LAYER, JOB_LABEL].iter().any(|it| found.labels.contains_key(*it)) {
+        if [record::PROVISIONAL_LAYER, record::JOB].iter().any(|it| found.labels.contains_key(*it))
+        {
             // Some registries need the tag, to delete it first.
             let tag = image.reference.tag().map(|tag| format!(":{tag}")).unwrap_or_default();
             let reference = format!("{}{tag}@{}", image.reference.name(), found.digest).parse()?;

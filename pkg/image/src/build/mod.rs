@@ -18,7 +18,7 @@ use machinist_layer::{
 use machinist_registry::{Digest, Error, Remote, Result};
 use tokio::sync::Mutex;
 
-pub use self::job::JobInputs;
+pub use self::job::{JobInputs, JobOwner};
 use self::publish::Assembled;
 use crate::{
     Client, Destination, Record,
