@@ -40,8 +40,13 @@ build:
   historyLimit: 10
   # For all of a Job's attempts together.
   deadline: 2h
-  # Of build pods.
+  # Of build pods. Without ephemeral-storage here, each requests what its base image needs.
   resources: {}
+  # Of their container. Nodes that apply seccomp or AppArmor by default need
+  # {seccompProfile: {type: Unconfined}, appArmorProfile: {type: Unconfined}}.
+  securityContext: {}
+  nodeSelector: {}
+  tolerations: []
   reuseImageForFileChanges: false
   # Grants what OpenShift needs: pruning in its internal registry, and the anyuid SCC for Jobs.
   openshift: false

@@ -49,6 +49,17 @@ build-history-limit: {{ .historyLimit | int | quote }}
 build-deadline: {{ .deadline }}
 build-requests: {{ include "machinist.quantities" (.resources).requests | quote }}
 build-limits: {{ include "machinist.quantities" (.resources).limits | quote }}
+{{- with .securityContext }}
+build-security-context: {{ toJson . | toJson }}
+{{- end }}
+build-node-selector:
+  {{- range $key, $value := .nodeSelector }}
+  - {{ printf "%s=%s" $key $value | toJson }}
+  {{- end }}
+build-toleration:
+  {{- range .tolerations }}
+  - {{ toJson . | toJson }}
+  {{- end }}
 reuse-image-for-file-changes: {{ .reuseImageForFileChanges | toJson }}
 {{- end }}
 {{- end }}

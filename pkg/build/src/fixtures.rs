@@ -57,6 +57,9 @@ pub(crate) fn options() -> Options {
             service_account: None,
             requests: Default::default(),
             limits: Default::default(),
+            security_context: Default::default(),
+            node_selector: Default::default(),
+            tolerations: Vec::new(),
             deadline: std::time::Duration::from_secs(60),
         },
     }

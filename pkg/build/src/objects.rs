@@ -1,5 +1,7 @@
 //! Other controllers' kinds, with only the fields that builds read.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::ByteString;
 use k8s_openapi::api::{batch, core};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -71,6 +73,20 @@ pub(crate) struct StateDetails {
     pub(crate) exit_code: i32,
     pub(crate) reason: String,
     pub(crate) message: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Resource)]
+#[resource(inherit = core::v1::Node)]
+#[serde(default)]
+pub(crate) struct Node {
+    pub(crate) metadata: ObjectMeta,
+    pub(crate) status: NodeStatus,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct NodeStatus {
+    pub(crate) allocatable: BTreeMap<String, String>,
 }
 
 /// Of a Secret's data, only registry credentials are kept.

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::{SecurityContext, Toleration};
 use machinist_image::Proxy;
 
 /// How the build controller is set up.
@@ -37,6 +38,12 @@ pub struct JobOptions {
     pub requests: BTreeMap<String, String>,
     /// Quantities by resource name.
     pub limits: BTreeMap<String, String>,
+    /// Each field that is set replaces the default's.
+    pub security_context: SecurityContext,
+    /// Labels that a node needs, besides Linux and the architecture.
+    pub node_selector: BTreeMap<String, String>,
+    /// Besides the one for the architecture.
+    pub tolerations: Vec<Toleration>,
     /// For all of a Job's attempts together.
     pub deadline: Duration,
 }

@@ -17,6 +17,9 @@ build:
   resources:
     requests: {cpu: 0.5, memory: 2Gi}
     limits: {memory: 4294967296}
+  securityContext: {seccompProfile: {type: Unconfined}}
+  nodeSelector: {node-role.kubernetes.io/infra: "", disk: ssd}
+  tolerations: [{key: builder, operator: Exists}]
   reuseImageForFileChanges: true
   openshift: true
 prune: {enabled: true, schedule: "*/5 * * * *", keep: 0, olderThan: 1d12h, extraArgs: [--pool=worker]}

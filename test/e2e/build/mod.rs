@@ -1,5 +1,6 @@
 //! Builds whose Jobs really run buildah.
 
+mod pod;
 #[path = "../../integration/build/pool.rs"]
 pub(crate) mod pool;
 
@@ -63,7 +64,9 @@ async fn a_run_step_makes_a_file_that_outlives_an_edit_with_no_second_job() {
     std::fs::write(&ca, registry.ca_pem()).unwrap();
     let flags = ["--registry-ca-file", ca.to_str().unwrap()];
     let (_machinist, pool, base) = start(&node, registry.host(), &flags).await;
-    node.apply(secret("push", &Account::FIRST.docker_config(registry.host()))).await;
+    // buildah knows no wildcards, so the manager must spell the host out for it.
+    let (_, rest) = registry.host().split_once('.').unwrap();
+    node.apply(secret("push", &Account::FIRST.docker_config(&format!("*.{rest}")))).await;
     node.apply_yaml(
         "
 {apiVersion: v1, kind: ConfigMap, metadata: {name: etc-yum-repos-d}, data: {a.repo: repo}}

@@ -2,10 +2,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
+use k8s_openapi::api::core::v1::{SecurityContext, Toleration};
 use machinist_build::{JobOptions, Options};
 use machinist_image::{Proxy, Reference, RegistriesConf};
 use machinist_quantity::Quantity;
 use machinist_runtime::Manager;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::Args;
 use crate::flags::registry_host;
@@ -50,6 +54,18 @@ pub(super) struct Flags {
     #[arg(long, value_delimiter = ',', value_parser = resource, value_name = "NAME=QUANTITY")]
     build_limits: Vec<(String, String)>,
 
+    /// Fields of the build container's securityContext, as in `{"seccompProfile": {"type": "Unconfined"}}`
+    #[arg(long, value_parser = strict_json::<SecurityContext>, value_name = "JSON")]
+    build_security_context: Option<SecurityContext>,
+
+    /// Labels of the nodes that build pods may run on, as in `role=builder,disk=ssd`
+    #[arg(long, value_delimiter = ',', value_parser = node_label, value_name = "KEY=VALUE")]
+    build_node_selector: Vec<(String, String)>,
+
+    /// A toleration of build pods, as in `{"key": "builder", "operator": "Exists"}`. May be repeated
+    #[arg(long, value_parser = strict_json::<Toleration>, value_name = "JSON")]
+    build_toleration: Vec<Toleration>,
+
     /// How long a build Job may take, all its attempts together
     #[arg(long, default_value = "2h", value_parser = humantime::parse_duration, value_name = "DURATION")]
     build_deadline: Duration,
@@ -58,6 +74,32 @@ pub(super) struct Flags {
 fn resource(text: &str) -> anyhow::Result<(String, String)> {
     let (name, quantity) = text.split_once('=').context("expected a pair such as memory=2Gi")?;
     Ok((name.trim().to_owned(), quantity.trim().parse::<Quantity>()?.to_string()))
+}
+
+fn node_label(text: &str) -> anyhow::Result<(String, String)> {
+    let (key, value) = text.split_once('=').context("expected a pair such as role=builder")?;
+    let (key, value) = (key.trim(), value.trim());
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    let is_valid = key.split('/').all(|part| !part.is_empty() && part.chars().all(is_plain));
+    anyhow::ensure!(is_valid && value.chars().all(is_plain), "not a valid label");
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+/// Refuses a misspelt field, which Kubernetes' types would drop in silence.
+fn strict_json<T: Serialize + DeserializeOwned>(text: &str) -> anyhow::Result<T> {
+    let (parsed, given): (T, Value) = (serde_json::from_str(text)?, serde_json::from_str(text)?);
+    match dropped_field(&given, &serde_json::to_value(&parsed)?) {
+        Some(field) => anyhow::bail!("unknown field {field}"),
+        None => Ok(parsed),
+    }
+}
+
+fn dropped_field(given: &Value, kept: &Value) -> Option<String> {
+    let mut fields = given.as_object()?.iter().filter(|(_, value)| !value.is_null());
+    fields.find_map(|(name, value)| match kept.get(name) {
+        Some(kept) => Some(format!("{name}.{}", dropped_field(value, kept)?)),
+        None => Some(name.clone()),
+    })
 }
 
 /// The manager's own proxy, for its Jobs to use too.
@@ -94,6 +136,9 @@ pub(super) async fn register(manager: &mut Manager, args: &Args) -> anyhow::Resu
             service_account: flags.build_service_account.clone(),
             requests: flags.build_requests.iter().cloned().collect(),
             limits: flags.build_limits.iter().cloned().collect(),
+            security_context: flags.build_security_context.clone().unwrap_or_default(),
+            node_selector: flags.build_node_selector.iter().cloned().collect(),
+            tolerations: flags.build_toleration.clone(),
             deadline: flags.build_deadline,
         },
     };
@@ -103,4 +148,21 @@ pub(super) async fn register(manager: &mut Manager, args: &Args) -> anyhow::Resu
         Box::pin(async move { images.confirm(&config).await })
     });
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mistake_in_a_pods_settings_is_refused() {
+        let error = |text| strict_json::<SecurityContext>(text).unwrap_err().to_string();
+        assert_eq!(error(r#"{"capabilities": {"ad": []}}"#), "unknown field capabilities.ad");
+        assert!(error(r#"{"runAsUser": "root"}"#).contains("invalid type"));
+        assert!(strict_json::<SecurityContext>(r#"{"runAsUser": null}"#).is_ok());
+        assert!(node_label("node-role.kubernetes.io/infra=").is_ok());
+        for text in ["role", "=a", "a!=b", "a=b c"] {
+            assert!(node_label(text).is_err(), "{text}");
+        }
+    }
 }

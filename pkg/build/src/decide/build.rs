@@ -86,7 +86,9 @@ pub(super) fn advance(view: &View, build: &Arc<MachineOSBuild>) -> Step<Decision
             warnings.extend(ignored_containerfiles(&config.spec, &desired.foundation.architecture));
             to(BuildTransition::Built { image: format!("{repository}@{digest}"), warnings }).into()
         }
-        TaskResult::NeedsJob(provisional) => job::start(view, &checked, &access, provisional),
+        TaskResult::NeedsJob { provisional, base_bytes } => {
+            job::start(view, &checked, &access, provisional, base_bytes)
+        }
         TaskResult::TagTaken => create::next_build(view)?,
         failure => fail(failure.cause()),
     })

@@ -96,8 +96,9 @@ pub(super) fn start(
     checked: &Checked,
     access: &Access,
     provisional: Reference,
+    base_bytes: u64,
 ) -> Decision {
-    let blueprint = blueprint(view, checked, access, provisional);
+    let blueprint = Blueprint { base_bytes, ..blueprint(view, checked, access, provisional) };
     // The inputs come first, since a pod that finds one missing waits before it looks again.
     let actions = input_writes(view, &blueprint);
     Decision { actions, ..Decision::default() }.and(Action::CreateJob(Box::new(blueprint)))
@@ -111,6 +112,7 @@ fn blueprint(view: &View, checked: &Checked, access: &Access, provisional: Refer
         foundation: view.desired.foundation.clone(),
         containerfile: checked.steps.on(&provisional),
         provisional,
+        base_bytes: 0,
         result: checked.tags.result.clone(),
         access: access.clone(),
         pull_settings: crate::job::pull_settings(&view.desired.render.spec),

@@ -15,10 +15,13 @@ use super::Executor;
 use super::report::event_note;
 use crate::controller::Builds;
 use crate::job::{self, ATTEMPTS, Blueprint, Input, InputKind, progress};
-use crate::objects::{Job, Pod, Secret};
+use crate::objects::{Job, Node, Pod, Secret};
 use crate::snapshot::JobObjects;
 use crate::state::BuildRecord;
 use crate::watches::ConfigMap;
+
+/// How many of the nodes that a Job may run on are asked for the size of their disks.
+const NODE_SAMPLE: u32 = 50;
 
 impl Executor<'_> {
     fn job_objects(&mut self, build: &MachineOSBuild) -> &mut JobObjects {
@@ -70,7 +73,7 @@ impl Executor<'_> {
     }
 
     pub(super) async fn create_job(&mut self, blueprint: &Blueprint) -> anyhow::Result<()> {
-        let (Builds { caches, writer, events, options, .. }, build) =
+        let (Builds { caches, client, writer, events, options, .. }, build) =
             (self.builds, &*blueprint.build);
         // In a stale cache a build may seem new whose Job has come and gone.
         let stored = writer.get::<MachineOSBuild>(&Key::of(build)).await?;
@@ -86,7 +89,12 @@ impl Executor<'_> {
             };
             extras.extend(exists.then_some(extra));
         }
-        let written = writer.create::<Job>(&blueprint.job(&options.job, &extras)).await?;
+        // The cache holds only the nodes' metadata.
+        let labels = blueprint.node_selector(&options.job).into_iter();
+        let labels = Vec::from_iter(labels.map(|(key, value)| format!("{key}={value}"))).join(",");
+        let sample = ListParams::default().labels(&labels).limit(NODE_SAMPLE);
+        let nodes = Api::<Node>::all(client.clone()).list(&sample).await?.items;
+        let written = writer.create::<Job>(&blueprint.job(&options.job, &extras, &nodes)).await?;
         self.expect(&caches.jobs, &written.metadata);
         let job = written.decode::<Job>()?;
         let reason = BuildRecord::of(build).unwrap_or_default().job_reason;

@@ -16,8 +16,8 @@ use machinist_image::{Proxy, Reference, RegistriesConf};
 use machinist_osconfig::{FoundationInputs, build_names};
 use serde_json::{Value, json};
 
-use super::{ATTEMPTS, STEP_FAILED, containerfile};
-use crate::objects::Job;
+use super::{ATTEMPTS, CONFINED, STEP_FAILED, containerfile, storage};
+use crate::objects::{Job, Node};
 use crate::options::JobOptions;
 use crate::registry::{Access, Login};
 
@@ -106,6 +106,8 @@ pub(crate) struct Blueprint {
     pub(crate) containerfile: String,
     /// The image that the Job starts from.
     pub(crate) provisional: Reference,
+    /// The compressed size of the base. Only the Job's creation needs it.
+    pub(crate) base_bytes: u64,
     /// The tag that it pushes.
     pub(crate) result: Reference,
     pub(crate) access: Access,
@@ -238,9 +240,8 @@ impl Blueprint {
             ("FINAL_IMAGE_PUSH_CREDS", &format!("{INPUTS}/{PUSH_SECRET}/.dockerconfigjson")),
             ("EXTRA_MOUNTS", &extra_mounts.join(" ")),
             ("SSL_CERT_DIR", &format!("{INPUTS}/authorities:/etc/ssl/certs")),
-            // The pair that works without privileges.
+            // No other isolation works without privileges.
             ("BUILDAH_ISOLATION", "chroot"),
-            ("STORAGE_DRIVER", "vfs"),
         ];
         let plain = |(name, value): (&str, &str)| json!({"name": name, "value": literal(value)});
         let proxies = self.proxy_variables().map(|(name, url)| {
@@ -253,8 +254,16 @@ impl Blueprint {
         variables.into_iter().map(plain).chain(proxies).collect()
     }
 
-    /// The Job itself.
-    pub(crate) fn job(&self, options: &JobOptions, extras: &[Extra]) -> Value {
+    /// The labels of the nodes that can run the Job.
+    pub(crate) fn node_selector(&self, options: &JobOptions) -> BTreeMap<String, String> {
+        let mut labels = options.node_selector.clone();
+        labels.insert("kubernetes.io/os".to_owned(), "linux".to_owned());
+        labels.insert(ARCHITECTURE_LABEL.to_owned(), self.foundation.architecture.clone());
+        labels
+    }
+
+    /// The Job itself, given some of those nodes.
+    pub(crate) fn job(&self, options: &JobOptions, extras: &[Extra], nodes: &[Node]) -> Value {
         let build = self.build.name_any();
         let mut metadata =
             self.metadata(&build_names::job(&build), self.build.controller_owner_ref(&()));
@@ -280,14 +289,18 @@ impl Blueprint {
             metadata["annotations"][key] = json!("");
         }
 
-        let architecture = &self.foundation.architecture;
+        // Some clouds taint every node of a less common architecture with it.
+        let mut tolerations =
+            vec![json!({"key": ARCHITECTURE_LABEL, "value": self.foundation.architecture})];
+        tolerations.extend(options.tolerations.iter().map(|toleration| json!(toleration)));
+        let requests = storage::requests(options, self.base_bytes, nodes);
         let container = json!({
             "name": "image-build",
             "image": options.image,
             "command": ["/bin/sh", "-c", literal(include_str!("build.sh"))],
             "env": self.environment(extras),
-            "resources": {"requests": options.requests, "limits": options.limits},
-            "securityContext": {"runAsUser": 0, "privileged": false},
+            "resources": {"requests": requests, "limits": options.limits},
+            "securityContext": security_context(options),
             "terminationMessagePolicy": "FallbackToLogsOnError",
             "volumeMounts": mounts,
         });
@@ -299,7 +312,7 @@ impl Blueprint {
                 "backoffLimit": ATTEMPTS - 1,
                 "completions": 1,
                 "podFailurePolicy": {"rules": [
-                    {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [STEP_FAILED]}},
+                    {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [STEP_FAILED, CONFINED]}},
                 ]},
                 "activeDeadlineSeconds": options.deadline.as_secs().max(1),
                 "template": {
@@ -310,9 +323,8 @@ impl Blueprint {
                         "serviceAccountName": options.service_account,
                         "automountServiceAccountToken": false,
                         "enableServiceLinks": false,
-                        "nodeSelector": {"kubernetes.io/os": "linux", ARCHITECTURE_LABEL: architecture},
-                        // Some clouds taint every node of a less common architecture with it.
-                        "tolerations": [{"key": ARCHITECTURE_LABEL, "value": architecture}],
+                        "nodeSelector": self.node_selector(options),
+                        "tolerations": tolerations,
                         "containers": [container],
                         "volumes": volumes,
                     },
@@ -320,6 +332,17 @@ impl Blueprint {
             },
         })
     }
+}
+
+/// The default stays within the `baseline` Pod Security level, so it cannot lift seccomp or AppArmor.
+fn security_context(options: &JobOptions) -> Value {
+    // Mapping root into buildah's user namespace takes SETFCAP, which CRI-O does not give unasked.
+    let mut context =
+        json!({"runAsUser": 0, "privileged": false, "capabilities": {"add": ["SETFCAP"]}});
+    for (field, value) in json!(options.security_context).as_object().into_iter().flatten() {
+        context[field] = value.clone();
+    }
+    context
 }
 
 /// The kubelet would expand `$(NAME)` in commands and variables.

@@ -3,6 +3,7 @@
 mod containerfile;
 mod manifest;
 pub(crate) mod progress;
+mod storage;
 
 pub(crate) use self::containerfile::Steps;
 pub(crate) use self::manifest::{Blueprint, Input, InputKind, extras, input_names, pull_settings};
@@ -11,3 +12,5 @@ pub(crate) use self::manifest::{Blueprint, Input, InputKind, extras, input_names
 pub(crate) const ATTEMPTS: u32 = 4;
 /// What `build.sh` exits with when a step fails. Another attempt would fail in the same way.
 const STEP_FAILED: i32 = 65;
+/// What it exits with when the pod's confinement stops buildah. Its last line names the remedy.
+const CONFINED: i32 = 66;

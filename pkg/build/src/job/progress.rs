@@ -8,8 +8,10 @@ use machinist_api::meta::is_terminating;
 use machinist_api::os_build::BuildState;
 use machinist_image::Digest;
 
-use super::{ATTEMPTS, STEP_FAILED};
+use super::{ATTEMPTS, CONFINED, STEP_FAILED, storage};
 use crate::objects::{Condition, Job, Pod, StateDetails};
+
+const SECURITY_SETTING: &str = "--build-security-context (the chart's build.securityContext)";
 
 fn true_condition<'a>(job: &'a Job, type_: &str) -> Option<&'a Condition> {
     job.status.conditions.iter().find(|c| c.type_ == type_ && c.status == "True")
@@ -75,12 +77,38 @@ fn explain(StateDetails { exit_code, reason, message }: &StateDetails) -> String
     let lines = || message.lines().rev().map(str::trim).filter(|line| !line.is_empty());
     let own = lines().find(|line| !FROM_BUILDAH.iter().any(|start| line.starts_with(start)));
     let ending = match *exit_code {
+        CONFINED => return explain_confinement(message.trim()),
         STEP_FAILED => "A step of the Containerfile failed".to_owned(),
         code => format!("The build exited with {code} ({reason})"),
     };
     match own.or(lines().next()) {
         Some(error) => format!("{error}\n{ending}. Its last lines:\n{}", message.trim()),
         None => ending,
+    }
+}
+
+fn explain_confinement(message: &str) -> String {
+    let (log, remedy) = message.rsplit_once('\n').unwrap_or(("", message));
+    format!(
+        "The Job's pod is too confined to run buildah. Set {remedy} in {SECURITY_SETTING}, then ask \
+         for a rebuild. Unconfined and SYS_ADMIN need the Pod Security level privileged. buildah \
+         said:\n{}",
+        log.trim()
+    )
+}
+
+/// Adds the setting that bears on what the scheduler or admission has said of a pod.
+fn with_setting(cause: &str) -> String {
+    let settings = [
+        (storage::RESOURCE, "--build-requests (the chart's build.resources)"),
+        ("PodSecurity", "the namespace's Pod Security level, and --build-security-context"),
+        ("security context constraint", SECURITY_SETTING),
+        ("untolerated taint", "--build-toleration (the chart's build.tolerations)"),
+        ("node affinity/selector", "--build-node-selector (the chart's build.nodeSelector)"),
+    ];
+    match settings.iter().find(|(sign, _)| cause.contains(sign)) {
+        Some((_, setting)) => format!("{}. See {setting}", cause.trim_end_matches('.')),
+        None => cause.to_owned(),
     }
 }
 
@@ -106,7 +134,7 @@ pub(crate) fn holdup(pods: &[Arc<Pod>]) -> Option<String> {
         let waiting = pod.status.container_statuses.first().and_then(|c| c.state.waiting.as_ref());
         let waiting = waiting.filter(|waiting| !waiting.message.is_empty());
         let cause = unscheduled.map(|c| &c.message).or(waiting.map(|waiting| &waiting.message))?;
-        Some(format!("pod {} cannot start: {cause}", pod.name_any()))
+        Some(format!("pod {} cannot start: {}", pod.name_any(), with_setting(cause)))
     })
 }
 
@@ -116,7 +144,7 @@ pub(crate) fn refusal(events: &[Event]) -> Option<String> {
     let message = latest.message.as_deref()?;
     // What comes before names the pod, which is another at each try.
     let cause = message.split_once(" is forbidden: ").map_or(message, |(_, cause)| cause);
-    Some(format!("the Job's pod is refused: {cause}"))
+    Some(format!("the Job's pod is refused: {}", with_setting(cause)))
 }
 
 #[cfg(test)]
@@ -207,5 +235,9 @@ mod tests {
         assert_eq!(holdup(&[waiting(json!({"reason": "ContainerCreating"}))]), None);
         let stuck = waiting(json!({"reason": "ErrImagePull", "message": "not found"}));
         assert_eq!(holdup(&[stuck]).unwrap(), "pod p cannot start: not found");
+        let message = "1 Insufficient ephemeral-storage.";
+        let full = json!({"type": "PodScheduled", "status": "False", "message": message});
+        let cause = holdup(&[pod(1, json!({"conditions": [full]}))]).unwrap();
+        assert!(cause.contains("ephemeral-storage. See --build-requests"), "{cause}");
     }
 }

@@ -141,7 +141,10 @@ impl Assembly {
                     created: created.unwrap_or_default(),
                 };
                 let pushed = client.push_provisional(&content, &base, &inputs, owner, &to).await?;
-                return Ok(TaskResult::NeedsJob(to.reference.with_digest(pushed.digest)));
+                return Ok(TaskResult::NeedsJob {
+                    provisional: to.reference.with_digest(pushed.digest),
+                    base_bytes: pushed.foundation_bytes,
+                });
             }
         };
         client.build(&content, &foundation, &destination).await.map(built)

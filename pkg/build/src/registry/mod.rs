@@ -61,7 +61,10 @@ pub(crate) enum TaskResult {
         warnings: Vec<String>,
     },
     /// No earlier image has the foundation. A Job can start from this provisional image.
-    NeedsJob(Reference),
+    NeedsJob {
+        provisional: Reference,
+        base_bytes: u64,
+    },
     /// The build's tag names another image.
     TagTaken,
     Complete,

@@ -65,6 +65,8 @@ pub struct Built {
     pub digest: Digest,
     /// What was left out of the image, or may surprise.
     pub warnings: Vec<String>,
+    /// The compressed size of its foundation's layers, for all architectures together.
+    pub foundation_bytes: u64,
     /// What its labels say of its foundation.
     pub record: Record,
 }
@@ -168,7 +170,9 @@ impl Client {
                 layer.warnings.into_iter().filter(|warning| !warnings.contains(warning)).collect();
             warnings.extend(new);
         }
-        Ok(Built { digest, warnings, record: plan.record })
+        let sizes = plan.images.iter().flat_map(|image| &image.layers).map(|it| it.blob.size);
+        let foundation_bytes = sizes.fold(0, u64::saturating_add);
+        Ok(Built { digest, warnings, foundation_bytes, record: plan.record })
     }
 
     /// Writes the config layer for the filesystem of `below`.

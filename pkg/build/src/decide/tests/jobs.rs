@@ -3,7 +3,7 @@ use crate::snapshot::JobObjects;
 
 impl World {
     fn needing_job(self) -> Self {
-        self.done(TaskResult::NeedsJob(image(50).parse().unwrap()))
+        self.done(TaskResult::NeedsJob { provisional: image(50).parse().unwrap(), base_bytes: 1 })
     }
 
     /// Gives the last build a Job with this status.

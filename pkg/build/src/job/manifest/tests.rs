@@ -20,11 +20,12 @@ fn manifests(cluster: Value, render: Value, steps: &str) -> (Value, [Input; 3]) 
         containerfile: Steps::new(&foundation).unwrap().on(&image),
         foundation: Arc::new(foundation),
         provisional: image.clone(),
+        base_bytes: 0,
         result: image,
         access: Access::new(Login::default(), Login::default(), &options(), Some(&cluster)),
         pull_settings: pull_settings(&render),
     };
-    (blueprint.job(&options().job, &extras("worker")), blueprint.inputs(None))
+    (blueprint.job(&options().job, &extras("worker"), &[]), blueprint.inputs(None))
 }
 
 fn container(job: &Value) -> &Value {
