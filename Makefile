@@ -80,7 +80,7 @@ fuzz: ## Fuzz the parsers, for FUZZ_SECONDS each
 faults: tools ## Run the whole fault suite (FILTER=matrix, takeovers or soak picks a part)
 	@# The allocator is set as in the image, since the soak measures memory.
 	GLIBC_TUNABLES=$$(sed -n 's/^ENV GLIBC_TUNABLES=//p' Containerfile) MACHINIST_TEST_CLUSTERS=$${MACHINIST_TEST_CLUSTERS:-8} \
-	  cargo test $(WORKSPACE) --test faults -- --nocapture --test-threads=3 $(FILTER)
+	  cargo test $(WORKSPACE) --test faults -- --nocapture --test-threads=1 $(FILTER)
 
 faults-sample: ## Run a seeded sample of the faults and takeovers
 	FAULTS_SAMPLE=1 $(MAKE) faults FILTER='--skip soak'

@@ -48,12 +48,13 @@ async fn a_controller_is_idle_while_its_original_holds_the_lease_and_says_why() 
 
     let machinist = render::start(&cluster).await;
 
-    wait_idle(&machinist, "render").await;
-    wait_idle(&machinist, "render-collector").await;
+    for controller in ["render", "render-collector", "render-status"] {
+        wait_idle(&machinist, controller).await;
+    }
     assert_unrendered(&cluster, "worker").await;
     let writes = cluster.audit().requests_by("machinist/").into_iter();
     let writes = writes.filter(|request| request.is_write() && !request.is_upkeep());
-    assert_eq!(Vec::from_iter(writes.map(|request| request.resource)), ["events", "events"]);
+    assert_eq!(Vec::from_iter(writes.map(|request| request.resource)), ["events"; 3]);
     let mut status = Machinist::command(BIN);
     status.env("KUBECONFIG", cluster.kubeconfig());
     let status = status.args(["status", "--check", "--namespace", namespace]).output().unwrap();

@@ -57,7 +57,7 @@ pub(super) async fn measure(bench: &Bench, figures: &mut Figures) {
     figures.add("job.extra", ours - plain);
 }
 
-/// Unprivileged, with vfs storage: as both machinist and the Go builder run buildah.
+/// Unprivileged, with vfs storage: as the Go builder runs buildah.
 fn job(name: &str, image: &str, script: &str) -> Value {
     let container = json!({
         "name": "build", "image": image, "command": ["sh", "-c", script],
