@@ -37,7 +37,7 @@ use std::sync::LazyLock;
 
 use tokio::runtime::Runtime;
 
-/// The tests run side by side and pass registries to each other, so their connections need a
+/// The tests pass registries to each other, so their connections need a
 /// runtime that outlives each test.
 fn block_on(test: impl Future<Output = ()>) {
     static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());

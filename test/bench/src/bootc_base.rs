@@ -137,7 +137,7 @@ impl Writer {
             if number == 0 {
                 package = writer.word();
             }
-            if number % 10 == 0 {
+            if number.is_multiple_of(10) {
                 folder = writer.word();
             }
             let name = format!("{}-{}", writer.word(), writer.word());

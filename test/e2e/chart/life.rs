@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::helm::{Helm, POOL_CRD};
 use super::*;
-use crate::build::pool::{BUILD, CONFIG, POOL, Pool, steps};
+use crate::build::pool::{BUILD, CONFIG, POLICY, POOL, Pool, steps};
 use crate::build::{base_with_shell, enforce_pod_security};
 
 #[tokio::test]
@@ -92,6 +92,8 @@ async fn build_through_a_hand_over(node: &Node, pool: &Pool) {
     let replicas = node.list_labelled("Pod", MANAGERS).await;
     assert_eq!(replicas.len(), 2);
 
+    pool.set_job_inputs(&[]).await;
+    node.wait_condition(POLICY, "worker", "Reconciling", "True").await;
     pool.configure(steps("FROM configs AS final\nRUN echo made > /usr/made")).await;
     let job = node.wait_list("Job", |jobs| !jobs.is_empty()).await.remove(0);
     assert_eq!(job["spec"]["template"]["spec"]["serviceAccountName"], "machinist-build");
