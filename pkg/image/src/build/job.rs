@@ -23,6 +23,8 @@ use crate::{
 pub struct JobOwner {
     /// Gives the Job's images digests that no other Job's have, so that they are safe to delete.
     pub uid: String,
+    /// The UID of its MachineOSConfig, which tells its images from another cluster's.
+    pub config_uid: String,
     /// When the build was created, in the form of RFC 3339. It tells `machinist prune` whether a
     /// Job that it does not know is long over.
     pub created: String,
@@ -52,16 +54,33 @@ impl Client {
     ) -> Result<Built> {
         let store = Store::open(self, &Destination::Registry(to.clone()))?;
         let files = Resolved::new(self, content).await?.select(&inputs.files);
+        if let Err(error) = self.delete_predecessor(to, &owner).await {
+            tracing::debug!(%error, "an earlier provisional image may be left without a tag");
+        }
         let labels = [
             (record::PROVISIONAL_FILES, files.fingerprint()),
             (record::JOB_UID, owner.uid),
             (record::JOB_STARTED, owner.created),
+            (record::JOB_CONFIG_UID, owner.config_uid),
         ];
         let labels = labels.map(|(name, value)| (name.to_owned(), value)).into();
         let mut plan = Plan::of_base(self.pull_base(base, Some(&inputs.architecture)).await?);
         plan.images.truncate(1);
         let plan = Plan { is_index: false, purpose: Purpose::Provisional(labels), ..plan };
         self.carry_out(plan, &files, store).await
+    }
+
+    /// Deletes the provisional image of the same config's earlier build of this name. Once its tag
+    /// has moved on, nothing could find it.
+    async fn delete_predecessor(&self, tag: &Remote, owner: &JobOwner) -> Result<()> {
+        let Some(found) = unless_absent(self.inspect(tag).await)? else { return Ok(()) };
+        if found.labels.get(record::JOB_CONFIG_UID) == Some(&owner.config_uid)
+            && found.labels.get(record::JOB_UID) != Some(&owner.uid)
+        {
+            let reference = tag.reference.with_digest(found.digest);
+            self.delete_scratch(&Remote::new(reference, tag.credentials.clone())).await?;
+        }
+        Ok(())
     }
 
     /// Builds on the foundation of the first of `earlier` whose Job had these inputs, and saw the
