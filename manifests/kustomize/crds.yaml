@@ -1770,6 +1770,55 @@ spec:
                 minItems: 1
                 type: array
                 x-kubernetes-list-type: set
+              base:
+                description: How the base image is updated and verified.
+                nullable: true
+                properties:
+                  follow:
+                    description: |-
+                      If this is present, the pool is built again when the base's tag names a newer digest. If it
+                      is absent, a newer digest is only reported.
+                    nullable: true
+                    properties:
+                      interval:
+                        description: |-
+                          How often the registry is asked for the tag's digest. The default is 1h, and the lowest
+                          value is 1s.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a length of time of at least 1s, such as
+                            30s, 1h30m or 7d
+                          rule: self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?$')
+                            && self.matches('[1-9]')
+                      minimumAge:
+                        description: |-
+                          How long a digest waits, from when machinist first saw it, before it is adopted. The default
+                          is 0s.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a length of time, such as 30s, 1h30m or
+                            7d
+                          rule: self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?$')
+                            && self != ''
+                    type: object
+                  publicKeys:
+                    description: Public keys in PEM form. A base that none of them
+                      has signed is never built on.
+                    items:
+                      maxLength: 8192
+                      minLength: 1
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a public key, such as cosign.pub holds, and
+                          not a private one
+                        rule: '!self.contains(''PRIVATE KEY'')'
+                    maxItems: 16
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-type: atomic
+                type: object
               jobInputs:
                 description: |-
                   Globs of the configured files and units that a build Job can read, such as `/etc/pki/**`. A
@@ -1791,6 +1840,36 @@ spec:
                 maxItems: 256
                 type: array
                 x-kubernetes-list-type: atomic
+              pin:
+                description: The image that nodes get, whatever is built, as `host[:port]/path@sha256:<hex>`.
+                maxLength: 447
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: must have the form host[:port]/path@sha256:<64 hexadecimal
+                    digits>
+                  rule: self.matches('^([a-zA-Z0-9][a-zA-Z0-9.-]*|[[][0-9a-fA-F:]+[]])(:[0-9]{1,5})?(/[a-zA-Z0-9._-]+)+@sha256:[a-f0-9]{64}$')
+              signing:
+                description: If this is present, every image is signed before its
+                  digest is published.
+                nullable: true
+                properties:
+                  secretName:
+                    description: The Secret, in the manager's namespace, whose `*.key`
+                      entries are the private keys.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a lowercase RFC 1123 subdomain, as in a-1.b
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                  trust:
+                    description: Whether the image holds the public keys, and a policy
+                      that makes nodes require them.
+                    type: boolean
+                required:
+                - secretName
+                type: object
             type: object
           status:
             default:

@@ -81,3 +81,36 @@ async fn job_inputs_are_a_bounded_list_of_clean_absolute_paths() {
         assert!(error.message.contains(cause), "{error}");
     }
 }
+
+#[tokio::test]
+async fn a_policy_follows_signs_and_pins_only_in_forms_that_can_work() {
+    let cluster = Cluster::lease().await;
+    let follow = |follow: Value| json!({"base": {"follow": follow}});
+    let keys = |keys: Value| json!({"base": {"publicKeys": keys}});
+    for spec in [
+        follow(json!({})),
+        follow(json!({"interval": "1s", "minimumAge": "0s"})),
+        follow(json!({"interval": "1h30m", "minimumAge": "7d"})),
+        keys(json!(["-----BEGIN PUBLIC KEY-----"])),
+        json!({"signing": {"secretName": "os-signing", "trust": true}}),
+        json!({"pin": format!("registry.example.com:5000/os@sha256:{}", "a".repeat(64))}),
+    ] {
+        assert_eq!(submit(&cluster, "MachineOSPolicy", &spec).await.unwrap()["spec"], spec);
+    }
+    for (spec, cause) in [
+        (follow(json!({"interval": "0s"})), "at least 1s"),
+        (follow(json!({"interval": "500ms"})), "at least 1s"),
+        (follow(json!({"minimumAge": ""})), "a length of time"),
+        (follow(json!({"minimumAge": "24"})), "a length of time"),
+        (follow(json!({"minimumAge": "-1h"})), "a length of time"),
+        (follow(json!({"minimumAge": "99999999h"})), "a length of time"),
+        (keys(json!([])), "at least 1 items"),
+        (keys(json!(["-----BEGIN PRIVATE KEY-----"])), "not a private one"),
+        (json!({"signing": {"trust": true}}), "secretName: Required value"),
+        (json!({"signing": {"secretName": "OS signing"}}), "RFC 1123"),
+        (json!({"pin": "registry.example.com/os:latest"}), "@sha256:"),
+    ] {
+        let error = submit(&cluster, "MachineOSPolicy", &spec).await.unwrap_err();
+        assert!(error.message.contains(cause), "{spec}: {error}");
+    }
+}

@@ -10,6 +10,7 @@ pub mod machineconfiguration;
 pub mod meta;
 pub mod originals;
 pub mod os_build;
+pub mod period;
 pub mod policy;
 mod schema;
 

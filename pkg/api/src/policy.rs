@@ -7,6 +7,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use crate::os_build::schema;
+use crate::period::Period;
 
 /// The settings of a pool's images that OpenShift's kinds have no field for.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -37,6 +38,70 @@ pub struct MachineOSPolicySpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "architectures")]
     pub architectures: Option<Vec<String>>,
+    /// How the base image is updated and verified.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base: Option<BasePolicy>,
+    /// If this is present, every image is signed before its digest is published.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signing: Option<SigningPolicy>,
+    /// The image that nodes get, whatever is built, as `host[:port]/path@sha256:<hex>`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::digest_spec")]
+    pub pin: Option<String>,
+}
+
+impl MachineOSPolicySpec {
+    /// `base.follow`.
+    pub fn follow(&self) -> Option<&FollowPolicy> {
+        self.base.as_ref()?.follow.as_ref()
+    }
+
+    /// `base.publicKeys`, which is empty if the base is not verified.
+    pub fn base_public_keys(&self) -> &[String] {
+        self.base.as_ref().and_then(|base| base.public_keys.as_deref()).unwrap_or_default()
+    }
+}
+
+/// How the base image is updated and verified.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BasePolicy {
+    /// If this is present, the pool is built again when the base's tag names a newer digest. If it
+    /// is absent, a newer digest is only reported.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub follow: Option<FollowPolicy>,
+    /// Public keys in PEM form. A base that none of them has signed is never built on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "public_keys")]
+    pub public_keys: Option<Vec<String>>,
+}
+
+/// When a newer digest of the base's tag is adopted.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FollowPolicy {
+    /// How often the registry is asked for the tag's digest. The default is 1h, and the lowest
+    /// value is 1s.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "Period::positive_schema")]
+    pub interval: Option<Period>,
+    /// How long a digest waits, from when machinist first saw it, before it is adopted. The default
+    /// is 0s.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "Period::schema")]
+    pub minimum_age: Option<Period>,
+}
+
+/// How images are signed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SigningPolicy {
+    /// The Secret, in the manager's namespace, whose `*.key` entries are the private keys.
+    #[schemars(schema_with = "schema::object_name")]
+    pub secret_name: String,
+    /// Whether the image holds the public keys, and a policy that makes nodes require them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub trust: bool,
 }
 
 /// Whether the policy is in effect.
@@ -95,6 +160,25 @@ fn architectures(_: &mut SchemaGenerator) -> Schema {
             "x-kubernetes-validations": [{
                 "rule": "self.matches('^[a-z0-9]+$') && self != 'aarch64'",
                 "message": "must be an architecture as images name it, such as amd64 or arm64",
+            }],
+        },
+    })
+}
+
+/// An empty list is refused, because it could mean to trust every base or none.
+fn public_keys(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "array",
+        "minItems": 1,
+        "maxItems": 16,
+        "x-kubernetes-list-type": "atomic",
+        "items": {
+            "type": "string",
+            "minLength": 1,
+            "maxLength": 8192,
+            "x-kubernetes-validations": [{
+                "rule": "!self.contains('PRIVATE KEY')",
+                "message": "must be a public key, such as cosign.pub holds, and not a private one",
             }],
         },
     })

@@ -42,7 +42,7 @@ fn matching(pattern: &str, max_length: usize, message: &str) -> Schema {
     string(max_length, &format!("self.matches('^{pattern}$')"), message)
 }
 
-pub(super) fn object_name(_: &mut SchemaGenerator) -> Schema {
+pub(crate) fn object_name(_: &mut SchemaGenerator) -> Schema {
     matching(
         &format!("{LABEL}([.]{LABEL})*"),
         253,
@@ -68,7 +68,7 @@ pub(super) fn push_spec(_: &mut SchemaGenerator) -> Schema {
     )
 }
 
-pub(super) fn digest_spec(_: &mut SchemaGenerator) -> Schema {
+pub(crate) fn digest_spec(_: &mut SchemaGenerator) -> Schema {
     string(
         MAX_REFERENCE_LENGTH,
         &format!("self.matches('^{REPOSITORY}@sha256:[a-f0-9]{{64}}$')"),
