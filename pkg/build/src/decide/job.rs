@@ -47,7 +47,13 @@ pub(super) fn follow(view: &View, checked: &Checked) -> Step<Option<JobObjects>>
         return Err(waiting);
     };
     let transition = match progress::state(job) {
-        BuildState::Succeeded => return Ok(Some(objects)),
+        BuildState::Succeeded => {
+            // The Job's event can overtake that of its pod, which names the image.
+            if progress::pushed_digest(&objects.pods).is_none() {
+                read_live()?;
+            }
+            return Ok(Some(objects));
+        }
         BuildState::Interrupted => return Err(to(BuildTransition::Interrupted).into()),
         BuildState::Failed => {
             read_live()?;

@@ -32,6 +32,14 @@ fn a_job_is_started_once_and_followed_to_its_end() {
     let deleted = || running().job_objects(|it| it.job = None);
     let waiting =
         || prepared().job(json!({})).with(|it| it.now = Timestamp::from_second(9).unwrap());
+    let succeeded = || running().job(json!({"succeeded": 1}));
+    let assembling = "assemble on the Job's result; one#1 is Building; => Building";
+    let add_finished_pod = |it: &mut JobObjects| {
+        let end = json!({"exitCode": 0, "message": format!("sha256:{}", "a".repeat(64))});
+        let container = json!({"name": "image-build", "state": {"terminated": end}});
+        let pod = json!({"metadata": {}, "status": {"containerStatuses": [container]}});
+        it.pods.push(from_value(pod).unwrap());
+    };
     let foreign = |it: &mut JobObjects| {
         Arc::make_mut(it.job.as_mut().unwrap()).metadata.owner_references = None
     };
@@ -64,11 +72,9 @@ fn a_job_is_started_once_and_followed_to_its_end() {
         ("interrupted", live(deleted()).settle(), "=> Stalled BuildInterrupted"),
         ("failing", running().job(json!({"failed": 4})), "read the Job"),
         ("failed", live(running().job(json!({"failed": 4}))), "one#1 is Failed"),
-        (
-            "succeeded",
-            running().job(json!({"succeeded": 1})),
-            "assemble on the Job's result; one#1 is Building; => Building",
-        ),
+        ("succeeded before its pod", succeeded(), "read the Job"),
+        ("succeeded", succeeded().job_objects(add_finished_pod), assembling),
+        ("succeeded, and its pod is gone", live(succeeded()), assembling),
     ]);
     assert_eq!(live(waiting()).decide().wake_after, Some(Duration::from_secs(9)));
 }
