@@ -60,6 +60,8 @@ impl ClusterFlags {
             ContextOptions::new("machinist", env!("CARGO_PKG_VERSION"), &self.namespace());
         options.resync_period = self.resync_period;
         options.watch_timeout = self.watch_timeout;
+        options.config_namespace = "openshift-config".into();
+        options.crd_label = Some(("openshift.io/operator-managed".into(), String::new()));
         ControllerContext::new(load_kubeconfig(self.kubeconfig.as_deref(), None).await?, options)
     }
 }

@@ -1,34 +1,69 @@
-// Keeps a copy, `<name>-mirror`, of each ConfigMap that is labelled `mirror` in the current namespace.
+// Copies each ConfigMap of the current namespace that has the label `mirror` into the namespace
+// `mirrors`, and deletes the copy when the label or the original goes.
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Resource, ResourceExt};
+use kube::ResourceExt;
+use kube::api::PropagationPolicy;
 use machinist_runtime::{
     ContextOptions, Controller, ControllerContext, ElectionOptions, Filter, Informer, Key, Manager,
     ManagerOptions, SyncContext, Syncer, Writer, load_kubeconfig, logging, shutdown_signal,
 };
 use serde_json::json;
 
+const TARGET: &str = "mirrors";
+/// An owner reference cannot cross namespaces, so a finalizer removes the copy.
+const FINALIZER: &str = "example.com/mirror";
+
 struct Mirror {
-    config_maps: Informer<ConfigMap>,
+    originals: Informer<ConfigMap>,
+    copies: Informer<ConfigMap>,
     writer: Writer,
 }
 
 impl Syncer for Mirror {
     async fn sync(&self, context: SyncContext) -> anyhow::Result<()> {
-        // The owner reference removes the copy of a deleted original.
-        let Some(original) = self.config_maps.get(&context.key)? else { return Ok(()) };
-        let copy = Key::namespaced(&context.key.namespace, format!("{}-mirror", context.key.name));
-        if self.config_maps.get(&copy)?.is_some_and(|copy| copy.data == original.data) {
+        let Some(original) = self.originals.get(&context.key)? else { return Ok(()) };
+        let target = Key::namespaced(TARGET, &context.key.name);
+
+        if original.metadata.deletion_timestamp.is_some()
+            || !original.labels().contains_key("mirror")
+        {
+            // Asks the server, since the cache may not show a new copy yet.
+            if original.finalizers().iter().any(|it| it == FINALIZER)
+                && let Some(copy) = self.writer.get::<ConfigMap>(&target).await?
+            {
+                self.writer
+                    .delete::<ConfigMap>(&copy.metadata, PropagationPolicy::Background)
+                    .await?;
+            }
+            self.writer.remove_finalizer(&*original, FINALIZER).await?;
             return Ok(());
         }
-        let owners = [original.controller_owner_ref(&())];
-        let metadata =
-            json!({"namespace": copy.namespace, "name": copy.name, "ownerReferences": owners});
-        let desired = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": original.data});
-        self.writer.apply::<ConfigMap>(&desired).await?;
-        context.recorder.normal(&*original, "Mirrored", format!("Copied to {}", copy.name));
+
+        self.writer.add_finalizer(&*original, FINALIZER).await?;
+        if self.copies.get(&target)?.is_none_or(|copy| copy.data != original.data) {
+            let metadata = json!({"namespace": TARGET, "name": target.name});
+            let copy = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": original.data});
+            self.writer.apply::<ConfigMap>(&copy).await?;
+            context.recorder.normal(&*original, "Mirrored", format!("Copied to {target}"));
+        }
         Ok(())
     }
+}
+
+fn register(manager: &mut Manager) {
+    let context = manager.context().clone();
+    let originals = context.factories().kube_namespaced.informer::<ConfigMap>();
+    let copies = context.factories().kube.in_namespace(TARGET).informer::<ConfigMap>();
+    let namespace = context.namespace().to_owned();
+    let original_of = move |copy: &ConfigMap| vec![Key::namespaced(&namespace, copy.name_any())];
+    let controller = Controller::builder(&context, "mirror")
+        .informer(&originals, Filter::all())
+        .informer(&copies, Filter::all().to_keys(original_of))
+        .recorder(context.recorder("mirror"))
+        .workers(2)
+        .build(Mirror { originals, copies, writer: context.writer("copies") });
+    manager.add(controller);
 }
 
 #[tokio::main]
@@ -38,20 +73,9 @@ async fn main() -> anyhow::Result<()> {
     let namespace = config.default_namespace.clone();
     let context = ControllerContext::new(config, ContextOptions::new("mirror", "1.0", &namespace))?;
 
-    let config_maps = context.factories().kube_namespaced.informer::<ConfigMap>();
-    let controller = Controller::builder(&context, "mirror")
-        .informer(
-            &config_maps,
-            Filter::matching(|original: &ConfigMap| original.labels().contains_key("mirror")),
-        )
-        .informer(&config_maps, Filter::all().to_owner("ConfigMap", true))
-        .recorder(context.recorder("mirror"))
-        .workers(2)
-        .build(Mirror { config_maps, writer: context.writer("copies") });
-
     let mut options = ManagerOptions::default();
     options.election = Some(ElectionOptions::new(Key::namespaced(namespace, "mirror")));
     let mut manager = Manager::new(&context, options);
-    manager.add(controller);
+    register(&mut manager);
     manager.run(shutdown_signal()?).await
 }

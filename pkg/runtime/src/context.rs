@@ -28,6 +28,10 @@ pub struct ContextOptions {
     pub resync_period: Duration,
     /// A watch is reopened after at most this long, which is how a silent connection is noticed. Default: 1 min.
     pub watch_timeout: Duration,
+    /// The namespace of [`Factories::openshift_config`]. Default: the program's.
+    pub config_namespace: String,
+    /// The label, as key and value, that [`Factories::api_extensions`] selects. Default: none.
+    pub crd_label: Option<(String, String)>,
 }
 
 impl ContextOptions {
@@ -39,6 +43,8 @@ impl ContextOptions {
             namespace: namespace.to_owned(),
             resync_period: Duration::from_secs(20 * 60),
             watch_timeout: Duration::from_secs(60),
+            config_namespace: namespace.to_owned(),
+            crd_label: None,
         }
     }
 }
@@ -49,17 +55,17 @@ impl ContextOptions {
 pub struct Factories {
     /// The program's own kinds, in all namespaces.
     pub custom: Factory,
-    /// The program's own kinds, in its namespace.
+    /// The program's own kinds, in its namespace. No controller of machinist uses this yet.
     pub custom_namespaced: Factory,
     /// Built-in kinds, in all namespaces.
     pub kube: Factory,
     /// Built-in kinds, in the program's namespace.
     pub kube_namespaced: Factory,
-    /// Built-in kinds, in `openshift-config`.
+    /// Built-in kinds, in [`ContextOptions::config_namespace`]. No controller uses this yet.
     pub openshift_config: Factory,
-    /// CRDs that carry the label `openshift.io/operator-managed` with an empty value.
+    /// CRDs that have [`ContextOptions::crd_label`]. No controller uses this yet.
     pub api_extensions: Factory,
-    /// The kinds of `config.openshift.io`.
+    /// The kinds that configure the cluster as a whole.
     pub config: Factory,
 }
 
@@ -107,7 +113,7 @@ impl ControllerContext {
     }
 
     fn connect(process: Arc<Process>, config: Config, remote: bool) -> anyhow::Result<Self> {
-        let ContextOptions { program, version, namespace, resync_period, watch_timeout } =
+        let ContextOptions { program, version, namespace, resync_period, watch_timeout, .. } =
             &process.options;
         let server = config.cluster_url.clone();
         let requests = process.metrics.builtin.requests.clone();
@@ -133,9 +139,12 @@ impl ControllerContext {
             custom_namespaced: factory("custom-namespaced").in_namespace(namespace),
             kube: factory("kube"),
             kube_namespaced: factory("kube-namespaced").in_namespace(namespace),
-            openshift_config: factory("openshift-config").in_namespace("openshift-config"),
-            api_extensions: factory("api-extensions")
-                .with_label("openshift.io/operator-managed", ""),
+            openshift_config: factory("openshift-config")
+                .in_namespace(&process.options.config_namespace),
+            api_extensions: match &process.options.crd_label {
+                Some((key, value)) => factory("api-extensions").with_label(key, value),
+                None => factory("api-extensions"),
+            },
             config: factory("config"),
         };
         Ok(Self { process, clients, factories: Arc::new(factories), available })
@@ -201,7 +210,8 @@ impl ControllerContext {
         tasks
     }
 
-    /// Waits until informers have been started, though perhaps not yet synced.
+    /// Waits until informers have been started, though perhaps not yet synced. No controller of
+    /// machinist needs this yet.
     pub async fn informers_started(&self) {
         self.process.informers_started.cancelled().await;
     }

@@ -1,7 +1,8 @@
 use k8s_openapi::api::core::v1::ConfigMap;
+use kube::ResourceExt;
 use kube::api::PropagationPolicy;
 use machinist_harness::{Cluster, eventually_eq};
-use machinist_runtime::{ApiErrorExt, Key, Writer};
+use machinist_runtime::{ApiErrorExt, Key, Writer, Written};
 use serde_json::json;
 
 use super::context;
@@ -73,4 +74,28 @@ async fn events_count_repeats_and_keep_each_note() {
     };
     eventually_eq("note lengths and counts", [(4, Some(3)), (5, None), (1024, None)], recorded)
         .await;
+}
+
+#[tokio::test]
+async fn a_finalizer_is_written_once_and_never_over_another() {
+    const OURS: &str = "example.com/ours";
+    let cluster = Cluster::lease().await;
+    let context = context(cluster.kube_config().await, cluster.namespace());
+    let writer = Writer::new(context.clients().unfenced_client("tester"), "tester");
+    let object = json!({"metadata": {"namespace": cluster.namespace(), "name": "a"}});
+    let decode = |written: Option<Written>| written.unwrap().decode::<ConfigMap>().unwrap();
+
+    let bare = decode(writer.create::<ConfigMap>(&object).await.ok());
+    let theirs = decode(writer.add_finalizer(&bare, "example.com/theirs").await.unwrap());
+    assert!(writer.add_finalizer(&bare, OURS).await.is_err_and(|error| error.is_conflict()));
+    let both = decode(writer.add_finalizer(&theirs, OURS).await.unwrap());
+    assert_eq!(both.finalizers(), ["example.com/theirs", OURS]);
+    assert!(writer.add_finalizer(&both, OURS).await.unwrap().is_none());
+
+    let ours = decode(writer.remove_finalizer(&both, "example.com/theirs").await.unwrap());
+    assert_eq!(ours.finalizers(), [OURS]);
+    let bare = decode(writer.remove_finalizer(&ours, OURS).await.unwrap());
+    assert!(writer.remove_finalizer(&bare, OURS).await.unwrap().is_none());
+    writer.delete::<ConfigMap>(&bare.metadata, PropagationPolicy::Background).await.unwrap();
+    assert!(writer.remove_finalizer(&ours, OURS).await.unwrap().is_none(), "it is gone");
 }

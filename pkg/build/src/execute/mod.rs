@@ -103,12 +103,7 @@ impl<'a> Executor<'a> {
                 self.snapshot.builds.retain(|other| other.metadata.uid != build.metadata.uid);
             }
             Action::RemoveObsoleteFinalizer(build) => {
-                let others = build.finalizers().iter().filter(|it| *it != OBSOLETE_FINALIZER);
-                let patch = json!({"metadata": {"finalizers": Vec::from_iter(others)}});
-                match self.patch(&*build, patch).await {
-                    Err(error) if !error.is_not_found() => return Err(error.into()),
-                    _ => {}
-                }
+                writer.remove_finalizer(&*build, OBSOLETE_FINALIZER).await?;
             }
             Action::ProbeDigestForm(build) => self.probe_digest_form(&build).await?,
             Action::RunTask(task) => {

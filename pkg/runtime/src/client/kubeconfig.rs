@@ -21,7 +21,10 @@ pub async fn load_kubeconfig(path: Option<&Path>, context: Option<&str>) -> anyh
     }
     let config = load(Kubeconfig::read()).await;
     config
-        .or_else(|error| Config::incluster().ok().filter(|_| context.is_none()).ok_or(error))
+        .or_else(|error| match context {
+            None => Config::incluster().or(Err(error)),
+            Some(_) => Err(error),
+        })
         .context("no cluster to talk to: set --kubeconfig or KUBECONFIG")
 }
 
@@ -69,8 +72,7 @@ fn is_direct(server: &Uri, no_proxy: &str) -> bool {
 
 /// Spells a SOCKS proxy as kube needs it: `socks5://host:port`. The proxy resolves names.
 fn usable_proxy(proxy: Uri) -> anyhow::Result<Uri> {
-    let Some(address) =
-        proxy.authority().filter(|_| matches!(proxy.scheme_str(), Some("socks5" | "socks5h")))
+    let (Some("socks5" | "socks5h"), Some(address)) = (proxy.scheme_str(), proxy.authority())
     else {
         return Ok(proxy);
     };

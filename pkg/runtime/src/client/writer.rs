@@ -6,10 +6,10 @@ use kube::api::{
     DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions, PropagationPolicy,
 };
 use kube::core::{ObjectMeta, Request};
-use kube::{Client, Resource};
+use kube::{Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::ApiErrorExt;
 use crate::Key;
@@ -117,6 +117,48 @@ impl Writer {
             &patch,
         ))
         .await
+    }
+
+    /// Adds a finalizer, unless the object has it. Returns the object if it was written.
+    pub async fn add_finalizer<K: Resource<DynamicType = ()>>(
+        &self,
+        object: &K,
+        finalizer: &str,
+    ) -> kube::Result<Option<Written>> {
+        let mut finalizers = object.finalizers().to_vec();
+        if finalizers.iter().any(|it| it == finalizer) {
+            return Ok(None);
+        }
+        finalizers.push(finalizer.to_owned());
+        self.set_finalizers(object, finalizers).await.map(Some)
+    }
+
+    /// Removes a finalizer, unless it or the object is gone. Returns the object if it was written.
+    pub async fn remove_finalizer<K: Resource<DynamicType = ()>>(
+        &self,
+        object: &K,
+        finalizer: &str,
+    ) -> kube::Result<Option<Written>> {
+        let mut finalizers = object.finalizers().to_vec();
+        if !finalizers.iter().any(|it| it == finalizer) {
+            return Ok(None);
+        }
+        finalizers.retain(|it| it != finalizer);
+        match self.set_finalizers(object, finalizers).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
+
+    /// The patch replaces the whole list, so its resourceVersion protects other people's finalizers.
+    async fn set_finalizers<K: Resource<DynamicType = ()>>(
+        &self,
+        object: &K,
+        finalizers: Vec<String>,
+    ) -> kube::Result<Written> {
+        let version = object.resource_version();
+        let patch = json!({"metadata": {"resourceVersion": version, "finalizers": finalizers}});
+        self.patch::<K>(&Key::from(object.meta()), Patch::Merge(&patch)).await
     }
 
     /// Deletes the object with this name and UID, and never a later one of the same name.

@@ -4,7 +4,7 @@ use std::time::Duration;
 use futures::FutureExt;
 
 use super::worker::{SyncMetrics, Worker};
-use super::{Awaited, Controller, Source};
+use super::{Awaited, Controller, EventSource};
 use crate::queue::Priority;
 use crate::{
     ControllerContext, Event, Filter, Informer, Key, Object, Queue, RateLimiter, Recorder, Syncer,
@@ -16,14 +16,12 @@ pub struct ControllerBuilder {
     context: ControllerContext,
     name: Arc<str>,
     queue: Queue,
-    sources: Vec<Source>,
+    sources: Vec<EventSource>,
     awaited: Vec<Awaited>,
     initial_keys: Vec<Key>,
     workers: usize,
-    resync_period: Option<Duration>,
     debounce: Option<(Duration, Duration)>,
     max_retries: Option<u32>,
-    sync_timeout: Option<Duration>,
     recorder: Recorder,
 }
 
@@ -37,10 +35,8 @@ impl ControllerBuilder {
             awaited: Vec::new(),
             initial_keys: Vec::new(),
             workers: 1,
-            resync_period: None,
             debounce: None,
             max_retries: None,
-            sync_timeout: None,
             recorder: Recorder::default(),
         }
     }
@@ -82,14 +78,14 @@ impl ControllerBuilder {
         };
         let (informer, resynced, resync_handler) =
             (informer.clone(), informer.clone(), handler.clone());
-        self.sources.push(Source {
+        self.sources.push(EventSource {
             subscribe: Box::new(move |enqueue| informer.subscribe(handler(enqueue))),
             resync: Box::new(move |enqueue| resynced.resync_for(resync_handler(enqueue))),
         });
         self
     }
 
-    /// Queues this key each time that the controller is run, and at each of its own resyncs.
+    /// Queues this key each time that the controller is run, and whenever a cache is listed anew.
     pub fn initial_event(mut self, key: Key) -> Self {
         self.initial_keys.push(key);
         self
@@ -100,24 +96,16 @@ impl ControllerBuilder {
         Self { workers: workers.max(1), ..self }
     }
 
-    /// Replays the controller's caches this often, besides the factories' resyncs.
-    pub fn resync_period(self, period: Duration) -> Self {
-        Self { resync_period: Some(period).filter(|period| !period.is_zero()), ..self }
-    }
-
-    /// Holds back a key that an edit woke until its edits pause for `quiet`, and for `longest` at most.
+    /// Delays the sync after an edit until there has been no further edit for `quiet`, but by
+    /// `longest` at most.
     pub fn debounce(self, quiet: Duration, longest: Duration) -> Self {
         Self { debounce: Some((quiet, longest)), ..self }
     }
 
-    /// Drops a key that still fails after this many retries. Default, and 0: never.
+    /// Drops a key that still fails after this many retries. By default, and with 0, it is retried
+    /// for ever. No controller of machinist sets this.
     pub fn max_retries(self, retries: u32) -> Self {
-        Self { max_retries: Some(retries).filter(|retries| *retries > 0), ..self }
-    }
-
-    /// Fails a sync that takes longer than this. Default: no limit.
-    pub fn sync_timeout(self, timeout: Duration) -> Self {
-        Self { sync_timeout: Some(timeout), ..self }
+        Self { max_retries: (retries > 0).then_some(retries), ..self }
     }
 
     /// Replaces the default [`Backoff`](crate::Backoff).
@@ -161,7 +149,6 @@ impl ControllerBuilder {
             awaited: self.awaited,
             recorder: self.recorder,
             max_retries: self.max_retries,
-            sync_timeout: self.sync_timeout,
         };
         Controller {
             worker: Arc::new(worker),
@@ -170,7 +157,6 @@ impl ControllerBuilder {
             sources: self.sources,
             enqueue: Arc::new(enqueue),
             initial_keys: self.initial_keys,
-            resync_period: self.resync_period,
             subscriptions: Default::default(),
         }
     }

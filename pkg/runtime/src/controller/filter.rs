@@ -1,5 +1,9 @@
 //! Which events wake a controller, and for which keys.
 
+use std::any::TypeId;
+
+use k8s_openapi::NamespaceResourceScope;
+use kube::Resource;
 use kube::core::ObjectMeta;
 
 use crate::queue::Priority;
@@ -20,9 +24,9 @@ enum Parents<K> {
 /// A resync is an update whose old and new object are the same.
 ///
 /// ```
-/// # use k8s_openapi::api::core::v1::ConfigMap;
+/// # use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap};
 /// # use machinist_runtime::Filter;
-/// let owned = Filter::<ConfigMap>::all().on_update(|old, new| old.data != new.data).to_owner("Widget", false);
+/// let owned = Filter::<ConfigMap>::all().on_update(|old, new| old.data != new.data).to_owner::<Deployment>();
 /// ```
 #[must_use]
 pub struct Filter<K> {
@@ -30,7 +34,6 @@ pub struct Filter<K> {
     update: UpdatePredicate<K>,
     delete: Predicate<K>,
     parents: Parents<K>,
-    undecodable: Option<Keys<ObjectMeta>>,
 }
 
 impl<K: Object> Filter<K> {
@@ -39,7 +42,7 @@ impl<K: Object> Filter<K> {
         Self::matching(|_| true)
     }
 
-    /// Passes nothing until `on_add`, `on_update` or `on_delete` says otherwise.
+    /// Passes nothing until `on_update` or `on_delete` says otherwise.
     pub fn none() -> Self {
         Self::matching(|_| false)
     }
@@ -52,7 +55,6 @@ impl<K: Object> Filter<K> {
             update: Box::new(move |old, new| either(old) || either(new)),
             delete: Box::new(matches),
             parents: Parents::OfMetadata(Box::new(|metadata| vec![metadata.into()])),
-            undecodable: None,
         }
     }
 
@@ -62,11 +64,6 @@ impl<K: Object> Filter<K> {
         Self::matching(move |object| {
             object.meta().name.as_ref().is_some_and(|name| names.contains(name))
         })
-    }
-
-    /// Replaces the test for new and already existing objects.
-    pub fn on_add(self, passes: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
-        Self { add: Box::new(passes), ..self }
     }
 
     /// Replaces the test for updates, which gets the old and the new object.
@@ -81,7 +78,7 @@ impl<K: Object> Filter<K> {
 
     /// Maps an object to the keys that it concerns.
     ///
-    /// An undecodable object is mapped by its last good version, and by [`to_keys_if_undecodable`](Self::to_keys_if_undecodable).
+    /// An object that does not decode is mapped by its last good version.
     pub fn to_keys(self, keys: impl Fn(&K) -> Vec<Key> + Send + Sync + 'static) -> Self {
         Self { parents: Parents::OfObject(Box::new(keys)), ..self }
     }
@@ -94,14 +91,6 @@ impl<K: Object> Filter<K> {
         Self { parents: Parents::OfMetadata(Box::new(keys)), ..self }
     }
 
-    /// Adds keys for objects that do not decode, whatever the tests say.
-    pub fn to_keys_if_undecodable(
-        self,
-        keys: impl Fn(&ObjectMeta) -> Vec<Key> + Send + Sync + 'static,
-    ) -> Self {
-        Self { undecodable: Some(Box::new(keys)), ..self }
-    }
-
     /// Maps every object to one key.
     pub fn to_key(self, key: Key) -> Self {
         self.to_keys_by_metadata(move |_| vec![key.clone()])
@@ -112,12 +101,15 @@ impl<K: Object> Filter<K> {
         self.to_key(Key::default())
     }
 
-    /// Maps an object to its controlling owner, if that is of this `kind`. Owner references
-    /// do not say whether the owner is `namespaced`.
-    pub fn to_owner(self, kind: &'static str, namespaced: bool) -> Self {
+    /// Maps an object to its controlling owner, if that is an `Owner`.
+    pub fn to_owner<Owner: Resource<DynamicType = (), Scope: 'static>>(self) -> Self {
+        let kind = Owner::kind(&()).into_owned();
+        let is_namespaced = TypeId::of::<Owner::Scope>() == TypeId::of::<NamespaceResourceScope>();
         self.to_keys_by_metadata(move |metadata| {
-            let namespace =
-                metadata.namespace.as_deref().filter(|_| namespaced).unwrap_or_default();
+            let namespace = match &metadata.namespace {
+                Some(namespace) if is_namespaced => namespace,
+                _ => "",
+            };
             let owners = metadata.owner_references.iter().flatten();
             let controllers =
                 owners.filter(|owner| owner.controller == Some(true) && owner.kind == kind);
@@ -149,7 +141,6 @@ impl<K: Object> Filter<K> {
                 if let Parents::OfMetadata(parents) = &self.parents {
                     keys.extend(parents(&object.metadata));
                 }
-                keys.extend(self.undecodable.iter().flat_map(|parents| parents(&object.metadata)));
                 (keys, Priority::Edit)
             }
         };

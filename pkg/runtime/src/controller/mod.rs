@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::{BoxFuture, select_all};
+use futures::future::{BoxFuture, pending, select_all};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -27,8 +27,8 @@ const CACHE_SYNC_LIMIT: Duration = Duration::from_secs(10 * 60);
 
 type Enqueue = Arc<dyn Fn(Vec<Key>, Priority) + Send + Sync>;
 
-/// An informer with its filter, without their type.
-struct Source {
+/// An informer and its filter, with the object type erased.
+struct EventSource {
     subscribe: Box<dyn Fn(Enqueue) -> Subscription + Send + Sync>,
     resync: Box<dyn Fn(Enqueue) + Send + Sync>,
 }
@@ -60,10 +60,9 @@ pub struct Controller {
     worker: Arc<Worker>,
     workers: usize,
     leadership: Leadership,
-    sources: Vec<Source>,
+    sources: Vec<EventSource>,
     enqueue: Enqueue,
     initial_keys: Vec<Key>,
-    resync_period: Option<Duration>,
     subscriptions: OnceLock<Vec<Subscription>>,
 }
 
@@ -101,19 +100,20 @@ impl Controller {
         };
         tokio::select! {
             outcome = joined => outcome,
-            never = self.resync_forever() => never,
+            never = self.resync_after_relists() => never,
         }
     }
 
-    async fn resync_forever<T>(&self) -> T {
+    /// Syncs every key again whenever a cache is listed anew. The list cannot show an object that
+    /// was created and deleted while the watch was behind, yet a sync may have relied on it.
+    async fn resync_after_relists<T>(&self) -> T {
         let awaited = self.worker.awaited.iter();
         let mut relists: Vec<_> = awaited.map(|it| it.cache.relisted.subscribe()).collect();
         loop {
-            // A list shows nothing of an object that came and went while the watch was behind,
-            // though a sync may have made it, or read it from the server.
             let mut causes: Vec<_> =
                 relists.iter_mut().map(|relist| relist.changed().map(drop).boxed()).collect();
-            causes.push(tokio::time::sleep(self.resync_period.unwrap_or(Duration::MAX)).boxed());
+            // `select_all` refuses an empty list.
+            causes.push(pending().boxed());
             select_all(causes).await;
             self.sources.iter().for_each(|source| (source.resync)(Arc::clone(&self.enqueue)));
             (self.enqueue)(self.initial_keys.clone(), Priority::Resync);
@@ -131,7 +131,7 @@ impl Runnable for Controller {
     }
 
     fn warm_up(&self) {
-        let subscribe = |source: &Source| (source.subscribe)(Arc::clone(&self.enqueue));
+        let subscribe = |source: &EventSource| (source.subscribe)(Arc::clone(&self.enqueue));
         self.subscriptions.get_or_init(|| self.sources.iter().map(subscribe).collect());
     }
 

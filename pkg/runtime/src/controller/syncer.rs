@@ -4,16 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use tokio_util::sync::CancellationToken;
-
 use crate::{Key, Queue, Recorder};
 
 /// Brings the cluster in line with what one key asks for.
 pub trait Syncer: Send + Sync + 'static {
     /// Syncs `context.key`. An error or a panic is retried with a growing delay, unless the error is [`Terminal`].
     ///
-    /// The future is dropped when the sync times out or the lease is lost, and 2 s after
-    /// `context.cancelled` fires. So it must be safe to stop at any `await`, as it must be to crash there.
+    /// The future is dropped after 5 minutes, when the lease is lost, and 2 s after the controller
+    /// is asked to stop. So it must be safe to stop at any `await`, as it must be to crash there.
     fn sync(&self, context: SyncContext) -> impl Future<Output = anyhow::Result<()>> + Send;
 }
 
@@ -34,8 +32,6 @@ pub struct SyncContext {
     pub queue: Queue,
     /// The controller's recorder.
     pub recorder: Recorder,
-    /// Fires when the controller is asked to stop.
-    pub cancelled: CancellationToken,
     pub(super) requeued: Arc<AtomicBool>,
 }
 

@@ -1,6 +1,7 @@
 use anyhow::{Context, anyhow};
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
 use parking_lot::Mutex;
+use serde_json::json;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
@@ -201,8 +202,8 @@ async fn each_kind_of_failure_is_counted_and_retried_as_documented() {
         ))
         .context("writing")
     }
-    type Outcome = fn() -> anyhow::Result<()>;
-    let cases: [(&str, Outcome, [u64; 4]); 6] = [
+    type Sync = fn() -> anyhow::Result<()>;
+    let cases: [(&str, Sync, [u64; 4]); 6] = [
         ("success", || Ok(()), [1, 0, 0, 0]),
         ("error", || Err(anyhow!("no")), [0, 7, 0, 0]),
         ("panic", || panic!("on purpose"), [0, 7, 0, 0]),
@@ -226,10 +227,10 @@ async fn each_kind_of_failure_is_counted_and_retried_as_documented() {
 #[tokio::test(start_paused = true)]
 async fn a_sync_that_overruns_is_retried_by_the_given_limiter() {
     let limiter = crate::Backoff::new(Duration::from_secs(15), Duration::from_secs(15));
-    let configure =
-        |builder| once(builder).sync_timeout(Duration::from_secs(10)).rate_limiter(limiter);
+    let configure = |builder| once(builder).rate_limiter(limiter);
     let rig = Rig::with_sync(configure, |_| std::future::pending());
-    assert_eq!(rig.synced().await.len(), 3, "at 0, 25 and 50 s");
+    sleep(MINUTE * 10).await;
+    assert_eq!(rig.synced().await.len(), 3, "at 0, 315 and 630 s");
 }
 
 #[tokio::test(start_paused = true)]
@@ -249,12 +250,26 @@ async fn a_resync_replays_the_cache_through_the_update_test() {
     let changes_only =
         Filter::none().on_update(|old: &ConfigMap, new| old != new).to_key(Key::cluster("changed"));
     let rig = Rig::new(|builder| {
-        builder
-            .informer(&objects, Filter::all())
-            .informer(&objects, changes_only)
-            .resync_period(Duration::from_secs(25))
+        builder.informer(&objects, Filter::all()).informer(&objects, changes_only)
     });
-    assert_eq!(rig.synced().await, ["a", "a", "a"]);
+    assert_eq!(rig.synced().await, ["a"]);
+    list(&mut feed, &[object("a", 1, 1, "")]);
+    assert_eq!(rig.synced().await, ["a"]);
+}
+
+#[test]
+fn an_owners_key_has_a_namespace_only_if_its_kind_does() {
+    let keys = |filter: Filter<ConfigMap>, kind: &str, is_controller: bool| {
+        let owner = json!({"apiVersion": "v1", "kind": kind, "name": "owner", "uid": "1", "controller": is_controller});
+        let child =
+            json!({"metadata": {"namespace": "shop", "name": "child", "ownerReferences": [owner]}});
+        filter.keys(&crate::Event::Added(serde_json::from_value(child).unwrap())).0
+    };
+    let (pod, node) = (|| Filter::all().to_owner::<Pod>(), || Filter::all().to_owner::<Node>());
+    assert_eq!(keys(pod(), "Pod", true), [Key::namespaced("shop", "owner")]);
+    assert_eq!(keys(node(), "Node", true), [Key::cluster("owner")]);
+    assert_eq!(keys(pod(), "Node", true), []);
+    assert_eq!(keys(pod(), "Pod", false), []);
 }
 
 #[tokio::test(start_paused = true)]
@@ -285,17 +300,6 @@ async fn workers_bound_the_syncs_and_a_stop_gives_them_two_seconds() {
     rig.stop().await;
     assert_eq!(began.elapsed(), Duration::from_secs(2));
     assert_eq!(rig.context.metrics().builtin.active_workers.with_label_values(&["c"]).get(), 0);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_sync_is_told_of_a_stop() {
-    let mut rig = Rig::with_sync(once, async |context: SyncContext| {
-        context.cancelled.cancelled().await;
-        Ok(())
-    });
-    rig.synced().await;
-    rig.stop().await;
-    assert_eq!(rig.results(), [1, 0, 0, 0]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -20,6 +20,8 @@ use crate::{ApiErrorExt, Metrics, Queue, Recorder, Requeue, SyncContext, Termina
 
 /// How long a running sync may go on once the controller is asked to stop.
 const STOP_GRACE: Duration = Duration::from_secs(2);
+/// Slow work belongs in a task, so a sync that takes this long is stuck.
+const SYNC_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 /// A conflict means that a cache lagged, which is routine. Only one that persists is an error.
 const QUIET_CONFLICTS: u32 = 5;
 
@@ -33,7 +35,6 @@ pub(super) struct Worker {
     pub(super) awaited: Vec<Awaited>,
     pub(super) recorder: Recorder,
     pub(super) max_retries: Option<u32>,
-    pub(super) sync_timeout: Option<Duration>,
     pub(super) metrics: SyncMetrics,
 }
 
@@ -46,7 +47,7 @@ impl Worker {
         let work = async {
             while let Some(work) = stop.run_until_cancelled(self.next()).await {
                 let span = tracing::info_span!("sync", controller = &*self.name, key = %work.key);
-                self.process(work, &stop).instrument(span).await;
+                self.process(work).instrument(span).await;
             }
         };
         tokio::select! {
@@ -68,13 +69,12 @@ impl Worker {
         }
     }
 
-    async fn process(&self, work: Work, stop: &CancellationToken) {
+    async fn process(&self, work: Work) {
         let context = SyncContext {
             controller: Arc::clone(&self.name),
             key: work.key.clone(),
             queue: self.queue.clone(),
             recorder: self.recorder.clone(),
-            cancelled: stop.child_token(),
             requeued: Arc::default(),
         };
         let requeued = Arc::clone(&context.requeued);
@@ -105,13 +105,10 @@ impl Worker {
     /// Turns a panic or an overrun into an error.
     async fn sync_guarded(&self, context: SyncContext) -> anyhow::Result<()> {
         let sync = AssertUnwindSafe((self.sync)(context)).catch_unwind();
-        let outcome = match self.sync_timeout {
-            None => sync.await,
-            Some(limit) => timeout(limit, sync).await.map_err(|_| {
-                self.metrics.timeouts.inc();
-                anyhow!("the sync took longer than {limit:?}")
-            })?,
-        };
+        let outcome = timeout(SYNC_TIMEOUT, sync).await.map_err(|_| {
+            self.metrics.timeouts.inc();
+            anyhow!("the sync took longer than {SYNC_TIMEOUT:?}")
+        })?;
         outcome.unwrap_or_else(|panic| {
             self.metrics.panics.inc();
             let message = panic
@@ -130,7 +127,9 @@ impl Worker {
         let is_requeue = error.chain().any(|cause| cause.is::<Requeue>())
             || (is_conflict && failures < QUIET_CONFLICTS);
         let cause = error.downcast_ref::<Terminal>().map_or(error, |terminal| &terminal.0);
-        if let Some(object) = cause.downcast_ref::<Undecodable>().filter(|_| failures == 0) {
+        if failures == 0
+            && let Some(object) = cause.downcast_ref::<Undecodable>()
+        {
             self.recorder.record(
                 object.reference(),
                 EventType::Warning,

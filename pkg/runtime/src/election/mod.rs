@@ -1,6 +1,6 @@
 //! Leader election: the loop and the deadlines around kube-leader-election's single step.
 
-mod fence;
+mod adapter;
 mod leadership;
 mod observed;
 #[cfg(test)]
@@ -20,9 +20,9 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::fence::Fence;
+use self::adapter::LeaseAdapter;
 pub use self::leadership::{Leadership, NotLeading};
-use self::observed::Observed;
+use self::observed::ObservedLease;
 use crate::informer::{Collection, ListWatch, Sink};
 use crate::{ApiErrorExt, ControllerContext, Key};
 
@@ -79,7 +79,7 @@ pub(crate) struct Elector {
     identity: String,
     lock: LeaseLock,
     leadership: Leadership,
-    observed: Arc<Mutex<Observed>>,
+    observed: Arc<Mutex<ObservedLease>>,
     presumed: Arc<Mutex<Option<Lease>>>,
     lease_changed: Arc<Notify>,
     _watch: AbortOnDropHandle<()>,
@@ -94,13 +94,13 @@ impl Elector {
         let Key { namespace, name } = &options.lease;
         let identity =
             format!("{}_{}", gethostname::gethostname().to_string_lossy(), uuid::Uuid::new_v4());
-        // A Lease holds whole seconds, and others must never wait less than we promised ourselves.
+        // A Lease holds whole seconds. Round up, so that others never take over too early.
         let lease_ttl = Duration::from_secs(options.lease_duration.as_secs_f64().ceil() as u64);
-        let observed = Arc::new(Mutex::new(Observed::new(lease_ttl)));
+        let observed = Arc::new(Mutex::new(ObservedLease::new(lease_ttl)));
         let leadership = context.leadership().clone();
 
         let presumed = Arc::default();
-        let fence = Fence {
+        let adapter = LeaseAdapter {
             // Half the deadline leaves time for a second try on a new connection.
             inner: context
                 .clients()
@@ -112,7 +112,7 @@ impl Elector {
         };
         let params =
             LeaseLockParams { lease_name: name.clone(), holder_id: identity.clone(), lease_ttl };
-        let lock = LeaseLock::new(fence.into_client(), namespace, params);
+        let lock = LeaseLock::new(adapter.into_client(), namespace, params);
 
         let (gauge, scraped) =
             (context.metrics().builtin.leader.with_label_values(&[name]), leadership.clone());
@@ -155,7 +155,7 @@ impl Elector {
         while !stop.is_cancelled() {
             let began = Instant::now();
             // Not raced against `stop`: a claim that is cut off may still land, and then nobody would release it.
-            let failed = match self.lock.try_acquire_or_renew().await {
+            match self.lock.try_acquire_or_renew().await {
                 Ok(LeaseLockResult::Acquired(lease))
                     if began.elapsed() < self.options.renew_deadline / 2 =>
                 {
@@ -164,19 +164,27 @@ impl Elector {
                     return !stop.is_cancelled()
                         && self.leadership.hold_until(began + self.options.renew_deadline);
                 }
-                // Two requests may always be this slow, and we would hold the lease without leading.
+                // If the server is always this slow, a read and a write never fit into the deadline,
+                // and we would hold the lease without leading. So skip the next read.
                 Ok(LeaseLockResult::Acquired(lease)) => {
                     tracing::warn!("the claim left little of its term; renewing with one request");
                     *self.presumed.lock() = Some(lease);
                     continue;
                 }
-                Ok(LeaseLockResult::NotAcquired(_)) => false,
+                Ok(LeaseLockResult::NotAcquired(_)) => {
+                    stop.run_until_cancelled(self.wait_until_free(self.next_poll())).await;
+                }
+                // The Lease may look free, so retrying at once would spin.
                 Err(error) => {
                     tracing::info!(%error, "did not get the lease");
-                    true
+                    let poll_at = self.next_poll();
+                    let pause = async {
+                        let _ = timeout_at(poll_at, self.lease_changed.notified()).await;
+                        self.wait_until_free(poll_at).await;
+                    };
+                    stop.run_until_cancelled(pause).await;
                 }
-            };
-            stop.run_until_cancelled(self.wait_for_a_chance(failed)).await;
+            }
         }
         false
     }
@@ -207,13 +215,13 @@ impl Elector {
         }
     }
 
-    /// Sleeps until the lease is released or expires, or it is time to look in case the watch is stuck.
-    async fn wait_for_a_chance(&self, last_attempt_failed: bool) {
-        let poll_at =
-            Instant::now() + self.options.retry_period.mul_f64(1.0 + 1.2 * fastrand::f64());
-        if last_attempt_failed {
-            let _ = timeout_at(poll_at, self.lease_changed.notified()).await;
-        }
+    /// When to read the Lease again, in case the watch is stuck.
+    fn next_poll(&self) -> Instant {
+        Instant::now() + self.options.retry_period.mul_f64(1.0 + 1.2 * fastrand::f64())
+    }
+
+    /// Sleeps until the lease is released or expires, or until `poll_at`.
+    async fn wait_until_free(&self, poll_at: Instant) {
         loop {
             let wake_at = self.observed.lock().free_at().min(poll_at);
             if wake_at <= Instant::now() {
@@ -229,8 +237,9 @@ impl Elector {
         let mut last_written = None;
         loop {
             let is_untouched = timeout_at(due, self.tampered_with()).await.is_err();
-            // This saves the read, and so half of all requests at rest.
-            let presumed = last_written.take().filter(|_| is_untouched);
+            // Presuming that the Lease is as we wrote it saves the read: half of all requests at rest.
+            let written = last_written.take();
+            let presumed = if is_untouched { written } else { None };
             let is_presuming = presumed.is_some();
             *self.presumed.lock() = presumed;
             let began = Instant::now();
@@ -265,7 +274,8 @@ impl Elector {
         }
     }
 
-    /// The watch says that the Lease was deleted or given away. It may lag, so only a read decides.
+    /// Returns when the watch shows that the Lease was deleted or given away. The watch may lag, so
+    /// the caller reads the Lease to be sure.
     async fn tampered_with(&self) {
         loop {
             self.lease_changed.notified().await;
@@ -277,7 +287,7 @@ impl Elector {
 }
 
 struct LeaseWatch {
-    observed: Arc<Mutex<Observed>>,
+    observed: Arc<Mutex<ObservedLease>>,
     changed: Arc<Notify>,
     listed: Option<Lease>,
 }

@@ -6,59 +6,60 @@ use k8s_openapi::api::coordination::v1::Lease;
 use tokio::time::Instant;
 
 #[derive(PartialEq)]
-enum Record {
+enum LeaseState {
     NeverSeen,
     Present {
         version: Option<String>,
         holder: String,
         duration: Duration,
     },
-    /// Anyone may have renewed it just before it went, so it counts as held for one more duration.
+    /// The holder may have renewed the Lease just before its deletion, so it counts as held for one
+    /// more duration.
     Vanished {
         duration: Duration,
     },
 }
 
-pub(super) struct Observed {
-    record: Record,
+pub(super) struct ObservedLease {
+    state: LeaseState,
     changed_at: Instant,
     own_duration: Duration,
 }
 
-impl Observed {
+impl ObservedLease {
     pub(super) fn new(own_duration: Duration) -> Self {
-        Self { record: Record::NeverSeen, changed_at: Instant::now(), own_duration }
+        Self { state: LeaseState::NeverSeen, changed_at: Instant::now(), own_duration }
     }
 
     pub(super) fn see(&mut self, lease: Option<&Lease>) {
-        let record = match (lease, &self.record) {
+        let state = match (lease, &self.state) {
             (Some(lease), _) => {
                 let spec = lease.spec.clone().unwrap_or_default();
                 let seconds =
                     spec.lease_duration_seconds.and_then(|seconds| u64::try_from(seconds).ok());
-                Record::Present {
+                LeaseState::Present {
                     version: lease.metadata.resource_version.clone(),
                     holder: spec.holder_identity.unwrap_or_default(),
                     duration: seconds.map_or(self.own_duration, Duration::from_secs),
                 }
             }
-            (None, Record::Present { duration, .. }) => {
-                Record::Vanished { duration: self.own_duration.max(*duration) }
+            (None, LeaseState::Present { duration, .. }) => {
+                LeaseState::Vanished { duration: self.own_duration.max(*duration) }
             }
             (None, _) => return,
         };
-        if record != self.record {
-            self.record = record;
+        if state != self.state {
+            self.state = state;
             self.changed_at = Instant::now();
         }
     }
 
     /// From when a candidate may take the lease.
     pub(super) fn free_at(&self) -> Instant {
-        match &self.record {
-            Record::NeverSeen => self.changed_at,
-            Record::Present { holder, .. } if holder.is_empty() => self.changed_at,
-            Record::Present { duration, .. } | Record::Vanished { duration } => {
+        match &self.state {
+            LeaseState::NeverSeen => self.changed_at,
+            LeaseState::Present { holder, .. } if holder.is_empty() => self.changed_at,
+            LeaseState::Present { duration, .. } | LeaseState::Vanished { duration } => {
                 self.changed_at + *duration
             }
         }
@@ -69,8 +70,8 @@ impl Observed {
     }
 
     pub(super) fn holder(&self) -> Option<&str> {
-        match &self.record {
-            Record::Present { holder, .. } => Some(holder),
+        match &self.state {
+            LeaseState::Present { holder, .. } => Some(holder),
             _ => None,
         }
     }

@@ -14,7 +14,7 @@ fn lease(version: u32, spec: serde_json::Value) -> Lease {
     .unwrap()
 }
 
-fn wait(observed: &Observed) -> Duration {
+fn wait(observed: &ObservedLease) -> Duration {
     observed.free_at() - Instant::now()
 }
 
@@ -23,7 +23,7 @@ async fn expiry_counts_from_the_last_change_seen_whatever_the_lease_says_the_tim
     for renewed in ["1999-01-01T00:00:00.000000Z", "2999-01-01T00:00:00.000000Z"] {
         let spec =
             json!({"holderIdentity": "other", "leaseDurationSeconds": 30, "renewTime": renewed});
-        let mut observed = Observed::new(secs(15));
+        let mut observed = ObservedLease::new(secs(15));
         observed.see(Some(&lease(1, spec.clone())));
         advance(secs(20)).await;
         observed.see(Some(&lease(1, spec.clone())));
@@ -40,7 +40,7 @@ async fn a_lease_without_a_holder_is_free_and_one_without_a_duration_has_ours() 
         (json!({"holderIdentity": "", "leaseDurationSeconds": 30}), 0),
         (json!({"holderIdentity": "other"}), 15),
     ] {
-        let mut observed = Observed::new(secs(15));
+        let mut observed = ObservedLease::new(secs(15));
         observed.see(Some(&lease(1, spec)));
         assert_eq!(wait(&observed), secs(expected));
     }
@@ -48,7 +48,7 @@ async fn a_lease_without_a_holder_is_free_and_one_without_a_duration_has_ours() 
 
 #[tokio::test(start_paused = true)]
 async fn a_lease_that_vanishes_is_held_for_one_more_duration() {
-    let mut observed = Observed::new(secs(15));
+    let mut observed = ObservedLease::new(secs(15));
     observed.see(None);
     assert!(observed.is_free(), "none was ever seen");
 

@@ -47,10 +47,12 @@ pub struct ManagerOptions {
 
 /// Runs a process's controllers, webhooks and endpoints.
 ///
-/// It starts health and metrics, webhooks, caches (2 min at most), replica runnables, the warm-up, the
-/// election, and leader runnables. It stops replica runnables and leader runnables, releases the lease, then
-/// stops webhooks, caches and endpoints, within 30 s in all. A draining webhook thus still has fresh caches,
-/// and does not delay the next leader.
+/// It starts, in this order: health and metrics, webhooks, the caches (which must sync within 2
+/// minutes), the warm-up, the election, and the leader's runnables.
+///
+/// It stops within 30 s: first the leader's runnables, then the lease is released, and then the
+/// webhooks, caches and endpoints. So a webhook that is draining still has fresh caches, and does
+/// not delay the next leader.
 pub struct Manager {
     context: ControllerContext,
     options: ManagerOptions,
@@ -125,8 +127,8 @@ impl Manager {
             .transpose()?;
         let stopping = shutdown.child_token();
         let (failures, mut failed) = mpsc::unbounded_channel();
-        let [mut http, mut webhooks, mut caches, mut replica, mut leader] =
-            [(); 5].map(|()| Group::new(&failures));
+        let [mut http, mut webhooks, mut caches, mut leader] =
+            [(); 4].map(|()| Group::new(&failures));
 
         serving::add_checks(&self.context, stopping.clone());
         serving::start(&self.context, &self.options, &mut http).await?;
@@ -142,9 +144,8 @@ impl Manager {
                 Some(synced) => synced?,
                 None => return Ok(()),
             }
-            self.start(Stage::Replica, &mut replica);
             self.runnables.iter().for_each(|runnable| runnable.warm_up());
-            self.campaign(elector.as_ref(), &stopping, &mut replica, &mut leader).await
+            self.campaign(elector.as_ref(), &stopping, &mut leader).await
         };
         let overdue = async {
             tokio::select! {
@@ -175,12 +176,12 @@ impl Manager {
         outcome.and_then(|()| failed.try_recv().map_or(Ok(()), Err))
     }
 
-    /// Waits to be elected, leads until `stopping` fires, and hands over. Losing the lease skips all grace.
+    /// Waits to be elected, leads until `stopping` fires, and releases the lease. If the lease is
+    /// lost, it returns at once, without waiting for the runnables.
     async fn campaign(
         &self,
         elector: Option<&Elector>,
         stopping: &CancellationToken,
-        replica: &mut Group,
         leader: &mut Group,
     ) -> anyhow::Result<()> {
         let elected = match elector {
@@ -195,7 +196,6 @@ impl Manager {
                 self.start(Stage::Leader, leader);
                 stopping.cancelled().await;
             }
-            replica.stop().await;
             leader.stop().await;
             let _ = timeout(EVENT_FLUSH_LIMIT, self.context.process.broadcaster.flush()).await;
         };
@@ -220,7 +220,7 @@ impl Manager {
                 Stage::Leader => group.spawn(runnable.name(), async move {
                     leadership.guard(task).await.unwrap_or(Ok(()))
                 }),
-                Stage::Webhook | Stage::Replica => group.spawn(runnable.name(), task),
+                Stage::Webhook => group.spawn(runnable.name(), task),
             }
         }
     }

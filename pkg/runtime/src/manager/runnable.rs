@@ -11,13 +11,11 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-/// When a [`Runnable`] starts. They stop in the order `Replica`, `Leader`, `Webhook`.
+/// When a [`Runnable`] starts. They stop in the reverse order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     /// On every replica, before the caches: the API server may have to call it to answer a list.
     Webhook,
-    /// On every replica, once the caches have synced.
-    Replica,
     /// Once this process is elected. It is never polled after the renew deadline.
     Leader,
 }

@@ -7,7 +7,7 @@ type Log = Arc<Mutex<Vec<String>>>;
 fn manager_with_every_stage() -> (Manager, Log) {
     let (mut manager, log) =
         (Manager::new(&crate::tests::offline_context(), ManagerOptions::default()), Log::default());
-    for stage in [Stage::Leader, Stage::Replica, Stage::Webhook] {
+    for stage in [Stage::Leader, Stage::Webhook] {
         let log = Arc::clone(&log);
         manager.add_task("task", stage, async move |stop: CancellationToken| {
             log.lock().push(format!("+{stage:?}"));
@@ -29,7 +29,7 @@ async fn run_for_a_minute(manager: Manager) -> anyhow::Result<()> {
     tokio::join!(manager.run(shutdown.clone()), signal).0
 }
 
-const IN_ORDER: [&str; 6] = ["+Webhook", "+Replica", "+Leader", "-Replica", "-Leader", "-Webhook"];
+const IN_ORDER: [&str; 4] = ["+Webhook", "+Leader", "-Leader", "-Webhook"];
 
 #[tokio::test(start_paused = true)]
 async fn stages_start_and_stop_in_order() {

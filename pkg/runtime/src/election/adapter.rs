@@ -1,7 +1,8 @@
-//! The service below kube-leader-election's client, which makes that crate safe.
+//! A tower service between kube-leader-election and the API server, which makes that crate safe.
 //!
 //! As it ships, the crate patches without a resourceVersion, so two candidates both win. It also
 //! compares `renewTime` with the local wall clock, and fails on a Lease that lacks a field.
+//! The adapter relies on the order of the crate's requests, so the crate's version is pinned.
 
 use std::sync::Arc;
 
@@ -15,23 +16,30 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tower::BoxError;
 
-use super::observed::Observed;
+use super::observed::ObservedLease;
 use crate::Leadership;
 
-pub(super) struct Fence {
+/// Whether a candidate may take the Lease, by our monotonic clock.
+enum Tenure {
+    Free,
+    Held,
+}
+
+pub(super) struct LeaseAdapter {
     pub(super) inner: Client,
-    pub(super) observed: Arc<Mutex<Observed>>,
+    pub(super) observed: Arc<Mutex<ObservedLease>>,
     pub(super) leadership: Leadership,
     /// The version that the crate last read, and so decided on.
     pub(super) version_read: Mutex<Option<String>>,
-    /// Answers the next read in the server's place. If it is outdated, the patch is refused.
+    /// The Lease as we last wrote it, which answers the next read without a request. If it is
+    /// outdated, the server refuses the patch that follows.
     pub(super) presumed: Arc<Mutex<Option<Lease>>>,
 }
 
-impl Fence {
+impl LeaseAdapter {
     pub(super) fn into_client(self) -> Client {
-        let fence = Arc::new(self);
-        Client::new(tower::service_fn(move |request| Arc::clone(&fence).call(request)), "")
+        let adapter = Arc::new(self);
+        Client::new(tower::service_fn(move |request| Arc::clone(&adapter).call(request)), "")
     }
 
     async fn call(self: Arc<Self>, request: Request<Body>) -> Result<Response<Body>, BoxError> {
@@ -44,7 +52,7 @@ impl Fence {
 
     async fn read(&self, request: Request<Body>) -> Result<Response<Body>, BoxError> {
         if let Some(lease) = self.presumed.lock().take() {
-            return self.answer(lease, false);
+            return self.answer(lease, Tenure::Held);
         }
         let response = self.inner.send(request).await?;
         let lease: Option<Lease> = match response.status() {
@@ -55,13 +63,14 @@ impl Fence {
         };
         let mut observed = self.observed.lock();
         observed.see(lease.as_ref());
-        let is_free = lease.is_some() && observed.is_free();
-        self.answer(lease.unwrap_or_default(), is_free)
+        let tenure =
+            if lease.is_some() && observed.is_free() { Tenure::Free } else { Tenure::Held };
+        self.answer(lease.unwrap_or_default(), tenure)
     }
 
-    fn answer(&self, lease: Lease, is_free: bool) -> Result<Response<Body>, BoxError> {
+    fn answer(&self, lease: Lease, tenure: Tenure) -> Result<Response<Body>, BoxError> {
         self.version_read.lock().clone_from(&lease.metadata.resource_version);
-        Ok(Response::new(serde_json::to_vec(&as_judged(lease, is_free))?.into()))
+        Ok(Response::new(serde_json::to_vec(&as_judged(lease, tenure))?.into()))
     }
 
     /// A leader restores its deleted Lease at once; everyone else waits until it would have expired.
@@ -81,13 +90,13 @@ impl Fence {
     }
 }
 
-/// A Lease that has every field, and whose times lead the crate to our verdict on any wall clock.
-fn as_judged(lease: Lease, is_free: bool) -> Lease {
+/// Fills in the fields that the crate needs, and sets `renewTime` so far from now that the crate
+/// comes to `tenure` whatever the wall clock says.
+fn as_judged(lease: Lease, tenure: Tenure) -> Lease {
     let spec = lease.spec.unwrap_or_default();
-    let renewed = if is_free {
-        Timestamp::UNIX_EPOCH
-    } else {
-        Timestamp::now() + SignedDuration::from_hours(24 * 365)
+    let renewed = match tenure {
+        Tenure::Free => Timestamp::UNIX_EPOCH,
+        Tenure::Held => Timestamp::now() + SignedDuration::from_hours(24 * 365),
     };
     let spec = LeaseSpec {
         holder_identity: Some(spec.holder_identity.unwrap_or_default()),
