@@ -17,7 +17,14 @@ fn only_objects_and_scratch_images_are_removed() {
     };
     let undone = || three().edit("one").done(TaskResult::Complete).synced().edit("four").built(4);
     let failed = || ready().edit("two").done(TaskResult::Failed("no".into())).synced();
-    let after_job = || World::new().steps().resolved(100).job(json!({"succeeded": 1})).built(1);
+    let after_job = || {
+        World::new()
+            .steps()
+            .resolved(100)
+            .job(json!({"succeeded": 1}))
+            .job_objects(|it| it.is_live = true)
+            .built(1)
+    };
     let late_input = ready().job(json!({})).with(|it| {
         let owner = kube::Resource::owner_ref(&*it.builds[0], &());
         let input = ObjectMeta { owner_references: owner.map(|it| vec![it]), ..Default::default() };
