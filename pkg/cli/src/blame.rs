@@ -9,8 +9,8 @@ use machinist_api::machineconfiguration::{MachineConfig, RENDER_DEGRADED};
 
 use crate::cluster::Connection;
 use crate::entries::{Class, Entries, Entry, Subject};
+use crate::finding::{Finding, Report};
 use crate::input::{Files, Kind, Manifests};
-use crate::problem::{Problem, Report};
 use crate::target::{pool_or_default, report_failure};
 use crate::terminal::{BOLD, PLAIN, Page};
 
@@ -73,7 +73,7 @@ impl Blame {
     ) -> Option<Vec<&'a MachineConfig>> {
         let pool = pool_or_default(manifests, &self.pool, report)?;
         if pool.condition(RENDER_DEGRADED).is_some_and(|condition| condition.is_true()) {
-            report.warnings.push(Problem::new(
+            report.warnings.push(Finding::new(
                 "the pool fails to render, so its current render may differ from this",
             ));
         }

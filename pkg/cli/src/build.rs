@@ -8,8 +8,8 @@ use machinist_image::{
     Credentials, Destination, Foundation, Images, IndexStore, Reference, RegistriesConf, Remote,
 };
 
+use crate::finding::Report;
 use crate::input::Files;
-use crate::problem::Report;
 use crate::progress::Meter;
 use crate::registry::RegistryOptions;
 use crate::target::Target;

@@ -2,8 +2,8 @@
 
 use anyhow::ensure;
 
+use crate::finding::Report;
 use crate::input::Files;
-use crate::problem::Report;
 use crate::target::Target;
 use crate::terminal::Format;
 

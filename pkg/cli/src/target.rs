@@ -12,8 +12,8 @@ use machinist_api::policy::MachineOSPolicy;
 use machinist_ignition::Selection;
 use machinist_osconfig::{Defaults, Failure, FoundationInputs, JobReason, selected_architecture};
 
+use crate::finding::{Finding, Report};
 use crate::input::{Kind, Manifests};
-use crate::problem::{Problem, Report};
 use crate::terminal;
 
 const ARCHITECTURES: [&str; 4] = ["amd64", "arm64", "ppc64le", "s390x"];
@@ -48,7 +48,7 @@ impl Target {
                 let cause = format!(
                     "the files have no MachineConfigPool {pool}, and no MachineConfig labelled {ROLE_LABEL}={pool}"
                 );
-                report.errors.push(Problem::new(cause));
+                report.errors.push(Finding::new(cause));
             }
             return None;
         }
@@ -107,7 +107,7 @@ impl Target {
                 Ok(_) if !is_clean => CLEAN_GLOB.into(),
                 Ok(_) => continue,
             };
-            report.errors.push(manifest.problem(&format!("spec.jobInputs[{index}]"), cause));
+            report.errors.push(manifest.finding(&format!("spec.jobInputs[{index}]"), cause));
         }
     }
 
@@ -208,8 +208,8 @@ pub(crate) fn report_failure(
 fn placed(
     manifests: &Manifests,
     pool: &str,
-    problems: Vec<machinist_osconfig::Problem>,
-) -> impl Iterator<Item = Problem> {
+    problems: Vec<machinist_osconfig::Diagnostic>,
+) -> impl Iterator<Item = Finding> {
     problems.into_iter().map(move |problem| {
         let field = problem.path.to_string();
         let manifest = match &problem.machine_config {
@@ -219,9 +219,9 @@ fn placed(
             }
         };
         match manifest {
-            Some(manifest) => manifest.problem(&field, problem.message),
+            Some(manifest) => manifest.finding(&field, problem.message),
             None => {
-                Problem { object: format!("pool {pool}"), field, ..Problem::new(problem.message) }
+                Finding { object: format!("pool {pool}"), field, ..Finding::new(problem.message) }
             }
         }
     })
@@ -249,11 +249,11 @@ fn warn_of_others(
         {
             report
                 .warnings
-                .push(manifest.problem("metadata.labels", "there are none, so no pool takes it"));
+                .push(manifest.finding("metadata.labels", "there are none, so no pool takes it"));
         }
         if let Err(failure) = machinist_osconfig::validate(config) {
             report.warnings.extend(placed(manifests, &pool, failure.errors).map(|problem| {
-                Problem { cause: format!("{} (not in pool {pool})", problem.cause), ..problem }
+                Finding { cause: format!("{} (not in pool {pool})", problem.cause), ..problem }
             }));
         }
     }

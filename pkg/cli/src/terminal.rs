@@ -7,8 +7,6 @@ use std::io::{ErrorKind, Write};
 use anstyle::{AnsiColor, Style};
 use anyhow::Context;
 
-use crate::problem::Problems;
-
 pub(crate) const PLAIN: Style = Style::new();
 pub(crate) const BOLD: Style = Style::new().bold();
 pub(crate) const RED: Style = AnsiColor::Red.on_default();
@@ -103,12 +101,8 @@ pub(crate) fn warn(message: impl Display) {
     tell(YELLOW, "warning", message);
 }
 
-/// Prints why a command failed: a line for each problem.
-pub fn print_error(error: &anyhow::Error) {
-    match error.downcast_ref::<Problems>() {
-        Some(Problems(problems)) => problems.iter().for_each(|problem| tell(RED, "error", problem)),
-        None => tell(RED, "error", causes(error)),
-    }
+pub(crate) fn error(message: impl Display) {
+    tell(RED, "error", message);
 }
 
 /// The chain of causes, without those that an outer message already quotes.

@@ -3,7 +3,7 @@
 use machinist_api::machineconfiguration::MachineConfig;
 use machinist_ignition::{self as ignition, Config, Parsed};
 
-use crate::{Failure, Problem};
+use crate::{Diagnostic, Failure};
 
 const KERNEL_TYPES: [&str; 3] = ["default", "realtime", "64k-pages"];
 const EXTENSIONS: [&str; 7] = [
@@ -19,7 +19,7 @@ const EXTENSIONS: [&str; 7] = [
 const MAX_REPORTED: usize = 100;
 
 /// Checks one MachineConfig, whichever pools select it, and returns its warnings.
-pub fn validate(machine_config: &MachineConfig) -> Result<Vec<Problem>, Failure> {
+pub fn validate(machine_config: &MachineConfig) -> Result<Vec<Diagnostic>, Failure> {
     let mut found = Failure { errors: Vec::new(), warnings: Vec::new() };
     read(machine_config, &mut found);
     if found.errors.is_empty() { Ok(found.warnings) } else { Err(found) }
@@ -30,12 +30,12 @@ pub(crate) fn read(machine_config: &MachineConfig, found: &mut Failure) -> Optio
     let spec = &machine_config.spec;
     let mut errors = Vec::new();
     if !spec.kernel_type.is_empty() && !KERNEL_TYPES.contains(&spec.kernel_type.as_str()) {
-        errors.push(Problem::in_spec("kernelType", not_among(&spec.kernel_type, &KERNEL_TYPES)));
+        errors.push(Diagnostic::in_spec("kernelType", not_among(&spec.kernel_type, &KERNEL_TYPES)));
     }
     let extensions = spec.extensions.iter().enumerate();
     let unknown = extensions.filter(|(_, name)| !EXTENSIONS.contains(&name.as_str()));
     errors.extend(unknown.take(MAX_REPORTED).map(|(index, name)| {
-        Problem::in_spec("extensions", not_among(name, &EXTENSIONS)).at_index(index)
+        Diagnostic::in_spec("extensions", not_among(name, &EXTENSIONS)).at_index(index)
     }));
     let (config, warnings) = match spec.config.as_ref().map(|raw| ignition::parse(raw.get())) {
         None => (None, Vec::new()),
@@ -44,12 +44,14 @@ pub(crate) fn read(machine_config: &MachineConfig, found: &mut Failure) -> Optio
             (Some(parsed.config), parsed.warnings)
         }
         Some(Err(invalid)) => {
-            errors.extend(invalid.errors.into_iter().map(Problem::in_config));
+            errors.extend(invalid.errors.into_iter().map(Diagnostic::in_config));
             (None, invalid.warnings)
         }
     };
     found.errors.extend(errors.into_iter().map(|error| error.of(machine_config)));
-    found.warnings.extend(warnings.into_iter().map(|w| Problem::in_config(w).of(machine_config)));
+    found
+        .warnings
+        .extend(warnings.into_iter().map(|w| Diagnostic::in_config(w).of(machine_config)));
     config
 }
 
@@ -63,14 +65,14 @@ fn not_among(value: &str, known: &[&str]) -> String {
 }
 
 /// Ignition lets a file's mode have the setuid, setgid and sticky bits. A MachineConfig does not.
-fn special_modes(parsed: &Parsed) -> impl Iterator<Item = Problem> {
+fn special_modes(parsed: &Parsed) -> impl Iterator<Item = Diagnostic> {
     parsed.config.storage.files.iter().filter_map(|file| {
         let mode = file.mode.filter(|&mode| mode > 0o777)?;
         let hint = match u32::from_str_radix(&mode.to_string(), 8) {
             Ok(meant @ ..=0o777) => format!("; for octal 0{mode}, write {meant}"),
             _ => String::new(),
         };
-        Some(Problem::in_config(ignition::Problem {
+        Some(Diagnostic::in_config(ignition::Problem {
             path: parsed.locate(&file.path)?.join("mode"),
             message: format!("{mode} is octal 0{mode:o}, but a file's mode is at most 0777{hint}"),
         }))

@@ -6,7 +6,7 @@ use machinist_api::machineconfiguration::MachineConfig;
 use machinist_ignition::{self as ignition, Config, FieldPath, Passwd, User};
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::Problem;
+use crate::Diagnostic;
 use crate::provenance::Inputs;
 
 /// Its presence makes OpenShift's node daemon skip its own checks.
@@ -124,19 +124,19 @@ pub(crate) fn changes(
     current: &MachineConfig,
     new: &Config,
     inputs: &[&MachineConfig],
-) -> Vec<Problem> {
+) -> Vec<Diagnostic> {
     let name = current.metadata.name.as_deref().unwrap_or_default();
     let message = format!("differs from {name}, but cannot change on installed machines");
     let mut problems = Vec::new();
     // A section that was removed has no input to name.
-    let mut report = |problem: Problem, culprits: Vec<&MachineConfig>| {
+    let mut report = |problem: Diagnostic, culprits: Vec<&MachineConfig>| {
         problems.extend(culprits.iter().map(|input| problem.clone().of(input)));
         problems.extend(culprits.is_empty().then_some(problem));
     };
 
     let with_fips: Vec<_> = inputs.iter().copied().filter(|input| input.spec.fips).collect();
     if current.spec.fips == with_fips.is_empty() {
-        report(Problem::in_spec("fips", &message), with_fips);
+        report(Diagnostic::in_spec("fips", &message), with_fips);
     }
 
     let parsed = std::cell::LazyCell::new(|| Inputs::new(inputs));
@@ -147,7 +147,8 @@ pub(crate) fn changes(
         if old.as_ref().is_some_and(|old| differs(old, new)) {
             let path = FieldPath(keys.iter().map(|&key| key.into()).collect());
             let culprits = parsed.0.iter().filter(|(_, input)| differs(&unset, &input.config));
-            let problem = Problem::in_config(ignition::Problem { path, message: message.clone() });
+            let problem =
+                Diagnostic::in_config(ignition::Problem { path, message: message.clone() });
             report(problem, culprits.map(|(input, _)| *input).collect());
         }
     }

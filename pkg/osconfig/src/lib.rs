@@ -24,11 +24,11 @@
 
 mod architecture;
 pub mod build_names;
+mod diagnostic;
 mod foundation;
 mod input;
 mod irreconcilable;
 mod job_inputs;
-mod problem;
 mod provenance;
 mod render;
 mod select;
@@ -36,10 +36,10 @@ mod select;
 mod tests;
 
 pub use architecture::{node_architecture, selected_architecture};
+pub use diagnostic::{Diagnostic, Failure, summary};
 pub use foundation::{FoundationInputs, JobReason, ignored_containerfiles};
 pub use input::validate;
 pub use job_inputs::JobFiles;
 pub use machinist_ignition::{FieldPath, Segment};
-pub use problem::{Failure, Problem, summary};
 pub use render::{Defaults, MAX_RENDERED_BYTES, Rendered, render};
 pub use select::{is_render, parse_selector, rendered_for, select, selector, selects};

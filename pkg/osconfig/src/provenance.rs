@@ -3,7 +3,7 @@
 use machinist_api::machineconfiguration::MachineConfig;
 use machinist_ignition::{self as ignition, Config, Parsed, Segment};
 
-use crate::Problem;
+use crate::Diagnostic;
 use crate::input::reread;
 
 /// The inputs, parsed again to explain a result. A render that succeeds keeps no such record.
@@ -15,7 +15,7 @@ impl<'a> Inputs<'a> {
     }
 
     /// Moves a problem in the merged config to the last input that declares the entry at fault.
-    pub(crate) fn attribute(&self, merged: &Config, problem: ignition::Problem) -> Problem {
+    pub(crate) fn attribute(&self, merged: &Config, problem: ignition::Problem) -> Diagnostic {
         let culprit = || {
             let [_, Segment::Key(list), Segment::Index(index), rest @ ..] = &problem.path.0[..]
             else {
@@ -36,15 +36,19 @@ impl<'a> Inputs<'a> {
         let message = format!("once merged, {}", problem.message);
         match culprit() {
             Some((input, path)) => {
-                Problem::in_config(ignition::Problem { path, message }).of(input)
+                Diagnostic::in_config(ignition::Problem { path, message }).of(input)
             }
-            None => Problem::in_config(ignition::Problem { message, ..problem }),
+            None => Diagnostic::in_config(ignition::Problem { message, ..problem }),
         }
     }
 
     /// Moves a problem with a field of a merged user or group to the last input that sets the
     /// field or, if none does, to the last that declares the account.
-    pub(crate) fn attribute_account(&self, merged: &Config, problem: ignition::Problem) -> Problem {
+    pub(crate) fn attribute_account(
+        &self,
+        merged: &Config,
+        problem: ignition::Problem,
+    ) -> Diagnostic {
         let culprit = || {
             let [_, Segment::Key(list), Segment::Index(index), Segment::Key(field)] =
                 &problem.path.0[..]
@@ -61,9 +65,9 @@ impl<'a> Inputs<'a> {
             // Of equal elements, this returns the last.
             declarations.max_by_key(|(sets_field, ..)| *sets_field)
         };
-        let Some((_, input, index)) = culprit() else { return Problem::in_config(problem) };
+        let Some((_, input, index)) = culprit() else { return Diagnostic::in_config(problem) };
         let mut problem = problem;
         problem.path.0[2] = Segment::Index(index);
-        Problem::in_config(problem).of(input)
+        Diagnostic::in_config(problem).of(input)
     }
 }

@@ -11,7 +11,7 @@ use machinist_api::machineconfiguration::{
 use machinist_ignition::{self as ignition, Config, FieldPath};
 
 use crate::provenance::Inputs;
-use crate::{Failure, Problem, input, irreconcilable, select};
+use crate::{Diagnostic, Failure, input, irreconcilable, select};
 
 /// The most JSON that a rendered MachineConfig may take: what etcd stores by default.
 pub const MAX_RENDERED_BYTES: usize = 1_572_864;
@@ -50,7 +50,7 @@ pub struct Rendered {
     /// The pool's new `spec.configuration`.
     pub configuration: Configuration,
     /// The keys that were ignored.
-    pub warnings: Vec<Problem>,
+    pub warnings: Vec<Diagnostic>,
 }
 
 /// Selects, validates, merges and names.
@@ -67,7 +67,7 @@ pub fn render<'a>(
     let current = all.iter().copied().find(|config| config.metadata.name.as_ref() == current_name);
     let inputs = select(pool, all)?;
     if inputs.is_empty() {
-        return Err(Problem::in_spec("machineConfigSelector", "no MachineConfig matches").into());
+        return Err(Diagnostic::in_spec("machineConfigSelector", "no MachineConfig matches").into());
     }
 
     let mut found = Failure { errors: Vec::new(), warnings: Vec::new() };
@@ -75,8 +75,9 @@ pub fn render<'a>(
     for (position, &machine_config) in inputs.iter().enumerate() {
         if machine_config.labels().is_empty() {
             let path = FieldPath::default().join("metadata").join("labels");
-            let problem = Problem::general("the pool selects this object only because it has none");
-            found.errors.push(Problem { path, ..problem }.of(machine_config));
+            let problem =
+                Diagnostic::general("the pool selects this object only because it has none");
+            found.errors.push(Diagnostic { path, ..problem }.of(machine_config));
         }
         // The first input is what the others merge over, even if it has no config.
         let config = input::read(machine_config, &mut found);
@@ -89,7 +90,7 @@ pub fn render<'a>(
     let config = merge_configs(configs);
     let mut spec = merge_settings(&inputs, defaults);
     found.errors = contradictions(pool, &inputs, &config, &spec, defaults);
-    let hash = encode(&config, &mut spec).map_err(Problem::general)?;
+    let hash = encode(&config, &mut spec).map_err(Diagnostic::general)?;
     let name = format!("rendered-{}-{hash}", pool.name_any());
     // With the same name nothing changes, whatever someone may have done to the stored render.
     if let Some(current) = current.filter(|_| name != pool.spec.configuration.name) {
@@ -164,7 +165,7 @@ fn contradictions(
     config: &Config,
     spec: &MachineConfigSpec,
     defaults: &Defaults,
-) -> Vec<Problem> {
+) -> Vec<Diagnostic> {
     let mut problems = Vec::new();
     if let Err(invalid) = config.validate() {
         let parsed = Inputs::new(inputs);
@@ -176,14 +177,14 @@ fn contradictions(
             format!("kernel-devel needs the default kernel, but {name} sets {kernel_type}");
         problems.extend(inputs.iter().filter_map(|input| {
             let index = input.spec.extensions.iter().position(|name| name == "kernel-devel")?;
-            Some(Problem::in_spec("extensions", &message).at_index(index).of(input))
+            Some(Diagnostic::in_spec("extensions", &message).at_index(index).of(input))
         }));
     }
     let has_stream = pool.spec.os_image_stream.as_ref().is_some_and(|s| !s.name.is_empty());
     if has_stream && spec.os_image_url != defaults.os_image {
         let message = "cannot be set while the pool has spec.osImageStream";
         let culprit = inputs.iter().rfind(|input| input.spec.os_image_url == spec.os_image_url);
-        problems.extend(culprit.map(|input| Problem::in_spec("osImageURL", message).of(input)));
+        problems.extend(culprit.map(|input| Diagnostic::in_spec("osImageURL", message).of(input)));
     }
     problems
 }
@@ -217,14 +218,14 @@ fn object(
     rendered
 }
 
-fn check_size(rendered: &MachineConfig, inputs: &[&MachineConfig]) -> Option<Problem> {
+fn check_size(rendered: &MachineConfig, inputs: &[&MachineConfig]) -> Option<Diagnostic> {
     let size = serde_json::to_vec(rendered).ok()?.len();
     if size <= MAX_RENDERED_BYTES {
         return None;
     }
     let weight = |input: &&&MachineConfig| input.spec.config.as_ref().map(|raw| raw.get().len());
     let largest = inputs.iter().max_by_key(weight)?.name_any();
-    Some(Problem::general(format_args!(
+    Some(Diagnostic::general(format_args!(
         "the render takes {size} bytes, over the limit of {MAX_RENDERED_BYTES}; its largest input \
          is MachineConfig {largest}. Compress large files, or give them an https source"
     )))

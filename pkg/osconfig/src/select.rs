@@ -6,14 +6,14 @@ use kube::core::{ParseExpressionError, Selector, SelectorExt};
 use kube::{Resource, ResourceExt};
 use machinist_api::machineconfiguration::{MachineConfig, MachineConfigPool, ROLE_LABEL};
 
-use crate::Problem;
+use crate::Diagnostic;
 
 /// The MachineConfigs that `pool` selects, in merge order: those of the worker role and then the
 /// others, each by name. A render is never among them.
 pub fn select<'a>(
     pool: &MachineConfigPool,
     machine_configs: impl IntoIterator<Item = &'a MachineConfig>,
-) -> Result<Vec<&'a MachineConfig>, Problem> {
+) -> Result<Vec<&'a MachineConfig>, Diagnostic> {
     let selector = selector(pool)?;
     let mut inputs: Vec<_> =
         machine_configs.into_iter().filter(|config| selects(&selector, &config.metadata)).collect();
@@ -45,8 +45,8 @@ pub fn rendered_for(machine_config: &ObjectMeta) -> Option<&str> {
 }
 
 /// The pool's `machineConfigSelector`, or why it selects nothing.
-pub fn selector(pool: &MachineConfigPool) -> Result<Selector, Problem> {
-    let problem = |message: &str| Problem::in_spec("machineConfigSelector", message);
+pub fn selector(pool: &MachineConfigPool) -> Result<Selector, Diagnostic> {
+    let problem = |message: &str| Diagnostic::in_spec("machineConfigSelector", message);
     let written = pool.spec.machine_config_selector.as_ref();
     let written = written.ok_or_else(|| problem("is not set, so no MachineConfig matches"))?;
     let selector = parse_selector(written).map_err(|cause| problem(&cause))?;

@@ -22,7 +22,7 @@ use machinist_api::machineconfiguration::{
     Configuration, ControllerConfig, MachineConfig, MachineConfigPool, MachineConfigSpec,
     OS_IMAGE_OVERRIDDEN_ANNOTATION, RENDER_DEGRADED,
 };
-use machinist_osconfig::{Defaults, Failure, Problem, Rendered, is_render, render};
+use machinist_osconfig::{Defaults, Diagnostic, Failure, Rendered, is_render, render};
 use machinist_runtime::{
     ApiErrorExt, Controller, ControllerContext, Filter, Informer, Key, Manager, Recorder,
     SyncContext, Syncer, Terminal, Undecodable, Writer,
@@ -188,8 +188,8 @@ impl Syncer for Renderer {
         let (inputs, undecodable) = self.membership.inputs_of(&pool);
         let revisions: Vec<_> = inputs.iter().map(|input| Revision::of(input)).collect();
         let errors = match &controller_config {
-            Ok(_) => undecodable.iter().map(Problem::general).collect(),
-            Err(error) => vec![Problem::general(error)],
+            Ok(_) => undecodable.iter().map(Diagnostic::general).collect(),
+            Err(error) => vec![Diagnostic::general(error)],
         };
         let (outcome, stored) = if errors.is_empty() {
             let current = self.current_render(&pool).await?;

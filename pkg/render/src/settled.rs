@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use kube::api::ObjectMeta;
 use machinist_api::machineconfiguration::{MachineConfig, MachineConfigPool};
-use machinist_osconfig::{Defaults, Problem};
+use machinist_osconfig::{Defaults, Diagnostic};
 use machinist_runtime::Key;
 use parking_lot::Mutex;
 
@@ -37,7 +37,7 @@ struct Record {
     render: (Option<String>, Option<String>),
     inputs: Vec<Revision>,
     defaults: Defaults,
-    warnings: Vec<Problem>,
+    warnings: Vec<Diagnostic>,
 }
 
 fn generation(pool: &MachineConfigPool) -> (Option<String>, Option<i64>) {
@@ -58,7 +58,7 @@ impl Settled {
         pool: &MachineConfigPool,
         render: &ObjectMeta,
         used: &Ingredients,
-        warnings: &[Problem],
+        warnings: &[Diagnostic],
     ) {
         let record = Record {
             pool: generation(pool),
@@ -75,7 +75,7 @@ impl Settled {
         &self,
         pool: &MachineConfigPool,
         now: &Ingredients,
-    ) -> Option<Vec<Problem>> {
+    ) -> Option<Vec<Diagnostic>> {
         let records = self.0.lock();
         let record = records.get(&Key::of(pool))?;
         let is_unchanged = record.pool == generation(pool)
@@ -125,7 +125,12 @@ mod tests {
                 current: Some(Arc::default()),
                 defaults: Defaults::default(),
             };
-            settled.record(&pool, &ObjectMeta::default(), &now, &[Problem::general("a warning")]);
+            settled.record(
+                &pool,
+                &ObjectMeta::default(),
+                &now,
+                &[Diagnostic::general("a warning")],
+            );
             assert_eq!(settled.warnings(&pool, &now).unwrap().len(), 1);
             change(&mut pool, &mut now);
             assert!(settled.warnings(&pool, &now).is_none(), "change {index}");

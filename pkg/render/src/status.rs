@@ -4,7 +4,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use machinist_api::conditions::{self, READY, RECONCILING, STALLED, Verdict};
 use machinist_api::machineconfiguration::{MachineConfigPool, RENDER_DEGRADED, RENDER_WARNING};
-use machinist_osconfig::{Failure, Problem, parse_selector, summary};
+use machinist_osconfig::{Diagnostic, Failure, parse_selector, summary};
 use machinist_runtime::ApiErrorExt;
 use serde_json::{Value, json};
 
@@ -12,11 +12,11 @@ pub(crate) struct Outcome {
     pub(crate) error: Option<String>,
     /// The MachineConfigs that the error names.
     pub(crate) culprits: Vec<String>,
-    pub(crate) warnings: Vec<Problem>,
+    pub(crate) warnings: Vec<Diagnostic>,
 }
 
 impl Outcome {
-    pub(crate) fn rendered(warnings: Vec<Problem>) -> Self {
+    pub(crate) fn rendered(warnings: Vec<Diagnostic>) -> Self {
         Self { error: None, culprits: Vec::new(), warnings }
     }
 }

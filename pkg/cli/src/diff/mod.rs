@@ -8,8 +8,8 @@ use serde_json::json;
 
 use crate::cluster::{Connection, status_code};
 use crate::entries::{Class, Entries};
+use crate::finding::Report;
 use crate::input::{Files, Kind, Manifests};
-use crate::problem::Report;
 use crate::target::{Target, default_base};
 use crate::terminal::{self, BOLD, PLAIN, Page};
 use side::Side;

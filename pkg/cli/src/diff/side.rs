@@ -6,8 +6,8 @@ use anyhow::{Context, bail};
 use machinist_api::machineconfiguration::MachineConfig;
 
 use crate::cluster::Connection;
+use crate::finding::Report;
 use crate::input::{Files, Kind, Manifest, Manifests};
-use crate::problem::Report;
 use crate::target::{Target, default_base};
 
 pub(super) enum Side<'a> {

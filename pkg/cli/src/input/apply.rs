@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Manifest, Manifests};
-use crate::problem::Report;
+use crate::finding::Report;
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
@@ -20,7 +20,7 @@ impl Manifests {
                     && applied.value["spec"] != as_written["spec"]
                 {
                     let cause = "the cluster's object has fields that kubectl apply did not set, and they would stay";
-                    report.warnings.push(file.problem("spec", cause));
+                    report.warnings.push(file.finding("spec", cause));
                 }
             }
             result.insert(applied);

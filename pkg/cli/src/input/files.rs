@@ -10,7 +10,7 @@ use machinist_yaml::{Document, MAX_BYTES};
 use walkdir::WalkDir;
 
 use super::{Manifests, Origin};
-use crate::problem::{Problem, Report};
+use crate::finding::{Finding, Report};
 
 const EXTENSIONS: [&str; 3] = ["json", "yaml", "yml"];
 const NOTHING_FOUND: &str = "the files hold no MachineConfig; in a folder, .yaml, .yml and .json files are read, and subfolders with -R";
@@ -34,7 +34,7 @@ impl Files {
             if loader.in_folder { loader.folder(path, self.recursive) } else { loader.file(path) }
         }
         if loader.manifests.0.is_empty() && loader.report.errors.is_empty() {
-            loader.report.errors.push(Problem::new(NOTHING_FOUND));
+            loader.report.errors.push(Finding::new(NOTHING_FOUND));
         }
         loader.manifests
     }
@@ -54,7 +54,7 @@ impl Loader<'_> {
             let path = match entry {
                 Ok(entry) => entry.into_path(),
                 Err(error) => {
-                    self.report.errors.push(Problem::new(error));
+                    self.report.errors.push(Finding::new(error));
                     continue;
                 }
             };
@@ -65,7 +65,7 @@ impl Loader<'_> {
                 Some("bu" | "butane")
                     if !EXTENSIONS.iter().any(|other| path.with_extension(other).exists()) =>
                 {
-                    self.report.warnings.push(Problem::in_file(
+                    self.report.warnings.push(Finding::in_file(
                         &path.to_string_lossy(),
                         None,
                         TRANSPILE,
@@ -81,19 +81,19 @@ impl Loader<'_> {
             "-" => ("<stdin>".into(), read_bounded(io::stdin())),
             // A URL may hold a login, so it is not repeated.
             name if name.starts_with("https://") || name.starts_with("http://") => {
-                return self.report.errors.push(Problem::new(URL));
+                return self.report.errors.push(Finding::new(URL));
             }
             name => (name.into(), File::open(path).and_then(read_bounded)),
         };
         let bytes = match bytes {
             Ok(bytes) => bytes,
-            Err(error) => return self.report.errors.push(Problem::in_file(&file, None, error)),
+            Err(error) => return self.report.errors.push(Finding::in_file(&file, None, error)),
         };
         for document in machinist_yaml::read_each(&bytes) {
             match document {
                 Ok(document) => self.document(&file, document),
                 Err(error) => {
-                    self.report.errors.push(Problem::in_file(&file, Some(error.line), error.cause));
+                    self.report.errors.push(Finding::in_file(&file, Some(error.line), error.cause));
                 }
             }
         }
@@ -106,7 +106,7 @@ impl Loader<'_> {
         if self.object(value, &origin) {
             for (line, key) in &origin.document.repeated_keys {
                 let cause = format!("{key} is repeated, and only this last one counts");
-                self.report.warnings.push(Problem::in_file(file, Some(*line), cause));
+                self.report.warnings.push(Finding::in_file(file, Some(*line), cause));
             }
         }
     }

@@ -7,7 +7,7 @@ use machinist_api::machineconfiguration::{ControllerConfig, MachineConfigPool};
 
 use super::{Kind, Manifest, Manifests};
 use crate::cluster::{Cluster, Query};
-use crate::problem::Report;
+use crate::finding::Report;
 
 impl Manifests {
     /// The pool, what it selects now or once `files` are applied, its render, and its settings.

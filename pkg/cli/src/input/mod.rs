@@ -16,7 +16,7 @@ use machinist_yaml::Document;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::problem::{Place, Problem, Report};
+use crate::finding::{Finding, Place, Report};
 pub use files::Files;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,9 +74,9 @@ impl Manifest {
         self.origin.as_ref().map(|origin| origin.place(field))
     }
 
-    pub(crate) fn problem(&self, field: &str, cause: impl ToString) -> Problem {
+    pub(crate) fn finding(&self, field: &str, cause: impl ToString) -> Finding {
         let object = format!("{} {}", self.kind.resource().kind, self.name).trim_end().to_owned();
-        Problem {
+        Finding {
             place: self.place(field),
             object,
             field: field.to_owned(),
@@ -95,7 +95,7 @@ impl Manifest {
             let is_ours =
                 matches!(self.kind, Kind::MachineConfig | Kind::Policy) && self.origin.is_some();
             if is_ours && !["apiVersion", "kind", "status"].contains(&field.as_str()) {
-                report.warnings.push(self.problem(
+                report.warnings.push(self.finding(
                     &field,
                     "unknown field, which kubectl refuses or the API server drops",
                 ));
@@ -113,7 +113,7 @@ impl Manifest {
                 if cause.ends_with("`, expected a string") {
                     cause += "; put it in quotes";
                 }
-                report.errors.push(self.problem(field.trim_start_matches('.'), cause));
+                report.errors.push(self.finding(field.trim_start_matches('.'), cause));
                 None
             }
         }

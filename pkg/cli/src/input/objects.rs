@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::files::{Loader, TRANSPILE};
 use super::{Kind, Manifest, Origin};
-use crate::problem::Problem;
+use crate::finding::Finding;
 
 /// The rest of the API group. Anything else in it is likely a slip of the pen.
 const OTHER_KINDS: [&str; 7] = [
@@ -27,9 +27,9 @@ impl Loader<'_> {
     pub(super) fn object(&mut self, mut value: Value, origin: &Origin) -> bool {
         let text = |field: &str| value[field].as_str().unwrap_or_default().to_owned();
         let (api_version, kind_name) = (text("apiVersion"), text("kind"));
-        let problem = |field: &str, cause: &str| Problem {
+        let finding = |field: &str, cause: &str| Finding {
             place: Some(origin.place(field)),
-            ..Problem::new(cause)
+            ..Finding::new(cause)
         };
 
         if let Some(item_kind) = kind_name.strip_suffix("List")
@@ -50,7 +50,7 @@ impl Loader<'_> {
         if kind_name.is_empty() {
             self.report
                 .errors
-                .extend(self.why_not_an_object(&value).map(|cause| problem("", cause)));
+                .extend(self.why_not_an_object(&value).map(|cause| finding("", cause)));
             return false;
         }
         let Some(kind) = Kind::ALL
@@ -60,7 +60,7 @@ impl Loader<'_> {
             if api_version == MachineConfig::api_version(&())
                 && !OTHER_KINDS.contains(&kind_name.as_str())
             {
-                self.report.warnings.push(problem(
+                self.report.warnings.push(finding(
                     "kind",
                     &format!("the unknown kind {kind_name:?} is passed over"),
                 ));
@@ -73,7 +73,7 @@ impl Loader<'_> {
                 "{kind_name} is passed over, since its apiVersion is not {}",
                 expected.api_version
             );
-            self.report.warnings.push(problem("apiVersion", &cause));
+            self.report.warnings.push(finding("apiVersion", &cause));
             return false;
         }
         let name = value["metadata"]["name"].as_str().unwrap_or_default().to_owned();
@@ -84,10 +84,10 @@ impl Loader<'_> {
             ("metadata.name", !is_object_name(&manifest.name), NAME_RULE),
         ];
         for (field, _, rule) in faults.into_iter().filter(|(_, is_broken, _)| *is_broken) {
-            self.report.errors.push(manifest.problem(field, format!("must be {rule}")));
+            self.report.errors.push(manifest.finding(field, format!("must be {rule}")));
         }
         for (key, cause) in bad_labels(&manifest.value["metadata"]["labels"]) {
-            self.report.errors.push(manifest.problem(&format!("metadata.labels.{key}"), cause));
+            self.report.errors.push(manifest.finding(&format!("metadata.labels.{key}"), cause));
         }
         // It is kept even so, since the rest of it may have faults too.
         if !manifest.name.is_empty() {
@@ -119,7 +119,7 @@ impl Loader<'_> {
             && earlier.value != manifest.value
             && let Some(place) = earlier.place("")
         {
-            self.report.warnings.push(manifest.problem("", format!("replaces the one at {place}")));
+            self.report.warnings.push(manifest.finding("", format!("replaces the one at {place}")));
         }
         self.manifests.insert(manifest);
     }

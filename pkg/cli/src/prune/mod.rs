@@ -72,7 +72,7 @@ impl Prune {
                     .await
             };
             if let Err(error) = prune.await {
-                terminal::print_error(&error.context(format!("pool {pool}")));
+                crate::print_error(&error.context(format!("pool {pool}")));
                 failed.push(pool);
             }
         }
@@ -143,7 +143,7 @@ impl PoolPruner<'_> {
                 }
                 // A rule of the registry, such as an immutable tag, may concern this image alone.
                 Err(error) if is_refusal(&error) => {
-                    terminal::print_error(&error);
+                    crate::print_error(&error);
                     refused += 1;
                 }
                 Err(error) => return Err(error),

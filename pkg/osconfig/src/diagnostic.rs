@@ -7,7 +7,7 @@ use machinist_ignition::{self as ignition, FieldPath};
 
 /// An error or a warning.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Problem {
+pub struct Diagnostic {
     /// The MachineConfig at fault. `None` if it is the pool, or the merged result as a whole.
     pub machine_config: Option<String>,
     /// The field, from the root of the object. It may be empty.
@@ -16,7 +16,7 @@ pub struct Problem {
     pub message: String,
 }
 
-impl Problem {
+impl Diagnostic {
     /// A problem with `spec.<field>` of the pool or of the merged result.
     pub(crate) fn in_spec(field: &'static str, message: impl fmt::Display) -> Self {
         Self { path: FieldPath(vec!["spec".into(), field.into()]), ..Self::general(message) }
@@ -41,7 +41,7 @@ impl Problem {
     }
 }
 
-impl fmt::Display for Problem {
+impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(name) = &self.machine_config {
             write!(f, "MachineConfig {name}: ")?;
@@ -58,22 +58,23 @@ impl fmt::Display for Problem {
 #[error("{}", summary(.errors))]
 pub struct Failure {
     /// The errors of every invalid MachineConfig, in merge order.
-    pub errors: Vec<Problem>,
+    pub errors: Vec<Diagnostic>,
     /// The keys that were ignored. A misspelt key often explains an error.
-    pub warnings: Vec<Problem>,
+    pub warnings: Vec<Diagnostic>,
 }
 
-impl From<Problem> for Failure {
-    fn from(error: Problem) -> Self {
+impl From<Diagnostic> for Failure {
+    fn from(error: Diagnostic) -> Self {
         Self { errors: vec![error], warnings: Vec::new() }
     }
 }
 
 /// The first few problems on one line, short enough for a condition.
-pub fn summary(problems: &[Problem]) -> String {
+pub fn summary(problems: &[Diagnostic]) -> String {
     const SHOWN: usize = 10;
     const CHARACTERS_EACH: usize = 800;
-    let shorten = |problem: &Problem| problem.to_string().chars().take(CHARACTERS_EACH).collect();
+    let shorten =
+        |problem: &Diagnostic| problem.to_string().chars().take(CHARACTERS_EACH).collect();
     let mut parts: Vec<String> = problems.iter().take(SHOWN).map(shorten).collect();
     if problems.len() > SHOWN {
         parts.push(format!("and {} more", problems.len() - SHOWN));

@@ -4,9 +4,9 @@ use std::fmt;
 
 use crate::terminal;
 
-/// One fault, shown as `FILE:LINE: KIND NAME: FIELD: CAUSE` without the parts that are unknown.
+/// An error or a warning, shown as `FILE:LINE: KIND NAME: FIELD: CAUSE` without the parts that are unknown.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Problem {
+pub(crate) struct Finding {
     pub(crate) place: Option<Place>,
     pub(crate) object: String,
     pub(crate) field: String,
@@ -19,7 +19,7 @@ pub(crate) struct Place {
     pub(crate) line: Option<usize>,
 }
 
-impl Problem {
+impl Finding {
     pub(crate) fn new(cause: impl ToString) -> Self {
         Self { cause: cause.to_string(), ..Self::default() }
     }
@@ -36,7 +36,7 @@ impl fmt::Display for Place {
     }
 }
 
-impl fmt::Display for Problem {
+impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let place = self.place.as_ref().map(Place::to_string).unwrap_or_default();
         for part in [&place, &self.object, &self.field].into_iter().filter(|part| !part.is_empty())
@@ -47,11 +47,11 @@ impl fmt::Display for Problem {
     }
 }
 
-/// Gathers problems, so that one run tells of all of them.
+/// Gathers findings, so that one run tells of all of them.
 #[derive(Debug, Default)]
 pub(crate) struct Report {
-    pub(crate) errors: Vec<Problem>,
-    pub(crate) warnings: Vec<Problem>,
+    pub(crate) errors: Vec<Finding>,
+    pub(crate) warnings: Vec<Finding>,
 }
 
 impl Report {
@@ -63,10 +63,21 @@ impl Report {
         self.warnings.iter().for_each(terminal::warn);
         self.errors.sort();
         self.errors.dedup();
-        result.filter(|_| self.errors.is_empty()).ok_or_else(|| Problems(self.errors).into())
+        match result {
+            Some(result) if self.errors.is_empty() => Ok(result),
+            _ => Err(InputErrors(self.errors).into()),
+        }
     }
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("the input has {} problems", .0.len())]
-pub(crate) struct Problems(pub(crate) Vec<Problem>);
+#[error("the input has {} errors", .0.len())]
+struct InputErrors(Vec<Finding>);
+
+/// Prints why a command failed, with a line for each error in its input.
+pub fn print_error(error: &anyhow::Error) {
+    match error.downcast_ref::<InputErrors>() {
+        Some(InputErrors(errors)) => errors.iter().for_each(terminal::error),
+        None => terminal::error(terminal::causes(error)),
+    }
+}
