@@ -10,7 +10,9 @@ use machinist_api::machineconfiguration::{
 use machinist_api::os_build::MachineOSConfig;
 use machinist_api::policy::MachineOSPolicy;
 use machinist_ignition::Selection;
-use machinist_osconfig::{Defaults, Failure, FoundationInputs, JobReason, selected_architecture};
+use machinist_osconfig::{
+    Defaults, FoundationInputs, JobReason, RenderError, selected_architecture,
+};
 
 use crate::finding::{Finding, Report};
 use crate::input::{Kind, Manifests};
@@ -197,7 +199,7 @@ pub(crate) fn pool_or_default(
 pub(crate) fn report_failure(
     manifests: &Manifests,
     pool: &str,
-    failure: Failure,
+    failure: RenderError,
     report: &mut Report,
 ) {
     report.errors.extend(placed(manifests, pool, failure.errors));

@@ -56,14 +56,14 @@ impl fmt::Display for Diagnostic {
 /// Why a pool has no new render.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}", summary(.errors))]
-pub struct Failure {
+pub struct RenderError {
     /// The errors of every invalid MachineConfig, in merge order.
     pub errors: Vec<Diagnostic>,
     /// The keys that were ignored. A misspelt key often explains an error.
     pub warnings: Vec<Diagnostic>,
 }
 
-impl From<Diagnostic> for Failure {
+impl From<Diagnostic> for RenderError {
     fn from(error: Diagnostic) -> Self {
         Self { errors: vec![error], warnings: Vec::new() }
     }

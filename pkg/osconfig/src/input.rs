@@ -3,7 +3,7 @@
 use machinist_api::machineconfiguration::MachineConfig;
 use machinist_ignition::{self as ignition, Config, Parsed};
 
-use crate::{Diagnostic, Failure};
+use crate::{Diagnostic, RenderError};
 
 const KERNEL_TYPES: [&str; 3] = ["default", "realtime", "64k-pages"];
 const EXTENSIONS: [&str; 7] = [
@@ -19,14 +19,14 @@ const EXTENSIONS: [&str; 7] = [
 const MAX_REPORTED: usize = 100;
 
 /// Checks one MachineConfig, whichever pools select it, and returns its warnings.
-pub fn validate(machine_config: &MachineConfig) -> Result<Vec<Diagnostic>, Failure> {
-    let mut found = Failure { errors: Vec::new(), warnings: Vec::new() };
+pub fn validate(machine_config: &MachineConfig) -> Result<Vec<Diagnostic>, RenderError> {
+    let mut found = RenderError { errors: Vec::new(), warnings: Vec::new() };
     read(machine_config, &mut found);
     if found.errors.is_empty() { Ok(found.warnings) } else { Err(found) }
 }
 
 /// The Ignition config, if there is a valid one. Adds every problem to `found`.
-pub(crate) fn read(machine_config: &MachineConfig, found: &mut Failure) -> Option<Config> {
+pub(crate) fn read(machine_config: &MachineConfig, found: &mut RenderError) -> Option<Config> {
     let spec = &machine_config.spec;
     let mut errors = Vec::new();
     if !spec.kernel_type.is_empty() && !KERNEL_TYPES.contains(&spec.kernel_type.as_str()) {

@@ -36,7 +36,7 @@ mod select;
 mod tests;
 
 pub use architecture::{node_architecture, selected_architecture};
-pub use diagnostic::{Diagnostic, Failure, summary};
+pub use diagnostic::{Diagnostic, RenderError, summary};
 pub use foundation::{FoundationInputs, JobReason, ignored_containerfiles};
 pub use input::validate;
 pub use job_inputs::JobFiles;

@@ -11,7 +11,7 @@ use machinist_api::machineconfiguration::{
 use machinist_ignition::{self as ignition, Config, FieldPath};
 
 use crate::provenance::Inputs;
-use crate::{Diagnostic, Failure, input, irreconcilable, select};
+use crate::{Diagnostic, RenderError, input, irreconcilable, select};
 
 /// The most JSON that a rendered MachineConfig may take: what etcd stores by default.
 pub const MAX_RENDERED_BYTES: usize = 1_572_864;
@@ -61,7 +61,7 @@ pub fn render<'a>(
     pool: &MachineConfigPool,
     machine_configs: impl IntoIterator<Item = &'a MachineConfig>,
     defaults: &Defaults,
-) -> Result<Rendered, Failure> {
+) -> Result<Rendered, RenderError> {
     let all: Vec<_> = machine_configs.into_iter().collect();
     let current_name = Some(&pool.spec.configuration.name);
     let current = all.iter().copied().find(|config| config.metadata.name.as_ref() == current_name);
@@ -70,7 +70,7 @@ pub fn render<'a>(
         return Err(Diagnostic::in_spec("machineConfigSelector", "no MachineConfig matches").into());
     }
 
-    let mut found = Failure { errors: Vec::new(), warnings: Vec::new() };
+    let mut found = RenderError { errors: Vec::new(), warnings: Vec::new() };
     let mut configs = Vec::with_capacity(inputs.len());
     for (position, &machine_config) in inputs.iter().enumerate() {
         if machine_config.labels().is_empty() {

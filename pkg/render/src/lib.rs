@@ -22,7 +22,7 @@ use machinist_api::machineconfiguration::{
     Configuration, ControllerConfig, MachineConfig, MachineConfigPool, MachineConfigSpec,
     OS_IMAGE_OVERRIDDEN_ANNOTATION, RENDER_DEGRADED,
 };
-use machinist_osconfig::{Defaults, Diagnostic, Failure, Rendered, is_render, render};
+use machinist_osconfig::{Defaults, Diagnostic, RenderError, Rendered, is_render, render};
 use machinist_runtime::{
     ApiErrorExt, Controller, ControllerContext, Filter, Informer, Key, Manager, Recorder,
     SyncContext, Syncer, Terminal, Undecodable, Writer,
@@ -195,7 +195,7 @@ impl Syncer for Renderer {
             let current = self.current_render(&pool).await?;
             self.render(&mut pool, Ingredients { inputs, current, defaults }, recorder).await?
         } else {
-            (Failure { errors, warnings: Vec::new() }.into(), Ok(()))
+            (RenderError { errors, warnings: Vec::new() }.into(), Ok(()))
         };
 
         if let Some(events) = status::update(&mut pool, &outcome, Timestamp::now()) {

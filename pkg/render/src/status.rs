@@ -4,7 +4,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use machinist_api::conditions::{self, READY, RECONCILING, STALLED, Verdict};
 use machinist_api::machineconfiguration::{MachineConfigPool, RENDER_DEGRADED, RENDER_WARNING};
-use machinist_osconfig::{Diagnostic, Failure, parse_selector, summary};
+use machinist_osconfig::{Diagnostic, RenderError, parse_selector, summary};
 use machinist_runtime::ApiErrorExt;
 use serde_json::{Value, json};
 
@@ -21,8 +21,8 @@ impl Outcome {
     }
 }
 
-impl From<Failure> for Outcome {
-    fn from(failure: Failure) -> Self {
+impl From<RenderError> for Outcome {
+    fn from(failure: RenderError) -> Self {
         let error = Some(failure.to_string());
         let culprits =
             failure.errors.into_iter().filter_map(|error| error.machine_config).collect();

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json, to_value};
 
 use super::{culprits, ignition, next_render};
-use crate::{Defaults, Failure, Rendered, render};
+use crate::{Defaults, RenderError, Rendered, render};
 
 const CASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../test/data/render");
 
@@ -27,7 +27,7 @@ impl Case {
         serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
     }
 
-    fn render(&self) -> Result<Rendered, Failure> {
+    fn render(&self) -> Result<Rendered, RenderError> {
         let defaults = Defaults::new(Some(&self.controller_config), None);
         render(&self.pool, &self.machine_configs, &defaults)
     }

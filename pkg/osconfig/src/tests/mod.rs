@@ -4,7 +4,7 @@ mod rules;
 use machinist_api::machineconfiguration::{MachineConfig, MachineConfigPool, ROLE_LABEL};
 use serde_json::{Value, from_value, json};
 
-use crate::{Failure, Rendered, render};
+use crate::{RenderError, Rendered, render};
 
 pub(crate) fn pool(selector: Value) -> MachineConfigPool {
     let metadata = json!({"name": "worker", "uid": "1"});
@@ -26,18 +26,18 @@ fn ignition(name: &str, mut sections: Value) -> MachineConfig {
     worker(name, json!({"config": sections}))
 }
 
-fn first_render(inputs: &[MachineConfig]) -> Result<Rendered, Failure> {
+fn first_render(inputs: &[MachineConfig]) -> Result<Rendered, RenderError> {
     render(&worker_pool(), inputs, &Default::default())
 }
 
-fn next_render(current: &MachineConfig, inputs: &[MachineConfig]) -> Result<Rendered, Failure> {
+fn next_render(current: &MachineConfig, inputs: &[MachineConfig]) -> Result<Rendered, RenderError> {
     let mut pool = worker_pool();
     pool.spec.configuration.name = current.metadata.name.clone().unwrap();
     render(&pool, inputs.iter().chain([current]), &Default::default())
 }
 
 /// Each error's MachineConfig and field.
-fn culprits(result: Result<Rendered, Failure>) -> Vec<String> {
+fn culprits(result: Result<Rendered, RenderError>) -> Vec<String> {
     let errors = result.unwrap_err().errors.into_iter();
     errors.map(|e| format!("{} {}", e.machine_config.as_deref().unwrap_or("-"), e.path)).collect()
 }
