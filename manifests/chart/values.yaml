@@ -42,13 +42,13 @@ build:
   deadline: 2h
   # Of build pods. Without ephemeral-storage here, each requests what its base image needs.
   resources: {}
-  # Of their container. Nodes that apply seccomp or AppArmor by default need
-  # {seccompProfile: {type: Unconfined}, appArmorProfile: {type: Unconfined}}.
+  # Of their container. Each field replaces the default: root, with SETFCAP, and without seccomp
+  # and AppArmor profiles where admission allows that.
   securityContext: {}
   nodeSelector: {}
   tolerations: []
   reuseImageForFileChanges: false
-  # Grants what OpenShift needs: pruning in its internal registry, and the anyuid SCC for Jobs.
+  # Grants what OpenShift needs: pruning in its internal registry, and an SCC for Jobs.
   openshift: false
 
 # A CronJob that runs `machinist prune`, the only thing that deletes finished images.

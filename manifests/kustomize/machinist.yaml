@@ -350,9 +350,10 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get, list, watch, create, delete]
+  # Pods are created only in dry runs, which show whether a Job's pod may be unconfined.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch]
+    verbs: [list, watch, create]
   # To say why a Job's pod was refused.
   - apiGroups: [""]
     resources: [events]

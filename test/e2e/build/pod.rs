@@ -55,7 +55,7 @@ async fn cri_os_capabilities_lack_only_setfcap() {
 async fn the_runtimes_seccomp_profile_must_be_lifted() {
     let profile = |type_| json!({"seccompProfile": {"type": type_}});
     assert_advises(profile("RuntimeDefault"), "seccompProfile.type: Unconfined").await;
-    assert_builds("privileged", profile("Unconfined")).await;
+    assert_builds("privileged", json!({})).await;
 }
 
 /// containerd's AppArmor profile denies mounts in this way. The node may have no AppArmor.

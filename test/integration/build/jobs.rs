@@ -388,3 +388,24 @@ async fn the_documented_rights_are_enough() {
         .retain(|r| r.code == 403 && (r.is_write() || r.verb == "get" || r.resource == "events"));
     assert!(refused.is_empty(), "{refused:#?}");
 }
+
+#[tokio::test]
+async fn a_job_is_unconfined_only_where_pod_security_allows_it() {
+    let site = Site::start(&[]).await;
+    let (mut job, unconfined) = (Value::Null, json!({"type": "Unconfined"}));
+    for (level, expected) in [("privileged", &unconfined), ("baseline", &Value::Null)] {
+        let labels = json!({"pod-security.kubernetes.io/enforce": level});
+        site.patch("Namespace", site.namespace(), json!({"metadata": {"labels": labels}})).await;
+        let container =
+            json!({"name": "a", "image": "a", "securityContext": {"seccompProfile": unconfined}});
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": {"containers": [container]}});
+        let is_admitted = async || site.dry_run(pod.clone()).await.is_ok();
+        machinist_harness::eventually_eq("admission", !expected.is_null(), is_admitted).await;
+
+        site.worker.configure(steps(&format!("RUN echo {level}"))).await;
+        job = site.job_after(&job).await;
+        let context = &job["spec"]["template"]["spec"]["containers"][0]["securityContext"];
+        assert_eq!([&context["seccompProfile"], &context["appArmorProfile"]], [expected; 2]);
+    }
+    assert_eq!(site.list("Pod").await, [Value::Null; 0], "asking creates no pod");
+}

@@ -108,7 +108,8 @@ async fn the_server_takes_every_object_and_each_pod_is_restricted() {
         let mut pods = 0;
         for object in Release::named(&name, "123", &values).0 {
             let kind = text(&object["kind"]);
-            if ["CustomResourceDefinition", "ServiceMonitor", "PrometheusRule"].contains(&kind) {
+            let unserved = ["ServiceMonitor", "PrometheusRule", "SecurityContextConstraints"];
+            if kind == "CustomResourceDefinition" || unserved.contains(&kind) {
                 continue;
             }
             let namespace = object["metadata"]["namespace"].as_str().unwrap_or_default();

@@ -34,9 +34,10 @@
 - apiGroups: [batch]
   resources: [jobs]
   verbs: [get, list, watch, create, delete]
+# Pods are created only in dry runs, which show whether a Job's pod may be unconfined.
 - apiGroups: [""]
   resources: [pods]
-  verbs: [list, watch]
+  verbs: [list, watch, create]
 # To say why a Job's pod was refused.
 - apiGroups: [""]
   resources: [events]
@@ -49,10 +50,10 @@
   verbs: [list, watch, create, patch, delete]
 {{- end }}
 
-{{- define "machinist.rules.anyuid" }}
+{{- define "machinist.rules.scc" }}
 - apiGroups: [security.openshift.io]
   resources: [securitycontextconstraints]
-  resourceNames: [anyuid]
+  resourceNames: [{{ include "machinist.clusterName" . }}-build]
   verbs: [use]
 {{- end }}
 
@@ -69,7 +70,32 @@ imagePullSecrets:
 {{- include "machinist.grantManager" (list . "build" "ClusterRole") }}
 {{- include "machinist.grantManager" (list . "build" "Role") }}
 {{- if .Values.build.openshift }}
-{{- $rules := include "machinist.rules.anyuid" . }}
+{{- $rules := include "machinist.rules.scc" . }}
 {{- include "machinist.grant" (dict "root" . "kind" "Role" "name" "build-jobs" "rules" $rules "account" "-build") }}
+---
+# No built-in SCC short of privileged allows both root and SETFCAP, which buildah needs.
+apiVersion: security.openshift.io/v1
+kind: SecurityContextConstraints
+metadata:
+  name: {{ include "machinist.clusterName" . }}-build
+  labels:
+    {{- include "machinist.labels" . | nindent 4 }}
+priority: null
+runAsUser: {type: RunAsAny}
+fsGroup: {type: RunAsAny}
+supplementalGroups: {type: RunAsAny}
+seLinuxContext: {type: MustRunAs}
+allowedCapabilities: [SETFCAP]
+defaultAddCapabilities: []
+requiredDropCapabilities: [MKNOD]
+volumes: [configMap, emptyDir, secret]
+readOnlyRootFilesystem: false
+allowPrivilegeEscalation: true
+allowPrivilegedContainer: false
+allowHostDirVolumePlugin: false
+allowHostIPC: false
+allowHostNetwork: false
+allowHostPID: false
+allowHostPorts: false
 {{- end }}
 {{- end }}

@@ -9,12 +9,13 @@ use machinist_api::keys;
 use machinist_api::meta::is_owned_by;
 use machinist_api::os_build::MachineOSBuild;
 use machinist_osconfig::build_names;
-use machinist_runtime::{Key, Requeue};
+use machinist_runtime::{ApiErrorExt, Key, Requeue};
+use serde_json::{Value, json};
 
 use super::Executor;
 use super::report::event_note;
 use crate::controller::Builds;
-use crate::job::{self, ATTEMPTS, Blueprint, Input, InputKind, progress};
+use crate::job::{self, ATTEMPTS, Blueprint, Confinement, Input, InputKind, progress};
 use crate::objects::{Job, Node, Pod, Secret};
 use crate::snapshot::JobObjects;
 use crate::state::BuildRecord;
@@ -94,7 +95,11 @@ impl Executor<'_> {
         let labels = Vec::from_iter(labels.map(|(key, value)| format!("{key}={value}"))).join(",");
         let sample = ListParams::default().labels(&labels).limit(NODE_SAMPLE);
         let nodes = Api::<Node>::all(client.clone()).list(&sample).await?.items;
-        let written = writer.create::<Job>(&blueprint.job(&options.job, &extras, &nodes)).await?;
+        let mut manifest = blueprint.job(&options.job, &extras, &nodes, Confinement::Unconfined);
+        if !self.admits_pod_of(&manifest).await? {
+            manifest = blueprint.job(&options.job, &extras, &nodes, Confinement::NodeDefault);
+        }
+        let written = writer.create::<Job>(&manifest).await?;
         self.expect(&caches.jobs, &written.metadata);
         let job = written.decode::<Job>()?;
         let reason = BuildRecord::of(build).unwrap_or_default().job_reason;
@@ -105,6 +110,21 @@ impl Executor<'_> {
         );
         self.job_objects(build).job = Some(Arc::new(job));
         Ok(())
+    }
+
+    /// Asks with a dry run, since a namespace's labels show neither the cluster's default Pod
+    /// Security level nor other admission policies.
+    async fn admits_pod_of(&self, job: &Value) -> kube::Result<bool> {
+        let mut pod = job["spec"]["template"].clone();
+        pod["metadata"]["generateName"] = json!("build-");
+        pod["metadata"]["namespace"] = job["metadata"]["namespace"].clone();
+        match self.builds.writer.dry_run_create::<Pod>(&pod).await {
+            Err(error) if error.is_permanent() => {
+                tracing::info!(cause = error.message(), "the Job's pod cannot be unconfined");
+                Ok(false)
+            }
+            outcome => outcome.map(|_| true),
+        }
     }
 
     pub(super) fn note_attempts(&mut self, build: &MachineOSBuild, job: &Job, cause: &str) {

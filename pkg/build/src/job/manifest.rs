@@ -114,6 +114,15 @@ pub(crate) struct Blueprint {
     pub(crate) pull_settings: Vec<(String, Vec<u8>)>,
 }
 
+/// Whether the node's default seccomp and AppArmor profiles apply to a Job's pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Confinement {
+    /// They do not. buildah needs this on any node that has such profiles.
+    Unconfined,
+    /// They do. The Pod Security level `baseline` allows nothing else.
+    NodeDefault,
+}
+
 /// A key of the ConfigMap, and where it appears in the container.
 struct File {
     key: String,
@@ -263,7 +272,13 @@ impl Blueprint {
     }
 
     /// The Job itself, given some of those nodes.
-    pub(crate) fn job(&self, options: &JobOptions, extras: &[Extra], nodes: &[Node]) -> Value {
+    pub(crate) fn job(
+        &self,
+        options: &JobOptions,
+        extras: &[Extra],
+        nodes: &[Node],
+        confinement: Confinement,
+    ) -> Value {
         let build = self.build.name_any();
         let mut metadata =
             self.metadata(&build_names::job(&build), self.build.controller_owner_ref(&()));
@@ -300,7 +315,7 @@ impl Blueprint {
             "command": ["/bin/sh", "-c", literal(include_str!("build.sh"))],
             "env": self.environment(extras),
             "resources": {"requests": requests, "limits": options.limits},
-            "securityContext": security_context(options),
+            "securityContext": security_context(options, confinement),
             "terminationMessagePolicy": "FallbackToLogsOnError",
             "volumeMounts": mounts,
         });
@@ -334,11 +349,15 @@ impl Blueprint {
     }
 }
 
-/// The default stays within the `baseline` Pod Security level, so it cannot lift seccomp or AppArmor.
-fn security_context(options: &JobOptions) -> Value {
+/// The least that buildah needs, with the user's settings on top.
+fn security_context(options: &JobOptions, confinement: Confinement) -> Value {
     // Mapping root into buildah's user namespace takes SETFCAP, which CRI-O does not give unasked.
     let mut context =
         json!({"runAsUser": 0, "privileged": false, "capabilities": {"add": ["SETFCAP"]}});
+    if confinement == Confinement::Unconfined {
+        context["seccompProfile"] = json!({"type": "Unconfined"});
+        context["appArmorProfile"] = json!({"type": "Unconfined"});
+    }
     for (field, value) in json!(options.security_context).as_object().into_iter().flatten() {
         context[field] = value.clone();
     }

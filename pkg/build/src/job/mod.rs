@@ -6,7 +6,9 @@ pub(crate) mod progress;
 mod storage;
 
 pub(crate) use self::containerfile::Steps;
-pub(crate) use self::manifest::{Blueprint, Input, InputKind, extras, input_names, pull_settings};
+pub(crate) use self::manifest::{
+    Blueprint, Confinement, Input, InputKind, extras, input_names, pull_settings,
+};
 
 /// How often a Job is tried, unless one of its steps fails.
 pub(crate) const ATTEMPTS: u32 = 4;

@@ -72,6 +72,15 @@ impl Writer {
         self.send(collection.create(&self.post_params(), body.into_bytes())).await
     }
 
+    /// Sends `object` through validation and admission, and returns it as it would be stored.
+    pub async fn dry_run_create<K: Resource<DynamicType = ()>>(
+        &self,
+        object: &Value,
+    ) -> kube::Result<Written> {
+        let params = PostParams { dry_run: true, ..self.post_params() };
+        self.send(collection::<K>(&key_of(object)).create(&params, object.to_string().into())).await
+    }
+
     /// As [`create`](Self::create), for an object so large that a JSON tree of it would be a waste.
     /// The server sends back only its metadata.
     pub async fn create_typed<K: Resource<DynamicType = ()> + Serialize>(

@@ -25,7 +25,10 @@ fn manifests(cluster: Value, render: Value, steps: &str) -> (Value, [Input; 3]) 
         access: Access::new(Login::default(), Login::default(), &options(), Some(&cluster)),
         pull_settings: pull_settings(&render),
     };
-    (blueprint.job(&options().job, &extras("worker"), &[]), blueprint.inputs(None))
+    (
+        blueprint.job(&options().job, &extras("worker"), &[], Confinement::Unconfined),
+        blueprint.inputs(None),
+    )
 }
 
 fn container(job: &Value) -> &Value {
