@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use fastrand::Rng;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use machinist_harness::{Registry, sha256_digest};
+use machinist_harness::{Registry, RegistryClient, sha256_digest};
 use serde_json::{Value, json};
 use tar::{EntryType, Header};
 
@@ -37,12 +37,14 @@ const SYSTEM_FILES: [(&str, &str); 9] = [
 
 pub(crate) struct BootcBase {
     pub(crate) reference: String,
+    /// The files of its layers for amd64.
+    pub(crate) first_architecture: Vec<PathBuf>,
     layers: HashSet<String>,
 }
 
 impl BootcBase {
     /// Pushes the base with `scale` times its files. Layers are kept in `folder` between runs.
-    pub(crate) async fn push(registry: &Registry, folder: &Path, scale: usize) -> Self {
+    pub(crate) async fn push(registry: &RegistryClient, folder: &Path, scale: usize) -> Self {
         let folder = folder.join(format!("bootc-{scale}"));
         fs::create_dir_all(&folder).unwrap();
         let cached = |(architecture, seed): (usize, u64), folder: &Path| -> Vec<_> {
@@ -56,6 +58,7 @@ impl BootcBase {
                 [0, 1, 2, 3].map(|n| scope.spawn(move || cached((n, n as u64 * 1000), folder)));
             threads.map(|thread| thread.join().unwrap())
         });
+        let first_architecture = images[0].iter().map(|(file, _)| file.clone()).collect();
         let (mut manifests, mut digests) = (Vec::new(), HashSet::new());
         for (architecture, layers) in ARCHITECTURES.into_iter().zip(images) {
             let mut descriptors = Vec::new();
@@ -90,7 +93,11 @@ impl BootcBase {
         let pushed = registry.push_manifest(&format!("{REPOSITORY}:1"), &index).await;
         let digest = pushed["digest"].as_str().unwrap();
         assert_eq!(digests.len(), ARCHITECTURES.len() * LAYERS);
-        Self { reference: format!("{}/{REPOSITORY}@{digest}", registry.host()), layers: digests }
+        Self {
+            reference: format!("{}/{REPOSITORY}@{digest}", registry.host()),
+            first_architecture,
+            layers: digests,
+        }
     }
 
     /// How often a layer has been downloaded so far, from any repository.

@@ -58,7 +58,7 @@ pub(super) async fn measure(bench: &Bench, figures: &mut Figures) {
 }
 
 /// Unprivileged, with vfs storage: as the Go builder runs buildah.
-fn job(name: &str, image: &str, script: &str) -> Value {
+pub(super) fn job(name: &str, image: &str, script: &str) -> Value {
     let container = json!({
         "name": "build", "image": image, "command": ["sh", "-c", script],
         "env": [{"name": "BUILDAH_ISOLATION", "value": "chroot"}, {"name": "STORAGE_DRIVER", "value": "vfs"}],

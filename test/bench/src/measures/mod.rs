@@ -4,6 +4,7 @@ mod admission;
 mod bootc;
 mod cache;
 mod crane;
+mod disk;
 mod footprint;
 mod handover;
 mod image;
@@ -38,6 +39,8 @@ pub(crate) enum Measure {
     Tenfold,
     /// `machinist build` beside `crane append`, on a base shaped like fedora-bootc
     Crane,
+    /// The disk that a Job uses for that base, on a real node
+    Disk,
     /// Peak memory for one large remote file, in one pool and in eight
     Sources,
     /// 100 pools, 10,000 MachineConfigs, 5,000 Nodes and 10,000 namespaces, and a tenth of that
@@ -59,6 +62,7 @@ impl Measure {
             Self::Bootc => bootc::measure(bench, "bootc", 1, figures).await,
             Self::Tenfold => bootc::measure(bench, "tenfold", 10, figures).await,
             Self::Crane => crane::measure(bench, figures).await,
+            Self::Disk => disk::measure(bench, figures).await,
             Self::Sources => sources::measure(bench, figures).await,
             Self::Scale => scale::measure(bench, figures).await,
             Self::Job => job::measure(bench, figures).await,

@@ -100,6 +100,7 @@ const BOOTC: &[Row] = &[
     row("The same: wall time", Seconds, "build.all.wall", &["append.wall"], Gain(1.0)),
     row("Both for one architecture: CPU", Seconds, "build.one.cpu", &["append.cpu"], Gain(1.0)),
     row("The same: wall time", Seconds, "build.one.wall", &["append.wall"], Gain(1.0)),
+    row("Peak disk use of a Job, and the unpacked base", Bytes, "disk.job", &["disk.base"], Gain(0.5)),
     row("Peak memory for a remote file of 100 MiB in 8 pools, and in one", Bytes, "sources.8", &["sources.1"], Gain(0.95)),
 ];
 
