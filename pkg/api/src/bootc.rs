@@ -11,7 +11,7 @@ use serde::Deserialize;
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct BootcNodePool {
-    /// Its metadata.
+    /// The standard object metadata.
     pub metadata: ObjectMeta,
     spec: BootcSpec,
     status: BootcStatus,

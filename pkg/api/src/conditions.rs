@@ -21,7 +21,7 @@ use crate::machineconfiguration;
 
 /// True when the object's spec is in effect.
 pub const READY: &str = "Ready";
-/// True while the controller works towards the spec, or waits for something that comes by itself.
+/// True while the controller works towards the spec, or waits for something that needs no user.
 pub const RECONCILING: &str = "Reconciling";
 /// True when the controller cannot go on until somebody changes something.
 pub const STALLED: &str = "Stalled";
@@ -37,7 +37,7 @@ pub struct Update<'a> {
     pub reason: &'a str,
     /// The cause, for people.
     pub message: &'a str,
-    /// The generation that it describes, for the kinds whose conditions record one.
+    /// The generation that the condition describes, for the kinds whose conditions record it.
     pub observed_generation: Option<i64>,
 }
 
@@ -52,12 +52,13 @@ impl Update<'_> {
     }
 }
 
-/// One of the forms that conditions have in our kinds.
+/// A condition of any of our kinds. The kinds use several slightly different structs.
 pub trait AnyCondition: PartialEq + Sized {
     /// Whether `lastTransitionTime` also moves when only the reason or the message changes.
     const TIME_FOLLOWS_CAUSE: bool = false;
 
-    /// The condition that `update` describes. It takes the time of `unchanged`, or else `now`.
+    /// Builds the condition that `update` describes. Its transition time is that of `unchanged`, or
+    /// else `now`.
     fn new(update: &Update, unchanged: Option<&Self>, now: Timestamp) -> Self;
     /// Its type.
     fn type_(&self) -> &str;
@@ -107,7 +108,7 @@ pub enum State {
     Stalled,
 }
 
-/// How an object stands, as Helm, Flux and other users of kstatus should see it.
+/// The state of an object, as Helm, Flux and other users of kstatus should see it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Verdict {
     /// Which condition is true.
@@ -235,7 +236,7 @@ impl AnyCondition for OperatorCondition {
 }
 
 impl AnyCondition for OverrideCondition {
-    // Clients of OpenShift's operator read the time as that of the latest cause.
+    // OpenShift's operator also updates the time when the reason or message changes.
     const TIME_FOLLOWS_CAUSE: bool = true;
 
     fn new(update: &Update, unchanged: Option<&Self>, now: Timestamp) -> Self {

@@ -14,7 +14,7 @@ pub const EPHEMERAL: &str = "machineconfiguration.openshift.io/ephemeral-build-o
 pub const LAYERING: &str = "machineconfiguration.openshift.io/on-cluster-layering";
 /// On a build: the name of its push Secret.
 pub const PUSH_SECRET: &str = "machineconfiguration.openshift.io/rendered-image-push-secret";
-/// On a config: the name of the build that it asks for.
+/// On a config: the name of its current build.
 pub const CURRENT_BUILD: &str = "machineconfiguration.openshift.io/current-machine-os-build";
 /// On a config: a request to build again.
 pub const REBUILD: &str = "machineconfiguration.openshift.io/rebuild";

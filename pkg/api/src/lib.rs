@@ -1,6 +1,8 @@
 //! The custom resources, from which the CRDs are generated, and the rules for reading and writing
 //! them that several crates share.
 
+#![warn(missing_docs)]
+
 pub mod autoscaling;
 pub mod bootc;
 pub mod conditions;

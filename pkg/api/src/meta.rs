@@ -1,4 +1,4 @@
-//! Questions about any object's metadata.
+//! Helpers that read any object's metadata.
 
 use kube::{Resource, ResourceExt};
 

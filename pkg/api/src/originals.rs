@@ -23,13 +23,14 @@ pub const CONTROLLER_MANAGER_OPERATOR: Original = Original {
     namespace: "openshift-controller-manager-operator",
 };
 
-/// For how many of its durations a Lease counts as held after a renewal. After a crash, the
-/// program's next pod waits out one duration itself, and machinist must not start in between.
+/// A Lease counts as held for this many lease durations after its last renewal. After a crash, the
+/// program's next pod waits for one duration itself, and machinist must not start in that gap.
 pub const HELD_FOR_DURATIONS: u32 = 3;
 
 impl Original {
-    /// Where its Lease counts: there, in the program's default for locks, and beside machinist.
-    /// A Lease in any other namespace would let that namespace's users stop a controller.
+    /// The namespaces to look for the Lease in: its namespace on OpenShift, the program's default,
+    /// and machinist's `own`. Looking anywhere else would let that namespace's users stop a
+    /// controller.
     pub fn namespaces(self, own: &str) -> [&str; 3] {
         [self.namespace, "kube-system", own]
     }

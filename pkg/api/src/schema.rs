@@ -16,8 +16,8 @@ pub(crate) fn roots(
 
 /// Adds the fields that OpenShift's kind has and machinist does not read.
 ///
-/// They are named one by one, because the API server cannot refuse a misspelt field of an object
-/// that keeps all unknown ones.
+/// The fields are listed by name. Preserving all unknown fields instead would stop the API server
+/// from refusing a misspelt one.
 pub(crate) fn unused_fields(names: &'static [&'static str]) -> impl FnMut(&mut Schema) {
     move |schema| {
         let properties = schema.ensure_object().entry("properties").or_insert(json!({}));
@@ -31,8 +31,8 @@ pub(crate) fn unused_fields(names: &'static [&'static str]) -> impl FnMut(&mut S
     }
 }
 
-/// Gives a new object the status `observedGeneration: -1`. kstatus takes an object with no status
-/// for a healthy one, so Helm would not wait for the controller.
+/// Gives a new object the status `observedGeneration: -1`. kstatus treats an object with no status
+/// as healthy, so Helm would not wait for the controller.
 pub(crate) fn start_unobserved(crd: &mut CustomResourceDefinition) {
     for status in roots(crd).filter_map(|root| root.properties.as_mut()?.get_mut("status")) {
         status.default = Some(JSON(json!({"observedGeneration": -1})));

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use machinist_ignition::{Group, Passwd, User};
 use sha2::{Digest, Sha256};
 
-use crate::Step;
+use crate::StepResult;
 use crate::index::Metadata;
 use crate::tree::Tree;
 
-/// ostree images keep their system accounts in the second, and the first wins.
+/// ostree images keep their system accounts in `/usr/lib`. An account in `/etc` takes precedence.
 const DIRECTORIES: [&str; 2] = ["/etc", "/usr/lib"];
 /// Above the IDs that `useradd` hands out first, and below those that systemd reserves.
 const REGULAR_IDS: Range<u32> = 20_000..60_000;
@@ -57,10 +57,10 @@ pub(crate) struct Account {
     pub origin: Origin,
     /// The UID of a user, or the GID of a group. `None` if each host chooses it.
     pub id: Option<u32>,
-    /// This and the rest are a user's.
+    /// The user's primary group. This field and those below are empty for a group.
     pub gid: Option<u32>,
     pub gecos: String,
-    /// Without links. Empty if it is unknown.
+    /// The home directory, with symbolic links resolved. Empty if it is unknown.
     pub home: PathBuf,
     pub shell: String,
 }
@@ -71,7 +71,8 @@ impl Account {
     }
 }
 
-/// Reads the image only when it is asked, since reading a file can cost a layer's download.
+/// Looks up users and groups. The image's files are read on first use, since reading one can cost a
+/// layer's download.
 pub(crate) struct Accounts<'a> {
     passwd: &'a Passwd,
     tables: Option<Tables>,
@@ -86,17 +87,18 @@ impl<'a> Accounts<'a> {
         self.passwd
     }
 
-    /// The config's users, but for those that should not exist.
+    /// The config's users, except those with `shouldExist: false`.
     pub(crate) fn users(&self) -> impl Iterator<Item = &'a User> + use<'a> {
         self.passwd.users.iter().filter(|user| user.should_exist != Some(false))
     }
 
-    /// The config's groups, but for those that should not exist.
+    /// The config's groups, except those with `shouldExist: false`.
     pub(crate) fn groups(&self) -> impl Iterator<Item = &'a Group> + use<'a> {
         self.passwd.groups.iter().filter(|group| group.should_exist != Some(false))
     }
 
-    /// To be called when a file for which [`is_source`] holds has changed.
+    /// Drops the cached accounts. Call it after changing a file that [declares
+    /// accounts](is_source).
     pub(crate) fn forget(&mut self) {
         self.tables = None;
     }
@@ -106,7 +108,7 @@ impl<'a> Accounts<'a> {
         tree: &mut Tree,
         database: Database,
         name: &str,
-    ) -> Step<Option<Account>> {
+    ) -> StepResult<Option<Account>> {
         self.tables(tree)?.find(tree, database, name)
     }
 
@@ -115,16 +117,16 @@ impl<'a> Accounts<'a> {
         tree: &mut Tree,
         database: Database,
         id: u32,
-    ) -> Step<Option<String>> {
+    ) -> StepResult<Option<String>> {
         Ok(self.tables(tree)?.names.get(&(database, id)).cloned())
     }
 
-    /// The user whose home `path` is, if that is in `/var/home` or is a new user's.
+    /// The user whose home directory is `path`. Only the usual homes and those of new users count.
     pub(crate) fn home_owner(
         &mut self,
         tree: &mut Tree,
         path: &Path,
-    ) -> Step<Option<(String, Account)>> {
+    ) -> StepResult<Option<(String, Account)>> {
         if !is_usual_home(path) && self.passwd.users.is_empty() {
             return Ok(None);
         }
@@ -134,11 +136,11 @@ impl<'a> Accounts<'a> {
     }
 
     /// The name of a new user's primary group.
-    pub(crate) fn primary_group(&mut self, tree: &mut Tree, user: &User) -> Step<String> {
+    pub(crate) fn primary_group(&mut self, tree: &mut Tree, user: &User) -> StepResult<String> {
         Ok(self.tables(tree)?.primary_group(user))
     }
 
-    fn tables(&mut self, tree: &mut Tree) -> Step<&mut Tables> {
+    fn tables(&mut self, tree: &mut Tree) -> StepResult<&mut Tables> {
         let tables = match self.tables.take() {
             Some(tables) => tables,
             None => self.read(tree)?,
@@ -146,7 +148,7 @@ impl<'a> Accounts<'a> {
         Ok(self.tables.insert(tables))
     }
 
-    fn read(&self, tree: &mut Tree) -> Step<Tables> {
+    fn read(&self, tree: &mut Tree) -> StepResult<Tables> {
         let mut tables = Tables::default();
         for database in [Database::Users, Database::Groups] {
             for directory in DIRECTORIES {
@@ -161,17 +163,17 @@ impl<'a> Accounts<'a> {
         }
         tables.reserved.extend(self.users().filter_map(|user| user.uid));
         tables.reserved.extend(self.groups().filter_map(|group| group.gid));
-        // In the order of names, so that the order of the config decides no ID.
+        // Accounts are added in name order, so that reordering the config changes no ID.
         let groups: BTreeMap<_, _> = self.groups().map(|group| (&group.name, group)).collect();
         let users: BTreeMap<_, _> = self.users().map(|user| (&user.name, user)).collect();
         for (name, group) in groups {
-            tables.add_group(tree, name, group.gid, group.system == Some(true))?;
+            tables.add_group(tree, name, group.gid, id_range(group.system))?;
         }
         for user in users.values() {
             tables.add_user(tree, user)?;
         }
         for group in users.values().flat_map(|user| &user.groups) {
-            tables.add_group(tree, group, None, false)?;
+            tables.add_group(tree, group, None, REGULAR_IDS)?;
         }
         Ok(tables)
     }
@@ -182,7 +184,7 @@ struct Tables {
     accounts: BTreeMap<(Database, String), Account>,
     /// The first account with each ID.
     names: BTreeMap<(Database, u32), String>,
-    /// The first user with each home that may be made for it.
+    /// The first user of each home directory that the layer may create.
     homes: BTreeMap<PathBuf, String>,
     /// IDs that no new account gets by default.
     reserved: HashSet<u32>,
@@ -194,7 +196,12 @@ impl Tables {
         self.accounts.get(&(database, name.to_owned()))
     }
 
-    fn find(&mut self, tree: &mut Tree, database: Database, name: &str) -> Step<Option<Account>> {
+    fn find(
+        &mut self,
+        tree: &mut Tree,
+        database: Database,
+        name: &str,
+    ) -> StepResult<Option<Account>> {
         if self.get(database, name).is_none() && !self.has_read_sysusers {
             self.read_sysusers(tree)?;
         }
@@ -216,7 +223,7 @@ impl Tables {
         self.accounts.insert((database, name.into()), account);
     }
 
-    fn read_sysusers(&mut self, tree: &mut Tree) -> Step {
+    fn read_sysusers(&mut self, tree: &mut Tree) -> StepResult {
         self.has_read_sysusers = true;
         let mut files = BTreeMap::new();
         for directory in DIRECTORIES {
@@ -250,28 +257,27 @@ impl Tables {
         tree: &mut Tree,
         name: &str,
         gid: Option<u32>,
-        is_system: bool,
-    ) -> Step {
+        range: Range<u32>,
+    ) -> StepResult {
         if self.find(tree, Database::Groups, name)?.is_none() && is_valid_name(name) {
-            let id = gid.or_else(|| self.default_id(name, is_system));
+            let id = gid.or_else(|| self.default_id(name, range));
             self.add(Database::Groups, name, Account { id, ..Account::default() });
         }
         Ok(())
     }
 
     /// Defaults are those of `useradd`, which Ignition runs.
-    fn add_user(&mut self, tree: &mut Tree, user: &User) -> Step {
+    fn add_user(&mut self, tree: &mut Tree, user: &User) -> StepResult {
         let name = &*user.name;
         if self.find(tree, Database::Users, name)?.is_some() || !is_valid_name(name) {
             return Ok(());
         }
-        let is_system = user.system == Some(true);
         let id = if name == "root" { Some(0) } else { user.uid };
-        let id = id.or_else(|| self.default_id(name, is_system));
+        let id = id.or_else(|| self.default_id(name, id_range(user.system)));
         let group = self.primary_group(user);
         let is_free = |id: &u32| !self.names.contains_key(&(Database::Groups, *id));
         let gid = if group == name { id.filter(is_free) } else { None };
-        self.add_group(tree, &group, gid, is_system)?;
+        self.add_group(tree, &group, gid, id_range(user.system))?;
         let usual_home = if name == "root" { "/root".into() } else { format!("/home/{name}") };
         let has_bash = tree.stat(&tree.follow("/bin/bash")?).is_some();
         let usual_shell = if has_bash { "/bin/bash" } else { "/bin/sh" };
@@ -299,10 +305,9 @@ impl Tables {
         }
     }
 
-    /// Files outside `/var` carry numbers, so an account needs the same ID in every image and on
-    /// every host. The ID therefore comes from the name.
-    fn default_id(&self, name: &str, is_system: bool) -> Option<u32> {
-        let range = if is_system { SYSTEM_IDS } else { REGULAR_IDS };
+    /// Derives an ID from the name. Files outside `/var` have numeric owners, so an account needs
+    /// the same ID in every image and on every host.
+    fn default_id(&self, name: &str, range: Range<u32>) -> Option<u32> {
         let hash = Sha256::digest(name);
         let offset = u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3]]);
         let first = range.start + offset % (range.end - range.start);
@@ -312,7 +317,12 @@ impl Tables {
     }
 }
 
-/// Ignition takes an empty string for an unset field.
+/// The range of default IDs for an account with this value of Ignition's `system` field.
+fn id_range(system: Option<bool>) -> Range<u32> {
+    if system == Some(true) { SYSTEM_IDS } else { REGULAR_IDS }
+}
+
+/// The field's value, if it is set. Ignition treats an empty string as unset.
 pub(crate) fn stated(field: &Option<String>) -> Option<&str> {
     field.as_deref().filter(|text| !text.is_empty())
 }

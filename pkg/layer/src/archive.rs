@@ -1,4 +1,4 @@
-//! Packs changes as a layer. Nothing in it depends on the time, the host or the order of the config.
+//! Packs changes as a layer. The bytes do not depend on the time, the host or the config's order.
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -15,7 +15,7 @@ use super::contents::Hashed;
 use super::tree::{Body, Changes, Entry};
 use crate::index::{Filesystem, Metadata, WHITEOUT_PREFIX};
 
-/// A layer is written while someone waits, and is small beside the base.
+/// A fast level: a user waits for each layer, and its size is small compared with the base.
 const GZIP_LEVEL: u32 = 3;
 
 pub(super) struct Packed {
@@ -29,7 +29,7 @@ pub(super) fn pack(changes: &Changes, foundation: &Filesystem) -> io::Result<Pac
     let mut archive = Builder::new(BufWriter::with_capacity(64 << 10, Hashed::new(gzip)));
     let mut listed = HashSet::from([Path::new("/")]);
     for (path, change) in changes {
-        // With overlayfs, a parent that the layer does not list becomes 0755 and root's.
+        // List every parent: overlayfs gives an unlisted one mode 0755 and the owner root.
         let parents: Vec<_> = path.ancestors().skip(1).take_while(|it| listed.insert(it)).collect();
         for parent in parents.into_iter().rev() {
             let metadata = foundation.get(parent).map_or(Metadata::DIRECTORY, |it| it.metadata);

@@ -8,10 +8,10 @@ use flate2::bufread::MultiGzDecoder;
 use machinist_ignition::{Config, ContentsError, Resource};
 use sha2::{Digest, Sha256};
 
-use super::{MAX_CONTENT_BYTES, Step};
+use super::{MAX_CONTENT_BYTES, StepResult};
 use crate::index::BaseFile;
 
-/// The bytes that the caller of [`write`](super::write) fetched for it.
+/// The remote sources and base files that the caller has fetched for [`write`](super::write).
 #[derive(Clone, Default)]
 pub struct Supplied {
     /// By URL. One URL may be fetched with several sets of headers.
@@ -26,7 +26,7 @@ impl Supplied {
         self.remote.entry(url).or_default().push((resource.clone(), body));
     }
 
-    /// Adds the contents of a file that [`Outcome::Needs`](super::Outcome::Needs) named.
+    /// Adds the contents of a file that [`WriteOutcome::Needs`](super::WriteOutcome::Needs) named.
     pub fn add_base_file(&mut self, file: BaseFile, contents: Bytes) {
         self.base.insert(file, contents);
     }
@@ -82,7 +82,7 @@ impl Contents {
     }
 
     /// Appends `resource`, once its decompressed bytes are known to fit and to match its hash.
-    pub(super) fn push_resource(&mut self, resource: &Resource, supplied: &Supplied) -> Step {
+    pub(super) fn push_resource(&mut self, resource: &Resource, supplied: &Supplied) -> StepResult {
         let bytes = match resource.remote() {
             Some(url) => supplied.remote(url, resource).ok_or("its source was not fetched")?,
             None => match resource.stored().map_err(|error| error.to_string())? {
@@ -108,8 +108,8 @@ impl Contents {
         Concatenated { rest: self.pieces.iter(), current: Box::new(io::empty()) }
     }
 
-    /// All of it in memory, for callers that have checked [`Self::size`].
-    pub(super) fn to_vec(&self) -> Step<Vec<u8>> {
+    /// Reads the contents into memory. Check [`Self::size`] first.
+    pub(super) fn to_vec(&self) -> StepResult<Vec<u8>> {
         let mut bytes = Vec::new();
         self.reader().read_to_end(&mut bytes).map_err(|error| error.to_string())?;
         Ok(bytes)

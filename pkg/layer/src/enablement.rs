@@ -1,4 +1,5 @@
-//! The links of `systemctl enable` and `disable`. After a host's first boot, only they count.
+//! Makes and removes links as `systemctl enable` and `disable` do. Presets alone are not enough,
+//! since systemd applies them only at a host's first boot.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -8,14 +9,14 @@ use machinist_ignition::unit::Install;
 use super::install::{self, CONFIG_DIRECTORY, Lookup, MASK, SEARCH_PATH};
 use super::install::{UnitFile, UnitName};
 use super::tree::{Shape, Tree};
-use super::{LayerError, Step, about};
+use super::{LayerError, StepResult, about};
 
 /// Templates can name new instances of one another without end.
 const MAX_ALSO: usize = 100;
 /// The suffixes of the directories for `WantedBy=`, `RequiredBy=` and `UpheldBy=`.
 const DEPENDENCIES: [&str; 3] = ["wants", "requires", "upholds"];
 
-/// Disables first, so that an alias can pass from one unit to another.
+/// Applies `switches`. Units are disabled first, so that an alias can move to another unit.
 pub(super) fn apply(
     tree: &mut Tree,
     switches: &BTreeMap<UnitName, bool>,
@@ -34,12 +35,13 @@ pub(super) fn apply(
     Ok(())
 }
 
-/// `name` and the units that its `Also=` leads to, but for those that the config itself switches.
+/// `name` and the units that its `Also=` leads to, except those that the config enables or
+/// disables.
 fn with_also(
     tree: &mut Tree,
     name: &UnitName,
     switches: &BTreeMap<UnitName, bool>,
-) -> Step<Vec<(UnitName, Lookup)>> {
+) -> StepResult<Vec<(UnitName, Lookup)>> {
     let (mut family, mut seen) = (Vec::new(), BTreeSet::new());
     let mut pending = vec![name.clone()];
     while let Some(name) = pending.pop() {
@@ -59,7 +61,7 @@ fn with_also(
     Ok(family)
 }
 
-fn enable(tree: &mut Tree, asked: &UnitName, switches: &BTreeMap<UnitName, bool>) -> Step {
+fn enable(tree: &mut Tree, asked: &UnitName, switches: &BTreeMap<UnitName, bool>) -> StepResult {
     for (position, (name, lookup)) in with_also(tree, asked, switches)?.iter().enumerate() {
         match lookup {
             Lookup::Missing if tree.is_provisional() => {}
@@ -86,7 +88,7 @@ fn enable(tree: &mut Tree, asked: &UnitName, switches: &BTreeMap<UnitName, bool>
     Ok(())
 }
 
-fn link_dependencies(tree: &mut Tree, unit: &UnitFile) -> Step {
+fn link_dependencies(tree: &mut Tree, unit: &UnitFile) -> StepResult {
     let install = &unit.install;
     let default = install.default_instance.as_ref().map(|word| unit.name.expand(word));
     let name = unit.name.instantiate(default.transpose()?.as_deref())?;
@@ -107,7 +109,7 @@ fn link_dependencies(tree: &mut Tree, unit: &UnitFile) -> Step {
     Ok(())
 }
 
-fn link_aliases(tree: &mut Tree, unit: &UnitFile) -> Step {
+fn link_aliases(tree: &mut Tree, unit: &UnitFile) -> StepResult {
     let name = &unit.name;
     for alias in names(tree, name, &unit.install.alias) {
         let alias = alias.instantiate(name.instance())?;
@@ -128,19 +130,20 @@ fn link_aliases(tree: &mut Tree, unit: &UnitFile) -> Step {
     Ok(())
 }
 
-/// Compares names, since the config may have put its own version of the unit in `/etc`.
+/// Whether `link` points at `unit`. Only file names are compared, since the config may have put its
+/// own version of the unit in `/etc`.
 fn leads_to(tree: &Tree, link: &Path, unit: &UnitFile) -> bool {
     matches!(tree.shape(link), Some(Shape::Symlink(to)) if to.file_name() == unit.path.file_name())
 }
 
-/// The units that `words` name, with the specifiers of `name`. Other words get a warning.
+/// Parses `words` as unit names, expanding specifiers for `name`. An invalid word gets a warning.
 fn names(tree: &mut Tree, name: &UnitName, words: &[String]) -> Vec<UnitName> {
     let parsed = words.iter().map(|word| UnitName::parse(&name.expand(word)?));
     let mut warn = |cause| tree.warn(format!("unit {name}: in [Install], {cause}"));
     parsed.filter_map(|name| name.map_err(&mut warn).ok()).collect()
 }
 
-fn disable(tree: &mut Tree, units: &BTreeSet<UnitName>) -> Step {
+fn disable(tree: &mut Tree, units: &BTreeSet<UnitName>) -> StepResult {
     // A template stands for all its instances.
     let disabled = |name: UnitName| {
         [name.template(), Some(name)].into_iter().flatten().find(|name| units.contains(name))
@@ -152,17 +155,17 @@ fn disable(tree: &mut Tree, units: &BTreeSet<UnitName>) -> Step {
         let Some(Shape::Symlink(target)) = tree.shape(&path) else { continue };
         let Some(name) = UnitName::of_file(&path) else { continue };
         let real = UnitName::of_file(&target).and_then(|to| to.instantiate(name.instance()).ok());
-        // Masks, links that make a unit known, and the config's own links are no enablement.
+        // Keep masks, links that only put a unit on the search path, and the config's own links.
         let is_other = target == Path::new(MASK)
             || (is_alias && real.as_ref().is_none_or(|real| *real == name))
             || tree.entry(&path).is_some();
-        let own = Some(name).filter(|_| !is_alias);
+        let own = if is_alias { None } else { Some(name) };
         if !is_other && own.into_iter().chain(real).any(|name| disabled(name).is_some()) {
             tree.remove(&path);
         }
     }
     let vendors = SEARCH_PATH[1..].iter().map(|directory| tree.follow(directory));
-    for directory in vendors.collect::<Step<BTreeSet<_>>>()? {
+    for directory in vendors.collect::<StepResult<BTreeSet<_>>>()? {
         for path in dependency_links(tree, &directory) {
             let Some(name) = UnitName::of_file(&path).and_then(disabled) else { continue };
             if matches!(install::find(tree, &name)?, Lookup::Found(_)) {
@@ -175,9 +178,9 @@ fn disable(tree: &mut Tree, units: &BTreeSet<UnitName>) -> Step {
 }
 
 /// Whether a link makes another unit start `name`.
-pub(super) fn is_linked(tree: &Tree, name: &UnitName) -> Step<bool> {
+pub(super) fn is_linked(tree: &Tree, name: &UnitName) -> StepResult<bool> {
     let directories = SEARCH_PATH.iter().map(|directory| tree.follow(directory));
-    let directories = directories.collect::<Step<Vec<_>>>()?;
+    let directories = directories.collect::<StepResult<Vec<_>>>()?;
     let mut links = directories.iter().flat_map(|directory| dependency_links(tree, directory));
     Ok(links.any(|link| link.ends_with(name.as_str())))
 }

@@ -3,7 +3,7 @@
 
 use crate::install::{self, Lookup, UnitName};
 use crate::tree::Tree;
-use crate::{Inputs, LayerError, Step, about, enablement, kargs};
+use crate::{Inputs, LayerError, StepResult, about, enablement, kargs};
 
 const POLICY: &str = "/etc/crypto-policies/config";
 /// Newer Fedora and RHEL releases select the FIPS policy with this unit when they see `fips=1`.
@@ -28,8 +28,8 @@ pub(super) fn check(tree: &mut Tree, inputs: &Inputs) -> Result<(), LayerError> 
     )))
 }
 
-/// `None` if the image does not use crypto-policies.
-fn has_fips_policy(tree: &mut Tree) -> Step<Option<bool>> {
+/// Whether the image selects the FIPS crypto policy. `None` if it does not use crypto-policies.
+fn has_fips_policy(tree: &mut Tree) -> StepResult<Option<bool>> {
     let unit = UnitName::parse(POLICY_UNIT)?;
     if matches!(install::find(tree, &unit)?, Lookup::Found(_))
         && enablement::is_linked(tree, &unit)?

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 
 use machinist_ignition::unit::Install;
 
-use super::Step;
+use super::StepResult;
 use super::tree::{Shape, Tree};
 
 pub(super) const CONFIG_DIRECTORY: &str = "/etc/systemd/system";
 pub(super) const MASK: &str = "/dev/null";
-/// The first that has a unit wins.
+/// The directories of units, in order of precedence.
 pub(super) const SEARCH_PATH: [&str; 4] = [
     CONFIG_DIRECTORY,
     "/usr/local/lib/systemd/system",
@@ -19,15 +19,15 @@ pub(super) const SEARCH_PATH: [&str; 4] = [
     "/lib/systemd/system",
 ];
 const MAX_ALIASES: usize = 8;
-/// A unit with its drop-ins.
+/// The limit on the size of a unit together with its drop-ins.
 const MAX_UNIT_BYTES: usize = 2 << 20;
 
-/// A name that systemd accepts, and so one that is safe in a path and in a preset.
+/// A unit name that systemd accepts. Such a name is safe in a path and in a preset.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct UnitName(String);
 
 impl UnitName {
-    pub(super) fn parse(name: &str) -> Step<Self> {
+    pub(super) fn parse(name: &str) -> StepResult<Self> {
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || ":-_.\\@".contains(c);
         let (stem, suffix) = name.rsplit_once('.').unwrap_or_default();
         let is_suffix = !suffix.is_empty() && suffix.bytes().all(|b| b.is_ascii_lowercase());
@@ -78,7 +78,7 @@ impl UnitName {
     }
 
     /// A template with `instance` filled in. Other names stay as they are.
-    pub(super) fn instantiate(&self, instance: Option<&str>) -> Step<Self> {
+    pub(super) fn instantiate(&self, instance: Option<&str>) -> StepResult<Self> {
         match (self.parts(), instance) {
             ((prefix, Some(""), suffix), Some(instance)) => {
                 Self::parse(&format!("{prefix}@{instance}.{suffix}"))
@@ -88,7 +88,7 @@ impl UnitName {
     }
 
     /// Replaces the specifiers in `word` that do not depend on the host.
-    pub(super) fn expand(&self, word: &str) -> Step<String> {
+    pub(super) fn expand(&self, word: &str) -> StepResult<String> {
         let (prefix, instance, _) = self.parts();
         let (mut expanded, mut rest) = (String::new(), word);
         while let Some((before, after)) = rest.split_once('%') {
@@ -126,16 +126,16 @@ pub(super) enum Lookup {
 }
 
 pub(super) struct UnitFile {
-    /// The unit's own name, where an alias was asked for.
+    /// The unit's real name, even if it was looked up by an alias.
     pub name: UnitName,
     pub path: PathBuf,
     pub install: Install,
-    /// The unit's text, and then its drop-ins'.
+    /// The text of the unit file, followed by the text of each drop-in.
     pub texts: Vec<String>,
 }
 
 impl UnitFile {
-    fn read(tree: &mut Tree, name: UnitName, path: PathBuf) -> Step<Self> {
+    fn read(tree: &mut Tree, name: UnitName, path: PathBuf) -> StepResult<Self> {
         let mut dropins = BTreeMap::new();
         for owner in [Some(name.clone()), name.template()].into_iter().flatten() {
             for directory in SEARCH_PATH {
@@ -160,7 +160,7 @@ impl UnitFile {
     }
 }
 
-pub(super) fn find(tree: &mut Tree, name: &UnitName) -> Step<Lookup> {
+pub(super) fn find(tree: &mut Tree, name: &UnitName) -> StepResult<Lookup> {
     let mut name = name.clone();
     for _ in 0..MAX_ALIASES {
         let Some((path, end)) = search(tree, &name)? else { return Ok(Lookup::Missing) };
@@ -171,7 +171,7 @@ pub(super) fn find(tree: &mut Tree, name: &UnitName) -> Step<Lookup> {
             _ => return Ok(Lookup::Missing),
         }
         let is_in = |directory| tree.follow(directory).is_ok_and(|d| end.parent() == Some(&d));
-        let real = UnitName::of_file(&end).filter(|_| SEARCH_PATH.into_iter().any(is_in));
+        let real = if SEARCH_PATH.into_iter().any(is_in) { UnitName::of_file(&end) } else { None };
         match real.map(|real| real.instantiate(name.instance())).transpose()? {
             Some(real) if real != name => name = real,
             _ => {
@@ -184,8 +184,9 @@ pub(super) fn find(tree: &mut Tree, name: &UnitName) -> Step<Lookup> {
     Err("its aliases form a loop".into())
 }
 
-/// The first file with the unit's name, else its template's, and where that file leads.
-fn search(tree: &Tree, name: &UnitName) -> Step<Option<(PathBuf, PathBuf)>> {
+/// Finds the first file named after the unit, or else after its template. Returns that path, and
+/// the path with links resolved.
+fn search(tree: &Tree, name: &UnitName) -> StepResult<Option<(PathBuf, PathBuf)>> {
     for name in [Some(name.clone()), name.template()].into_iter().flatten() {
         for directory in SEARCH_PATH {
             let path = Path::new(directory).join(name.as_str());

@@ -6,16 +6,16 @@ use std::sync::Arc;
 
 use super::ConfigLayer;
 use super::tree::{Body, Change, Entry};
-use crate::index::{Filesystem, LayerIndex, Object};
+use crate::index::{Filesystem, Inode, LayerIndex};
 
 impl ConfigLayer {
     /// The paths of this layer that `job_layers`, lowest first, changed or removed.
     pub fn overridden_by(&self, job_layers: &[Arc<LayerIndex>]) -> BTreeSet<String> {
         let job = Filesystem::new(job_layers.to_vec());
         let is_overridden = |path: &Path, change: &Change| match (&change.entry, job.get(path)) {
-            // A layer lists every directory in which something changed.
+            // A Job's layer lists every parent of a change, so only new metadata overrides one.
             (Some(Entry { body: Body::Directory, metadata, .. }), Some(found))
-                if found.object == Object::Directory =>
+                if found.inode == Inode::Directory =>
             {
                 found.listed && found.metadata != *metadata
             }

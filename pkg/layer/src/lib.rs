@@ -3,6 +3,8 @@
 //! [`write()`] applies the config to a tree that lies over the indexed foundation, step by step, and
 //! packs what changed. It does no I/O: bytes from elsewhere come through [`Supplied`].
 
+#![warn(missing_docs)]
+
 mod accounts;
 mod archive;
 mod contents;
@@ -35,13 +37,13 @@ pub use contents::{Supplied, remote_sources};
 use crate::index::{BaseFile, Filesystem};
 use tree::{Changes, Tree};
 
-/// What a config layer may hold, uncompressed.
+/// The limit on a config layer's uncompressed size.
 pub const MAX_CONTENT_BYTES: u64 = 256 << 20;
 
 /// What goes into a config layer.
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {
-    /// With `ignition.config.merge` and `replace` already carried out.
+    /// The Ignition config, with `ignition.config.merge` and `replace` already resolved.
     pub config: &'a Config,
     /// The MachineConfig's `kernelArguments`. One item may hold several.
     pub kernel_arguments: &'a [String],
@@ -51,6 +53,7 @@ pub struct Inputs<'a> {
     pub name: &'a str,
     /// Its `spec`, which is stored in the layer without its credentials.
     pub spec: &'a serde_json::Value,
+    /// Whether a build Job runs on this layer, ran before it, or is not involved.
     pub stage: Stage<'a>,
 }
 
@@ -66,13 +69,14 @@ pub enum Stage<'a> {
     AfterJob {
         /// How many of the filesystem's layers, from the top, are the Job's.
         job_layers: usize,
-        /// From [`ConfigLayer::overridden_by`]: the paths at which the Job's result stands.
+        /// The paths where the Job's version wins, from [`ConfigLayer::overridden_by`].
         overridden: &'a BTreeSet<String>,
     },
 }
 
 /// The result of [`write()`].
-pub enum Outcome {
+pub enum WriteOutcome {
+    /// The layer is complete.
     Written(ConfigLayer),
     /// The contents of these files are needed. Add them to the [`Supplied`] and try again.
     Needs(Vec<BaseFile>),
@@ -100,8 +104,9 @@ pub struct LayerError {
     cause: String,
 }
 
-/// The result of a step that leaves it to its caller to say which part of the config failed.
-type Step<T = ()> = Result<T, String>;
+/// The result of one step of writing a layer. The error is only the cause: [`about`] adds the part
+/// of the config that failed.
+type StepResult<T = ()> = Result<T, String>;
 
 /// Turns a step's failure into an error about the `kind` of item called `name`.
 fn about(kind: &'static str, name: impl Display) -> impl FnOnce(String) -> LayerError {
@@ -113,20 +118,20 @@ pub fn write(
     filesystem: &Filesystem,
     inputs: &Inputs,
     supplied: &Supplied,
-) -> Result<Outcome, LayerError> {
+) -> Result<WriteOutcome, LayerError> {
     let mut tree = Tree::new(filesystem, inputs.stage, supplied);
     let applied = apply(&mut tree, inputs, supplied);
-    // Files that are still needed were read as empty, so even a failure means nothing yet.
+    // Missing files were read as empty, so an error counts only once all have been supplied.
     let needs = tree.take_needs();
     if !needs.is_empty() {
-        return Ok(Outcome::Needs(needs));
+        return Ok(WriteOutcome::Needs(needs));
     }
     applied?;
     let (changes, warnings) = tree.finish();
     let packed =
         archive::pack(&changes, filesystem).map_err(|e| about("config", "layer")(e.to_string()))?;
     let archive::Packed { blob, digest, diff_id } = packed;
-    Ok(Outcome::Written(ConfigLayer { blob, digest, diff_id, warnings, changes }))
+    Ok(WriteOutcome::Written(ConfigLayer { blob, digest, diff_id, warnings, changes }))
 }
 
 fn apply(tree: &mut Tree, inputs: &Inputs, supplied: &Supplied) -> Result<(), LayerError> {

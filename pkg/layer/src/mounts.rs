@@ -1,7 +1,9 @@
-//! Mounts of the partitions, arrays and filesystems that a config declares and an image cannot make.
+//! Makes mounts optional if they need a partition, array or filesystem that the config declares. An
+//! image cannot create these devices.
 //!
-//! A host that Ignition installed has them, and must keep mounting them before its services start.
-//! Any other host must still boot. So these mounts keep their order, but no target requires them.
+//! A host that Ignition installed has the devices, and must keep mounting them before its services
+//! start. Any other host must still boot. So the mounts keep their order, but no target requires
+//! them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -10,21 +12,21 @@ use machinist_ignition::{Storage, unit};
 
 use crate::contents::Contents;
 use crate::install::{self, CONFIG_DIRECTORY, Lookup, UnitFile, UnitName};
-use crate::tree::{Body, Claim, Shape, Tree};
-use crate::{LayerError, Step, about};
+use crate::tree::{Body, EntryRole, Shape, Tree};
+use crate::{LayerError, StepResult, about};
 
 const FSTAB: &str = "/etc/fstab";
 const DROP_IN: &str = "zz-machinist-optional.conf";
 /// systemd does not reach `basic.target` if a mount at one of these paths fails.
 const ESSENTIAL: [&str; 4] = ["/etc", "/usr", "/var", "/var/tmp"];
-/// A host that runs an image has these, however the config describes them.
+/// Every host has these mounts, whatever the config says about their devices.
 const ALWAYS_THERE: [&str; 2] = ["/", "/sysroot"];
 /// How many mounts and units may depend on one another in a row.
 const MAX_CHAIN: usize = 16;
 
-/// What a host may lack, each with the section of the config that it comes from.
+/// The devices, mounts and units that a host may lack, each with the config section that it needs.
 #[derive(Default)]
-struct Missing {
+struct MaybeMissing {
     devices: BTreeMap<String, &'static str>,
     filesystem_paths: BTreeSet<PathBuf>,
     mount_points: BTreeMap<PathBuf, &'static str>,
@@ -32,7 +34,7 @@ struct Missing {
 }
 
 pub(super) fn make_optional(tree: &mut Tree, storage: &Storage) -> Result<(), LayerError> {
-    let mut missing = Missing::of(storage);
+    let mut missing = MaybeMissing::of(storage);
     if missing.devices.is_empty() {
         return Ok(());
     }
@@ -59,7 +61,7 @@ pub(super) fn make_optional(tree: &mut Tree, storage: &Storage) -> Result<(), La
     )))
 }
 
-impl Missing {
+impl MaybeMissing {
     fn of(storage: &Storage) -> Self {
         let mut missing = Self::default();
         let mut add = |section, directory: &str, name: Option<&String>| {
@@ -106,8 +108,9 @@ impl Missing {
         Path::new(path).ancestors().find_map(|parent| self.mount_points.get(parent)).copied()
     }
 
-    /// Returns the section that a mount depends on, if any, and then counts the mount as missing.
-    fn add_mount(&mut self, source: &str, target: &str) -> Step<Option<&'static str>> {
+    /// If a mount depends on something that may be missing, records the mount too, and returns the
+    /// config section that it needs.
+    fn add_mount(&mut self, source: &str, target: &str) -> StepResult<Option<&'static str>> {
         let is_among = |paths: &[&str]| paths.iter().any(|it| Path::new(it) == Path::new(target));
         if is_among(&ALWAYS_THERE) {
             return Ok(None);
@@ -129,7 +132,7 @@ impl Missing {
     }
 
     /// As [`Self::add_mount`], for a mount unit, a swap unit, or a unit that requires one.
-    fn add_unit(&mut self, file: &UnitFile) -> Step<Option<&'static str>> {
+    fn add_unit(&mut self, file: &UnitFile) -> StepResult<Option<&'static str>> {
         let values =
             |section, key| unit::values(file.texts.iter().map(String::as_str), section, key);
         let last = |section, key| values(section, key).pop().unwrap_or_default();
@@ -164,7 +167,7 @@ impl Missing {
     }
 }
 
-/// A device's path in lower case, for comparing. `LABEL=data` stands for a path too.
+/// Normalises a device's path for comparison. `LABEL=data` becomes its path under `/dev/disk`.
 fn plain(source: &str) -> String {
     let source = source.replace(r"\x20", " ").replace(r"\040", " ").to_ascii_lowercase();
     match source.split_once('=') {
@@ -176,9 +179,9 @@ fn plain(source: &str) -> String {
 }
 
 /// The units that the config writes, changes with a drop-in, or links to a target.
-fn configured_units(tree: &mut Tree) -> Step<Vec<UnitFile>> {
+fn configured_units(tree: &mut Tree) -> StepResult<Vec<UnitFile>> {
     let directories = install::SEARCH_PATH.iter().map(|directory| tree.follow(directory));
-    let directories = directories.collect::<Step<Vec<_>>>()?;
+    let directories = directories.collect::<StepResult<Vec<_>>>()?;
     let mut names = BTreeSet::new();
     for (path, _) in tree.entries() {
         let inside = directories.iter().find_map(|directory| path.strip_prefix(directory).ok());
@@ -195,7 +198,7 @@ fn configured_units(tree: &mut Tree) -> Step<Vec<UnitFile>> {
 }
 
 /// Makes each target that requires `unit` want it instead.
-fn relax_unit(tree: &mut Tree, unit: &UnitFile, section: &str) -> Step {
+fn relax_unit(tree: &mut Tree, unit: &UnitFile, section: &str) -> StepResult {
     let name = &unit.name;
     let mut is_relaxed = false;
     for directory in tree.list(&tree.follow(CONFIG_DIRECTORY)?) {
@@ -209,7 +212,7 @@ fn relax_unit(tree: &mut Tree, unit: &UnitFile, section: &str) -> Step {
             is_relaxed = true;
         }
     }
-    // The presets of a first boot, and `systemctl reenable`, would make the links again.
+    // Override `RequiredBy=` too, or presets and `systemctl reenable` would restore the links.
     let required_by = unit.install.required_by.iter().map(String::as_str);
     let (targets, others): (Vec<_>, Vec<_>) = required_by.partition(|it| it.ends_with(".target"));
     if !targets.is_empty() {
@@ -223,7 +226,7 @@ fn relax_unit(tree: &mut Tree, unit: &UnitFile, section: &str) -> Step {
     Ok(())
 }
 
-fn relax_fstab(tree: &mut Tree, missing: &mut Missing) -> Step {
+fn relax_fstab(tree: &mut Tree, missing: &mut MaybeMissing) -> StepResult {
     let path = tree.follow(FSTAB)?;
     let metadata = tree.entry(&path).map(|entry| entry.metadata);
     if metadata.is_none() && !tree.is_left_to_job(&path) {
@@ -240,11 +243,15 @@ fn relax_fstab(tree: &mut Tree, missing: &mut Missing) -> Step {
         "the Containerfile changes this file, and it mounts a device that an image cannot create. \
          Add the option nofail to such lines, so that a host without the device can boot",
     )?;
-    tree.put(&path, Body::File(Contents::of(new)), metadata, Claim::Always)
+    tree.put(&path, Body::File(Contents::of(new)), metadata, EntryRole::Explicit)
 }
 
 /// Returns the line's replacement, if it needs one.
-fn relax_fstab_line(tree: &mut Tree, missing: &mut Missing, line: &str) -> Step<Option<String>> {
+fn relax_fstab_line(
+    tree: &mut Tree,
+    missing: &mut MaybeMissing,
+    line: &str,
+) -> StepResult<Option<String>> {
     let fields: Vec<_> = line.split_whitespace().collect();
     let [source, target, rest @ ..] = &*fields else { return Ok(None) };
     if source.starts_with('#') {

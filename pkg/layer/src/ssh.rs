@@ -5,18 +5,18 @@ use std::path::{Path, PathBuf};
 use crate::accounts::{Accounts, Database, Origin};
 use crate::contents::Contents;
 use crate::index::Metadata;
-use crate::tree::{Body, Claim, Tree};
-use crate::{LayerError, Step, about};
+use crate::tree::{Body, EntryRole, Tree};
+use crate::{LayerError, StepResult, about};
 
 /// SELinux lets sshd read what is under `/usr/share`.
 const KEYS: &str = "/usr/share/machinist/authorized_keys";
 const SSHD_CONFIG: &str = "/etc/ssh/sshd_config";
 /// Named to come first, since sshd obeys the first line that sets an option.
 const DROP_IN: &str = "/etc/ssh/sshd_config.d/00-machinist.conf";
-/// The pattern also covers the drop-in that the boot step writes on a host with paths of its own.
+/// The pattern also matches the drop-in that the boot step writes if a host sets its own key paths.
 const INCLUDE: &str = "Include /etc/ssh/sshd_config.d/00-machinist*.conf\n";
 const DEFAULT_PATHS: &str = ".ssh/authorized_keys .ssh/authorized_keys2";
-/// sshd's own limit on nesting, and ours on the files that includes lead to.
+/// The depth is sshd's own limit. The number of included files is ours.
 const MAX_INCLUDE_DEPTH: usize = 16;
 const MAX_FILES: usize = 1000;
 
@@ -35,7 +35,7 @@ pub(crate) fn write(tree: &mut Tree, accounts: &mut Accounts) -> Result<(), Laye
     Ok(())
 }
 
-fn write_keys(tree: &mut Tree, user: &str, keys: &[String]) -> Step {
+fn write_keys(tree: &mut Tree, user: &str, keys: &[String]) -> StepResult {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_-.@$".contains(c);
     if user.is_empty() || user.starts_with(['.', '-']) || !user.chars().all(is_allowed) {
         return Err("that is not a valid user name".into());
@@ -45,23 +45,23 @@ fn write_keys(tree: &mut Tree, user: &str, keys: &[String]) -> Step {
     tree.write(format!("{KEYS}/{user}"), 0o644, Contents::of(text))
 }
 
-fn configure_sshd(tree: &mut Tree, has_new_user: bool) -> Step {
+fn configure_sshd(tree: &mut Tree, has_new_user: bool) -> StepResult {
     // The drop-in must exist for a pattern to match it.
     tree.write(DROP_IN, 0o644, Contents::default())?;
-    let mut scan = Scan { drop_in: tree.resolve(DROP_IN)?, ..Scan::default() };
+    let mut scan = SshdScan { drop_in: tree.resolve(DROP_IN)?, ..SshdScan::default() };
     let main = tree.follow(SSHD_CONFIG)?;
     let main_metadata = tree.stat(&main).map(|(_, metadata)| metadata);
     match main_metadata {
-        Some(_) => scan.file(tree, &main, true, 0)?,
+        Some(_) => scan.file(tree, &main, Scope::Global, 0)?,
         // Such a base has no sshd, or keeps the main file under /usr.
-        None => scan.include(tree, "sshd_config.d/*.conf", true, 0)?,
+        None => scan.include(tree, "sshd_config.d/*.conf", Scope::Global, 0)?,
     }
 
     let paths = scan.paths.as_deref().unwrap_or(DEFAULT_PATHS);
     let paths =
         if paths.eq_ignore_ascii_case("none") { String::new() } else { format!("{paths} ") };
     let line = Contents::of(format!("AuthorizedKeysFile {paths}{KEYS}/%u\n"));
-    tree.put(&scan.drop_in, Body::File(line), Metadata::FILE, Claim::Always)?;
+    tree.put(&scan.drop_in, Body::File(line), Metadata::FILE, EntryRole::Explicit)?;
 
     if scan.has_match_with_paths {
         tree.warn(format!(
@@ -86,12 +86,21 @@ fn configure_sshd(tree: &mut Tree, has_new_user: bool) -> Step {
         ));
     }
     let text = INCLUDE.to_owned() + &tree.text(&main)?;
-    tree.put(&main, Body::File(Contents::of(text)), metadata, Claim::Always)
+    tree.put(&main, Body::File(Contents::of(text)), metadata, EntryRole::Explicit)
 }
 
-/// What sshd makes of its configuration. `host/sshd.sh` reads a host's in the same way.
+/// Which logins a line of sshd's configuration applies to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Scope {
+    Global,
+    /// The logins that the enclosing `Match` block selects.
+    Match,
+}
+
+/// The settings that sshd reads from its configuration. `host/sshd.sh` does the same scan on a
+/// host.
 #[derive(Default)]
-struct Scan {
+struct SshdScan {
     drop_in: PathBuf,
     /// sshd reaches the drop-in, and does so before any other `AuthorizedKeysFile`.
     is_drop_in_first: bool,
@@ -102,22 +111,24 @@ struct Scan {
     files: usize,
 }
 
-impl Scan {
-    fn file(&mut self, tree: &mut Tree, path: &Path, is_global: bool, depth: usize) -> Step {
+impl SshdScan {
+    fn file(&mut self, tree: &mut Tree, path: &Path, scope: Scope, depth: usize) -> StepResult {
         self.files += 1;
         if depth > MAX_INCLUDE_DEPTH || self.files > MAX_FILES {
             return Err(format!("its Include lines loop, or lead to over {MAX_FILES} files"));
         }
+        let is_global = scope == Scope::Global;
         self.is_drop_in_first |= path == self.drop_in && is_global && self.paths.is_none();
-        let mut applies_to_all = is_global;
+        let mut current = scope;
         for line in tree.text(path)?.lines() {
             let line = line.replace('\t', " ");
             let (keyword, value) = line.trim().split_once([' ', '=']).unwrap_or_default();
             let value = value.trim_start_matches([' ', '=']);
             let value = value.split(" #").next().unwrap_or(value);
             match &*keyword.to_ascii_lowercase() {
-                "match" => applies_to_all = is_global && value.eq_ignore_ascii_case("all"),
-                "authorizedkeysfile" if applies_to_all => {
+                "match" if value.eq_ignore_ascii_case("all") => current = scope,
+                "match" => current = Scope::Match,
+                "authorizedkeysfile" if current == Scope::Global => {
                     self.paths.get_or_insert_with(|| value.into());
                 }
                 "authorizedkeysfile" => self.has_match_with_paths |= !value.contains(KEYS),
@@ -126,7 +137,7 @@ impl Scan {
                 }
                 "include" => {
                     for pattern in value.split_whitespace() {
-                        self.include(tree, pattern.trim_matches('"'), applies_to_all, depth + 1)?;
+                        self.include(tree, pattern.trim_matches('"'), current, depth + 1)?;
                     }
                 }
                 _ => {}
@@ -135,7 +146,13 @@ impl Scan {
         Ok(())
     }
 
-    fn include(&mut self, tree: &mut Tree, pattern: &str, is_global: bool, depth: usize) -> Step {
+    fn include(
+        &mut self,
+        tree: &mut Tree,
+        pattern: &str,
+        scope: Scope,
+        depth: usize,
+    ) -> StepResult {
         let pattern = Path::new("/etc/ssh").join(pattern);
         let mut paths = vec![PathBuf::from("/")];
         for name in pattern.iter().skip(1).map(|name| name.to_string_lossy()) {
@@ -158,6 +175,6 @@ impl Scan {
             }
             paths = next;
         }
-        paths.iter().try_for_each(|path| self.file(tree, path, is_global, depth))
+        paths.iter().try_for_each(|path| self.file(tree, path, scope, depth))
     }
 }

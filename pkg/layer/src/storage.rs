@@ -7,30 +7,30 @@ use machinist_ignition::{Directory, File, Link, Owner, Storage};
 
 use super::accounts::{self, Accounts, Database};
 use super::contents::{Contents, Supplied};
-use super::tree::{Body, Claim, Shape, Tree};
-use super::{LayerError, Step, about};
+use super::tree::{Body, EntryRole, Shape, Tree};
+use super::{LayerError, StepResult, about};
 use crate::index::Metadata;
 
 const EXISTS: &str = "the image already has something else there, and overwrite is not true";
 
-/// What the config says of each entry, by its place in the image.
-pub(super) type Listed = BTreeMap<PathBuf, Stated>;
+/// The fields that the config sets for each entry, by the entry's resolved path.
+pub(super) type ConfiguredPaths = BTreeMap<PathBuf, StatedFields>;
 
-/// The parts of an entry that the config sets. The rest are defaults, which give way to what a host
-/// already has.
+/// The fields of an entry that the config sets explicitly. For other fields, a host keeps the
+/// values that it already has.
 #[derive(Clone, Default)]
-pub(super) struct Stated {
+pub(super) struct StatedFields {
     pub mode: bool,
     /// A name, or an ID in digits.
     pub user: Option<String>,
     pub group: Option<String>,
-    /// A file or link that a host already has there stays.
+    /// Whether a host keeps a file or link that it already has at this path.
     pub keeps_existing: bool,
 }
 
-/// The fields that all three kinds have.
-struct Item<'a> {
-    kind: Kind<'a>,
+/// A directory, file or link of the config, with the fields that all three have.
+struct StorageEntry<'a> {
+    kind: StorageKind<'a>,
     path: &'a str,
     overwrite: Option<bool>,
     user: &'a Owner,
@@ -39,7 +39,7 @@ struct Item<'a> {
 }
 
 #[derive(Clone, Copy)]
-enum Kind<'a> {
+enum StorageKind<'a> {
     Directory,
     File(&'a File),
     Symlink(&'a str),
@@ -51,44 +51,55 @@ pub(super) fn apply(
     storage: &Storage,
     supplied: &Supplied,
     accounts: &mut Accounts,
-) -> Result<Listed, LayerError> {
-    let directories = storage.directories.iter().map(Item::directory);
-    let files = storage.files.iter().map(Item::file);
-    let links = storage.links.iter().map(Item::link);
+) -> Result<ConfiguredPaths, LayerError> {
+    let directories = storage.directories.iter().map(StorageEntry::directory);
+    let files = storage.files.iter().map(StorageEntry::file);
+    let links = storage.links.iter().map(StorageEntry::link);
     let mut items: Vec<_> = directories.chain(files).chain(links).collect();
     items.sort_by_cached_key(|item| {
         let place = tree.resolve(item.path).unwrap_or_else(|_| item.path.into());
-        // The accounts come first, so that any other entry can be given to one of them.
-        let is_database = accounts::is_source(&place) && matches!(item.kind, Kind::File(_));
-        (matches!(item.kind, Kind::HardLink(_)), place.iter().count(), !is_database)
+        // Account files come first, so that other entries can be owned by their accounts.
+        let is_database = accounts::is_source(&place) && matches!(item.kind, StorageKind::File(_));
+        (matches!(item.kind, StorageKind::HardLink(_)), place.iter().count(), !is_database)
     });
-    let mut writer = Writer { tree, supplied, accounts, listed: Listed::new() };
+    let mut writer = StorageWriter { tree, supplied, accounts, listed: ConfiguredPaths::new() };
     for item in &items {
         let kind = match item.kind {
-            Kind::Directory => "directory",
-            Kind::File(_) => "file",
-            Kind::Symlink(_) | Kind::HardLink(_) => "link",
+            StorageKind::Directory => "directory",
+            StorageKind::File(_) => "file",
+            StorageKind::Symlink(_) | StorageKind::HardLink(_) => "link",
         };
         writer.apply(item).map_err(about(kind, item.path.escape_debug()))?;
     }
     Ok(writer.listed)
 }
 
-impl<'a> Item<'a> {
+impl<'a> StorageEntry<'a> {
     fn directory(directory: &'a Directory) -> Self {
         let Directory { path, overwrite, user, group, mode } = directory;
-        Self { kind: Kind::Directory, path, overwrite: *overwrite, user, group, mode: *mode }
+        Self { kind: StorageKind::Directory, path, overwrite: *overwrite, user, group, mode: *mode }
     }
 
     fn file(file: &'a File) -> Self {
         let File { path, overwrite, user, group, mode, .. } = file;
-        Self { kind: Kind::File(file), path, overwrite: *overwrite, user, group, mode: *mode }
+        Self {
+            kind: StorageKind::File(file),
+            path,
+            overwrite: *overwrite,
+            user,
+            group,
+            mode: *mode,
+        }
     }
 
     fn link(link: &'a Link) -> Self {
         let Link { path, overwrite, user, group, target, hard } = link;
         let target = target.as_deref().unwrap_or_default();
-        let kind = if *hard == Some(true) { Kind::HardLink(target) } else { Kind::Symlink(target) };
+        let kind = if *hard == Some(true) {
+            StorageKind::HardLink(target)
+        } else {
+            StorageKind::Symlink(target)
+        };
         Self { kind, path, overwrite: *overwrite, user, group, mode: None }
     }
 
@@ -98,23 +109,23 @@ impl<'a> Item<'a> {
 
     fn keeps_existing(&self) -> bool {
         match self.kind {
-            Kind::Directory => true,
-            Kind::File(file) => !self.overwrite.unwrap_or(file.contents.source.is_some()),
-            Kind::Symlink(_) => self.overwrite == Some(false),
-            Kind::HardLink(_) => false,
+            StorageKind::Directory => true,
+            StorageKind::File(file) => !self.overwrite.unwrap_or(file.contents.source.is_some()),
+            StorageKind::Symlink(_) => self.overwrite == Some(false),
+            StorageKind::HardLink(_) => false,
         }
     }
 
-    fn stated(&self) -> Stated {
+    fn stated(&self) -> StatedFields {
         let spell = |owner: &Owner| match owner.id {
             Some(id) => Some(id.to_string()),
             None => owner.name.clone().filter(|name| !name.is_empty()),
         };
         // A hard link has its target's owner, whatever the config says.
-        if matches!(self.kind, Kind::HardLink(_)) {
-            return Stated::default();
+        if matches!(self.kind, StorageKind::HardLink(_)) {
+            return StatedFields::default();
         }
-        Stated {
+        StatedFields {
             mode: self.mode.is_some(),
             user: spell(self.user),
             group: spell(self.group),
@@ -123,34 +134,34 @@ impl<'a> Item<'a> {
     }
 }
 
-struct Writer<'a, 'b, 'c> {
+struct StorageWriter<'a, 'b, 'c> {
     tree: &'a mut Tree<'b>,
     supplied: &'a Supplied,
     accounts: &'a mut Accounts<'c>,
-    listed: Listed,
+    listed: ConfiguredPaths,
 }
 
-impl Writer<'_, '_, '_> {
-    fn apply(&mut self, item: &Item) -> Step {
+impl StorageWriter<'_, '_, '_> {
+    fn apply(&mut self, item: &StorageEntry) -> StepResult {
         let path = self.tree.reserve(item.path)?;
         let existing = self.tree.stat(&path);
         let is_directory =
-            matches!((item.kind, &existing), (Kind::Directory, Some((Shape::Directory, _))));
+            matches!((item.kind, &existing), (StorageKind::Directory, Some((Shape::Directory, _))));
         if is_directory && item.overwrites() {
             self.tree.empty(&path);
         }
         // A Job may also have replaced a parent with a link.
         if self.tree.is_left_to_job(&path) || self.tree.is_left_to_job(Path::new(item.path)) {
             let keeps_existing = item.keeps_existing();
-            self.listed.insert(path, Stated { keeps_existing, ..Stated::default() });
+            self.listed.insert(path, StatedFields { keeps_existing, ..StatedFields::default() });
             return self.check_owner_after_job(item, existing.map(|(_, metadata)| metadata));
         }
-        let kept = existing.filter(|_| !item.overwrites());
+        let kept = if item.overwrites() { None } else { existing };
         match item.kind {
-            Kind::Directory => self.directory(item, &path, kept),
-            Kind::File(file) => self.file(item, file, &path, kept),
-            Kind::Symlink(target) => self.symlink(item, Path::new(target), &path, kept),
-            Kind::HardLink(target) => self.hard_link(target, &path, kept.is_some()),
+            StorageKind::Directory => self.directory(item, &path, kept),
+            StorageKind::File(file) => self.file(item, file, &path, kept),
+            StorageKind::Symlink(target) => self.symlink(item, Path::new(target), &path, kept),
+            StorageKind::HardLink(target) => self.hard_link(target, &path, kept),
         }?;
         if accounts::is_source(&path) {
             self.accounts.forget();
@@ -159,9 +170,14 @@ impl Writer<'_, '_, '_> {
         Ok(())
     }
 
-    fn directory(&mut self, item: &Item, path: &Path, kept: Option<(Shape, Metadata)>) -> Step {
+    fn directory(
+        &mut self,
+        item: &StorageEntry,
+        path: &Path,
+        kept: Option<(Shape, Metadata)>,
+    ) -> StepResult {
         let defaults = match kept {
-            // Ignition makes a home, with its user, before it comes to directories.
+            // Ignition creates users and their homes first, so a home belongs to its user.
             None => match self.accounts.home_owner(self.tree, path)? {
                 Some((_, user)) => {
                     Metadata { mode: Metadata::DIRECTORY.mode, ..user.home_metadata() }
@@ -172,16 +188,16 @@ impl Writer<'_, '_, '_> {
             Some(_) => return Err(EXISTS.into()),
         };
         let metadata = self.metadata(item, defaults)?;
-        self.tree.put(path, Body::Directory, metadata, Claim::Always)
+        self.tree.put(path, Body::Directory, metadata, EntryRole::Explicit)
     }
 
     fn file(
         &mut self,
-        item: &Item,
+        item: &StorageEntry,
         file: &File,
         path: &Path,
         kept: Option<(Shape, Metadata)>,
-    ) -> Step {
+    ) -> StepResult {
         let has_source = file.contents.source.is_some();
         let (mut contents, metadata) = match kept {
             None => (Contents::default(), self.metadata(item, Metadata::FILE)?),
@@ -199,16 +215,16 @@ impl Writer<'_, '_, '_> {
             let pushed = contents.push_resource(part, self.supplied);
             pushed.map_err(|cause| format!("append[{index}]: {cause}"))?;
         }
-        self.tree.put(path, Body::File(contents), metadata, Claim::Always)
+        self.tree.put(path, Body::File(contents), metadata, EntryRole::Explicit)
     }
 
     fn symlink(
         &mut self,
-        item: &Item,
+        item: &StorageEntry,
         target: &Path,
         path: &Path,
         kept: Option<(Shape, Metadata)>,
-    ) -> Step {
+    ) -> StepResult {
         let text = target.as_os_str();
         if !(1..4096).contains(&text.len()) || text.as_encoded_bytes().contains(&0) {
             return Err("the target is empty, is over 4095 bytes or holds a NUL".into());
@@ -221,15 +237,24 @@ impl Writer<'_, '_, '_> {
         let end = self.tree.follow(path.with_file_name("").join(target)).ok();
         let owner = end.and_then(|end| self.tree.stat(&end)).map_or(Metadata::SYMLINK, |end| end.1);
         let metadata = self.metadata(item, Metadata { mode: Metadata::SYMLINK.mode, ..owner })?;
-        self.tree.put(path, Body::Symlink(target.into()), metadata, Claim::Always)
+        self.tree.put(path, Body::Symlink(target.into()), metadata, EntryRole::Explicit)
     }
 
-    /// Makes a copy: a layer cannot link to a lower one, and links break some ostree imports.
-    fn hard_link(&mut self, target: &str, path: &Path, exists: bool) -> Step {
+    /// Writes a hard link as a copy. A layer cannot link to a file of a lower layer, and hard links
+    /// break some ostree imports.
+    fn hard_link(
+        &mut self,
+        target: &str,
+        path: &Path,
+        kept: Option<(Shape, Metadata)>,
+    ) -> StepResult {
         let target = self.tree.resolve(target)?;
-        if exists {
+        if kept.is_some() {
             let inode = |path: &Path| {
-                self.tree.below(path).filter(|_| self.tree.entry(path).is_none()).map(|f| f.object)
+                if self.tree.entry(path).is_some() {
+                    return None;
+                }
+                self.tree.below(path).map(|found| found.inode)
             };
             let is_file = matches!(self.tree.shape(&target), Some(Shape::File { .. }));
             let is_linked = is_file && inode(path).is_some() && inode(path) == inode(&target);
@@ -239,15 +264,20 @@ impl Writer<'_, '_, '_> {
             Some((Shape::File { .. }, old)) => (Body::File(self.tree.contents(&target)?), old),
             Some((Shape::Symlink(text), old)) => (Body::Symlink(text), old),
             Some(_) => return Err(format!("its target {} is not a file", target.display())),
-            // The Job may install it.
+            // The Job may install the target.
             None if self.tree.is_provisional() => return Ok(()),
             None => return Err(format!("its target {} is not in the image", target.display())),
         };
-        self.tree.put(path, body, metadata, Claim::Always)
+        self.tree.put(path, body, metadata, EntryRole::Explicit)
     }
 
-    /// An owner that only the Job created was not yet set when the Job changed the entry.
-    fn check_owner_after_job(&mut self, item: &Item, actual: Option<Metadata>) -> Step {
+    /// Warns if an entry that the Job changed has the wrong owner. The provisional layer cannot set
+    /// an owner that the Job itself creates.
+    fn check_owner_after_job(
+        &mut self,
+        item: &StorageEntry,
+        actual: Option<Metadata>,
+    ) -> StepResult {
         let Some(actual) = actual else { return Ok(()) };
         let wanted = self.metadata(item, actual)?;
         if (wanted.uid, wanted.gid) != (actual.uid, actual.gid) {
@@ -259,7 +289,7 @@ impl Writer<'_, '_, '_> {
         Ok(())
     }
 
-    fn metadata(&mut self, item: &Item, defaults: Metadata) -> Step<Metadata> {
+    fn metadata(&mut self, item: &StorageEntry, defaults: Metadata) -> StepResult<Metadata> {
         if item.mode.is_some_and(|mode| mode & 0o7000 != 0) {
             let path = item.path;
             self.tree.warn(format!("{path}: the setuid, setgid and sticky bits are dropped"));
@@ -271,7 +301,7 @@ impl Writer<'_, '_, '_> {
         })
     }
 
-    fn id(&mut self, database: Database, owner: &Owner, path: &str) -> Step<Option<u32>> {
+    fn id(&mut self, database: Database, owner: &Owner, path: &str) -> StepResult<Option<u32>> {
         let field = database.noun();
         match owner.id {
             // To the kernel this means "no change".

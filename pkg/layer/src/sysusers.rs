@@ -7,19 +7,20 @@ use machinist_ignition::{Group, User};
 
 use crate::accounts::{Account, Accounts, Database, Origin, is_valid_name, stated};
 use crate::contents::Contents;
-use crate::storage::Listed;
-use crate::tree::{Body, Claim, Tree};
-use crate::{LayerError, Step, about};
+use crate::storage::ConfiguredPaths;
+use crate::tree::{Body, EntryRole, Tree};
+use crate::{LayerError, StepResult, about};
 
-/// Named to come first, so that its IDs are taken before others are handed out.
+/// This name sorts first, so that `systemd-sysusers` reserves these IDs before it allocates others.
 const CONFIG: &str = "/usr/lib/sysusers.d/00-machinist.conf";
-/// For the boot step: the groups that get members, and the accounts and IDs that a host must have.
+/// Tells the boot step which groups get members, and which accounts and IDs a host must have.
 const CHECKS: &str = "/usr/lib/machinist/accounts";
 const INVALID_NAME: &str =
     "systemd-sysusers needs a name of up to 31 letters, digits, _ and -, with no digit or - first";
 
-/// Returns the users' homes, which `systemd-sysusers` does not make. The layer gets those that it
-/// needs as parents, and those that delivery under `/var` cannot make.
+/// Returns the users' homes, which `systemd-sysusers` does not create. A home is added to the layer
+/// if it is the parent of another entry, or if it is outside `/var`, where delivery cannot create
+/// it.
 pub(crate) fn make_homes(
     tree: &mut Tree,
     accounts: &mut Accounts,
@@ -32,15 +33,15 @@ pub(crate) fn make_homes(
     Ok(homes)
 }
 
-fn make_home(tree: &mut Tree, accounts: &mut Accounts, name: &str) -> Step<Option<PathBuf>> {
+fn make_home(tree: &mut Tree, accounts: &mut Accounts, name: &str) -> StepResult<Option<PathBuf>> {
     let Some(user) = accounts.find(tree, Database::Users, name)? else { return Ok(None) };
     if accounts.home_owner(tree, &user.home)?.is_none() {
         return Ok(None);
     }
-    let is_parent = tree.entry(&user.home).is_some_and(|entry| entry.claim == Claim::Parent);
+    let is_parent = tree.entry(&user.home).is_some_and(|entry| entry.role == EntryRole::Parent);
     let is_missing = !user.home.starts_with("/var") && tree.stat(&user.home).is_none();
     if is_parent || (is_missing && !tree.is_provisional()) {
-        tree.put(&user.home, Body::Directory, user.home_metadata(), Claim::Always)?;
+        tree.put(&user.home, Body::Directory, user.home_metadata(), EntryRole::Explicit)?;
     }
     Ok(Some(user.home))
 }
@@ -48,10 +49,11 @@ fn make_home(tree: &mut Tree, accounts: &mut Accounts, name: &str) -> Step<Optio
 pub(crate) fn write(
     tree: &mut Tree,
     accounts: &mut Accounts,
-    listed: &Listed,
+    listed: &ConfiguredPaths,
 ) -> Result<(), LayerError> {
     let passwd = accounts.passwd();
-    let mut writer = Writer { tree, accounts, lines: BTreeSet::new(), checks: BTreeMap::new() };
+    let mut writer =
+        SysusersWriter { tree, accounts, lines: BTreeSet::new(), checks: BTreeMap::new() };
     for group in &passwd.groups {
         writer.group(group).map_err(about("group", group.name.escape_debug()))?;
     }
@@ -71,15 +73,15 @@ pub(crate) fn write(
     Ok(())
 }
 
-struct Writer<'a, 'b, 'c> {
+struct SysusersWriter<'a, 'b, 'c> {
     tree: &'a mut Tree<'b>,
     accounts: &'a mut Accounts<'c>,
     lines: BTreeSet<String>,
     checks: BTreeMap<(&'static str, String), Option<u32>>,
 }
 
-impl Writer<'_, '_, '_> {
-    fn group(&mut self, group: &Group) -> Step {
+impl SysusersWriter<'_, '_, '_> {
+    fn group(&mut self, group: &Group) -> StepResult {
         let Group { name, gid, password_hash, should_exist, .. } = group;
         let found = self.accounts.find(self.tree, Database::Groups, name)?;
         self.warn_of_ignored(Database::Groups, name, password_hash, *should_exist, found.as_ref());
@@ -91,7 +93,7 @@ impl Writer<'_, '_, '_> {
         self.need_group(name)
     }
 
-    fn user(&mut self, user: &User) -> Step {
+    fn user(&mut self, user: &User) -> StepResult {
         let User { name, uid, password_hash, should_exist, .. } = user;
         let found = self.accounts.find(self.tree, Database::Users, name)?;
         self.warn_of_ignored(Database::Users, name, password_hash, *should_exist, found.as_ref());
@@ -115,8 +117,9 @@ impl Writer<'_, '_, '_> {
         Ok(())
     }
 
-    /// A host may have a user such as `ada.lovelace`, although `systemd-sysusers` cannot make it.
-    fn keys_only(&mut self, user: &User) -> Step {
+    /// Accepts a user that `systemd-sysusers` cannot create, such as `ada.lovelace`, if the config
+    /// only gives it keys. A host may already have that user.
+    fn keys_only(&mut self, user: &User) -> StepResult {
         let User { name, ssh_authorized_keys, password_hash, should_exist, .. } = user.clone();
         let login =
             User { name, ssh_authorized_keys, password_hash, should_exist, ..User::default() };
@@ -130,7 +133,7 @@ impl Writer<'_, '_, '_> {
         Ok(())
     }
 
-    fn create(&mut self, user: &User, account: &Account) -> Step {
+    fn create(&mut self, user: &User, account: &Account) -> StepResult {
         let name = &user.name;
         let group = self.accounts.primary_group(self.tree, user)?;
         self.need_group(&group).map_err(|cause| format!("primaryGroup: {group:?}: {cause}"))?;
@@ -153,8 +156,9 @@ impl Writer<'_, '_, '_> {
         Ok(())
     }
 
-    /// `systemd-sysusers` never changes a user that exists.
-    fn compare(&mut self, user: &User, account: &Account) -> Step {
+    /// Checks that the config agrees with a user of the image, which `systemd-sysusers` never
+    /// changes.
+    fn compare(&mut self, user: &User, account: &Account) -> StepResult {
         let name = &user.name;
         let fields = [
             ("homeDir", &user.home_dir),
@@ -189,9 +193,12 @@ impl Writer<'_, '_, '_> {
     }
 
     /// Makes sure that hosts have the group before a line refers to it.
-    fn need_group(&mut self, name: &str) -> Step {
+    fn need_group(&mut self, name: &str) -> StepResult {
         let found = self.accounts.find(self.tree, Database::Groups, name)?;
-        let group = found.filter(|_| is_valid_name(name)).ok_or(INVALID_NAME)?;
+        if !is_valid_name(name) {
+            return Err(INVALID_NAME.into());
+        }
+        let group = found.ok_or(INVALID_NAME)?;
         if group.origin != Origin::Database {
             self.lines.insert(format!("g {name} {}", spell(group.id)));
         }
@@ -212,13 +219,13 @@ impl Writer<'_, '_, '_> {
         name: &str,
         id: Option<u32>,
         found: &Account,
-    ) -> Step {
+    ) -> StepResult {
         let Some(id) = id else { return Ok(()) };
         let field = if database == Database::Users { "uid" } else { "gid" };
         if found.id.is_some_and(|actual| actual != id) {
             return Err(cannot_change(field, &spell(found.id)));
         }
-        // To the kernel both mean "none".
+        // To the kernel, both IDs mean "none".
         if id == u32::from(u16::MAX) || id == u32::MAX {
             return Err(format!("{field} {id} is reserved"));
         }
@@ -231,8 +238,9 @@ impl Writer<'_, '_, '_> {
         Ok(())
     }
 
-    /// Outside `/var` an owner is a number, which is right only on hosts that agree with the image.
-    fn check_owners(&mut self, listed: &Listed) {
+    /// Makes the boot step check the IDs of named owners. Outside `/var` an owner is stored as a
+    /// number, which is right only if the host's ID matches the image's.
+    fn check_owners(&mut self, listed: &ConfiguredPaths) {
         for (path, stated) in listed.iter().filter(|(path, _)| !path.starts_with("/var")) {
             let Some((_, metadata)) = self.tree.stat(path) else { continue };
             let owners =
@@ -279,8 +287,8 @@ fn spell(id: Option<u32>) -> String {
     id.map_or("-".into(), |id| id.to_string())
 }
 
-/// A column of a line, in which nothing is taken for a specifier or an escape.
-fn quote(field: &str, text: &str) -> Step<String> {
+/// Quotes a column of a sysusers.d line, so that nothing in it is read as a specifier or an escape.
+fn quote(field: &str, text: &str) -> StepResult<String> {
     if text.contains(|c: char| c == ':' || c.is_control()) {
         return Err(format!(
             "{field} holds a colon or a control character, which /etc/passwd cannot"

@@ -7,8 +7,8 @@ use machinist_ignition::Unit;
 
 use super::contents::Contents;
 use super::install::{CONFIG_DIRECTORY, MASK, UnitName};
-use super::tree::{Body, Claim, Shape, Tree};
-use super::{LayerError, Step, about, enablement};
+use super::tree::{Body, EntryRole, Shape, Tree};
+use super::{LayerError, StepResult, about, enablement};
 use crate::index::Metadata;
 
 const PRESET: &str = "/etc/systemd/system-preset/20-ignition.preset";
@@ -28,7 +28,7 @@ pub(super) fn apply(tree: &mut Tree, units: &[Unit]) -> Result<(), LayerError> {
     Ok(())
 }
 
-fn write(tree: &mut Tree, unit: &Unit) -> Step {
+fn write(tree: &mut Tree, unit: &Unit) -> StepResult {
     let path = format!("{CONFIG_DIRECTORY}/{}", unit.name);
     for dropin in &unit.dropins {
         let Some(text) = &dropin.contents else { continue };
@@ -52,8 +52,9 @@ fn write(tree: &mut Tree, unit: &Unit) -> Step {
     }
 }
 
-/// A machine's first boot applies presets, which could otherwise undo the links.
-fn write_preset(tree: &mut Tree, switches: &BTreeMap<UnitName, bool>) -> Step {
+/// Writes a preset that agrees with the links. Otherwise the presets that systemd applies at a
+/// host's first boot could undo them.
+fn write_preset(tree: &mut Tree, switches: &BTreeMap<UnitName, bool>) -> StepResult {
     let mut lines: BTreeMap<_, Vec<&str>> = BTreeMap::new();
     for (name, &enabled) in switches {
         let template = name.template();
@@ -70,5 +71,5 @@ fn write_preset(tree: &mut Tree, switches: &BTreeMap<UnitName, bool>) -> Step {
     }
     let path = tree.resolve(PRESET)?;
     let contents = tree.text_with(&path, &text)?;
-    tree.put(&path, Body::File(contents), Metadata::FILE, Claim::Always)
+    tree.put(&path, Body::File(contents), Metadata::FILE, EntryRole::Explicit)
 }

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::Inputs;
-use super::tree::{Body, Claim, Tree};
-use crate::index::Object;
+use super::tree::{Body, EntryRole, Tree};
+use crate::index::Inode;
 
-/// The host mounts other filesystems there.
+/// The top-level directories over which a host mounts other filesystems.
 const VOLATILE: [&str; 6] = ["boot", "run", "tmp", "proc", "sys", "dev"];
 
 pub(super) fn warn(tree: &mut Tree, inputs: &Inputs) {
@@ -48,8 +48,8 @@ fn ignored_paths(tree: &mut Tree) -> Vec<String> {
     };
     let mut warnings: Vec<_> = tops.into_iter().map(dropped).collect();
     for (path, entry) in tree.entries().filter(|(path, _)| !path.starts_with("/var")) {
-        let old = tree.below(path).filter(|old| old.object == Object::Directory);
-        let is_listed = matches!(entry.body, Body::Directory) && entry.claim == Claim::Always;
+        let old = tree.below(path).filter(|old| old.inode == Inode::Directory);
+        let is_listed = matches!(entry.body, Body::Directory) && entry.role == EntryRole::Explicit;
         if is_listed && old.is_some_and(|old| old.metadata != entry.metadata) {
             let path = path.display();
             warnings

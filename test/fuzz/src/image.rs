@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use flate2::read::GzDecoder;
 use machinist_ignition::Config;
 use machinist_layer::index::{Compression, Filesystem, LayerIndex, extract};
-use machinist_layer::{self as layer, Inputs, Outcome, Stage, Supplied};
+use machinist_layer::{self as layer, Inputs, Stage, Supplied, WriteOutcome};
 use tar::{EntryType, Header};
 
 const BLOCK_BYTES: usize = 512;
@@ -85,8 +85,8 @@ pub(crate) fn write_over(archives: &[&[u8]], config: &Config) {
     };
     while let Ok(outcome) = layer::write(&filesystem, &inputs, &supplied) {
         match outcome {
-            Outcome::Written(layer) => return assert_sound(&layer.blob),
-            Outcome::Needs(files) => {
+            WriteOutcome::Written(layer) => return assert_sound(&layer.blob),
+            WriteOutcome::Needs(files) => {
                 for file in files {
                     let wanted = std::slice::from_ref(&file);
                     let Ok(mut found) = extract(archives[file.layer], Compression::None, wanted)

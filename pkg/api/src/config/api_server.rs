@@ -9,49 +9,58 @@ use super::foreign_kind;
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ApiServer {
+    /// The standard object metadata.
     pub metadata: ObjectMeta,
+    /// The settings.
     pub spec: ApiServerSpec,
 }
 foreign_kind!(ApiServer, "config.openshift.io", "APIServer", "apiservers");
 
+/// The TLS settings of an [`ApiServer`].
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ApiServerSpec {
+    /// The TLS profile. `None` means Intermediate.
     pub tls_security_profile: Option<TlsSecurityProfile>,
-    /// Which components must follow the profile. Empty means those that always have.
+    /// Which components must follow the profile. Empty means only those that have always followed
+    /// it.
     pub tls_adherence: String,
 }
 
+/// Selects a predefined TLS profile or a custom one.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, rename_all = "camelCase")]
 pub struct TlsSecurityProfile {
     /// `Old`, `Intermediate`, `Modern` or `Custom`.
     #[serde(rename = "type")]
     pub type_: String,
+    /// The profile for the type `Custom`.
     pub custom: Option<CustomTlsProfile>,
 }
 
+/// A TLS profile that an administrator defined.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, rename_all = "camelCase")]
 pub struct CustomTlsProfile {
+    /// The minimum version, such as `VersionTLS12`.
     #[serde(rename = "minTLSVersion")]
     pub min_tls_version: String,
-    /// By their OpenSSL names.
+    /// The allowed ciphers, by their OpenSSL names.
     pub ciphers: Vec<String>,
 }
 
 /// What a profile allows. The default is the Intermediate profile.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TlsSettings {
-    /// Such as `VersionTLS12`. Empty if a custom profile names none.
+    /// The minimum version, such as `VersionTLS12`. Empty if a custom profile names none.
     pub min_version: String,
-    /// By their IANA names, in the profile's order.
+    /// The allowed ciphers, by their IANA names, in the profile's order.
     pub cipher_suites: Vec<&'static str>,
 }
 
 impl ApiServer {
-    /// Resolves the TLS profile. One that is missing, unknown or incomplete means Intermediate,
-    /// and ciphers that Go servers do not offer are left out.
+    /// Resolves the TLS profile. A missing, unknown or incomplete profile means Intermediate.
+    /// Ciphers that Go servers do not offer are left out.
     pub fn tls_settings(&self) -> TlsSettings {
         let profile = self.spec.tls_security_profile.as_ref();
         match profile.map(|profile| (profile.type_.as_str(), &profile.custom)) {

@@ -28,15 +28,15 @@ use super::EnvVar;
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = crate::schema::unused_fields(&["additionalTrustedCA"]))]
 pub struct BuildSpec {
-    /// What a build gets unless it says otherwise.
+    /// Defaults for settings that a build leaves unset.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub build_defaults: Option<BuildDefaults>,
-    /// What a build gets whatever it says.
+    /// Settings that override those of every build.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub build_overrides: Option<BuildOverrides>,
 }
 
-/// What a build gets unless it says otherwise.
+/// Defaults for settings that a build leaves unset.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = crate::schema::unused_fields(&["defaultProxy", "gitProxy"]))]
@@ -52,7 +52,7 @@ pub struct BuildDefaults {
     pub resources: Option<BuildResources>,
 }
 
-/// What a build gets whatever it says.
+/// Settings that override those of every build.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BuildOverrides {
@@ -62,7 +62,7 @@ pub struct BuildOverrides {
     /// Labels that a node needs in order to run builds.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub node_selector: BTreeMap<String, String>,
-    /// Taints that a build's pod puts up with.
+    /// Taints that a build's pod tolerates.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tolerations: Vec<Toleration>,
     /// Whether to pull images that the node already has. Unset leaves it to each build.

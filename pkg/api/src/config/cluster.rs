@@ -5,11 +5,13 @@ use serde::Deserialize;
 
 use super::foreign_kind;
 
-/// The cluster's release and its optional parts. The one that counts is named `version`.
+/// The cluster's release and its optional parts. Only the object named `version` is read.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClusterVersion {
+    /// The standard object metadata.
     pub metadata: ObjectMeta,
+    /// The releases and capabilities.
     pub status: ClusterVersionStatus,
 }
 foreign_kind!(ClusterVersion, "config.openshift.io", "ClusterVersion", "clusterversions");
@@ -29,24 +31,31 @@ impl ClusterVersion {
     }
 }
 
+/// The status of a [`ClusterVersion`].
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClusterVersionStatus {
+    /// The release that the cluster runs or is moving to.
     pub desired: Release,
-    /// Newest first.
+    /// The releases that the cluster has run, newest first.
     pub history: Vec<Release>,
+    /// The cluster's optional parts.
     pub capabilities: Capabilities,
 }
 
+/// An OpenShift release.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Release {
+    /// The release's version, such as `4.19.0`.
     pub version: String,
 }
 
+/// The optional parts of a cluster.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Capabilities {
+    /// The names of the installed parts, such as `Build`.
     pub enabled_capabilities: Vec<String>,
 }
 
@@ -54,26 +63,35 @@ pub struct Capabilities {
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClusterOperator {
+    /// The standard object metadata.
     pub metadata: ObjectMeta,
+    /// The operator's conditions.
     pub status: OperatorStatus,
 }
 foreign_kind!(ClusterOperator, "config.openshift.io", "ClusterOperator", "clusteroperators");
 
+/// The status of an OpenShift operator.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, rename_all = "camelCase")]
 pub struct OperatorStatus {
+    /// The conditions, such as `Available` and `Degraded`.
     pub conditions: Vec<OperatorCondition>,
 }
 
-/// A condition in which, unlike in the standard one, reason and message are optional.
+/// An operator's condition. Unlike in the standard condition, reason and message are optional.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, rename_all = "camelCase")]
 pub struct OperatorCondition {
+    /// The condition's type.
     #[serde(rename = "type")]
     pub type_: String,
+    /// `True`, `False` or `Unknown`.
     pub status: String,
+    /// The cause, for programs.
     pub reason: String,
+    /// The cause, for people.
     pub message: String,
+    /// When the status last changed, in RFC 3339 form.
     pub last_transition_time: Option<String>,
 }
 
@@ -81,27 +99,37 @@ pub struct OperatorCondition {
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, rename_all = "camelCase")]
 pub struct FeatureGate {
+    /// The standard object metadata.
     pub metadata: ObjectMeta,
+    /// The features of each release.
     pub status: FeatureGateStatus,
 }
 foreign_kind!(FeatureGate, "config.openshift.io", "FeatureGate", "featuregates");
 
+/// The status of a [`FeatureGate`].
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, rename_all = "camelCase")]
 pub struct FeatureGateStatus {
+    /// One entry for each release.
     pub feature_gates: Vec<ReleaseFeatures>,
 }
 
+/// The feature gates of one release.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ReleaseFeatures {
+    /// The release's version.
     pub version: String,
+    /// The features that are on.
     pub enabled: Vec<Feature>,
+    /// The features that are off.
     pub disabled: Vec<Feature>,
 }
 
+/// One feature gate.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Feature {
+    /// The feature's name.
     pub name: String,
 }

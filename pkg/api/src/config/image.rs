@@ -2,7 +2,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Cluster-wide image settings. They are stored, and none is acted on.
+/// Cluster-wide image settings. machinist stores them, but reads only the status.
 #[derive(CustomResource, Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[kube(
     group = "config.openshift.io",

@@ -22,16 +22,16 @@ pub use image::*;
 pub use network::*;
 pub use operator::*;
 
-/// The name of the one Image, Build, Network, APIServer, FeatureGate or
-/// OpenShiftControllerManager that counts.
+/// The name of the only Image, Build, Network, APIServer, FeatureGate or OpenShiftControllerManager
+/// that is read.
 pub const SINGLETON_NAME: &str = "cluster";
 
 pub(crate) fn crds() -> Vec<CustomResourceDefinition> {
     vec![Image::crd(), Build::crd(), network::crd()]
 }
 
-/// Makes a struct with a `metadata` field stand for a cluster-scoped `v1` kind whose CRD is
-/// someone else's.
+/// Implements `Resource` for a struct with a `metadata` field, as a cluster-scoped `v1` kind whose
+/// CRD another project supplies.
 macro_rules! foreign_kind {
     ($type:ty, $group:literal, $kind:literal, $plural:literal) => {
         impl kube::Resource for $type {

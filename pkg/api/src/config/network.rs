@@ -22,12 +22,12 @@ use serde::{Deserialize, Serialize};
 )]
 #[schemars(transform = crate::schema::unused_fields(&["clusterNetwork", "networkDiagnostics", "networkType", "serviceNetwork", "serviceNodePortRange"]))]
 pub struct NetworkSpec {
-    /// How Services come by external addresses.
+    /// How Services get external addresses.
     #[serde(rename = "externalIP", skip_serializing_if = "Option::is_none")]
     pub external_ip: Option<ExternalIp>,
 }
 
-/// How Services come by external addresses.
+/// How Services get external addresses.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[schemars(transform = crate::schema::unused_fields(&["policy"]))]
 pub struct ExternalIp {

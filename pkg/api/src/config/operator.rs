@@ -8,8 +8,11 @@ use super::{OperatorStatus, foreign_kind};
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, rename_all = "camelCase")]
 pub struct OpenShiftControllerManager {
+    /// The standard object metadata.
     pub metadata: ObjectMeta,
+    /// The observed config.
     pub spec: OpenShiftControllerManagerSpec,
+    /// The operator's conditions.
     pub status: OperatorStatus,
 }
 foreign_kind!(
@@ -19,8 +22,10 @@ foreign_kind!(
     "openshiftcontrollermanagers"
 );
 
+/// The part of the spec that the config observer writes.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(default, rename_all = "camelCase")]
 pub struct OpenShiftControllerManagerSpec {
+    /// The configuration that was derived from other objects of the cluster.
     pub observed_config: Option<Map<String, Value>>,
 }

@@ -67,8 +67,8 @@ impl ControllerConfig {
 }
 
 impl ControllerConfigSpec {
-    /// The PEM bundles to trust for registries, each with the one `HOST[:PORT]` that it is for,
-    /// or with `None` if it is for all.
+    /// The PEM bundles to trust for registries. Each comes with the `HOST[:PORT]` that it applies
+    /// to, or with `None` if it applies to all.
     pub fn registry_authorities(&self) -> impl Iterator<Item = (Option<String>, &[u8])> {
         let general = [&self.root_ca_data, &self.additional_trust_bundle].into_iter().flatten();
         let by_host =
@@ -102,7 +102,7 @@ pub struct Proxy {
     pub no_proxy: String,
 }
 
-/// The progress of OpenShift's template controller. Rendering waits for it, if it is there.
+/// The progress of OpenShift's template controller. If this is set, rendering waits for it.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::{RawConfig, or_default};
 
 /// One piece of a machine's configuration, or all of a pool's pieces merged.
-// Not the derived type, `Definition`, because that cannot do without a spec.
+// Written by hand, because the derived type, `Definition`, requires a spec.
 #[derive(Resource, Clone, Debug, Default, PartialEq, Deserialize)]
 #[resource(inherit = Definition)]
 pub struct MachineConfig {
@@ -91,7 +91,7 @@ pub struct MachineConfigSpec {
     pub os_image_url: String,
 }
 
-/// Whether the pools that select a MachineConfig have taken it. A rendered MachineConfig gets none.
+/// Whether the pools that select a MachineConfig have rendered it. Unset on a render.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct MachineConfigStatus {

@@ -43,8 +43,8 @@ pub(crate) fn crds() -> Vec<CustomResourceDefinition> {
     crds
 }
 
-/// A serde default is how we read an absent field. In a schema it would make the API server write
-/// that field into users' objects.
+/// Removes serde's defaults from a schema. They are only for reading absent fields, and would make
+/// the API server write those fields into users' objects.
 fn remove_defaults(schema: &mut JSONSchemaProps) {
     schema.default = None;
     schema.properties.iter_mut().flat_map(|fields| fields.values_mut()).for_each(remove_defaults);

@@ -140,15 +140,7 @@ impl MachineConfigPool {
     }
 
     /// Sets a condition in this copy, and says whether that changed it.
-    pub fn set_condition(
-        &mut self,
-        type_: &str,
-        is_true: bool,
-        reason: &str,
-        message: &str,
-        now: Timestamp,
-    ) -> bool {
-        let update = Update { type_, is_true, reason, message, observed_generation: None };
+    pub fn set_condition(&mut self, update: Update, now: Timestamp) -> bool {
         conditions::set(&mut self.status.get_or_insert_default().conditions, update, now)
     }
 
@@ -159,8 +151,8 @@ impl MachineConfigPool {
 
     /// Whether `spec.configuration` is the render of the pool's MachineConfigs.
     ///
-    /// Other renderers write no `Ready`. A pool without one is ready if it names a render and is
-    /// not `RenderDegraded`.
+    /// OpenShift's render controller writes no `Ready` condition. A pool without that condition is
+    /// ready if it names a render and is not `RenderDegraded`.
     pub fn is_ready(&self) -> bool {
         match self.condition(READY) {
             Some(ready) => ready.is_true() && self.is_observed(),
@@ -193,16 +185,10 @@ impl MachineConfigPool {
         })
     }
 
-    /// The [patch](Self::conditions_patch) that sets one condition, or `None` if it is so set.
-    pub fn condition_patch(
-        &self,
-        type_: &str,
-        is_true: bool,
-        reason: &str,
-        message: &str,
-        now: Timestamp,
-    ) -> Option<Value> {
+    /// The [patch](Self::conditions_patch) that sets one condition, or `None` if nothing would
+    /// change.
+    pub fn condition_patch(&self, update: Update, now: Timestamp) -> Option<Value> {
         let mut pool = self.clone();
-        pool.set_condition(type_, is_true, reason, message, now).then(|| pool.conditions_patch())
+        pool.set_condition(update, now).then(|| pool.conditions_patch())
     }
 }

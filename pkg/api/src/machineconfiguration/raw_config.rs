@@ -24,7 +24,7 @@ impl RawConfig {
         to_raw_value(&config).map(Self)
     }
 
-    /// As [`new`](Self::new), but with no tree in between, for a type that writes its keys in order.
+    /// As [`new`](Self::new), but skips the JSON tree. `config` must serialise its keys in order.
     pub fn from_sorted(config: &impl Serialize) -> serde_json::Result<Self> {
         let sorted = Self(to_raw_value(config)?);
         debug_assert!(sorted == Self::new(config)?, "the keys are not sorted");
@@ -62,7 +62,8 @@ impl fmt::Debug for RawConfig {
     }
 }
 
-/// Copies JSON as compact text. The API server sorts keys itself, so what it sends needs no tree.
+/// Copies JSON as compact text. The API server sends sorted keys, so no tree is needed to sort
+/// them.
 struct Compact {
     text: Vec<u8>,
     is_sorted: bool,

@@ -2,6 +2,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, from_str, from_value, json, to_value};
 
 use super::*;
+use crate::conditions::Update;
 
 #[test]
 fn a_machine_config_may_lack_its_spec_or_hold_nulls() {
@@ -59,13 +60,8 @@ fn a_condition_patch_keeps_other_conditions_and_moves_the_time_only_on_a_transit
     }))
     .unwrap();
     let patch = |is_true, message| {
-        pool.condition_patch(
-            RENDER_DEGRADED,
-            is_true,
-            "",
-            message,
-            now.parse::<Timestamp>().unwrap(),
-        )
+        let update = Update { type_: RENDER_DEGRADED, is_true, message, ..Update::default() };
+        pool.condition_patch(update, now.parse::<Timestamp>().unwrap())
     };
     let replaced_by = |ours: Value| {
         Some(json!({"metadata": {"resourceVersion": "7"}, "status": {"conditions": [ours, other]}}))

@@ -82,17 +82,23 @@ pub struct Builder {
     pub job: Option<ResourceReference>,
 }
 
-/// The state of a build, which only moves forward in this order. The last three are ends.
+/// The state of a build, which only moves forward in this order. The last three states are final.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum BuildState {
+    /// The build has been created, and its work has not begun.
     Prepared,
+    /// A Job is running, or the image is being assembled.
     Building,
+    /// The image is in the registry.
     Succeeded,
+    /// The build ended with an error.
     Failed,
+    /// The build was stopped before it finished.
     Interrupted,
 }
 
 impl BuildState {
+    /// Every state, in order.
     pub const ALL: [Self; 5] =
         [Self::Prepared, Self::Building, Self::Succeeded, Self::Failed, Self::Interrupted];
 
@@ -107,6 +113,7 @@ impl BuildState {
         }
     }
 
+    /// Whether the state is final.
     pub fn has_ended(self) -> bool {
         self > Self::Building
     }
@@ -122,6 +129,7 @@ impl MachineOSBuild {
         })
     }
 
+    /// The build's state, once it has conditions.
     pub fn state(&self) -> Option<BuildState> {
         self.state_condition().map(|(state, _)| state)
     }
@@ -129,6 +137,6 @@ impl MachineOSBuild {
     /// The image, by digest, of a build that has succeeded.
     pub fn image(&self) -> Option<&str> {
         let image = self.status.as_ref()?.digested_image_push_spec.as_deref();
-        image.filter(|_| self.state() == Some(BuildState::Succeeded))
+        if self.state() == Some(BuildState::Succeeded) { image } else { None }
     }
 }

@@ -57,6 +57,7 @@ pub struct ImageBuilder {
 
 /// A kind of builder.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[allow(missing_docs, reason = "comments on variants would change the derived schema")]
 pub enum ImageBuilderType {
     #[default]
     Job,
@@ -77,6 +78,7 @@ pub struct Containerfile {
 /// The architecture that a Containerfile is for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
+#[allow(missing_docs, reason = "comments on variants would change the derived schema")]
 pub enum ContainerfileArch {
     Amd64,
     Arm64,

@@ -5,7 +5,7 @@ use k8s_openapi::jiff::Timestamp;
 use super::MachineOSConfig;
 use crate::{keys, meta};
 
-/// Enough for any rollback, and under 20 KB.
+/// How many entries without `keep` are retained: enough for any rollback, and under 20 KB.
 const MAX_UNMARKED: usize = 200;
 const KEEP: &str = "keep";
 
@@ -24,14 +24,14 @@ const KEEP: &str = "keep";
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ImageHistory {
-    /// One for each digest. An image stopped being current at the `since` of the entry before it.
+    /// One entry per digest. An image stopped being current at the `since` of the entry before it.
     pub entries: Vec<HistoryEntry>,
 }
 
 /// One line of an [`ImageHistory`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HistoryEntry {
-    /// Such as `sha256:…`.
+    /// The image's digest, such as `sha256:…`.
     pub digest: String,
     /// When the image last became current.
     pub since: Timestamp,
@@ -39,7 +39,7 @@ pub struct HistoryEntry {
     pub keep: bool,
 }
 
-/// The digest of a reference by digest. A bare digest is returned as it is.
+/// The digest in a reference such as `repository@sha256:…`. A bare digest is returned as it is.
 pub fn digest_of(image: &str) -> &str {
     image.rsplit('@').next().unwrap_or(image)
 }
@@ -50,7 +50,7 @@ impl ImageHistory {
         Self::parse(meta::annotation(config, keys::IMAGE_HISTORY).unwrap_or_default())
     }
 
-    /// Reads the annotation's value, passing over lines that are not entries.
+    /// Parses the annotation's value, and skips malformed lines.
     pub fn parse(text: &str) -> Self {
         let entry = |line: &str| {
             let mut words = line.split_whitespace();

@@ -17,7 +17,7 @@ pub use config::{
 };
 pub use image_history::{HistoryEntry, ImageHistory, digest_of};
 
-/// The condition of a MachineOSConfig or a MachineOSBuild that lists what may surprise in its image.
+/// The condition of a MachineOSConfig or MachineOSBuild that lists the warnings about its image.
 pub const WARNINGS: &str = "Warnings";
 
 /// Names an object whose kind the field implies.

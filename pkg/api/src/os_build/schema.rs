@@ -1,6 +1,6 @@
 //! Schemas that the derive cannot express.
 //!
-//! Messages that clients of OpenShift's CRDs match on are the same here.
+//! Validation messages that clients may match on are the same as in OpenShift's CRDs.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::{Schema, SchemaGenerator, json_schema};
@@ -37,7 +37,8 @@ fn keyed_list(items: Schema, keys: &[&str], max_items: usize) -> Schema {
     })
 }
 
-/// CEL's `format` library would say the same, but Kubernetes 1.30 and 1.31 refuse it in a new CRD.
+/// A string that matches `pattern`. CEL's `format` library has such checks, but Kubernetes 1.30 and
+/// 1.31 refuse it in a new CRD.
 fn matching(pattern: &str, max_length: usize, message: &str) -> Schema {
     string(max_length, &format!("self.matches('^{pattern}$')"), message)
 }

@@ -1,7 +1,7 @@
 //! Tells the config, the policy, the pool, the events and the metrics how things stand.
 
 use kube::ResourceExt;
-use machinist_api::conditions::{self, READY, Verdict};
+use machinist_api::conditions::{self, READY, Update, Verdict};
 use machinist_api::os_build::{BuildState, MachineOSBuild, MachineOSConfig};
 use serde_json::json;
 
@@ -136,8 +136,9 @@ impl Executor<'_> {
         message: &str,
     ) -> anyhow::Result<bool> {
         let Some(pool) = self.snapshot.pool.clone() else { return Ok(false) };
-        let patch =
-            pool.condition_patch(IMAGE_BUILD_DEGRADED, is_true, reason, message, self.snapshot.now);
+        let update =
+            Update { type_: IMAGE_BUILD_DEGRADED, is_true, reason, message, ..Update::default() };
+        let patch = pool.condition_patch(update, self.snapshot.now);
         let Some(patch) = patch else { return Ok(false) };
         let written = self.patch(&*pool, patch).await?;
         self.expect(&self.builds.caches.pools, &written.metadata);

@@ -12,7 +12,7 @@ use std::{
 use bytes::Bytes;
 use futures::future::{OptionFuture, join_all, try_join_all};
 use machinist_layer::{
-    self as layer, ConfigLayer, Inputs, Outcome, Stage, Supplied,
+    self as layer, ConfigLayer, Inputs, Stage, Supplied, WriteOutcome,
     index::{BaseFile, Filesystem},
 };
 use machinist_registry::{Digest, Error, Remote, Result};
@@ -194,8 +194,8 @@ impl Client {
                 .compute(move || write(&filesystem, &architecture, &resolved, &purpose, supplied))
                 .await?
             {
-                Outcome::Written(layer) => return Ok(layer),
-                Outcome::Needs(files) => files,
+                WriteOutcome::Written(layer) => return Ok(layer),
+                WriteOutcome::Needs(files) => files,
             };
             let mut by_layer = BTreeMap::<_, Vec<_>>::new();
             for file in needed {
@@ -215,7 +215,7 @@ fn write(
     resolved: &Resolved,
     purpose: &Purpose,
     base_files: Vec<(BaseFile, Bytes)>,
-) -> Result<Outcome> {
+) -> Result<WriteOutcome> {
     let mut supplied = Supplied::default();
     for (source, bytes) in &resolved.fetched {
         supplied.add_remote(source, bytes.clone());

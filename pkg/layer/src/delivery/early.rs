@@ -1,5 +1,6 @@
-//! Services with `DefaultDependencies=no` may start before the usual delivery. Those that name a
-//! delivered file wait for an early pass, or are refused if no pass can come before them.
+//! Services with `DefaultDependencies=no` may start before the normal delivery at boot. If such a
+//! service names a delivered file, it is ordered after an early pass. If it must start before
+//! `/var` is mounted, the config is refused.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -9,9 +10,9 @@ use super::{EARLY_UNIT, UNIT_DIRECTORY};
 use crate::contents::Contents;
 use crate::install::{CONFIG_DIRECTORY, SEARCH_PATH};
 use crate::tree::Tree;
-use crate::{LayerError, Step, about};
+use crate::{LayerError, StepResult, about};
 
-/// The starts of the names of units that the early pass, or the mount of `/var`, may wait for.
+/// Name prefixes of the units that the early pass, or the mount of `/var`, may wait for.
 const BEFORE_VAR: [&str; 20] = [
     "blockdev@",
     "cryptsetup",
@@ -34,7 +35,7 @@ const BEFORE_VAR: [&str; 20] = [
     "systemd-veritysetup",
     "veritysetup",
 ];
-/// A script that a unit names may run others, so the early pass delivers these whole.
+/// A unit's script may run other programs, so the early pass delivers all of these directories.
 const PROGRAM_DIRECTORIES: [&str; 2] = ["/usr/local", "/opt"];
 const RECORDS: &str = "/var/lib/machinist";
 
@@ -72,7 +73,7 @@ pub(super) fn order_units(tree: &mut Tree, lines: &Lines) -> Result<BTreeSet<Pat
     if named.is_empty() {
         return Ok(BTreeSet::new());
     }
-    // The words were split at white space and quotes, but a link may have led anywhere.
+    // Skip paths that would need quoting in a unit file. A symbolic link may have led to one.
     let is_plain = |path: &&str| !path.contains([' ', '"', '\'', '\\', '%']);
     let mounts = named.iter().filter_map(|path| path.parent()?.to_str()).filter(is_plain);
     let mounts: BTreeSet<_> = mounts.map(|path| format!("RequiresMountsFor={path}\n")).collect();
@@ -85,11 +86,11 @@ pub(super) fn order_units(tree: &mut Tree, lines: &Lines) -> Result<BTreeSet<Pat
     Ok(files.flat_map(Path::ancestors).map(PathBuf::from).collect())
 }
 
-fn write_drop_in(tree: &mut Tree, unit: &str, text: String) -> Step {
+fn write_drop_in(tree: &mut Tree, unit: &str, text: String) -> StepResult {
     tree.write(format!("{UNIT_DIRECTORY}/{unit}.d/00-machinist.conf"), 0o644, Contents::of(text))
 }
 
-fn warn_of_unit_files(tree: &mut Tree, lines: &Lines) -> Step {
+fn warn_of_unit_files(tree: &mut Tree, lines: &Lines) -> StepResult {
     let directory = tree.follow("/usr/local/lib/systemd")?;
     if lines.contains_key(&directory) {
         tree.warn(
@@ -101,7 +102,7 @@ fn warn_of_unit_files(tree: &mut Tree, lines: &Lines) -> Step {
     Ok(())
 }
 
-fn read_units(tree: &mut Tree) -> Step<Units> {
+fn read_units(tree: &mut Tree) -> StepResult<Units> {
     let directories: Vec<_> = SEARCH_PATH.iter().flat_map(|path| tree.follow(path)).collect();
     let inside = |path: &'_ Path| {
         directories.iter().find_map(|it| path.strip_prefix(it).ok()).map(Path::to_path_buf)
@@ -160,7 +161,8 @@ fn named_files(tree: &Tree, settings: &[(String, String)], lines: &Lines) -> BTr
     places.filter(|place| lines.get(place).is_some_and(|line| !line.is_directory)).collect()
 }
 
-/// The units that start no later than one for which the early pass waits, each with that unit.
+/// Finds the units that the early pass waits for, directly or through ordering. Maps each to the
+/// mount or early unit that it precedes.
 fn too_early<'a>(units: &'a Units, named: &BTreeSet<&Path>) -> BTreeMap<&'a str, &'a str> {
     let mut earlier: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
     for (name, settings) in units {

@@ -16,9 +16,9 @@ use sha2::{Digest, Sha256};
 use crate::accounts::{self, Accounts, Database};
 use crate::contents::Contents;
 use crate::index::Metadata;
-use crate::storage::{Listed, Stated};
-use crate::tree::{Body, Claim, Shape, Tree};
-use crate::{LayerError, Stage, Step, about};
+use crate::storage::{ConfiguredPaths, StatedFields};
+use crate::tree::{Body, EntryRole, Shape, Tree};
+use crate::{LayerError, Stage, StepResult, about};
 
 const PAYLOADS: &str = "/usr/lib/machinist/files";
 const STATE: &str = "/var/lib/machinist/delivery";
@@ -35,7 +35,7 @@ pub(super) struct Line {
 pub(super) fn lines(
     tree: &mut Tree,
     accounts: &mut Accounts,
-    listed: &Listed,
+    listed: &ConfiguredPaths,
     homes: &BTreeSet<PathBuf>,
 ) -> Result<Lines, LayerError> {
     let mut wanted: Vec<PathBuf> = tree.entries().map(|(path, _)| path.into()).collect();
@@ -65,8 +65,8 @@ fn line(
     tree: &mut Tree,
     accounts: &mut Accounts,
     path: &Path,
-    listed: Option<&Stated>,
-) -> Step<Option<Line>> {
+    listed: Option<&StatedFields>,
+) -> StepResult<Option<Line>> {
     let text = check_path(path)?;
     let (shape, metadata) = tree.stat(path).unwrap_or((Shape::Directory, Metadata::DIRECTORY));
     let (kind, payload) = match shape {
@@ -112,7 +112,7 @@ fn line(
     Ok(Some(Line { is_directory, text: fields.join("\t") + "\n" }))
 }
 
-fn check_path(path: &Path) -> Step<&str> {
+fn check_path(path: &Path) -> StepResult<&str> {
     let is_reserved = |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(b".machinist-");
     if path.starts_with(STATE) || path.file_name().is_some_and(is_reserved) {
         return Err(format!("delivery at boot uses {STATE} and names that start with .machinist-"));
@@ -121,7 +121,7 @@ fn check_path(path: &Path) -> Step<&str> {
     Ok(text.ok_or("delivery at boot cannot handle a path that has control characters")?)
 }
 
-fn enforced(stated: &Stated, kind: &str) -> String {
+fn enforced(stated: &StatedFields, kind: &str) -> String {
     match kind {
         "file" if !stated.keeps_existing => return "cmug".into(),
         "link" if !stated.keeps_existing => return "cug".into(),
@@ -132,8 +132,9 @@ fn enforced(stated: &Stated, kind: &str) -> String {
     if letters.is_empty() { "-".into() } else { letters }
 }
 
-/// A directory in `/var/home` that is no known user's may be that of a user whom hosts make.
-fn home_owner(tree: &mut Tree, accounts: &mut Accounts, path: &Path) -> Step<Option<String>> {
+/// The user whose home is `path`. An unknown name in `/var/home` is assumed to be a user that each
+/// host creates.
+fn home_owner(tree: &mut Tree, accounts: &mut Accounts, path: &Path) -> StepResult<Option<String>> {
     if let Some((name, _)) = accounts.home_owner(tree, path)? {
         return Ok(Some(name));
     }
@@ -142,17 +143,22 @@ fn home_owner(tree: &mut Tree, accounts: &mut Accounts, path: &Path) -> Step<Opt
     Ok((path.parent() == Some(Path::new("/var/home")) && may_be_user).then(|| name.into()))
 }
 
-/// A name if the image has one, since a host may have given that name another ID.
-fn owner(tree: &mut Tree, accounts: &mut Accounts, database: Database, id: u32) -> Step<String> {
+/// The owner's name, or else its ID. A name is safer, since a host may have given it another ID.
+fn owner(
+    tree: &mut Tree,
+    accounts: &mut Accounts,
+    database: Database,
+    id: u32,
+) -> StepResult<String> {
     if id == 0 {
         return Ok("root".into());
     }
     Ok(accounts.name_of(tree, database, id)?.unwrap_or_else(|| id.to_string()))
 }
 
-fn store(tree: &mut Tree, contents: Contents) -> Step<String> {
+fn store(tree: &mut Tree, contents: Contents) -> StepResult<String> {
     let sha256 = contents.sha256();
     let place = tree.resolve(format!("{PAYLOADS}/{sha256}"))?;
-    tree.put(&place, Body::File(contents), Metadata::root(0o600), Claim::Always)?;
+    tree.put(&place, Body::File(contents), Metadata::root(0o600), EntryRole::Explicit)?;
     Ok(sha256)
 }

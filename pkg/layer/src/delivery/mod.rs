@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 
 use crate::accounts::Accounts;
 use crate::contents::Contents;
-use crate::storage::Listed;
+use crate::storage::ConfiguredPaths;
 use crate::tree::Tree;
-use crate::{LayerError, Step, about};
+use crate::{LayerError, StepResult, about};
 
 const MANIFEST: &str = "/usr/lib/machinist/manifest";
 const EARLY_MANIFEST: &str = "/usr/lib/machinist/manifest-early";
@@ -31,16 +31,17 @@ const UNITS: [(&str, &str); 2] = [
     (EARLY_UNIT, include_str!("../../host/machinist-deliver-early.service")),
 ];
 
-/// Every image gets the boot step: one with nothing to deliver must still remove what others did.
+/// Writes the manifest and the boot step. An image with nothing to deliver needs them too, to
+/// remove what earlier images delivered.
 pub(crate) fn write(
     tree: &mut Tree,
     accounts: &mut Accounts,
-    listed: &Listed,
+    listed: &ConfiguredPaths,
     homes: &BTreeSet<PathBuf>,
 ) -> Result<(), LayerError> {
     let lines = manifest::lines(tree, accounts, listed, homes)?;
     let early = early::order_units(tree, &lines)?;
-    // Private, since the hash of a short secret gives the secret away.
+    // Only root may read the manifest, since a short secret can be guessed from its hash.
     let text: String = lines.values().map(|line| &*line.text).collect();
     tree.write(MANIFEST, 0o600, Contents::of(text)).map_err(about("file", MANIFEST))?;
     if !early.is_empty() {
@@ -49,21 +50,22 @@ pub(crate) fn write(
         written.map_err(about("file", EARLY_MANIFEST))?;
     }
     write_boot_step(tree).map_err(about("unit", UNITS[0].0))?;
-    // An installation would copy these entries with the image's numeric owners and no record, and
-    // `bootc container lint` warns about them. Other bases are not installed, and keep them.
+    // Take `/var` out of a bootc image. An installation would copy those entries with numeric
+    // owners and no delivery record, and `bootc container lint` warns about them. Other bases are
+    // never installed, so they keep the entries.
     if tree.below(Path::new("/sysroot")).is_some() {
         tree.withdraw_within(Path::new("/var"));
     }
     Ok(())
 }
 
-fn write_boot_step(tree: &mut Tree) -> Step {
+fn write_boot_step(tree: &mut Tree) -> StepResult {
     for (name, mode, text) in SCRIPTS {
         tree.write(format!("{PROGRAM_DIRECTORY}/{name}"), mode, Contents::of(text))?;
     }
     for (name, text) in UNITS {
         tree.write(format!("{UNIT_DIRECTORY}/{name}"), 0o644, Contents::of(text))?;
-        // Under /usr, where neither presets nor a host's changes to /etc remove the link.
+        // The link is under /usr, where neither presets nor a host's changes to /etc remove it.
         let link = tree.reserve(format!("{UNIT_DIRECTORY}/sysinit.target.wants/{name}"))?;
         tree.link(&link, &Path::new("..").join(name))?;
     }

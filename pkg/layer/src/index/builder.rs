@@ -1,4 +1,4 @@
-//! Turns a layer's members, in their order, into the bytes of its index.
+//! Turns the members of a layer's tar archive into the bytes of its index.
 
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
@@ -7,20 +7,18 @@ use std::io::Read;
 use hashbrown::HashTable;
 use tar::EntryType;
 
-use super::page::PageWriter;
+use super::node::{Node, NodeId, NodeKind, ROOT, Row, Span};
+use super::page::{MAX_INDEX_BYTES, PageWriter};
 use super::stream::Member;
-use super::table::{Kind, Node, NodeId, OstreeObjects, ROOT, Row, Span};
-use super::{IndexError, Metadata, WHITEOUT_PREFIX, keep};
+use super::{IndexError, Metadata, OstreeObjects, WHITEOUT_PREFIX, keep};
 
-/// Room for about a million entries. It also keeps every offset within a `u32`.
-pub(super) const MAX_INDEX_BYTES: usize = 64 << 20;
 /// Linux's `PATH_MAX`.
 const MAX_PATH_BYTES: usize = 4096;
 const OPAQUE_MARKER: &[u8] = b".wh..wh..opq";
 
-/// The entries as they came, including those that a later member replaced.
+/// The entries in archive order, including those that a later member replaced.
 struct Draft {
-    /// Each with its parent.
+    /// Each node with the ID of its parent.
     nodes: Vec<(NodeId, Node)>,
     /// Names, link targets and kept contents, end to end.
     text: Vec<u8>,
@@ -37,7 +35,7 @@ impl Draft {
     }
 }
 
-pub(super) struct Builder {
+pub(super) struct IndexBuilder {
     draft: Draft,
     objects: OstreeObjects,
     /// The newest node for each parent and name.
@@ -46,11 +44,11 @@ pub(super) struct Builder {
     kept_bytes: usize,
 }
 
-impl Builder {
+impl IndexBuilder {
     pub(super) fn new(objects: OstreeObjects) -> Self {
         let root = Node {
             name: Span::default(),
-            kind: Kind::Directory { implied: true, opaque: false },
+            kind: NodeKind::Directory { implied: true, opaque: false },
             metadata: Metadata::DIRECTORY,
         };
         Self {
@@ -68,7 +66,7 @@ impl Builder {
         }
         let raw_path = member.path_bytes().into_owned();
         let path = components(&raw_path)?;
-        // A file's object stays until the end, since the hard links to it come later.
+        // An omitted ostree object is kept until `finish`, since its hard links come later.
         let is_omitted = self.objects == OstreeObjects::Omitted && keep::is_among_objects(&path);
         if is_omitted && !keep::is_ostree_object(&path) {
             return Ok(());
@@ -91,7 +89,7 @@ impl Builder {
     /// Writes the entries that can be reached from the root, breadth first.
     pub(super) fn finish(self) -> Result<Vec<u8>, IndexError> {
         let objects = keep::OSTREE_OBJECTS.iter().try_fold(ROOT, |at, name| self.find(at, name));
-        let omitted = objects.filter(|_| self.objects == OstreeObjects::Omitted);
+        let omitted = if self.objects == OstreeObjects::Omitted { objects } else { None };
         let Self { draft, current, .. } = self;
         let mut sorted: Vec<_> = current.into_iter().collect();
         sorted.retain(|&id| Some(draft.key(id).0) != omitted);
@@ -103,20 +101,20 @@ impl Builder {
         while let Some(id) = queue.pop_front() {
             let (mut node, first) = (*draft.node(id), next);
             match node.kind {
-                Kind::Directory { .. } => {
+                NodeKind::Directory { .. } => {
                     let rest = &sorted[sorted.partition_point(|&it| draft.key(it).0 < id)..];
                     let count = rest.partition_point(|&it| draft.key(it).0 == id);
                     queue.extend(&rest[..count]);
                     next += count as NodeId;
                 }
                 // Each hard link gets its own copy of the contents.
-                Kind::KeptFile { member, contents } if contents.len > 0 => {
+                NodeKind::KeptFile { member, contents } if contents.len > 0 => {
                     if kept_bytes >= keep::MAX_LAYER_BYTES {
-                        node.kind = Kind::File { member, size: contents.len };
+                        node.kind = NodeKind::File { member, size: contents.len };
                     }
                     kept_bytes += contents.len as usize;
                 }
-                Kind::LowerLink { target } => {
+                NodeKind::LowerLink { target } => {
                     needs_objects |= keep::is_among_objects(&components(target.of(&draft.text))?);
                 }
                 _ => {}
@@ -133,7 +131,7 @@ impl Builder {
         position: u32,
         path: &[&[u8]],
         member: &mut Member,
-    ) -> Result<(Kind, Metadata), IndexError> {
+    ) -> Result<(NodeKind, Metadata), IndexError> {
         let header = member.header();
         // Some writers leave these fields blank, which Go reads as zero.
         let id = |id: std::io::Result<u64>| id.ok().and_then(|id| id.try_into().ok()).unwrap_or(0);
@@ -141,14 +139,14 @@ impl Builder {
         let metadata = Metadata { mode, uid: id(header.uid()), gid: id(header.gid()) };
         let target = member.link_name_bytes().unwrap_or_default();
         let kind = match header.entry_type() {
-            EntryType::Directory => Kind::Directory { implied: false, opaque: false },
-            EntryType::Symlink => Kind::Symlink { target: self.store(within_limit(&target)?) },
+            EntryType::Directory => NodeKind::Directory { implied: false, opaque: false },
+            EntryType::Symlink => NodeKind::Symlink { target: self.store(within_limit(&target)?) },
             EntryType::Link => {
                 let linked = components(&target)?.iter().try_fold(ROOT, |at, n| self.find(at, n));
                 match linked.map(|id| *self.draft.node(id)) {
-                    Some(Node { kind: Kind::Directory { .. }, .. }) => Kind::Special,
-                    None | Some(Node { kind: Kind::Whiteout, .. }) => {
-                        Kind::LowerLink { target: self.store(&target) }
+                    Some(Node { kind: NodeKind::Directory { .. }, .. }) => NodeKind::Special,
+                    None | Some(Node { kind: NodeKind::Whiteout, .. }) => {
+                        NodeKind::LowerLink { target: self.store(&target) }
                     }
                     Some(node) => return Ok((node.kind, node.metadata)),
                 }
@@ -156,7 +154,7 @@ impl Builder {
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
                 self.file(position, path, member)?
             }
-            _ => Kind::Special,
+            _ => NodeKind::Special,
         };
         Ok((kind, metadata))
     }
@@ -166,7 +164,7 @@ impl Builder {
         position: u32,
         path: &[&[u8]],
         member: &mut Member,
-    ) -> Result<Kind, IndexError> {
+    ) -> Result<NodeKind, IndexError> {
         let size = u32::try_from(member.size()).unwrap_or(u32::MAX);
         let fits = size <= keep::MAX_FILE_BYTES && self.kept_bytes < keep::MAX_LAYER_BYTES;
         let is_wanted = size == 0 || keep::by_name(path);
@@ -175,22 +173,26 @@ impl Builder {
             member.read_to_end(&mut contents).map_err(IndexError::malformed)?;
             if is_wanted || keep::by_contents(&contents) {
                 self.kept_bytes += contents.len();
-                return Ok(Kind::KeptFile { member: position, contents: self.store(&contents) });
+                return Ok(NodeKind::KeptFile {
+                    member: position,
+                    contents: self.store(&contents),
+                });
             }
         }
-        Ok(Kind::File { member: position, size })
+        Ok(NodeKind::File { member: position, size })
     }
 
-    /// The directory `name`, implied if the layer has not listed it; `None` if it is no directory.
+    /// Finds the directory `name`, and adds it if the layer has not listed it. Returns `None` if
+    /// `name` is not a directory.
     fn enter(&mut self, parent: NodeId, name: &[u8]) -> Option<NodeId> {
         let found = self.find(parent, name);
         let implied = match found.map(|id| self.draft.node(id).kind) {
             None => true,
-            Some(Kind::Whiteout) => false,
-            Some(Kind::Directory { .. }) => return found,
+            Some(NodeKind::Whiteout) => false,
+            Some(NodeKind::Directory { .. }) => return found,
             Some(_) => return None,
         };
-        let kind = Kind::Directory { implied, opaque: false };
+        let kind = NodeKind::Directory { implied, opaque: false };
         Some(self.put(parent, name, kind, Metadata::DIRECTORY))
     }
 
@@ -198,32 +200,38 @@ impl Builder {
     fn white_out(&mut self, parent: NodeId, name: &[u8]) {
         match self.find(parent, name) {
             Some(id) => self.make_opaque(id),
-            None => _ = self.put(parent, name, Kind::Whiteout, Metadata::FILE),
+            None => _ = self.put(parent, name, NodeKind::Whiteout, Metadata::FILE),
         }
     }
 
     fn make_opaque(&mut self, id: NodeId) {
-        if let Kind::Directory { opaque, .. } = &mut self.draft.nodes[id as usize].1.kind {
+        if let NodeKind::Directory { opaque, .. } = &mut self.draft.nodes[id as usize].1.kind {
             *opaque = true;
         }
     }
 
-    fn put(&mut self, parent: NodeId, name: &[u8], mut kind: Kind, metadata: Metadata) -> NodeId {
+    fn put(
+        &mut self,
+        parent: NodeId,
+        name: &[u8],
+        mut kind: NodeKind,
+        metadata: Metadata,
+    ) -> NodeId {
         let hash = self.hasher.hash_one((parent, name));
         let is_same = |&id: &NodeId| self.draft.key(id) == (parent, name);
         if let Ok(slot) = self.current.find_entry(hash, is_same) {
             let id = *slot.get();
             let old = &mut self.draft.nodes[id as usize].1;
             match (&mut old.kind, &mut kind) {
-                (Kind::Directory { implied, .. }, Kind::Directory { .. }) => {
+                (NodeKind::Directory { implied, .. }, NodeKind::Directory { .. }) => {
                     *implied = false;
                     old.metadata = metadata;
                     return id;
                 }
-                (_, Kind::Directory { opaque, .. }) => *opaque = true,
+                (_, NodeKind::Directory { opaque, .. }) => *opaque = true,
                 _ => {}
             }
-            // What was below a replaced directory goes with it: nothing leads to its ID any more.
+            // This also drops a replaced directory's children, since nothing refers to its ID now.
             slot.remove();
         }
         let id = self.draft.nodes.len() as NodeId;

@@ -6,7 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::table::{Kind, LayerIndex, NodeId, ROOT, Row, Table};
+use super::node::{NodeId, NodeKind, ROOT, Row};
+use super::table::{LayerIndex, Table};
 use super::{Metadata, builder};
 
 /// The filesystem that a list of layers unpacks to.
@@ -32,15 +33,15 @@ pub(crate) struct Found<'a> {
     /// The highest layer that has the path.
     pub layer: usize,
     pub metadata: Metadata,
-    pub object: Object<'a>,
-    /// Whether some layer has an entry for it, and not only for what is below it.
+    pub inode: Inode<'a>,
+    /// Whether some layer has an entry for the path itself, and not only for paths below it.
     pub listed: bool,
-    /// Of a directory: the layers that add to it, highest first, each with its node.
+    /// For a directory, the layers that contribute to it, highest first, each with its node.
     parts: Vec<(usize, NodeId)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Object<'a> {
+pub(crate) enum Inode<'a> {
     Directory,
     /// Hard links have the same `layer` and `member`.
     File {
@@ -82,47 +83,49 @@ impl Filesystem {
                 at = self.unlinked_child(&at.0, OsStr::from_bytes(name))?;
             }
             (found, link) = at;
-            if found.object == Object::Directory {
+            if found.inode == Inode::Directory {
                 return None;
             }
         }
         Some(Found { layer: top, ..found })
     }
 
-    /// The names that `directory` may hold: some are of whiteouts.
+    /// The names that `directory` may hold. Some may be whiteouts, for which `child` finds nothing.
     pub(crate) fn names(&self, directory: &Found) -> BTreeSet<&OsStr> {
         directory.parts.iter().flat_map(|&(layer, id)| self.layers[layer].names(id)).collect()
     }
 
-    /// Whether these layers, put on top of others, would hide what those have at `path`.
+    /// Whether these layers would hide what a lower layer has at `path`.
     pub(crate) fn hides(&self, path: &Path) -> bool {
         self.layers.iter().any(|index| {
             let mut at = ROOT;
             for name in path.iter().skip(1) {
-                if !matches!(index.kind(at), Some(Kind::Directory { opaque: false, .. })) {
+                if !matches!(index.kind(at), Some(NodeKind::Directory { opaque: false, .. })) {
                     return true;
                 }
                 let Some((child, _)) = index.child(at, name) else { return false };
                 at = child;
             }
-            !matches!(index.kind(at), Some(Kind::Directory { .. }))
+            !matches!(index.kind(at), Some(NodeKind::Directory { .. }))
         })
     }
 
     fn root_below(&self, layer: usize) -> Found<'_> {
-        let is_opaque =
-            |index: &Table| matches!(index.kind(ROOT), Some(Kind::Directory { opaque: true, .. }));
+        let is_opaque = |index: &Table| {
+            matches!(index.kind(ROOT), Some(NodeKind::Directory { opaque: true, .. }))
+        };
         let lowest = self.layers[..layer].iter().rposition(is_opaque).unwrap_or(0);
         Found {
             layer: layer.saturating_sub(1),
             metadata: Metadata::DIRECTORY,
-            object: Object::Directory,
+            inode: Inode::Directory,
             listed: true,
             parts: (lowest..layer).rev().map(|layer| (layer, ROOT)).collect(),
         }
     }
 
-    /// Also returns the target, if the child is a hard link to a file of a lower layer.
+    /// Looks up a child without following a hard link to a lower layer. For such a link, it also
+    /// returns the target.
     fn unlinked_child(&self, parent: &Found, name: &OsStr) -> Option<(Found<'_>, Option<&[u8]>)> {
         let mut directory: Option<Found> = None;
         for &(layer, id) in &parent.parts {
@@ -130,34 +133,35 @@ impl Filesystem {
                 continue;
             };
             let metadata = node.metadata;
-            let found = |object| Found { layer, metadata, object, listed: true, parts: Vec::new() };
-            let (object, link) = match node.kind {
-                Kind::Directory { implied, opaque } => {
+            let found = |inode| Found { layer, metadata, inode, listed: true, parts: Vec::new() };
+            let (inode, link) = match node.kind {
+                NodeKind::Directory { implied, opaque } => {
                     let directory = directory
-                        .get_or_insert_with(|| Found { listed: false, ..found(Object::Directory) });
+                        .get_or_insert_with(|| Found { listed: false, ..found(Inode::Directory) });
                     directory.parts.push((layer, id));
                     if !directory.listed && !implied {
                         (directory.listed, directory.metadata) = (true, metadata);
                     }
                     if opaque { break } else { continue }
                 }
-                Kind::Whiteout => break,
-                // Writing through a link leaves it a link, on ostree hosts as in umoci.
-                Kind::Symlink { target } if directory.as_ref().is_none_or(|d| !d.listed) => {
-                    (Object::Symlink(Path::new(OsStr::from_bytes(target.of(text)))), None)
+                NodeKind::Whiteout => break,
+                // A higher layer that only writes below a link does not replace the link. ostree
+                // and umoci agree on this.
+                NodeKind::Symlink { target } if directory.as_ref().is_none_or(|d| !d.listed) => {
+                    (Inode::Symlink(Path::new(OsStr::from_bytes(target.of(text)))), None)
                 }
                 _ if directory.is_some() => break,
-                Kind::File { member, size } => {
-                    (Object::File { layer, member, size: size.into(), contents: None }, None)
+                NodeKind::File { member, size } => {
+                    (Inode::File { layer, member, size: size.into(), contents: None }, None)
                 }
-                Kind::KeptFile { member, contents } => {
+                NodeKind::KeptFile { member, contents } => {
                     let (size, contents) = (contents.len.into(), Some(contents.of(text)));
-                    (Object::File { layer, member, size, contents }, None)
+                    (Inode::File { layer, member, size, contents }, None)
                 }
-                Kind::LowerLink { target } => (Object::Special, Some(target.of(text))),
-                Kind::Symlink { .. } | Kind::Special => (Object::Special, None),
+                NodeKind::LowerLink { target } => (Inode::Special, Some(target.of(text))),
+                NodeKind::Symlink { .. } | NodeKind::Special => (Inode::Special, None),
             };
-            return Some((found(object), link));
+            return Some((found(inode), link));
         }
         directory.map(|directory| (directory, None))
     }

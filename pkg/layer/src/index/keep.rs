@@ -4,7 +4,8 @@
 pub(super) const MAX_FILE_BYTES: u32 = 64 << 10;
 pub(super) const MAX_LAYER_BYTES: usize = 4 << 20;
 
-/// User databases, units, presets, and the settings of sshd and ostree.
+/// Whether the index keeps the file at `path`: a user database, a unit, a preset, or a setting of
+/// sshd, ostree or bootc.
 pub(super) fn by_name(path: &[&[u8]]) -> bool {
     let ([b"usr", b"local", b"lib", rest @ ..]
     | [b"usr", b"lib", rest @ ..]
@@ -24,14 +25,24 @@ pub(super) fn by_name(path: &[&[u8]]) -> bool {
     )
 }
 
+/// Whether an index lists what is below `/sysroot/ostree/repo/objects`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum OstreeObjects {
+    /// Leave them out. They are most of a bootc image's entries, and each has another path too.
+    Omitted,
+    /// List them, because a layer of the image [links to
+    /// them](super::LayerIndex::needs_ostree_objects).
+    Listed,
+}
+
 pub(super) const OSTREE_OBJECTS: [&[u8]; 4] = [b"sysroot", b"ostree", b"repo", b"objects"];
 
 pub(super) fn is_among_objects(path: &[&[u8]]) -> bool {
     path.len() > OSTREE_OBJECTS.len() && path.starts_with(&OSTREE_OBJECTS)
 }
 
-/// In an ostree image a file's contents come first, named by their hash. Its path comes later, as
-/// a hard link.
+/// Whether `path` is an ostree file object. In an ostree image, a file's contents come first, named
+/// by their hash. The file's real path comes later, as a hard link.
 pub(super) fn is_ostree_object(path: &[&[u8]]) -> bool {
     matches!(path, [b"sysroot", b"ostree", b"repo", b"objects", _, name] if name.ends_with(b".file"))
 }

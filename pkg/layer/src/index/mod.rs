@@ -6,6 +6,7 @@
 mod builder;
 mod filesystem;
 mod keep;
+mod node;
 mod page;
 mod stream;
 mod table;
@@ -19,11 +20,12 @@ use std::io::{self, Read};
 use bytes::Bytes;
 
 pub use filesystem::{BaseFile, Filesystem};
-pub(crate) use filesystem::{Found, Object};
+pub(crate) use filesystem::{Found, Inode};
+pub use keep::OstreeObjects;
 pub use stream::Compression;
-pub use table::{LayerIndex, OstreeObjects};
+pub use table::LayerIndex;
 
-/// The start of a name that removes the rest of that name from the layers below.
+/// A whiteout, `.wh.NAME`, removes `NAME` from the layers below.
 pub(crate) const WHITEOUT_PREFIX: &str = ".wh.";
 
 /// Why a layer could not be read.
@@ -66,7 +68,8 @@ impl Metadata {
     }
 }
 
-/// Streams one layer again, and returns the contents of `files`, which are all in it, in order.
+/// Streams a layer again, and returns the contents of `files` in the same order. All of `files`
+/// must be in that layer.
 pub fn extract(
     blob: impl Read,
     compression: Compression,

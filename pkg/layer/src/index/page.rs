@@ -11,9 +11,10 @@ use flate2::bufread::DeflateDecoder;
 use flate2::write::DeflateEncoder;
 
 use super::Metadata;
-use super::builder::MAX_INDEX_BYTES;
-use super::table::{Kind, Node, NodeId, Row, Span};
+use super::node::{Node, NodeId, NodeKind, Row, Span};
 
+/// Room for about a million entries. It also keeps every offset within a `u32`.
+pub(super) const MAX_INDEX_BYTES: usize = 64 << 20;
 /// Larger pages compress better, and make each lookup inflate more.
 pub(super) const PAGE_ENTRIES: usize = 64;
 
@@ -50,7 +51,7 @@ impl Page {
     }
 }
 
-/// `rest` is the end of a page of `total` bytes.
+/// Reads one entry from `rest`, the unread part of a page of `total` bytes.
 fn read_entry(rest: &mut &[u8], total: usize) -> Option<(Node, Range<NodeId>)> {
     let (tag, mode) = (rest.try_get_u8().ok()?, rest.try_get_u16_le().ok()?.into());
     let mut number = || rest.try_get_u32_le().ok();
@@ -64,27 +65,27 @@ fn read_entry(rest: &mut &[u8], total: usize) -> Option<(Node, Range<NodeId>)> {
     let name = span(name_length.into())?;
     let kind = match tag {
         DIRECTORY..FILE => {
-            Kind::Directory { implied: tag & IMPLIED != 0, opaque: tag & OPAQUE != 0 }
+            NodeKind::Directory { implied: tag & IMPLIED != 0, opaque: tag & OPAQUE != 0 }
         }
-        FILE => Kind::File { member: first, size: second },
-        KEPT_FILE => Kind::KeptFile { member: first, contents: span(second)? },
-        SYMLINK => Kind::Symlink { target: span(second)? },
-        LOWER_LINK => Kind::LowerLink { target: span(second)? },
-        SPECIAL => Kind::Special,
-        WHITEOUT => Kind::Whiteout,
+        FILE => NodeKind::File { member: first, size: second },
+        KEPT_FILE => NodeKind::KeptFile { member: first, contents: span(second)? },
+        SYMLINK => NodeKind::Symlink { target: span(second)? },
+        LOWER_LINK => NodeKind::LowerLink { target: span(second)? },
+        SPECIAL => NodeKind::Special,
+        WHITEOUT => NodeKind::Whiteout,
         _ => return None,
     };
     let children = if tag < FILE { first..first.checked_add(second)? } else { 0..0 };
     Some((Node { name, kind, metadata: Metadata { mode, uid, gid } }, children))
 }
 
-/// Takes rows in the order of their IDs, and gives the pages, each after its length.
+/// Packs rows, in the order of their IDs, into length-prefixed pages.
 pub(super) struct PageWriter {
     encoder: DeflateEncoder<Vec<u8>>,
     page: Vec<u8>,
     entries: usize,
     pages: Vec<u8>,
-    /// Of all the rows so far, before compression.
+    /// The size of all rows so far, before compression.
     pub plain_bytes: usize,
 }
 
@@ -97,16 +98,16 @@ impl PageWriter {
     pub(super) fn push(&mut self, Row { node, children, text }: Row) -> io::Result<()> {
         let none = Span::default();
         let (tag, first, second, tail) = match node.kind {
-            Kind::Directory { implied, opaque } => {
+            NodeKind::Directory { implied, opaque } => {
                 let tag = DIRECTORY + u8::from(implied) * IMPLIED + u8::from(opaque) * OPAQUE;
                 (tag, children.start, children.end - children.start, none)
             }
-            Kind::File { member, size } => (FILE, member, size, none),
-            Kind::KeptFile { member, contents } => (KEPT_FILE, member, contents.len, contents),
-            Kind::Symlink { target } => (SYMLINK, 0, target.len, target),
-            Kind::LowerLink { target } => (LOWER_LINK, 0, target.len, target),
-            Kind::Special => (SPECIAL, 0, 0, none),
-            Kind::Whiteout => (WHITEOUT, 0, 0, none),
+            NodeKind::File { member, size } => (FILE, member, size, none),
+            NodeKind::KeptFile { member, contents } => (KEPT_FILE, member, contents.len, contents),
+            NodeKind::Symlink { target } => (SYMLINK, 0, target.len, target),
+            NodeKind::LowerLink { target } => (LOWER_LINK, 0, target.len, target),
+            NodeKind::Special => (SPECIAL, 0, 0, none),
+            NodeKind::Whiteout => (WHITEOUT, 0, 0, none),
         };
         let (page, Metadata { mode, uid, gid }) = (&mut self.page, node.metadata);
         let before = page.len();

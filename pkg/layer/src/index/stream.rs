@@ -5,9 +5,9 @@ use std::io::{self, BufReader, Read};
 
 use super::IndexError;
 
-/// What one layer may hold, uncompressed.
+/// The limit on a layer's uncompressed size.
 const MAX_LAYER_BYTES: u64 = 64 << 30;
-/// The headers of one member, which the tar parser holds in memory. Go's parser has this limit too.
+/// The limit on one member's headers, which the tar parser holds in memory. Go has the same limit.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 /// The zstd window is held in memory. Image tools use 8 to 32 MiB, and `zstd --long` 128 MiB.
 const MAX_WINDOW_LOG: u32 = 27;
@@ -16,8 +16,11 @@ const BUFFER_BYTES: usize = 128 << 10;
 /// How a layer's tar stream is compressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Compression {
+    /// A plain tar archive.
     None,
+    /// gzip, in one stream or several.
     Gzip,
+    /// Zstandard, in one frame or several.
     Zstd,
 }
 
@@ -57,8 +60,8 @@ impl Compression {
 
 pub(super) type Member<'a, 'b> = tar::Entry<'a, Metered<'b>>;
 
-/// Calls `visit` with each member and its position, then reads `blob` to its end, so that a reader
-/// that checks a digest there gets to do so.
+/// Calls `visit` with each member and its position. Then reads `blob` to its end, so that a reader
+/// can verify the digest.
 pub(super) fn for_each_member(
     mut blob: impl Read,
     compression: Compression,
@@ -67,7 +70,7 @@ pub(super) fn for_each_member(
     let mut source = Source { blob: &mut blob, failure: None };
     let result = walk(&mut source, compression, visit);
     if let Err(IndexError::Malformed(_)) = result {
-        // Bytes that were damaged on the way look malformed too. Only the reader can tell.
+        // A damaged download also looks malformed. Read on, so that the reader checks the digest.
         let _ = io::copy(&mut source.by_ref().take(MAX_LAYER_BYTES), &mut io::sink());
     }
     source.failure.map_or(result, |failure| Err(IndexError::Read(failure)))
@@ -94,7 +97,7 @@ fn walk(
     Ok(())
 }
 
-/// Keeps the caller's error apart from those of the decoders that it would pass through.
+/// Saves the error of the caller's reader, so that it is not mistaken for a decoder's error.
 struct Source<'a> {
     blob: &'a mut dyn Read,
     failure: Option<io::Error>,

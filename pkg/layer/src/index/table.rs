@@ -1,7 +1,7 @@
 //! One layer's tree, in compressed pages: about 20 bytes for each entry.
 //!
-//! Entries are numbered breadth first, so a directory's are consecutive, and sorted by name. A
-//! lookup inflates only the pages that it passes through, however large the layer is.
+//! Entries are numbered breadth first, so a directory's children are consecutive, and sorted by
+//! name. A lookup inflates only the pages that it passes through, however large the layer is.
 
 use std::cmp::Ordering;
 use std::ffi::OsStr;
@@ -13,80 +13,21 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::{Buf, Bytes};
 
-use super::builder::Builder;
+use super::builder::IndexBuilder;
+use super::node::{NodeId, NodeKind, Row};
 use super::page::{PAGE_ENTRIES, Page};
-use super::{Compression, IndexError, Metadata, stream};
-
-pub(super) type NodeId = u32;
-pub(super) const ROOT: NodeId = 0;
+use super::{Compression, IndexError, OstreeObjects, stream};
 
 /// The entries of one layer, and the contents of the few small files that a config layer reads.
 pub struct LayerIndex {
-    /// [`Self::needs_ostree_objects`] as one byte, then each page after its length.
+    /// One byte for [`Self::needs_ostree_objects`], followed by the length-prefixed pages.
     bytes: Bytes,
     pages: Vec<Range<usize>>,
 }
 
-/// Whether an index lists what is below `/sysroot/ostree/repo/objects`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum OstreeObjects {
-    /// They are most of a bootc image's entries, and each file has another path too.
-    Omitted,
-    /// For the layers of an image in which one [needs them](LayerIndex::needs_ostree_objects).
-    Listed,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Node {
-    pub name: Span,
-    pub kind: Kind,
-    pub metadata: Metadata,
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Kind {
-    Directory {
-        /// The layer has entries below it, but none for it.
-        implied: bool,
-        /// It hides what lower layers have in it.
-        opaque: bool,
-    },
-    /// A file whose contents were not kept. A size past `u32::MAX` is past every limit anyway.
-    File {
-        member: u32,
-        size: u32,
-    },
-    KeptFile {
-        member: u32,
-        contents: Span,
-    },
-    Symlink {
-        target: Span,
-    },
-    /// A hard link to a path that this layer lacks.
-    LowerLink {
-        target: Span,
-    },
-    /// A device or a pipe.
-    Special,
-    Whiteout,
-}
-
-/// A range of the text that a node's names, link targets and kept contents are in.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Span {
-    pub start: u32,
-    pub len: u32,
-}
-
-impl Span {
-    pub(super) fn of(self, text: &[u8]) -> &[u8] {
-        &text[self.start as usize..][..self.len as usize]
-    }
-}
-
 impl LayerIndex {
-    /// Changes whenever the same layer would give other [bytes](Self::as_bytes).
+    /// The version of the stored format. It changes whenever the same layer would give different
+    /// [bytes](Self::as_bytes).
     pub const FORMAT: u32 = 1;
 
     /// Indexes the layer in `blob`, which is read to its end. It omits the ostree objects.
@@ -100,7 +41,7 @@ impl LayerIndex {
         compression: Compression,
         objects: OstreeObjects,
     ) -> Result<Self, IndexError> {
-        let mut builder = Builder::new(objects);
+        let mut builder = IndexBuilder::new(objects);
         stream::for_each_member(blob, compression, |position, member| {
             builder.add(position, member)
         })?;
@@ -113,8 +54,8 @@ impl LayerIndex {
         &self.bytes
     }
 
-    /// Takes back what [`Self::as_bytes`] gave in this [format](Self::FORMAT). The caller must
-    /// check them against a hash, since a damaged page reads as one without entries.
+    /// Loads bytes that [`Self::as_bytes`] returned in this [format](Self::FORMAT). The caller must
+    /// verify them against a hash, since a damaged page is read as empty.
     pub fn from_bytes(bytes: Bytes) -> Option<Self> {
         let (mut rest, mut pages) = (bytes.get(1..)?, Vec::new());
         while !rest.is_empty() {
@@ -149,14 +90,6 @@ pub(super) struct Table {
     pages: Vec<OnceLock<Box<Page>>>,
 }
 
-/// One node of a [`Table`].
-pub(super) struct Row<'a> {
-    pub node: Node,
-    pub children: Range<NodeId>,
-    /// What the node's spans are of.
-    pub text: &'a [u8],
-}
-
 impl Table {
     pub(super) fn new(index: Arc<LayerIndex>) -> Self {
         Self { pages: index.pages.iter().map(|_| OnceLock::new()).collect(), index }
@@ -168,11 +101,11 @@ impl Table {
             let packed = &self.index.bytes[self.index.pages[number].clone()];
             Box::new(Page::unpack(packed).unwrap_or_default())
         });
-        // Children come after their parent, so no walk can go round in a circle.
+        // Reject a row whose children do not come after it, so that no walk can loop.
         page.row(position).filter(|row| row.children.is_empty() || row.children.start > id)
     }
 
-    pub(super) fn kind(&self, id: NodeId) -> Option<Kind> {
+    pub(super) fn kind(&self, id: NodeId) -> Option<NodeKind> {
         self.row(id).map(|row| row.node.kind)
     }
 

@@ -27,11 +27,11 @@ fn listing(filesystem: &Filesystem) -> Vec<String> {
         for name in filesystem.names(&directory) {
             let Some(found) = filesystem.child(&directory, name) else { continue };
             let path = format!("{prefix}{}", name.display());
-            lines.push(match found.object {
-                Object::Directory => format!("{path}/"),
-                Object::File { size, .. } => format!("{path} {size}"),
-                Object::Symlink(target) => format!("{path} -> {}", target.display()),
-                Object::Special => format!("{path} special"),
+            lines.push(match found.inode {
+                Inode::Directory => format!("{path}/"),
+                Inode::File { size, .. } => format!("{path} {size}"),
+                Inode::Symlink(target) => format!("{path} -> {}", target.display()),
+                Inode::Special => format!("{path} special"),
             });
             pending.push((path + "/", found));
         }
@@ -41,7 +41,7 @@ fn listing(filesystem: &Filesystem) -> Vec<String> {
 }
 
 fn base_file(filesystem: &Filesystem, path: &str) -> BaseFile {
-    let Object::File { layer, member, size, .. } = filesystem.get(Path::new(path)).unwrap().object
+    let Inode::File { layer, member, size, .. } = filesystem.get(Path::new(path)).unwrap().inode
     else {
         panic!("{path} is not a file")
     };
@@ -171,7 +171,7 @@ fn small_system_files_are_kept_also_as_ostree_objects() {
     ]]);
     let paths = ["/etc/passwd", "/usr/lib/systemd/system/a.service", "/usr/lib/group"];
     let is_kept = |path| {
-        matches!(stack.get(Path::new(path)).unwrap().object, Object::File { contents: Some(_), .. })
+        matches!(stack.get(Path::new(path)).unwrap().inode, Inode::File { contents: Some(_), .. })
     };
     assert_eq!(paths.map(is_kept), [true; 3]);
     assert_eq!(["/etc/motd", "/usr/bin/ls"].map(is_kept), [false; 2]);

@@ -2,7 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 
-use crate::Step;
+use crate::StepResult;
 
 /// Two arguments are equal if bootc takes them for repeats: it ignores the outer quotes, and the
 /// difference between `-` and `_` in a key.
@@ -53,7 +53,7 @@ impl Hash for Argument {
 }
 
 /// Splits at white space outside double quotes. The quotes stay.
-pub(super) fn split(item: &str) -> Step<Vec<Argument>> {
+pub(super) fn split(item: &str) -> StepResult<Vec<Argument>> {
     let mut in_quotes = false;
     let is_gap = |c: char| {
         in_quotes ^= c == '"';

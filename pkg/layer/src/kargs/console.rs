@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use super::argument::{Argument, split_digits};
 
-/// What the kernel makes of some `console=` arguments.
+/// The consoles that the kernel sets up for a list of `console=` arguments.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Consoles<'a> {
     first_of_driver: BTreeMap<&'a str, (Device<'a>, &'a str)>,
@@ -62,11 +62,13 @@ pub(super) fn is_device(value: &str) -> bool {
     !value.starts_with("brl") && !value.contains([' ', '"'])
 }
 
-/// The first argument of each driver stays as it was declared, and their order has no effect.
+/// Spells the `console=` arguments so that they keep their meaning after a bootc update. The first
+/// argument of each driver stays as it was declared, and the order of these has no effect.
 ///
-/// The others, and a repeat of the primary console, get one more option: a hash of the whole group.
-/// The kernel ignores their options. Whenever the group changes, bootc sees them as new, and appends
-/// them in order. The repeat also wins over the consoles that an installer set.
+/// The other arguments, and a repeat of the primary console, get one more option: a hash of the
+/// whole group. The kernel ignores the options of these arguments. Whenever the group changes,
+/// bootc sees them as new, and appends them in order. The repeat also overrides the consoles that
+/// an installer set.
 pub(super) fn spell(members: &[Argument]) -> Vec<Argument> {
     let mut drivers = BTreeSet::new();
     let (mut spelled, mut marked) = (Vec::new(), Vec::new());
@@ -82,7 +84,7 @@ pub(super) fn spell(members: &[Argument]) -> Vec<Argument> {
     }
     let values: Vec<_> = members.iter().filter_map(Argument::value).collect();
     let hash = hex::encode(&Sha256::digest(values.join(" "))[..4]);
-    // A serial driver that did read the mark would take no setting from an `m` and a hex digit.
+    // The mark starts with `m` and a hex digit, which a serial driver does not read as a setting.
     let mark = |(position, Console { name, options, .. })| {
         Argument::new(format!("console={name},{options},m{hash}{position}"))
     };
@@ -90,7 +92,7 @@ pub(super) fn spell(members: &[Argument]) -> Vec<Argument> {
     spelled
 }
 
-/// The base's arguments, without those that would keep a driver from its declared device or options.
+/// The base's arguments, except those that would override a driver's declared device or options.
 pub(super) fn not_replaced(base: &[Argument], declared: &[Argument]) -> Vec<Argument> {
     let declared = Consoles::read(declared).first_of_driver;
     let stays = |member: &&Argument| {

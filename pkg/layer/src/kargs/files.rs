@@ -7,18 +7,18 @@ use serde::Deserialize;
 use super::argument::{self, Argument};
 use super::group::{self, Group};
 use super::huge_pages::HugePages;
-use super::{Refusal, bootc, check_length, line, parse, spell_arguments, texts};
+use super::{KargsError, bootc, check_length, line, parse, spell_arguments, texts};
 use crate::contents::Contents;
 use crate::index::Metadata;
-use crate::tree::{Body, Claim, Tree};
-use crate::{Inputs, LayerError, Step, about};
+use crate::tree::{Body, EntryRole, Tree};
+use crate::{Inputs, LayerError, StepResult, about};
 
 const DIRECTORY: &str = "/usr/lib/bootc/kargs.d";
 const NAME: &str = "50-machinist.toml";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
-struct Format {
+struct KargsFile {
     kargs: Vec<String>,
     match_architectures: Option<Vec<String>>,
 }
@@ -30,13 +30,14 @@ struct OtherFile {
     architectures: Option<Vec<String>>,
 }
 
-impl From<Refusal> for LayerError {
-    fn from(refusal: Refusal) -> Self {
+impl From<KargsError> for LayerError {
+    fn from(refusal: KargsError) -> Self {
         about("field", refusal.field)(refusal.cause)
     }
 }
 
-/// Writes the file even if there are no arguments: without its directory, bootc keeps the old ones.
+/// Writes the layer's file, even with no arguments. If the directory is missing, bootc keeps the
+/// old arguments.
 pub(crate) fn write(tree: &mut Tree, inputs: &Inputs) -> Result<(), LayerError> {
     let mut declared = parse(inputs.kernel_arguments)?;
     if inputs.spec["fips"] == true {
@@ -67,8 +68,9 @@ pub(crate) fn base_has(
     Ok(read_others(tree, architecture)?.iter().any(|file| file.arguments.contains(&argument)))
 }
 
-/// Spells `declared`, after taking the members of its groups out of the other files. Left there,
-/// they could come last on a host: by their file's name, or after an update of the base.
+/// Moves the arguments that share a group with `declared` out of the base's files, and spells them
+/// together with `declared`. If they stayed, they could end up last on a host, because of their
+/// file's name or an update of the base.
 fn merge_with_others(
     tree: &mut Tree,
     architecture: &str,
@@ -84,7 +86,7 @@ fn merge_with_others(
         let (shared, rest): (Vec<_>, Vec<_>) = file.arguments.into_iter().partition(is_shared);
         if !shared.is_empty() {
             let body = Body::File(serialize(&rest, file.architectures));
-            tree.put(&file.path, body, Metadata::FILE, Claim::Always)
+            tree.put(&file.path, body, Metadata::FILE, EntryRole::Explicit)
                 .map_err(about("file", file.path.display()))?;
             sources.push(file.path.display().to_string());
         }
@@ -98,13 +100,13 @@ fn merge_with_others(
     let spelled = spell_arguments(&merged)?;
     check_length(&[&*left, &spelled].concat())?;
 
-    // A host often runs the base itself before its first image.
+    // Check the update from the base itself, which a host often runs before its first image.
     for (group, base) in &taken {
         let wanted = group.members(&spelled);
         let got = bootc::switch(base, &wanted);
         if !group.means_the_same(&got, &wanted) {
             let (base, got, wanted) = (line(base), line(&got), line(&wanted));
-            return Err(Refusal::new(format!(
+            return Err(KargsError::new(format!(
                 "{} sets `{base}`, which bootc does not reorder, so a host that runs the base \
                  would get `{got}` instead of `{wanted}`. Use a base without these arguments, or \
                  leave them out of kernelArguments",
@@ -116,7 +118,7 @@ fn merge_with_others(
     Ok(spelled)
 }
 
-/// Reads the files in bootc's order.
+/// Reads every file but the layer's own, in bootc's order.
 fn read_others(tree: &mut Tree, architecture: &str) -> Result<Vec<OtherFile>, LayerError> {
     let directory = tree.follow(DIRECTORY).map_err(about("directory", DIRECTORY))?;
     let mut files = Vec::new();
@@ -128,15 +130,15 @@ fn read_others(tree: &mut Tree, architecture: &str) -> Result<Vec<OtherFile>, La
     Ok(files)
 }
 
-fn read(tree: &mut Tree, path: &Path, architecture: &str) -> Step<Option<OtherFile>> {
+fn read(tree: &mut Tree, path: &Path, architecture: &str) -> StepResult<Option<OtherFile>> {
     let text = tree.text(path)?;
-    // The contents may still have to be supplied.
+    // A file reads as empty until its contents have been supplied.
     if text.is_empty() {
         return Ok(None);
     }
-    let Format { kargs, match_architectures: architectures } = toml::from_str(&text)
+    let KargsFile { kargs, match_architectures: architectures } = toml::from_str(&text)
         .map_err(|error| format!("bootc cannot read it: {}", error.message()))?;
-    // bootc uses Rust's names.
+    // bootc uses Rust's names for architectures.
     let architecture = match architecture {
         "amd64" => "x86_64",
         "arm64" => "aarch64",
@@ -150,7 +152,8 @@ fn read(tree: &mut Tree, path: &Path, architecture: &str) -> Step<Option<OtherFi
     Ok(Some(OtherFile { path: path.into(), arguments, architectures }))
 }
 
-/// Written by hand, because an image's digest must not depend on a crate's choice of quotes.
+/// Writes the TOML by hand, because an image's digest must not depend on a crate's choice of
+/// quotes.
 fn serialize(arguments: &[Argument], architectures: Option<Vec<String>>) -> Contents {
     // Without control characters, a JSON string is a TOML string.
     let array = |items: Vec<String>| {

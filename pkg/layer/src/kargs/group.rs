@@ -66,7 +66,8 @@ pub(super) enum Group {
     Console,
     LastWins(String),
     AnyOrder(String),
-    /// Any other key. Its reader is unknown, so every value must arrive, in the declared order.
+    /// Any other key. Its meaning is unknown, so a host must get every value, in the declared
+    /// order.
     Ordered(String),
 }
 
@@ -90,8 +91,8 @@ impl Group {
         arguments.iter().filter(|argument| Self::of(argument) == *self).cloned().collect()
     }
 
-    /// Members that mean the same as `members`, have no repeats, and survive as many updates as
-    /// the kernel's syntax allows.
+    /// Rewrites `members` without repeats and with the same meaning, in the form that survives the
+    /// most bootc updates.
     pub(super) fn spell(&self, members: &[Argument]) -> Vec<Argument> {
         match self {
             Self::HugePages => HugePages::read(members).0.spell(),

@@ -34,7 +34,7 @@ struct Parser {
 }
 
 impl HugePages {
-    /// Also returns the members that the kernel ignores.
+    /// Parses `members` as the kernel does. Also returns those that the kernel ignores.
     pub(super) fn read(members: &[Argument]) -> (Self, Vec<Argument>) {
         let mut parser = Parser::default();
         let ignored = members.iter().filter(|member| !parser.accept(member)).cloned().collect();
@@ -64,8 +64,8 @@ impl HugePages {
 
     /// Spells each pair so that bootc keeps both of its arguments or replaces both.
     ///
-    /// A count names its size by its number of leading zeros. Where there are several sizes, each
-    /// also names its count in a suffix, as in `2Mx512`: the kernel stops reading after the unit.
+    /// The number of leading zeros in a count identifies its size. With several sizes, each size
+    /// also gets its count as a suffix, as in `2Mx512`. The kernel stops reading after the unit.
     pub(super) fn spell(&self) -> Vec<Argument> {
         let mut spelled = Vec::new();
         spelled.extend(self.default.map(|size| format!("default_hugepagesz={size}")));

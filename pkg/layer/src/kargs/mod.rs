@@ -1,15 +1,16 @@
 //! Kernel arguments: how to spell them, so that a host gets what the declared list means.
 //!
-//! bootc treats an image's arguments as a set. It drops repeats, and an update appends what is new
-//! after what stayed. The kernel reads them in order. [`spell`] therefore writes the order-dependent
-//! arguments so that bootc replaces them together, and [`check_updates`] finds what is left.
+//! bootc treats an image's arguments as a set: it drops repeats, and an update appends new
+//! arguments after the unchanged ones. The kernel reads them in order. [`spell`] therefore writes
+//! order-dependent arguments so that bootc replaces them together. [`check_updates`] finds the
+//! updates that would still give a wrong order.
 //!
 //! ```
 //! use machinist_layer::kargs;
 //!
 //! let declared = ["nosmt hugepagesz=1G hugepages=4".to_owned()];
 //! assert_eq!(kargs::spell(&declared)?, ["nosmt", "hugepagesz=1G", "hugepages=0004"]);
-//! # Ok::<(), kargs::Refusal>(())
+//! # Ok::<(), kargs::KargsError>(())
 //! ```
 
 mod argument;
@@ -34,24 +35,24 @@ const MAX_BYTES: usize = 1700;
 /// Why hosts cannot get the declared arguments. The message says what to do instead.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{field}: {cause}")]
-pub struct Refusal {
+pub struct KargsError {
     field: String,
     cause: String,
 }
 
-impl Refusal {
+impl KargsError {
     fn new(cause: String) -> Self {
         Self { field: "kernelArguments".into(), cause }
     }
 }
 
 /// The arguments that an image holds for `declared`, which is `spec.kernelArguments`.
-pub fn spell(declared: &[String]) -> Result<Vec<String>, Refusal> {
+pub fn spell(declared: &[String]) -> Result<Vec<String>, KargsError> {
     Ok(texts(&spell_arguments(&parse(declared)?)?))
 }
 
 /// The arguments as they were declared, which is how images of the first release hold them.
-pub fn literal(declared: &[String]) -> Result<Vec<String>, Refusal> {
+pub fn literal(declared: &[String]) -> Result<Vec<String>, KargsError> {
     Ok(texts(&parse(declared)?))
 }
 
@@ -63,10 +64,10 @@ pub fn literal(declared: &[String]) -> Result<Vec<String>, Refusal> {
 pub fn check_updates(
     history: &[(String, Vec<String>)],
     declared: &[String],
-) -> Result<(), Refusal> {
+) -> Result<(), KargsError> {
     let spelled = spell_arguments(&parse(declared)?)?;
     let history = history.iter().map(|(name, held)| Ok((name.as_str(), parse(held)?)));
-    let history = history.collect::<Result<Vec<_>, Refusal>>()?;
+    let history = history.collect::<Result<Vec<_>, KargsError>>()?;
     let (mut obstacles, mut withheld, mut example) = (BTreeSet::new(), Vec::new(), None);
     for (group, wanted) in group::partition(&spelled) {
         let fails_from = |held: &[Argument], wanted: &[Argument]| {
@@ -79,7 +80,7 @@ pub fn check_updates(
                 example.get_or_insert((*name, line(&got), line(&wanted)));
             }
         }
-        // bootc appends, so any host can go from the start of a list to the whole list.
+        // bootc appends, so a host that has a prefix of the list can update to the whole list.
         let is_reachable = |&length: &usize| {
             history.iter().all(|(_, held)| fails_from(held, &wanted[..length]).is_none())
         };
@@ -87,7 +88,7 @@ pub fn check_updates(
         withheld.extend_from_slice(&wanted[reachable..]);
     }
     let Some((name, got, wanted)) = example else { return Ok(()) };
-    Err(Refusal::new(format!(
+    Err(KargsError::new(format!(
         "bootc does not reorder the arguments that a host already has, so an update from the \
          image of {name} would give `{got}` instead of `{wanted}`. If only one of these values \
          counts, declare only that value. Otherwise: (1) remove `{}`, (2) wait until every node \
@@ -97,19 +98,19 @@ pub fn check_updates(
     )))
 }
 
-fn parse(items: &[String]) -> Result<Vec<Argument>, Refusal> {
+fn parse(items: &[String]) -> Result<Vec<Argument>, KargsError> {
     let mut arguments = Vec::new();
     for (index, item) in items.iter().enumerate() {
-        let refuse = |cause| Refusal { field: format!("kernelArguments[{index}]"), cause };
+        let refuse = |cause| KargsError { field: format!("kernelArguments[{index}]"), cause };
         arguments.extend(argument::split(item).map_err(refuse)?);
     }
     Ok(arguments)
 }
 
-/// Gives each group its spelling, and keeps the arguments in their declared places where it can.
-fn spell_arguments(declared: &[Argument]) -> Result<Vec<Argument>, Refusal> {
+/// Spells each group, and keeps the arguments in their declared places where possible.
+fn spell_arguments(declared: &[Argument]) -> Result<Vec<Argument>, KargsError> {
     if declared.iter().any(|argument| argument.text() == "--") {
-        return Err(Refusal::new(
+        return Err(KargsError::new(
             "the kernel stops reading at `--`, and bootc adds later arguments after it; remove it"
                 .into(),
         ));
@@ -131,10 +132,10 @@ fn spell_arguments(declared: &[Argument]) -> Result<Vec<Argument>, Refusal> {
     Ok(spelled)
 }
 
-fn check_length(arguments: &[Argument]) -> Result<(), Refusal> {
+fn check_length(arguments: &[Argument]) -> Result<(), KargsError> {
     match line(arguments).len() {
         ..=MAX_BYTES => Ok(()),
-        length => Err(Refusal::new(format!(
+        length => Err(KargsError::new(format!(
             "the image's arguments take {length} bytes, and the kernel would cut off those past \
              {MAX_BYTES}; move module options to /etc/modprobe.d"
         ))),

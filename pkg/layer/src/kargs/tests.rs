@@ -102,7 +102,7 @@ fn consoles_are_read_as_the_kernel_reads_them() {
     }
 }
 
-/// The crate is the one with which bootc compares, adds and removes arguments.
+/// Compares with the crate that bootc itself uses to compare, add and remove arguments.
 #[test]
 fn the_update_rule_agrees_with_bootcs_parser() {
     let mut rng = Rng::with_seed(1);

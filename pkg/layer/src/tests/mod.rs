@@ -25,7 +25,7 @@ use crate::index::{Compression, extract};
 const KARGS: &str = "usr/lib/bootc/kargs.d/50-machinist.toml";
 const STORED: &str = "etc/machine-config-daemon/currentconfig";
 const MANIFEST: &str = "usr/lib/machinist/manifest";
-/// The starts of the paths of the boot step and of what it reads.
+/// The path prefixes of the boot step and of the files that it reads.
 const BOOT_STEP: [&str; 4] = [
     "usr/lib/machinist/",
     "usr/lib/systemd/system/machinist-",
@@ -83,8 +83,8 @@ impl Case<'_> {
         let (filesystem, mut supplied) = (self.filesystem(), self.supplied.clone());
         for _ in 0..5 {
             match write(&filesystem, &inputs, &supplied).map_err(|error| error.to_string())? {
-                Outcome::Written(layer) => return Ok(layer),
-                Outcome::Needs(files) => {
+                WriteOutcome::Written(layer) => return Ok(layer),
+                WriteOutcome::Needs(files) => {
                     for file in files {
                         let wanted = std::slice::from_ref(&file);
                         let found = extract(&*self.layers[file.layer], Compression::None, wanted);

@@ -6,7 +6,7 @@ use base64::engine::general_purpose::STANDARD;
 use sha2::{Digest, Sha256};
 
 use super::*;
-use crate::index::{LayerIndex, Object};
+use crate::index::{Inode, LayerIndex};
 
 fn links(links: Value) -> Value {
     json!({"storage": {"links": links}})
@@ -247,8 +247,8 @@ fn random_configs_on_random_bases_stay_inside_the_root() {
         for (path, change) in &layer.changes {
             assert!(path.is_absolute() && path.iter().all(|name| name != ".."), "seed {seed}");
             let parent =
-                result.get(path.parent().unwrap_or(Path::new("/"))).map(|found| found.object);
-            assert_eq!(parent, Some(Object::Directory), "seed {seed}: {path:?}");
+                result.get(path.parent().unwrap_or(Path::new("/"))).map(|found| found.inode);
+            assert_eq!(parent, Some(Inode::Directory), "seed {seed}: {path:?}");
             assert_eq!(result.get(path).is_some(), change.entry.is_some(), "seed {seed}: {path:?}");
         }
     }

@@ -3,18 +3,18 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::{Body, Change, Claim, Entry, Shape, Tree};
+use super::{Body, Change, Entry, EntryRole, Shape, Tree};
 use crate::contents::{Contents, too_large};
-use crate::index::{Metadata, Object, WHITEOUT_PREFIX};
-use crate::{MAX_CONTENT_BYTES, Stage, Step};
+use crate::index::{Inode, Metadata, WHITEOUT_PREFIX};
+use crate::{MAX_CONTENT_BYTES, Stage, StepResult};
 
 /// Linux's `NAME_MAX`.
 const MAX_NAME_BYTES: usize = 255;
 const MAX_ENTRIES: usize = 100_000;
 
 impl Tree<'_> {
-    /// Resolves any `path` for an entry that must be the only one there.
-    pub(crate) fn reserve(&mut self, path: impl AsRef<Path>) -> Step<PathBuf> {
+    /// Resolves `path` and reserves it. Fails if another entry has reserved the same place.
+    pub(crate) fn reserve(&mut self, path: impl AsRef<Path>) -> StepResult<PathBuf> {
         let path = self.resolve(path)?;
         if !self.reserved.insert(path.clone()) {
             return Err(format!("another entry also goes to {}", path.display()));
@@ -22,15 +22,20 @@ impl Tree<'_> {
         Ok(path)
     }
 
-    /// Puts a file that root owns at any `path`, as the only entry there.
-    pub(crate) fn write(&mut self, path: impl AsRef<Path>, mode: u32, contents: Contents) -> Step {
+    /// Resolves and reserves `path`, and puts a file there that root owns.
+    pub(crate) fn write(
+        &mut self,
+        path: impl AsRef<Path>,
+        mode: u32,
+        contents: Contents,
+    ) -> StepResult {
         let path = self.reserve(path)?;
-        self.put(&path, Body::File(contents), Metadata::root(mode), Claim::Always)
+        self.put(&path, Body::File(contents), Metadata::root(mode), EntryRole::Explicit)
     }
 
     /// Puts a symbolic link that root owns at `path`.
-    pub(crate) fn link(&mut self, path: &Path, target: &Path) -> Step {
-        self.put(path, Body::Symlink(target.into()), Metadata::SYMLINK, Claim::Always)
+    pub(crate) fn link(&mut self, path: &Path, target: &Path) -> StepResult {
+        self.put(path, Body::Symlink(target.into()), Metadata::SYMLINK, EntryRole::Explicit)
     }
 
     /// Replaces what is at `path`, except that a directory over a directory keeps what it holds.
@@ -39,16 +44,16 @@ impl Tree<'_> {
         path: &Path,
         body: Body,
         metadata: Metadata,
-        claim: Claim,
-    ) -> Step {
-        if claim != Claim::Parent && self.is_left_to_job(path) {
+        role: EntryRole,
+    ) -> StepResult {
+        if role != EntryRole::Parent && self.is_left_to_job(path) {
             return Ok(());
         }
         let parent = check_name(path)?;
         match self.shape(parent) {
             Some(Shape::Directory) => {}
             Some(_) => return Err(format!("{} is not a directory", parent.display())),
-            None => self.put(parent, Body::Directory, Metadata::DIRECTORY, Claim::Parent)?,
+            None => self.put(parent, Body::Directory, Metadata::DIRECTORY, EntryRole::Parent)?,
         }
         let size = match &body {
             Body::File(contents) => contents.size(),
@@ -66,16 +71,16 @@ impl Tree<'_> {
         if !is_directory {
             self.forget_within(path);
         } else if self.shape(path) != Some(Shape::Directory) {
-            // The foundation's directory was removed, and what it held must not come back.
+            // If this replaces a removed directory of the foundation, keep its children hidden.
             for child in self.listed_below(path) {
                 self.changes.insert(child, Change { entry: None, whiteout: true });
             }
         }
-        // A file or link replaces a directory by itself. ostree applies a layer's files in the
-        // order of their names, so a whiteout could come second and delete the new entry too.
+        // Only a directory over a non-directory needs a whiteout. Avoid it otherwise: ostree
+        // applies a layer's files in name order, so a whiteout could delete the new entry too.
         let whiteout =
-            is_directory && self.below(path).is_some_and(|old| old.object != Object::Directory);
-        let entry = Some(Entry { body, metadata, claim });
+            is_directory && self.below(path).is_some_and(|old| old.inode != Inode::Directory);
+        let entry = Some(Entry { body, metadata, role });
         self.changes.insert(path.into(), Change { entry, whiteout });
         Ok(())
     }
@@ -98,7 +103,7 @@ impl Tree<'_> {
         };
     }
 
-    /// Removes what `directory` holds, but for what a Job put there after it was last emptied.
+    /// Removes the contents of `directory`, except what a Job put there.
     pub(crate) fn empty(&mut self, directory: &Path) {
         let first_of_job = match self.stage {
             Stage::AfterJob { job_layers, .. } => {
@@ -124,7 +129,7 @@ impl Tree<'_> {
 }
 
 /// Returns the parent of `path`, if a layer can hold its last name.
-fn check_name(path: &Path) -> Step<&Path> {
+fn check_name(path: &Path) -> StepResult<&Path> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or("the root cannot be changed")?;
     if name.len() > MAX_NAME_BYTES || name.as_bytes().contains(&0) {
         Err(format!("a name is over {MAX_NAME_BYTES} bytes or holds a NUL"))

@@ -15,7 +15,7 @@ use std::rc::Rc;
 
 use super::Stage;
 use super::contents::{Contents, Supplied};
-use crate::index::{BaseFile, Filesystem, Found, Metadata, Object};
+use crate::index::{BaseFile, Filesystem, Found, Inode, Metadata};
 
 /// Sorted so that a directory comes just before what it holds.
 pub(super) type Changes = BTreeMap<PathBuf, Change>;
@@ -32,7 +32,7 @@ pub(super) struct Change {
 pub(super) struct Entry {
     pub body: Body,
     pub metadata: Metadata,
-    pub claim: Claim,
+    pub role: EntryRole,
 }
 
 #[derive(Clone)]
@@ -42,15 +42,16 @@ pub(super) enum Body {
     Symlink(PathBuf),
 }
 
-/// How firmly the config asks for an entry.
+/// Why an entry is in the layer.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Claim {
-    /// It is only the parent of another entry.
+pub(super) enum EntryRole {
+    /// The entry exists only as the parent of another entry.
     Parent,
-    Always,
+    /// The config, or the layer itself, asks for the entry.
+    Explicit,
 }
 
-/// What a path is at this point.
+/// The file type at a path, with the changes so far applied.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) enum Shape {
     Directory,
@@ -64,7 +65,7 @@ pub(super) struct Tree<'a> {
     supplied: &'a Supplied,
     pub stage: Stage<'a>,
     changes: Changes,
-    /// Lookups in the foundation, each of which would otherwise search every layer at every depth.
+    /// Caches lookups in the foundation. Each would otherwise search every layer at every depth.
     below: RefCell<HashMap<OsString, Option<Rc<Found<'a>>>>>,
     reserved: HashSet<PathBuf>,
     needs: BTreeSet<BaseFile>,
@@ -99,9 +100,9 @@ impl<'a> Tree<'a> {
 
     pub(super) fn finish(mut self) -> (Changes, Vec<String>) {
         if let Stage::AfterJob { .. } = self.stage {
-            // Deepest first, so that parents go once they hold nothing.
+            // Drop unneeded entries, deepest first, so that a parent is dropped once it is empty.
             for path in self.changes.keys().rev().cloned().collect::<Vec<_>>() {
-                let is_parent = self.entry(&path).is_some_and(|e| e.claim == Claim::Parent);
+                let is_parent = self.entry(&path).is_some_and(|e| e.role == EntryRole::Parent);
                 let is_unwanted = is_parent || self.is_only_for_boot(&path);
                 if is_unwanted && self.changed_within(&path).next().is_none() {
                     self.changes.remove(&path);
@@ -123,8 +124,8 @@ impl<'a> Tree<'a> {
         self.is_overridden(path) && !self.is_only_for_boot(path)
     }
 
-    /// Containerfiles often end by emptying `/var`. What they remove stays out of the image, but
-    /// its delivery from `/usr`, which they did not touch, goes on.
+    /// Whether the Job removed this entry under `/var`, as Containerfiles often do in their last
+    /// step. The entry then stays out of the image's `/var`, but is still delivered at boot.
     fn is_only_for_boot(&self, path: &Path) -> bool {
         path.starts_with("/var") && self.is_overridden(path) && self.below(path).is_none()
     }
@@ -175,11 +176,11 @@ impl<'a> Tree<'a> {
         if path.ancestors().skip(1).any(is_gone) {
             return None;
         }
-        let shape = match found.object {
-            Object::Directory => Shape::Directory,
-            Object::File { size, .. } => Shape::File { size },
-            Object::Symlink(target) => Shape::Symlink(target.into()),
-            Object::Special => Shape::Special,
+        let shape = match found.inode {
+            Inode::Directory => Shape::Directory,
+            Inode::File { size, .. } => Shape::File { size },
+            Inode::Symlink(target) => Shape::Symlink(target.into()),
+            Inode::Special => Shape::Special,
         };
         Some((shape, found.metadata))
     }

@@ -5,30 +5,37 @@ use std::path::{Component, Path, PathBuf};
 
 use super::{Body, Entry, Shape, Tree};
 use crate::contents::{Contents, too_large};
-use crate::index::{BaseFile, Object};
-use crate::{MAX_CONTENT_BYTES, Step};
+use crate::index::{BaseFile, Inode};
+use crate::{MAX_CONTENT_BYTES, StepResult};
 
 /// The limits of Linux.
 const MAX_LINKS: usize = 40;
 const MAX_PATH_BYTES: usize = 4095;
-/// Each level can add an entry that spells out the whole path.
+/// Limits the layer's size: each level of a path can add an entry for a parent directory.
 const MAX_DEPTH: usize = 64;
-/// User databases, units and the like, which are read into memory.
+/// The limit on a file that is read into memory, such as a user database or a unit.
 const MAX_TEXT_BYTES: u64 = 16 << 20;
 
+/// What a walk does if the last component of its path is a symbolic link.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum LastLink {
+    Keep,
+    Follow,
+}
+
 impl Tree<'_> {
-    /// The physical place of any `path`: links among its parents are followed inside the root,
-    /// even if they dangle, and its last name is left as it is.
-    pub(crate) fn resolve(&self, path: impl AsRef<Path>) -> Step<PathBuf> {
-        self.walk(path.as_ref(), false)
+    /// Resolves the symbolic links among the parents of `path`, inside the root, even if they
+    /// dangle. The last component is not followed.
+    pub(crate) fn resolve(&self, path: impl AsRef<Path>) -> StepResult<PathBuf> {
+        self.walk(path.as_ref(), LastLink::Keep)
     }
 
-    /// As [`Self::resolve`], but the last name is followed too.
-    pub(crate) fn follow(&self, path: impl AsRef<Path>) -> Step<PathBuf> {
-        self.walk(path.as_ref(), true)
+    /// As [`Self::resolve`], but the last component is followed too.
+    pub(crate) fn follow(&self, path: impl AsRef<Path>) -> StepResult<PathBuf> {
+        self.walk(path.as_ref(), LastLink::Follow)
     }
 
-    fn walk(&self, path: &Path, follow_last: bool) -> Step<PathBuf> {
+    fn walk(&self, path: &Path, last: LastLink) -> StepResult<PathBuf> {
         let names = |path: &Path| -> Vec<OsString> {
             let steps = path.components().filter(|step| *step != Component::CurDir);
             steps.rev().map(|step| step.as_os_str().into()).collect()
@@ -46,7 +53,7 @@ impl Tree<'_> {
                     "the path is over {MAX_PATH_BYTES} bytes or {MAX_DEPTH} levels deep"
                 ));
             }
-            if (follow_last || !pending.is_empty())
+            if (last == LastLink::Follow || !pending.is_empty())
                 && let Some(Shape::Symlink(target)) = self.shape(&at)
             {
                 links += 1;
@@ -62,12 +69,12 @@ impl Tree<'_> {
 
     /// The contents of the file at `path`. If they have yet to be supplied, they are asked for and
     /// read as empty.
-    pub(crate) fn contents(&mut self, path: &Path) -> Step<Contents> {
+    pub(crate) fn contents(&mut self, path: &Path) -> StepResult<Contents> {
         if let Some(Entry { body: Body::File(contents), .. }) = self.entry(path) {
             return Ok(contents.clone());
         }
-        let Some(Object::File { layer, member, size, contents }) =
-            self.below(path).map(|found| found.object)
+        let Some(Inode::File { layer, member, size, contents }) =
+            self.below(path).map(|found| found.inode)
         else {
             return Err(format!("{} is not a regular file", path.display()));
         };
@@ -88,8 +95,8 @@ impl Tree<'_> {
         })
     }
 
-    /// The text of the file to which any `path` leads, or nothing if it leads to no regular file.
-    pub(crate) fn text(&mut self, path: impl AsRef<Path>) -> Step<String> {
+    /// Follows `path` and returns the file's text. The text is empty if there is no regular file.
+    pub(crate) fn text(&mut self, path: impl AsRef<Path>) -> StepResult<String> {
         let path = self.follow(path)?;
         match self.shape(&path) {
             Some(Shape::File { size: ..=MAX_TEXT_BYTES }) => {
@@ -103,7 +110,7 @@ impl Tree<'_> {
     }
 
     /// The [`Self::text`] of `path`, with `lines` added on lines of their own.
-    pub(crate) fn text_with(&mut self, path: &Path, lines: &str) -> Step<Contents> {
+    pub(crate) fn text_with(&mut self, path: &Path, lines: &str) -> StepResult<Contents> {
         let text = self.text(path)?;
         let gap = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
         Ok(Contents::of(text + gap + lines))

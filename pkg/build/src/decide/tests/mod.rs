@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
-use machinist_api::conditions::State;
+use machinist_api::conditions::{State, Update};
 use machinist_api::machineconfiguration::MachineConfigPool;
 use machinist_api::os_build::{MachineOSBuild, digest_of};
 use machinist_image::Digest;
@@ -126,7 +126,8 @@ impl World {
     }
 
     fn pool_condition(self, type_: &str) -> Self {
-        self.pool(|pool| _ = pool.set_condition(type_, true, "", "why", Timestamp::UNIX_EPOCH))
+        let update = Update { type_, is_true: true, message: "why", ..Update::default() };
+        self.pool(|pool| _ = pool.set_condition(update, Timestamp::UNIX_EPOCH))
     }
 
     fn decide(&self) -> Decision {

@@ -17,7 +17,7 @@ fn lines(keys: &[&str]) -> String {
     keys.iter().map(|key| format!("{key}\n")).collect()
 }
 
-/// Leaves what a boot of such an image leaves, and then a key that an administrator added.
+/// Sets up a host that booted such an image, and where an administrator then added a key.
 pub(super) fn boot_earlier_image(host: &Host) {
     let keys = lines(&[OF_BASE, KEPT, REVOKED]);
     let large = "2d711642b726b04401627ca9fbac32f5c8530fb1903cc4db02258717921a4881";

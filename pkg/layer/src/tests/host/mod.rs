@@ -1,4 +1,4 @@
-//! The boot step, run by `/bin/sh` on a temporary root. Whoever runs the tests stands for root.
+//! The boot step, run by `/bin/sh` on a temporary root. The user who runs the tests plays root.
 
 mod accounts;
 mod files;
@@ -39,7 +39,7 @@ fn keys(user: &str, keys: &[&str]) -> Value {
 
 struct Host {
     root: PathBuf,
-    /// Only root can give files away, so for anyone else `core` is the user who runs the tests.
+    /// Only root can change a file's owner. Without root, `core` is the user who runs the tests.
     core: (u32, u32),
     _directory: TempDir,
 }
@@ -70,7 +70,7 @@ impl Host {
         self.root.join(path)
     }
 
-    /// Modes are set outright, since the boot step's trust in a link depends on them.
+    /// Sets modes explicitly, since they decide whether the boot step trusts a link.
     fn make_directory(&self, path: &str) {
         if !self.path(path).exists() {
             if !path.is_empty() {
@@ -149,7 +149,7 @@ impl Host {
             .collect()
     }
 
-    /// The files and links below `directory`, in the notation of [`tar`], but for the records.
+    /// The files and links below `directory`, except delivery records, in the notation of [`tar`].
     fn list(&self, directory: &str) -> Vec<String> {
         let top = self.path(directory);
         let entries = walkdir::WalkDir::new(&top).sort_by_file_name().into_iter();

@@ -26,7 +26,7 @@ fn run_for(host: &Host, wrappers: &TempDir, calls: usize) -> bool {
     command.output().unwrap().status.code().is_some()
 }
 
-/// Every cut must end as the run without one does, and `check` must hold at the cut itself.
+/// After each interruption `check` must hold, and the next boot must reach the usual result.
 fn cut_at_each_step(prepare: impl Fn(&Host), check: impl Fn(&Host)) {
     let wrappers = TempDir::new().unwrap();
     for program in CHANGING_PROGRAMS {
