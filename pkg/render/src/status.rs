@@ -2,7 +2,7 @@
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use machinist_api::conditions::{self, READY, RECONCILING, STALLED, Verdict};
+use machinist_api::conditions::{self, READY, RECONCILING, STALLED, Update, Verdict};
 use machinist_api::machineconfiguration::{MachineConfigPool, RENDER_DEGRADED, RENDER_WARNING};
 use machinist_osconfig::{Diagnostic, RenderError, parse_selector, summary};
 use machinist_runtime::ApiErrorExt;
@@ -55,7 +55,9 @@ pub(crate) fn update(
     let name = pool.name_any();
     let failure = outcome.error.as_ref().map(|cause| failure_message(&name, cause));
     let message = failure.as_deref().unwrap_or_default();
-    let mut changed = pool.set_condition(RENDER_DEGRADED, failure.is_some(), "", message, now);
+    let degraded =
+        Update { type_: RENDER_DEGRADED, is_true: failure.is_some(), message, ..Update::default() };
+    let mut changed = pool.set_condition(degraded, now);
     let verdict = match &failure {
         Some(failure) => Verdict::stalled("RenderFailed", failure),
         None => {
@@ -70,9 +72,16 @@ pub(crate) fn update(
     changed |= set_verdict(pool, &verdict, now);
 
     let warnings = summary(&outcome.warnings);
+    let warning = Update {
+        type_: RENDER_WARNING,
+        is_true: true,
+        reason: "IgnoredKeys",
+        message: &warnings,
+        observed_generation: None,
+    };
     if warnings.is_empty() {
         changed |= pool.remove_condition(RENDER_WARNING);
-    } else if pool.set_condition(RENDER_WARNING, true, "IgnoredKeys", &warnings, now) {
+    } else if pool.set_condition(warning, now) {
         changed = true;
         events.push(("IgnoredKeys", warnings));
     }

@@ -30,8 +30,7 @@ pub(super) fn by_name(path: &[&[u8]]) -> bool {
 pub enum OstreeObjects {
     /// Leave them out. They are most of a bootc image's entries, and each has another path too.
     Omitted,
-    /// List them, because a layer of the image [links to
-    /// them](super::LayerIndex::needs_ostree_objects).
+    /// List them, for an image in which a layer has hard links to a lower layer's objects.
     Listed,
 }
 
