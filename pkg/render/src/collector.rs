@@ -1,4 +1,4 @@
-//! Deletes the old renders that no pool, build or node names.
+//! Deletes the old renders that no pool, build or node refers to.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
@@ -20,10 +20,10 @@ use serde::Deserialize;
 
 use crate::stored::selected_at;
 
-/// How many of a pool's unnamed renders stay, for people to compare with.
+/// How many of a pool's unused renders are kept, for people to compare with.
 const SPARES: usize = 3;
 const NODE_ANNOTATIONS: [&str; 2] = [keys::NODE_CURRENT_CONFIG, keys::NODE_DESIRED_CONFIG];
-/// A pass that deletes lists every node, so a burst of changes gets one pass for all pools.
+/// Deleting needs a list of every node, so a burst of changes gets one sync for all pools.
 const QUIET: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 const PAGE: u32 = 500;
@@ -59,8 +59,8 @@ pub(crate) fn controller(context: &ControllerContext) -> Controller {
         })
 }
 
-/// The UID of the pool that a render belongs to. Other MachineConfigs are never collected, nor
-/// are renders that this controller never selected: it could not make those again.
+/// The UID of the pool that owns a render, if the render may be collected. A render that this
+/// controller never selected is kept, since the controller could not make it again.
 fn owner_uid(config: &MachineConfig) -> Option<String> {
     selected_at(&config.metadata)?;
     let pool = rendered_for(&config.metadata)?;
@@ -78,7 +78,7 @@ fn named_by_node(node: &ObjectMeta) -> impl Iterator<Item = &String> {
     NODE_ANNOTATIONS.iter().filter_map(|key| node.annotations.as_ref()?.get(*key))
 }
 
-/// Those of one pool's renders that are neither named nor among the spares.
+/// The renders of one pool that are neither in `named` nor among the spares.
 fn expendable(renders: &[Arc<MachineConfig>], named: &Names) -> Vec<Arc<MachineConfig>> {
     let mut unnamed = renders.to_vec();
     unnamed.retain(|r| r.metadata.deletion_timestamp.is_none() && !named.contains(&r.name_any()));
@@ -113,14 +113,15 @@ impl Syncer for Collector {
             return Ok(());
         }
 
-        // Only the server can prove that nothing names a render. Names pass from pools to builds
-        // and nodes, so in this order one that moves meanwhile is seen at least once.
+        // The caches may lag, so ask the API server. A render's name passes from pools to builds
+        // and nodes. Listing in that order sees a name at least once, even if it moves meanwhile.
         self.list_names::<MachineConfigPool>(&mut named).await?;
         self.list_names::<MachineOSBuild>(&mut named).await?;
         self.list_names::<NodeMetadata>(&mut named).await?;
         let confirmed = candidates(&named);
         if confirmed.len() < suspected {
-            // The caches may never see the object that held this name, nor its deletion.
+            // An object that the caches lack refers to a render. If the caches miss its deletion
+            // too, no event arrives, so check again later.
             context.requeue_after(LONGEST_WAIT);
         }
         let mut outcome = Ok(());
@@ -131,25 +132,25 @@ impl Syncer for Collector {
     }
 }
 
-/// The fields by which a pool, a build or a node names renders.
+/// The fields through which a pool, a build or a node refers to renders.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-struct Namer {
+struct Referrer {
     metadata: ObjectMeta,
-    spec: References,
-    status: References,
+    spec: ReferenceFields,
+    status: ReferenceFields,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct References {
-    configuration: Option<Configuration>,
+struct ReferenceFields {
+    configuration: Option<ConfigurationName>,
     machine_config: Option<NameReference>,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-struct Configuration {
+struct ConfigurationName {
     name: String,
 }
 
@@ -165,11 +166,11 @@ impl Collector {
                 true => collection.list_metadata(&params)?,
                 false => collection.list(&params)?,
             };
-            let page: ObjectList<Namer> = match self.client.request(request).await {
+            let page: ObjectList<Referrer> = match self.client.request(request).await {
                 Err(error) if error.is_not_found() => return Ok(()),
                 page => page?,
             };
-            for Namer { metadata, spec, status } in page.items {
+            for Referrer { metadata, spec, status } in page.items {
                 named.extend(named_by_node(&metadata).cloned());
                 named.extend(spec.machine_config.map(|reference| reference.name));
                 named.extend(
@@ -183,7 +184,8 @@ impl Collector {
         }
     }
 
-    /// Fails with a conflict if the render changed, as it does when a pool goes back to it.
+    /// Deletes a render. Fails with a conflict if the render has changed, as it does when a pool
+    /// goes back to it.
     async fn delete(&self, render: &MachineConfig) -> kube::Result<()> {
         let preconditions =
             Preconditions { uid: render.uid(), resource_version: render.resource_version() };

@@ -1,5 +1,5 @@
-//! OpenShift's controllers that write MachineConfigs. A render made while one is at work would
-//! hold half of its output.
+//! Waits for OpenShift's controllers that generate MachineConfigs. A render made while such a
+//! controller is working would hold only part of its output.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{ApiResource, DynamicObject, GroupVersionKind, SelectorExt};
@@ -25,7 +25,7 @@ impl Generators {
         &self.0
     }
 
-    /// An object whose MachineConfigs for this pool are not all written yet.
+    /// The kind and name of an object whose MachineConfigs for this pool are not all written yet.
     pub(crate) fn awaited(
         &self,
         pool: &MachineConfigPool,
@@ -41,7 +41,7 @@ impl Generators {
     }
 }
 
-/// Without a status there is no template controller to wait for.
+/// Whether the template controller is still working. With no status, there is no such controller.
 fn has_unfinished_templates(config: &ControllerConfig) -> bool {
     let Some(status) = config.status.as_ref().filter(|status| **status != Default::default())
     else {

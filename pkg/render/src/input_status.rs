@@ -1,7 +1,7 @@
 //! Says in each MachineConfig's status whether its pools have rendered it.
 //!
-//! An edit of a MachineConfig does not move its pool's generation, so to Helm the pool's old status
-//! looks current. The MachineConfig's own `observedGeneration` is what makes Helm wait.
+//! Editing a MachineConfig does not change its pool's generation, so the pool's old status looks
+//! current to Helm. Helm waits for the MachineConfig's own `observedGeneration` instead.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,50 +22,50 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::Instant;
 
+use crate::cache::Revision;
 use crate::membership::Membership;
-use crate::settled::Revision;
-use crate::status::{Outcome, failure_message};
+use crate::status::{RenderOutcome, failure_message};
 
-/// How long after its pools an edited MachineConfig gets its status. That write ends Helm's wait,
-/// so the MachineOSConfig must have had time to show the new render.
+/// The delay between the pools' status and an edited MachineConfig's status. The second write ends
+/// Helm's wait, so the MachineOSConfig needs this time to show the new render.
 const DELAY: Duration = Duration::from_millis(500);
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 const RENDERED: &str = "Rendered";
 
 /// A pool's latest attempt to render.
 #[derive(Clone)]
-struct Attempt {
-    /// With the time at which the pool's status first covered each.
+struct RenderAttempt {
+    /// The inputs, each with the time at which the pool's status first covered it.
     inputs: HashMap<Revision, Instant>,
     /// The pool's message, if the attempt failed.
     failure: Option<String>,
     culprits: Vec<String>,
-    /// The pool has lost a MachineConfig since, so the failure may be over.
+    /// A MachineConfig has left the pool since this attempt, so the failure may be over.
     is_outdated: bool,
 }
 
-/// What the render controller tells this one.
+/// The latest attempt of each pool, which the render controller shares with this controller.
 #[derive(Clone)]
-pub(crate) struct Attempts {
-    by_pool: Arc<Mutex<HashMap<Key, Arc<Attempt>>>>,
+pub(crate) struct RenderAttempts {
+    by_pool: Arc<Mutex<HashMap<Key, Arc<RenderAttempt>>>>,
     queue: Queue,
 }
 
-impl Attempts {
-    /// The pool's stored status now shows `outcome`, which came of `inputs`.
-    pub(crate) fn record(&self, pool: &Key, inputs: &[Revision], outcome: Outcome) {
+impl RenderAttempts {
+    /// Records that the pool's stored status now shows `outcome`, the result of rendering `inputs`.
+    pub(crate) fn record(&self, pool: &Key, inputs: &[Revision], outcome: RenderOutcome) {
         let (mut by_pool, now) = (self.by_pool.lock(), Instant::now());
         let before = by_pool.get(pool);
         let since =
             |input| before.and_then(|before| before.inputs.get(input)).copied().unwrap_or(now);
-        let attempt = Attempt {
+        let attempt = RenderAttempt {
             inputs: inputs.iter().map(|input| (*input, since(input))).collect(),
             failure: outcome.error.map(|cause| failure_message(&pool.name, &cause)),
             culprits: outcome.culprits,
             is_outdated: false,
         };
         match before {
-            // An outdated `Stalled` would fail the release that mends it.
+            // Write at once: an outdated `Stalled` would fail the Helm release that fixes it.
             Some(before) if before.is_outdated || before.failure != attempt.failure => {
                 self.queue.add(Key::default())
             }
@@ -92,11 +92,12 @@ impl Attempts {
     }
 }
 
-/// The controller, which has one key for all MachineConfigs because the order of its writes matters.
+/// Builds the controller. It has one key for all MachineConfigs, because the order of its writes
+/// matters.
 pub(crate) fn controller(
     context: &ControllerContext,
     membership: Membership,
-) -> (Controller, Attempts) {
+) -> (Controller, RenderAttempts) {
     let factory = &context.factories().custom;
     let (pools, machine_configs) = (factory.informer(), factory.informer::<MachineConfig>());
     let on_pool = Filter::all().on_update(|old: &MachineConfigPool, new| {
@@ -106,10 +107,15 @@ pub(crate) fn controller(
         .informer(&pools, on_pool.singleton())
         .informer(&machine_configs, Filter::matching(has_status).singleton())
         .debounce(DELAY, LONGEST_WAIT);
-    let attempts = Attempts { by_pool: Arc::default(), queue: builder.queue() };
+    let attempts = RenderAttempts { by_pool: Arc::default(), queue: builder.queue() };
     let writer = context.writer("render");
     (
-        builder.build(Statuses { machine_configs, membership, attempts: attempts.clone(), writer }),
+        builder.build(StatusSyncer {
+            machine_configs,
+            membership,
+            attempts: attempts.clone(),
+            writer,
+        }),
         attempts,
     )
 }
@@ -123,35 +129,42 @@ fn is_observed(input: &MachineConfig) -> bool {
 }
 
 #[derive(Debug, PartialEq)]
-enum Decision {
+enum StatusDecision {
     Report(Verdict),
     /// One of its pools has not tried this revision yet.
     AwaitPool,
     AwaitTime(Instant),
 }
 
-/// `attempts` has an entry for each pool that selects `input`, in the order of their names.
-fn decide(input: &MachineConfig, attempts: &[Option<&Attempt>], now: Instant) -> Decision {
+/// Decides the status of `input`. `attempts` has an entry for each pool that selects it, in name
+/// order.
+fn decide(
+    input: &MachineConfig,
+    attempts: &[Option<&RenderAttempt>],
+    now: Instant,
+) -> StatusDecision {
     let revision = Revision::of(input);
-    let tried_at = |attempt: &Option<&Attempt>| (*attempt)?.inputs.get(&revision).copied();
+    let tried_at = |attempt: &Option<&RenderAttempt>| (*attempt)?.inputs.get(&revision).copied();
     let Some(times) = attempts.iter().map(tried_at).collect::<Option<Vec<_>>>() else {
-        return Decision::AwaitPool;
+        return StatusDecision::AwaitPool;
     };
     let Some(due) = times.into_iter().max().map(|latest| latest + DELAY) else {
-        return Decision::Report(Verdict::ready("NotSelected", "No pool selects it"));
+        return StatusDecision::Report(Verdict::ready("NotSelected", "No pool selects it"));
     };
     if now < due && !is_observed(input) {
-        return Decision::AwaitTime(due);
+        return StatusDecision::AwaitTime(due);
     }
 
-    // Another MachineConfig's fault does not take this one out of the pool's last good render.
+    // A rendered MachineConfig stays ready when another one fails, since it is still in the pool's
+    // last good render.
     let ready =
         input.status.as_ref().and_then(|status| conditions::find(&status.conditions, READY));
     let was_rendered = is_observed(input) && ready.is_some_and(|ready| ready.reason == RENDERED);
     let failures = || attempts.iter().flatten().filter_map(|it| Some((it, it.failure.as_ref()?)));
     let name = input.name_any();
     let own = failures().find(|(attempt, _)| attempt.culprits.contains(&name));
-    Decision::Report(match own.or_else(|| failures().find(|_| !was_rendered)) {
+    let relevant = if was_rendered { own } else { own.or_else(|| failures().next()) };
+    StatusDecision::Report(match relevant {
         None => Verdict::ready(RENDERED, "Each pool that selects it has rendered it"),
         Some((attempt, _)) if attempt.is_outdated => {
             Verdict::reconciling("Rendering", "Its pool is about to render again")
@@ -161,16 +174,16 @@ fn decide(input: &MachineConfig, attempts: &[Option<&Attempt>], now: Instant) ->
     })
 }
 
-struct Statuses {
+struct StatusSyncer {
     machine_configs: Informer<MachineConfig>,
     membership: Membership,
-    attempts: Attempts,
+    attempts: RenderAttempts,
     writer: Writer,
 }
 
-impl Statuses {
-    /// The statuses that must change. Those of edited MachineConfigs come last, so that whoever
-    /// waits for one finds the others up to date.
+impl StatusSyncer {
+    /// The statuses that must change. Edited MachineConfigs come last, so that a client that waits
+    /// for them finds the other statuses up to date.
     fn changes(&self, context: &SyncContext) -> Vec<(Arc<MachineConfig>, MachineConfigStatus)> {
         let (attempts, now) = (self.attempts.by_pool.lock().clone(), Instant::now());
         let mut changes = Vec::new();
@@ -181,9 +194,9 @@ impl Statuses {
             let of_pools: Vec<_> =
                 pools.iter().map(|pool| attempts.get(&Key::of(&**pool)).map(Arc::as_ref)).collect();
             match decide(&input, &of_pools, now) {
-                Decision::AwaitPool => {}
-                Decision::AwaitTime(due) => context.requeue_after(due - now),
-                Decision::Report(verdict) => {
+                StatusDecision::AwaitPool => {}
+                StatusDecision::AwaitTime(due) => context.requeue_after(due - now),
+                StatusDecision::Report(verdict) => {
                     let (mut status, generation) =
                         (input.status.clone().unwrap_or_default(), input.metadata.generation);
                     status.observed_generation = generation.unwrap_or_default();
@@ -193,7 +206,8 @@ impl Statuses {
                         generation,
                         Timestamp::now(),
                     );
-                    // The cache holds only the last good version of an object that does not decode.
+                    // Skip an object that does not decode: the cache has only its last good
+                    // version.
                     if input.status.as_ref() != Some(&status)
                         && self.machine_configs.get(&Key::of(&*input)).is_ok()
                     {
@@ -207,7 +221,7 @@ impl Statuses {
     }
 }
 
-impl Syncer for Statuses {
+impl Syncer for StatusSyncer {
     async fn sync(&self, context: SyncContext) -> anyhow::Result<()> {
         let (mut last_written, mut refusal) = (None, Ok(()));
         for (input, status) in self.changes(&context) {
@@ -257,15 +271,15 @@ mod tests {
         let rendered = input(2, Verdict::ready(RENDERED, ""));
         let stalled = input(2, Verdict::stalled("PoolStalled", ""));
         let start = Instant::now();
-        let attempt = |culprit: Option<&str>| Attempt {
+        let attempt = |culprit: Option<&str>| RenderAttempt {
             inputs: [(Revision::of(&edited), start)].into(),
             failure: culprit.map(|culprit| format!("{culprit} is invalid")),
             culprits: culprit.into_iter().map(str::to_owned).collect(),
             is_outdated: false,
         };
         let [good, its_fault, others_fault] = [None, Some("a"), Some("b")].map(attempt);
-        let outdated = Attempt { is_outdated: true, ..others_fault.clone() };
-        let earlier = Attempt { inputs: HashMap::new(), ..attempt(None) };
+        let outdated = RenderAttempt { is_outdated: true, ..others_fault.clone() };
+        let earlier = RenderAttempt { inputs: HashMap::new(), ..attempt(None) };
         for (index, (input, attempts, elapsed, expected)) in [
             (&edited, vec![], Duration::ZERO, "NotSelected"),
             (&edited, vec![Some(&good), None], DELAY, "awaits a pool"),
@@ -285,9 +299,9 @@ mod tests {
         .enumerate()
         {
             let actual = match decide(input, &attempts, start + elapsed) {
-                Decision::Report(verdict) => verdict.reason,
-                Decision::AwaitPool => "awaits a pool",
-                Decision::AwaitTime(_) => "awaits the delay",
+                StatusDecision::Report(verdict) => verdict.reason,
+                StatusDecision::AwaitPool => "awaits a pool",
+                StatusDecision::AwaitTime(_) => "awaits the delay",
             };
             assert_eq!(actual, expected, "case {index}");
         }

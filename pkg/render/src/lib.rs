@@ -2,12 +2,12 @@
 
 #![warn(missing_docs)]
 
+mod cache;
 mod collector;
 mod generators;
 mod input_status;
 mod membership;
 mod removals;
-mod settled;
 mod status;
 mod stored;
 
@@ -30,12 +30,12 @@ use machinist_runtime::{
 use prometheus::{Histogram, HistogramOpts, IntGaugeVec, Opts, exponential_buckets};
 use serde_json::{from_value, json};
 
+use self::cache::{RenderCache, RenderInputs, Revision};
 use self::generators::Generators;
-use self::input_status::Attempts;
+use self::input_status::RenderAttempts;
 use self::membership::Membership;
 use self::removals::Removals;
-use self::settled::{Ingredients, Revision, Settled};
-use self::status::Outcome;
+use self::status::RenderOutcome;
 
 /// One `kubectl apply` of many MachineConfigs should give one render.
 const QUIET: Duration = Duration::from_millis(100);
@@ -51,7 +51,8 @@ pub struct Options {
     pub workers: Option<usize>,
 }
 
-/// Adds the render controller, the writer of MachineConfigs' statuses and the collector of old renders.
+/// Registers the controllers that render pools, write MachineConfigs' statuses and delete old
+/// renders.
 pub fn register(manager: &mut Manager, options: Options) -> anyhow::Result<()> {
     let context = manager.context().clone();
     let factory = &context.factories().custom;
@@ -67,7 +68,7 @@ fn controller(
     context: &ControllerContext,
     options: Options,
     membership: Membership,
-    attempts: Attempts,
+    attempts: RenderAttempts,
 ) -> anyhow::Result<Controller> {
     let factory = &context.factories().custom;
     let pools = factory.informer::<MachineConfigPool>();
@@ -114,7 +115,7 @@ fn controller(
             generators,
             removals,
             attempts,
-            settled: Settled::default(),
+            render_cache: RenderCache::default(),
             base_image: options.base_image,
             overridden: context.metrics().register(overridden)?,
             degraded: context.metrics().register(degraded)?,
@@ -143,8 +144,8 @@ struct Renderer {
     membership: Membership,
     generators: Generators,
     removals: Removals,
-    attempts: Attempts,
-    settled: Settled,
+    attempts: RenderAttempts,
+    render_cache: RenderCache,
     base_image: Option<String>,
     overridden: IntGaugeVec,
     degraded: IntGaugeVec,
@@ -159,13 +160,13 @@ impl Syncer for Renderer {
         let pool = self.pools.get(key).map_err(|error| Terminal(error.into()))?;
         // A render made for a pool that is being deleted would hold up its deletion.
         let Some(pool) = pool.filter(|pool| pool.metadata.deletion_timestamp.is_none()) else {
-            self.settled.forget(key);
+            self.render_cache.forget(key);
             self.attempts.forget(key);
             drop(self.overridden.remove_label_values(&[&key.name]));
             drop(self.degraded.remove_label_values(&[&key.name]));
             return Ok(());
         };
-        // A change of the condition brings another sync.
+        // The gauge follows the stored condition. Writing the condition triggers another sync.
         let is_degraded = pool.condition(RENDER_DEGRADED).is_some_and(|it| it.is_true());
         self.degraded.with_label_values(&[&key.name]).set(is_degraded.into());
         let mut pool = Arc::unwrap_or_clone(pool);
@@ -193,7 +194,7 @@ impl Syncer for Renderer {
         };
         let (outcome, stored) = if errors.is_empty() {
             let current = self.current_render(&pool).await?;
-            self.render(&mut pool, Ingredients { inputs, current, defaults }, recorder).await?
+            self.render(&mut pool, RenderInputs { inputs, current, defaults }, recorder).await?
         } else {
             (RenderError { errors, warnings: Vec::new() }.into(), Ok(()))
         };
@@ -231,42 +232,48 @@ impl Renderer {
             .metadata)
     }
 
-    /// Renders and stores. Gives what the status must say, and any lasting refusal of the server's.
+    /// Renders the pool and stores the result. Returns the outcome for the status, and the error if
+    /// the API server refuses the render permanently.
     async fn render(
         &self,
         pool: &mut MachineConfigPool,
-        ingredients: Ingredients,
+        render_inputs: RenderInputs,
         recorder: &Recorder,
-    ) -> anyhow::Result<(Outcome, kube::Result<()>)> {
-        if let Some(warnings) = self.settled.warnings(pool, &ingredients) {
-            return Ok((Outcome::rendered(warnings), Ok(())));
+    ) -> anyhow::Result<(RenderOutcome, kube::Result<()>)> {
+        if let Some(warnings) = self.render_cache.warnings(pool, &render_inputs) {
+            return Ok((RenderOutcome::rendered(warnings), Ok(())));
         }
         let (copy, duration) = (pool.clone(), self.duration.clone());
-        // A large pool takes long enough to delay the lease's renewal.
+        // Render on another thread, since a large pool could delay the Lease's renewal.
         let work = tokio::task::spawn_blocking(move || {
             let _timer = duration.start_timer();
-            let Ingredients { inputs, current, defaults } = &ingredients;
-            (render(&copy, inputs.iter().chain(current).map(Arc::as_ref), defaults), ingredients)
+            let RenderInputs { inputs, current, defaults } = &render_inputs;
+            (render(&copy, inputs.iter().chain(current).map(Arc::as_ref), defaults), render_inputs)
         });
-        let (result, ingredients) = work.await?;
+        let (result, render_inputs) = work.await?;
         let Rendered { machine_config, configuration, warnings } = match result {
             Ok(rendered) => rendered,
             Err(failure) => return Ok((failure.into(), Ok(()))),
         };
         match self.store(pool, machine_config, configuration, recorder).await {
             Ok(render) => {
-                self.settled.record(pool, &render, &ingredients, &warnings);
-                Ok((Outcome::rendered(warnings), Ok(())))
+                self.render_cache.record(pool, &render, &render_inputs, &warnings);
+                Ok((RenderOutcome::rendered(warnings), Ok(())))
             }
             Err(error) if error.is_permanent() => Ok((
-                Outcome { error: Some(status::refusal(&error)), culprits: Vec::new(), warnings },
+                RenderOutcome {
+                    error: Some(status::refusal(&error)),
+                    culprits: Vec::new(),
+                    warnings,
+                },
                 Err(error),
             )),
             Err(error) => Err(error.into()),
         }
     }
 
-    /// Asks the server if the cache lacks it, or lag would let an irreconcilable change through.
+    /// The render that the pool names. On a cache miss this asks the API server, since a lagging
+    /// cache would let an irreconcilable change through.
     async fn current_render(
         &self,
         pool: &MachineConfigPool,
@@ -278,14 +285,14 @@ impl Renderer {
             }
             Ok(cached) => Ok(cached),
             Err(_) => {
-                // It needs repair, although its last good version is the one that we stored.
-                self.settled.forget(&Key::of(pool));
+                // The stored render does not decode. Force a new render, which repairs it.
+                self.render_cache.forget(&Key::of(pool));
                 Ok(self.machine_configs.last_good(&key))
             }
         }
     }
 
-    /// Stores the render, and only then points the pool at it. Gives the render's metadata.
+    /// Stores the render, and only then points the pool at it. Returns the render's metadata.
     async fn store(
         &self,
         pool: &mut MachineConfigPool,

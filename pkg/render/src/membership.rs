@@ -1,4 +1,4 @@
-//! Finds a pool's MachineConfigs, and a MachineConfig's pools, without looking at all the others.
+//! Indexes that find a pool's MachineConfigs, and a MachineConfig's pools.
 
 use std::sync::Arc;
 
@@ -58,7 +58,7 @@ impl Membership {
             undecodable.iter().any(|object| object.metadata.name == input.metadata.name)
         };
         inputs.retain(|input| selects(&selector, &input.metadata) && !is_outdated(input));
-        // One that was relabelled between two look-ups is found twice.
+        // A MachineConfig that was relabelled between two index lookups is found twice.
         inputs.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
         inputs.dedup_by(|a, b| a.metadata.name == b.metadata.name);
         undecodable.retain(|object| selects(&selector, &object.metadata));

@@ -1,7 +1,7 @@
 //! Notices when a stalled pool loses a MachineConfig.
 //!
-//! A rollback often only deletes the MachineConfig at fault. Helm then finds nothing to wait for,
-//! and fails if it still reads `Stalled`. So such a pool says `Reconciling` at once, without the
+//! A rollback often only deletes the faulty MachineConfig. Helm then has nothing to wait for, and
+//! fails if the pool is still `Stalled`. So the pool reports `Reconciling` at once, without the
 //! pause that precedes a render.
 
 use std::collections::HashSet;

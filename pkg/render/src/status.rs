@@ -1,4 +1,4 @@
-//! What a pool's conditions say of its last render.
+//! Reports a pool's last render in its conditions.
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -8,20 +8,20 @@ use machinist_osconfig::{Diagnostic, RenderError, parse_selector, summary};
 use machinist_runtime::ApiErrorExt;
 use serde_json::{Value, json};
 
-pub(crate) struct Outcome {
+pub(crate) struct RenderOutcome {
     pub(crate) error: Option<String>,
     /// The MachineConfigs that the error names.
     pub(crate) culprits: Vec<String>,
     pub(crate) warnings: Vec<Diagnostic>,
 }
 
-impl Outcome {
+impl RenderOutcome {
     pub(crate) fn rendered(warnings: Vec<Diagnostic>) -> Self {
         Self { error: None, culprits: Vec::new(), warnings }
     }
 }
 
-impl From<RenderError> for Outcome {
+impl From<RenderError> for RenderOutcome {
     fn from(failure: RenderError) -> Self {
         let error = Some(failure.to_string());
         let culprits =
@@ -30,7 +30,7 @@ impl From<RenderError> for Outcome {
     }
 }
 
-/// Whether an update of a pool concerns rendering. Most are a node controller's counts.
+/// Whether an update of a pool concerns rendering. Most updates only change the node counts.
 pub(crate) fn needs_sync(old: &MachineConfigPool, new: &MachineConfigPool) -> bool {
     let observed =
         |pool: &MachineConfigPool| pool.status.as_ref().map(|status| status.observed_generation);
@@ -44,11 +44,11 @@ pub(crate) fn needs_sync(old: &MachineConfigPool, new: &MachineConfigPool) -> bo
             .any(|t| old.condition(t) != new.condition(t))
 }
 
-/// Sets the pool's conditions. If that changes them, gives the reason and note of each Warning
-/// event that is due, so that a restart or a resync repeats none.
+/// Sets the pool's conditions. Returns `None` if nothing changed, so that a restart or a resync
+/// repeats no event. Otherwise returns the reason and note of each Warning event to record.
 pub(crate) fn update(
     pool: &mut MachineConfigPool,
-    outcome: &Outcome,
+    outcome: &RenderOutcome,
     now: Timestamp,
 ) -> Option<Vec<(&'static str, String)>> {
     let mut events = Vec::new();
@@ -92,7 +92,7 @@ pub(crate) fn failure_message(pool: &str, cause: &str) -> String {
     format!("Failed to render configuration for pool {pool}: {cause}")
 }
 
-/// Sets what kstatus reads, and says whether that changed the pool.
+/// Sets `observedGeneration` and the kstatus conditions. Returns whether that changed the pool.
 pub(crate) fn set_verdict(pool: &mut MachineConfigPool, verdict: &Verdict, now: Timestamp) -> bool {
     let generation = pool.metadata.generation.unwrap_or_default();
     let status = pool.status.get_or_insert_default();

@@ -1,4 +1,4 @@
-//! What a render must look like in the cluster.
+//! The metadata of a stored render, and the patch that repairs a changed render.
 
 use kube::api::ObjectMeta;
 use machinist_api::machineconfiguration::{
@@ -6,10 +6,11 @@ use machinist_api::machineconfiguration::{
 };
 use serde_json::{Value, json};
 
-/// The pool's generation when it last turned to this render.
+/// The pool's generation when it last selected this render.
 ///
-/// It orders old renders by last use. Writing it before a pool goes back to one also changes that
-/// render's resourceVersion, which voids any deletion that is under way.
+/// The annotation orders old renders by last use. It is written before a pool goes back to a
+/// render. That changes the render's resourceVersion, so a concurrent deletion fails its
+/// precondition.
 const SELECTED_AT: &str = "machinist/selected-at-generation";
 
 pub(crate) fn selected_at(render: &ObjectMeta) -> Option<i64> {
@@ -22,7 +23,8 @@ pub(crate) fn is_object_name(name: &str) -> bool {
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
 }
 
-/// The metadata that `render` needs before `pool` may name it. `found` is that of its stored copy.
+/// The metadata that `render` needs before `pool` may name it. `found` is the metadata of the
+/// stored copy.
 pub(crate) fn metadata(
     pool: &MachineConfigPool,
     render: &MachineConfig,
@@ -31,7 +33,8 @@ pub(crate) fn metadata(
     let mut metadata = render.metadata.clone();
     let mut generation = pool.metadata.generation.unwrap_or_default();
     if metadata.name.as_ref() == Some(&pool.spec.configuration.name) {
-        // Turning to it raised the generation, so this is the latest at which that can have been.
+        // The pool already names this render. Selecting it raised the generation, so the previous
+        // generation is the latest at which it can have been selected.
         generation = found.and_then(selected_at).unwrap_or(generation - 1);
     }
     let annotations = metadata.annotations.get_or_insert_default();
@@ -39,8 +42,8 @@ pub(crate) fn metadata(
     metadata
 }
 
-/// A JSON patch that gives `found` the `wanted` annotations and owner, and `spec` if there is one.
-/// `None` if it has them. Other people's labels, annotations and owners stay.
+/// A JSON patch that gives `found` the `wanted` annotations and owner, and `spec` if it is given.
+/// `None` if nothing would change. Other labels, annotations and owners are kept.
 pub(crate) fn repair(
     found: &ObjectMeta,
     wanted: &ObjectMeta,

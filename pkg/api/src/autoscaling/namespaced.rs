@@ -63,6 +63,7 @@ pub struct PodSelectorRequirement {
 
 /// How a label is tested.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[allow(missing_docs, reason = "comments on variants would change the derived schema")]
 pub enum PodSelectorOperator {
     In,
     NotIn,

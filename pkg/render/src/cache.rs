@@ -1,5 +1,5 @@
-//! Remembers what each pool's stored render was made from. Storing one wakes the controller
-//! again, as does each resync, and neither should cost a second render.
+//! Remembers the inputs of each pool's stored render. Storing a render triggers another sync, and
+//! so does each resync. With this cache, neither renders the pool again.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -11,7 +11,8 @@ use machinist_osconfig::{Defaults, Diagnostic};
 use machinist_runtime::Key;
 use parking_lot::Mutex;
 
-/// Stands for all that a render reads of a MachineConfig. A write of its status leaves this as it is.
+/// A hash that changes with everything that a render reads from a MachineConfig. A status write
+/// does not change it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Revision(u64);
 
@@ -24,15 +25,15 @@ impl Revision {
     }
 }
 
-/// All that a render depends on, but for the pool.
-pub(crate) struct Ingredients {
+/// Everything that a render depends on, except the pool itself.
+pub(crate) struct RenderInputs {
     pub(crate) inputs: Vec<Arc<MachineConfig>>,
     /// The render that the pool names.
     pub(crate) current: Option<Arc<MachineConfig>>,
     pub(crate) defaults: Defaults,
 }
 
-struct Record {
+struct CachedRender {
     pool: (Option<String>, Option<i64>),
     render: (Option<String>, Option<String>),
     inputs: Vec<Revision>,
@@ -49,18 +50,19 @@ fn version(render: &ObjectMeta) -> (Option<String>, Option<String>) {
 }
 
 #[derive(Default)]
-pub(crate) struct Settled(Mutex<HashMap<Key, Record>>);
+pub(crate) struct RenderCache(Mutex<HashMap<Key, CachedRender>>);
 
-impl Settled {
-    /// `pool` names `render`, which was made from `used`. Both are as the server last gave them.
+impl RenderCache {
+    /// Records that `pool` names `render`, which was made from `used`. Pass both objects as the API
+    /// server last returned them.
     pub(crate) fn record(
         &self,
         pool: &MachineConfigPool,
         render: &ObjectMeta,
-        used: &Ingredients,
+        used: &RenderInputs,
         warnings: &[Diagnostic],
     ) {
-        let record = Record {
+        let record = CachedRender {
             pool: generation(pool),
             render: version(render),
             inputs: used.inputs.iter().map(|input| Revision::of(input)).collect(),
@@ -74,7 +76,7 @@ impl Settled {
     pub(crate) fn warnings(
         &self,
         pool: &MachineConfigPool,
-        now: &Ingredients,
+        now: &RenderInputs,
     ) -> Option<Vec<Diagnostic>> {
         let records = self.0.lock();
         let record = records.get(&Key::of(pool))?;
@@ -96,11 +98,11 @@ mod tests {
 
     #[test]
     fn any_change_calls_for_a_new_render() {
-        type Change = fn(&mut MachineConfigPool, &mut Ingredients);
-        fn render(now: &mut Ingredients) -> &mut ObjectMeta {
+        type Change = fn(&mut MachineConfigPool, &mut RenderInputs);
+        fn render(now: &mut RenderInputs) -> &mut ObjectMeta {
             &mut Arc::make_mut(now.current.as_mut().unwrap()).metadata
         }
-        fn input(now: &mut Ingredients) -> &mut ObjectMeta {
+        fn input(now: &mut RenderInputs) -> &mut ObjectMeta {
             &mut Arc::make_mut(&mut now.inputs[0]).metadata
         }
         let changes: [Change; 12] = [
@@ -118,22 +120,17 @@ mod tests {
             |_, now| now.defaults = Defaults::new(None, Some("another")),
         ];
         for (index, change) in changes.into_iter().enumerate() {
-            let (settled, mut pool) =
-                (Settled::default(), MachineConfigPool::new("worker", Default::default()));
-            let mut now = Ingredients {
+            let (cache, mut pool) =
+                (RenderCache::default(), MachineConfigPool::new("worker", Default::default()));
+            let mut now = RenderInputs {
                 inputs: vec![Arc::default()],
                 current: Some(Arc::default()),
                 defaults: Defaults::default(),
             };
-            settled.record(
-                &pool,
-                &ObjectMeta::default(),
-                &now,
-                &[Diagnostic::general("a warning")],
-            );
-            assert_eq!(settled.warnings(&pool, &now).unwrap().len(), 1);
+            cache.record(&pool, &ObjectMeta::default(), &now, &[Diagnostic::general("a warning")]);
+            assert_eq!(cache.warnings(&pool, &now).unwrap().len(), 1);
             change(&mut pool, &mut now);
-            assert!(settled.warnings(&pool, &now).is_none(), "change {index}");
+            assert!(cache.warnings(&pool, &now).is_none(), "change {index}");
         }
     }
 }
