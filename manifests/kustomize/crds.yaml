@@ -81,8 +81,8 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: Whether the pools that select a MachineConfig have taken
-              it. A rendered MachineConfig gets none.
+            description: Whether the pools that select a MachineConfig have rendered
+              it. Unset on a render.
             properties:
               conditions:
                 description: Ready, Reconciling and Stalled.
@@ -629,8 +629,8 @@ spec:
                 type: string
             type: object
           status:
-            description: The progress of OpenShift's template controller. Rendering
-              waits for it, if it is there.
+            description: The progress of OpenShift's template controller. If this
+              is set, rendering waits for it.
             nullable: true
             properties:
               conditions:

@@ -33,8 +33,8 @@ spec:
           named `cluster` is read.
         properties:
           spec:
-            description: Cluster-wide image settings. They are stored, and none is
-              acted on.
+            description: Cluster-wide image settings. machinist stores them, but reads
+              only the status.
             properties:
               additionalTrustedCA:
                 description: Stored for OpenShift's controllers. machinist does not
@@ -127,7 +127,7 @@ spec:
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
               buildDefaults:
-                description: What a build gets unless it says otherwise.
+                description: Defaults for settings that a build leaves unset.
                 nullable: true
                 properties:
                   defaultProxy:
@@ -302,7 +302,7 @@ spec:
                     type: object
                 type: object
               buildOverrides:
-                description: What a build gets whatever it says.
+                description: Settings that override those of every build.
                 nullable: true
                 properties:
                   forcePull:
@@ -329,7 +329,7 @@ spec:
                     description: Labels that a node needs in order to run builds.
                     type: object
                   tolerations:
-                    description: Taints that a build's pod puts up with.
+                    description: Taints that a build's pod tolerates.
                     items:
                       description: As in a pod's `tolerations`.
                       properties:
@@ -402,7 +402,7 @@ spec:
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
               externalIP:
-                description: How Services come by external addresses.
+                description: How Services get external addresses.
                 nullable: true
                 properties:
                   autoAssignCIDRs:
