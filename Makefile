@@ -1,4 +1,4 @@
-# `make help` lists the targets. docs/development.md explains them.
+# `make help` lists the targets. docs/internals/development.md explains them.
 
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
@@ -65,7 +65,7 @@ test-oldest: tools ## Run some integration tests on the oldest supported Kuberne
 	  cargo test $(WORKSPACE) --test integration -- $(or $(FILTER),$(OLDEST_SAMPLE))
 
 conformance: tools ## Run the suites that use OpenShift's CRDs, from CONFORMANCE_DIR
-	@test -d "$(CONFORMANCE_DIR)/crds" || { echo "error: set CONFORMANCE_DIR to a folder that holds crds/ (see docs/development.md)" >&2; exit 1; }
+	@test -d "$(CONFORMANCE_DIR)/crds" || { echo "error: set CONFORMANCE_DIR to a folder that holds crds/ (see docs/internals/development.md)" >&2; exit 1; }
 	CONFORMANCE_DIR="$$(realpath "$(CONFORMANCE_DIR)")" cargo test $(WORKSPACE) --test conformance -- $(FILTER)
 
 e2e: ## Run the tests that need a real node (as root)

@@ -77,4 +77,5 @@ spec:
     imageBuilderType: Job
   renderedImagePushSecret:
     name: os-image-push
-  renderedImagePushSpec: registry.example.com/os/worker:latest
+  # Each image is tagged with the name of its build, as in os/worker:worker-71df255e….
+  renderedImagePushSpec: registry.example.com/os/worker

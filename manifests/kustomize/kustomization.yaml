@@ -1,4 +1,4 @@
-# The chart's defaults, without Helm. Name your image in an overlay: see docs/install.md.
+# The chart's defaults, without Helm. Name your image in an overlay: see docs/start/install.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

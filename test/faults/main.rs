@@ -1,4 +1,4 @@
-//! The real binary under faults, behind a proxy of the test's own. See docs/reliability.md.
+//! The real binary under faults, behind a proxy of the test's own. See docs/internals/reliability.md.
 
 #![allow(
     clippy::expect_used,

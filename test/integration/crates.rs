@@ -8,7 +8,8 @@ use serde_json::Value;
 
 /// For each folder under `pkg/`, the names in the last column of its row of the crates' table.
 fn allowed_imports() -> BTreeMap<String, BTreeSet<String>> {
-    let page = std::fs::read_to_string(repository_root().join("docs/architecture.md")).unwrap();
+    let page =
+        std::fs::read_to_string(repository_root().join("docs/internals/architecture.md")).unwrap();
     let row = |line: &str| {
         let (name, rest) = line.strip_prefix("| `pkg/")?.split_once('`')?;
         let imports = rest.rsplit('|').nth(1)?.split(',').map(|name| name.trim().to_owned());
@@ -49,7 +50,7 @@ fn each_crate_imports_only_the_crates_of_its_row() {
         for import in imports.iter().filter_map(|import| import.strip_prefix("machinist-")) {
             assert!(
                 allowed[&name].contains(import),
-                "docs/architecture.md does not let pkg/{name} import {import}"
+                "docs/internals/architecture.md does not let pkg/{name} import {import}"
             );
         }
     }

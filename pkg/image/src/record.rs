@@ -1,4 +1,5 @@
-//! The labels by which an image says how it was made. `docs/registries.md` fixes their format.
+//! The labels by which an image says how it was made. `docs/reference/stored-formats.md` fixes their
+//! format.
 
 use std::collections::BTreeSet;
 

@@ -1,6 +1,6 @@
 //! Measures a release build against real servers, alone or beside the Go originals.
 //!
-//! `hack/bench` runs it, and docs/performance.md explains the results.
+//! `hack/bench` runs it, and docs/internals/performance.md explains the results.
 
 #![allow(
     clippy::expect_used,

@@ -149,7 +149,7 @@ spec: {policyName: freeze, validationActions: [Deny]}
 async fn a_pool_in_git_keeps_its_image_if_the_tool_ignores_that_field() {
     let site = site().await;
     let manual =
-        std::fs::read_to_string(machinist_harness::repository_root().join("docs/install.md"))
+        std::fs::read_to_string(machinist_harness::repository_root().join("docs/guides/gitops.md"))
             .unwrap();
     let block = |text: &str| {
         let blocks = manual.split("```yaml\n").filter_map(|rest| rest.split("```").next());

@@ -2,7 +2,7 @@
 
 mod helm;
 mod life;
-#[path = "../../integration/chart/manual.rs"]
+#[path = "../../integration/manual.rs"]
 mod manual;
 mod monitoring;
 mod plain;

@@ -100,14 +100,14 @@ pub(super) async fn check(node: &Node, prometheus: &Prometheus, apps: &Api) {
     prometheus.wait_calm().await;
     let exported = exported_metrics(node).await;
 
-    let reference = manual::section("reference.md", "## Metrics");
+    let reference = manual::section("reference/metrics.md", "## Metrics");
     let documented = manual::rows(&reference).flat_map(|cells| manual::code(cells[0]));
     let documented = documented.map(String::from).collect();
     let undocumented = &exported - &documented;
     let absent = &(&documented - &exported) - &JOB_METRICS.map(String::from).into();
     assert!(
         undocumented.is_empty() && absent.is_empty(),
-        "docs/reference.md lacks {undocumented:?}, and {absent:?} are not exported"
+        "docs/reference/metrics.md lacks {undocumented:?}, and {absent:?} are not exported"
     );
 
     let data = node.get("ConfigMap", "machinist-dashboard").await["data"].take();

@@ -22,7 +22,7 @@ async fn the_plain_manifests_install_and_go() {
     fs::write(overlay.path().join("kustomization.yaml"), kustomization.to_string()).unwrap();
     output(node.command("kubectl").args(["apply", "-k"]).arg(overlay.path()));
 
-    let scraping = manual::section("monitoring.md", "## Without the Prometheus operator");
+    let scraping = manual::section("guides/monitor.md", "## Without the Prometheus operator");
     let jobs = parse_yaml(manual::yaml_block(&scraping))[0]["scrape_configs"].take();
     let rules = parse_yaml(&fs::read_to_string(manifests.join("chart/files/rules.yaml")).unwrap());
     let prometheus = Prometheus::start(&node, scratch_dir(), jobs, &rules[0]).await;

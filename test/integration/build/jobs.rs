@@ -354,8 +354,7 @@ async fn a_new_trust_bundle_gives_a_further_build() {
 #[tokio::test]
 async fn the_documented_rights_are_enough() {
     let (cluster, registry) = (Cluster::lease().await, Registry::start().await);
-    let manual = include_str!("../../../docs/images.md").split_once("## RBAC").unwrap().1;
-    let roles = manual.split_once("```yaml").unwrap().1.split_once("```").unwrap().0;
+    let roles = include_str!("../../../manifests/rbac/build.yaml");
     for role in cluster.apply_yaml(roles).await {
         let (kind, group) = (text(&role["kind"]), "rbac.authorization.k8s.io");
         let binding = json!({

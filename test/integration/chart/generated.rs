@@ -73,7 +73,7 @@ fn an_overlay_of_the_plain_manifests_sets_the_image_of_the_webhook_too() {
     let overlay = scratch_dir();
     let base = repository_root().join("manifests/kustomize");
     output(Command::new("cp").arg("-r").args([base, overlay.path().join("base")]));
-    let documented = manual::section("install.md", "## Without Helm");
+    let documented = manual::section("start/install.md", "## Without Helm");
     let kustomization = manual::yaml_block(&documented).replace("../manifests/kustomize", "base");
     fs::write(overlay.path().join("kustomization.yaml"), kustomization).unwrap();
 

@@ -1,7 +1,6 @@
 //! The Helm chart, as far as it can be judged without a node.
 
 mod generated;
-mod manual;
 mod monitoring;
 mod prune;
 mod rbac;
@@ -14,6 +13,8 @@ use std::process::Command;
 
 use machinist_harness::{output, parse_yaml, repository_root, scratch_dir, tool};
 use serde_json::{Value, json};
+
+use crate::manual;
 
 const BIN: &str = env!("CARGO_BIN_EXE_machinist");
 

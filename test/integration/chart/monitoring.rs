@@ -13,7 +13,7 @@ fn each_alert_has_a_case_in_which_it_fires_and_a_runbook_entry() {
     let cases = read_yaml(repository_root().join("test/data/chart/alerts.yaml"));
     let checks = items(&cases["tests"]).iter().flat_map(|case| items(&case["promql_expr_test"]));
     let fired: String = checks.map(|check| check["exp_samples"].to_string()).collect();
-    let runbook = manual::section("monitoring.md", "## Runbook");
+    let runbook = manual::section("reference/metrics.md", "## Alerts");
     let entries: Vec<_> = runbook.lines().filter_map(|line| line.strip_prefix("### ")).collect();
 
     let rules = read_yaml(chart_path("files/rules.yaml"));

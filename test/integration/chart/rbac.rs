@@ -42,17 +42,14 @@ pub(super) fn rights_of(release: &Release, account: &str) -> BTreeSet<String> {
 }
 
 #[test]
-fn each_controller_brings_the_rights_of_its_manual_and_no_others() {
-    let common =
-        rights(&parse_yaml(manual::yaml_block(&manual::section("install.md", "## Rights"))));
-    for (key, page) in [
-        ("render", "rendering.md"),
-        ("build", "images.md"),
-        ("resourceOverride", "resource-override.md"),
-        ("configObserver", "config-observer.md"),
-    ] {
-        let mut expected =
-            rights(&parse_yaml(manual::yaml_block(&manual::section(page, "## RBAC"))));
+fn each_controller_brings_the_rights_of_its_file_and_no_others() {
+    let listed = |name: &str| {
+        let file = repository_root().join(format!("manifests/rbac/{name}.yaml"));
+        rights(&parse_yaml(&fs::read_to_string(file).unwrap()))
+    };
+    let common = listed("manager");
+    for (key, name) in CONTROLLERS {
+        let mut expected = listed(name);
         // The common right to record events everywhere covers these.
         expected.retain(|right| !right.contains("events.k8s.io"));
         expected.extend(common.clone());
@@ -60,7 +57,7 @@ fn each_controller_brings_the_rights_of_its_manual_and_no_others() {
         let (extra, missing) = (&granted - &expected, &expected - &granted);
         assert!(
             extra.is_empty() && missing.is_empty(),
-            "against {page}, manifests/chart/templates/rbac adds {extra:#?} and lacks {missing:#?}"
+            "against manifests/rbac/{name}.yaml, the chart adds {extra:#?} and lacks {missing:#?}"
         );
     }
 }

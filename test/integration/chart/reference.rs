@@ -1,4 +1,4 @@
-//! docs/reference.md against the program and the chart. The e2e suite checks its metrics.
+//! docs/reference/flags.md against the program and the chart.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use super::*;
 
 /// From each name in the first column to the second column, if that is one span of code.
 fn documented(heading: &str) -> BTreeMap<String, Option<String>> {
-    let section = manual::section("reference.md", heading);
+    let section = manual::section("reference/flags.md", heading);
     let mut entries = BTreeMap::new();
     for cells in manual::rows(&section) {
         let default = manual::code(cells[1]).next().filter(|it| it.len() + 2 == cells[1].len());

@@ -7,7 +7,6 @@ mod files;
 pub(crate) mod prune;
 mod render;
 mod status;
-mod walkthrough;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -181,7 +180,7 @@ fn push_secret() -> Value {
 }
 
 /// Stands in for another project's CRD, and takes any fields.
-fn any_crd(group: &str, version: &str, kind: &str, scope: &str) -> Value {
+pub(crate) fn any_crd(group: &str, version: &str, kind: &str, scope: &str) -> Value {
     let plural = format!("{}s", kind.to_lowercase());
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",

@@ -5,9 +5,7 @@ mod interruptions;
 mod resource;
 mod stalling;
 
-use machinist_harness::{
-    Api, Audit, Cluster, Machinist, eventually_eq, parse_yaml, repository_root,
-};
+use machinist_harness::{Api, Audit, Cluster, Machinist, eventually_eq, parse_yaml};
 use serde_json::{Value, json};
 
 use self::helpers::*;
@@ -84,18 +82,10 @@ async fn install_schemaless(api: &Api, kinds: &[&str]) {
     api.install_crds(&kinds.iter().map(crd).collect::<Vec<_>>()).await;
 }
 
-/// The YAML blocks of the manual: its example, the example's result, and the roles.
-fn manual() -> [Vec<Value>; 3] {
-    let page = std::fs::read_to_string(repository_root().join("docs/config-observer.md")).unwrap();
-    let blocks =
-        page.split("```yaml\n").skip(1).map(|rest| parse_yaml(rest.split_once("```").unwrap().0));
-    blocks.collect::<Vec<_>>().try_into().unwrap()
-}
-
-/// Gives the user `observer` the manual's roles, except the right to patch the resource `withheld`.
+/// Gives the user `observer` the roles of manifests/rbac, except the right to patch the resource
+/// `withheld`.
 async fn grant(api: &Api, withheld: &str) {
-    let [.., roles] = manual();
-    for mut role in roles {
+    for mut role in parse_yaml(include_str!("../../../manifests/rbac/config-observer.yaml")) {
         for rule in role["rules"].as_array_mut().unwrap() {
             if rule["resources"] == json!([withheld]) {
                 rule["verbs"] = json!(["list", "watch"]);

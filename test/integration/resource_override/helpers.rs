@@ -8,7 +8,6 @@ use std::path::PathBuf;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use machinist_harness::{
     Api, Cluster, Launcher, Machinist, Process, eventually_eq, free_port, parse_yaml,
-    repository_root,
 };
 use serde_json::{Value, json};
 
@@ -71,19 +70,9 @@ pub(crate) async fn grant(cluster: &Cluster, account: &str, role: Value) {
     .await;
 }
 
-/// Credentials with the rules that the manual lists, and no others.
+/// Credentials with the rules of manifests/rbac, and no others.
 pub(crate) async fn documented_rights(cluster: &Cluster) -> PathBuf {
-    let manual =
-        std::fs::read_to_string(repository_root().join("docs/resource-override.md")).unwrap();
-    let rules = manual
-        .split_once("## RBAC")
-        .unwrap()
-        .1
-        .split("```")
-        .nth(1)
-        .unwrap()
-        .strip_prefix("yaml")
-        .unwrap();
+    let rules = include_str!("../../../manifests/rbac/resource-override.yaml");
     for role in parse_yaml(rules) {
         grant(cluster, "machinist", role).await;
     }

@@ -44,13 +44,27 @@ impl RegistryClient {
         self.pull_architecture(reference, native_architecture()).await
     }
 
+    /// As [`pull`](Self::pull), but gives `None` if the registry lacks the image.
+    pub async fn try_pull(&self, reference: &str) -> Option<PulledImage> {
+        let top = self.manifest(reference).await?;
+        Some(self.download(reference, top, native_architecture()).await)
+    }
+
     /// Downloads an image. From an index, takes `architecture`.
     pub async fn pull_architecture(&self, reference: &str, architecture: &str) -> PulledImage {
+        let top = self.manifest(reference).await.unwrap_or_else(|| panic!("no image {reference}"));
+        self.download(reference, top, architecture).await
+    }
+
+    async fn download(
+        &self,
+        reference: &str,
+        (mut digest, mut manifest): (String, Value),
+        architecture: &str,
+    ) -> PulledImage {
         let repository = self.split(reference).0;
         let digest_of =
             |descriptor: &Value| descriptor["digest"].as_str().expect("a digest").to_string();
-        let (mut digest, mut manifest) =
-            self.manifest(reference).await.unwrap_or_else(|| panic!("no image {reference}"));
         if let Some(members) = manifest["manifests"].as_array() {
             let member =
                 members.iter().find(|member| member["platform"]["architecture"] == architecture);

@@ -1,4 +1,4 @@
-//! A bundle as an OCI artifact. `docs/registries.md` describes it.
+//! A bundle as an OCI artifact. `docs/reference/registries.md` describes it.
 
 use std::sync::Arc;
 

@@ -1,0 +1,12 @@
+//! The walk-through and the guides, run from their own pages. docs/internals/development.md says
+//! how under "Testing a guide".
+
+mod customize;
+mod disconnected;
+mod gitops;
+mod reader;
+mod rotate_a_ca;
+mod steps;
+mod walkthrough;
+
+pub(crate) use reader::Reader;
