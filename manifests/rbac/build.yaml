@@ -49,7 +49,7 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get, list, watch, create, delete]
-  - apiGroups: [""]
+  - apiGroups: [""]   # pods are created only in dry runs
     resources: [pods]
     verbs: [list, watch, create]
   - apiGroups: [""]
