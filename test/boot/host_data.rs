@@ -17,7 +17,7 @@ WantedBy=local-fs.target
 ";
 
 struct Keys {
-    /// In both configs.
+    /// The key that both configs have.
     kept: Key,
     /// The administrator puts this one into `~/.ssh`.
     admin: Key,
@@ -43,7 +43,7 @@ fn common_files(version: &str) -> Vec<Value> {
     ]
 }
 
-/// Has no keys, so that a rollback to it shows what happens to the administrator's.
+/// A config with no keys, so that a rollback to it shows what happens to the administrator's key.
 fn first_config() -> Value {
     let mut files = common_files("first");
     files.push(file("/var/lib/shape", "first"));

@@ -1,4 +1,4 @@
-//! Which faults strike what. The targets come from what each workload did without faults.
+//! Pairs faults with their targets. The targets come from each workload's run without faults.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -101,7 +101,7 @@ pub(crate) fn all(recordings: &[Recording]) -> Vec<Case<'_>> {
         };
         for (label, count) in &recording.counts.writes {
             let failures = [LostReply, Refused(409), Refused(429), Refused(500)];
-            // Nothing waits for an event, so one that fails cannot hide the failure of another.
+            // Nothing waits for an Event, so one failed Event cannot hide the failure of another.
             let is_event = label == "post-events";
             add(if is_event { &failures } else { &[] }, Target::Each(label.clone()));
             for target in (1..=*count).map(|nth| Target::Call(label.clone(), nth)) {

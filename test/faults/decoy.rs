@@ -39,7 +39,7 @@ pub(crate) async fn remove(api: &Api, path: &str) {
     }
 }
 
-/// The least that the server accepts.
+/// The minimal object of this kind that the server accepts.
 fn content(kind: &str, labels: &Value) -> Value {
     let containers = json!([{"name": NAME, "image": "registry.invalid/decoy"}]);
     let selector = json!({"matchLabels": {key("role"): NAME}});

@@ -10,8 +10,8 @@ use crate::run::{self, Recording};
 use crate::settings::{self, choices, is_sample, is_selected, lanes, seed};
 use crate::workloads::WORKLOADS;
 
-/// A fault whose target did not occur gets this many runs in all, every second one paced, and
-/// then fails.
+/// If a fault's target does not occur, its case is run up to this many times, and then fails. Every
+/// second run is paced.
 const ATTEMPTS: usize = 20;
 /// The runs that the full suite gives each slow fault.
 const SLOW_RUNS: usize = 4;
@@ -83,7 +83,7 @@ async fn record() -> Vec<Recording> {
 }
 
 fn choose(mut cases: Vec<Case>) -> Vec<Case> {
-    // By each run's own seed, so that a write more or less in a recording moves no other.
+    // Sort by each case's own seed, so that a change in a recording does not reorder the others.
     cases.sort_by_cached_key(|case| (!case.is_slow(), choices(&case.name().join("/")).u64(..)));
     let mut chosen = BTreeMap::<Fault, usize>::new();
     cases.retain(|case| {

@@ -85,7 +85,8 @@ pub(crate) async fn record(workload: &'static Workload) -> Result<Recording, Str
     .await
 }
 
-/// Gives whether the fault struck. It may not: a pass that sees two changes at once saves writes.
+/// Runs a case, and returns whether the fault struck. The target may not occur, since a sync that
+/// sees two changes at once makes fewer writes.
 pub(crate) async fn run(case: &Case<'_>, choices: Rng, is_paced: bool) -> Result<bool, String> {
     let workload = case.recording.workload;
     World::run(&flags(workload), async |world| {
@@ -179,7 +180,8 @@ impl Run<'_> {
         trap.sprung.is_cancelled()
     }
 
-    /// A creation and a push can carry no precondition, so a late one takes effect.
+    /// Releases a held write. A creation or a push has no precondition, so it takes effect even
+    /// late.
     async fn deliver_late(&self, trap: &Trap) {
         let (world, proxy) = (self.world, &self.world.proxy);
         proxy.note("the late write is let go");
@@ -189,7 +191,7 @@ impl Run<'_> {
 
         let Target::Call(label, _) = &self.case.target else { return };
         if label == "post-jobs" {
-            // The Job must go again, and any further one counts.
+            // The manager must delete the late Job. Any further Job counts as a duplicate.
             let mut ledger = proxy.ledger.lock();
             let late = ledger.created[created..].iter().position(|it| it.resource == "jobs");
             late.into_iter().for_each(|index| _ = ledger.created.remove(created + index));
@@ -245,7 +247,7 @@ impl Run<'_> {
             }
             take(world, stage).await;
 
-            // Until the manager has done all that it can without the events.
+            // Wait until the manager has done all that it can without the events.
             let probe = async || match watch_fault.has_struck() {
                 true => Ok(()),
                 false => self.compare(index, BETWEEN_STAGES).await,

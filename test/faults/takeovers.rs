@@ -29,7 +29,8 @@ const SKEWED_YEARS: [&str; 2] = ["2000", "2104"];
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Absence {
     CutOff,
-    /// All its other requests get through, so only its own fence can stop them.
+    /// The leader loses only the Lease. Its other requests get through, so only its own leadership
+    /// check can stop them.
     CutOffFromLease,
     Frozen,
 }
@@ -205,7 +206,7 @@ impl Replicas<'_> {
             wait_file(world, MOTD, &motd).await;
             wait_hostname(world, &hostname).await;
         };
-        // It returns either into its successor's work, or after it.
+        // The old leader returns either during its successor's work, or after it.
         if choices.bool() {
             self.supervise(converged()).await;
         }

@@ -67,7 +67,7 @@ pub(crate) struct World {
 }
 
 pub(crate) struct Manager {
-    /// As the proxy knows it.
+    /// The manager's ID in the proxy.
     pub(crate) id: usize,
     pub(crate) process: Machinist,
 }
@@ -163,7 +163,7 @@ impl World {
         true
     }
 
-    /// Comes between two changes of one stage.
+    /// Call this between two changes of one stage. In a paced run, it lets the manager settle.
     pub(crate) async fn pace(&self) {
         if self.is_paced.get() {
             self.lull(TICK * 10, timeout()).await;

@@ -1,4 +1,4 @@
-//! Bounded memory of earlier work, and locks that exist only while they are in use.
+//! A bounded LRU cache, and per-key locks that exist only while they are in use.
 
 use std::{
     collections::HashMap,
@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 /// Roughly what a key and its slot cost, so that empty values are bounded too.
 const ENTRY_OVERHEAD: usize = 256;
 
-/// A map of at most `BYTES` that forgets what was used longest ago.
+/// A map of at most `BYTES`, which evicts the least recently used entries.
 pub struct Cache<K, V, const BYTES: usize>(Mutex<Entries<K, V>>);
 
 struct Entries<K, V> {
@@ -33,7 +33,7 @@ impl<K, V, const BYTES: usize> Default for Cache<K, V, BYTES> {
 }
 
 impl<K: Clone + Eq + Hash, V: Clone, const BYTES: usize> Cache<K, V, BYTES> {
-    /// The key's value, which now counts as used last.
+    /// Returns the key's value, and marks it as the most recently used.
     pub fn get(&self, key: &K) -> Option<V> {
         let entries = &mut *self.0.lock();
         let entry = entries.map.get_mut(key)?;
@@ -42,7 +42,7 @@ impl<K: Clone + Eq + Hash, V: Clone, const BYTES: usize> Cache<K, V, BYTES> {
         Some(entry.value.clone())
     }
 
-    /// The newest entry is kept even if it alone is over the bound: its user holds it anyway.
+    /// Inserts an entry, even if it alone exceeds the limit, since the caller holds it anyway.
     pub fn insert(&self, key: K, value: V, heap_size: usize) {
         let bytes = heap_size + ENTRY_OVERHEAD;
         let entries = &mut *self.0.lock();
@@ -58,7 +58,8 @@ impl<K: Clone + Eq + Hash, V: Clone, const BYTES: usize> Cache<K, V, BYTES> {
         entries.map.insert(key, Entry { value, bytes, used: entries.clock });
     }
 
-    /// The key's value, which is made if there is none. It must hold little memory of its own.
+    /// Returns the key's value, inserting a default if there is none. The value's heap size is not
+    /// counted, so it must be small.
     pub fn get_or_default(&self, key: K) -> V
     where
         V: Default,
@@ -82,7 +83,7 @@ impl<K: Eq + Hash, V> Entries<K, V> {
     }
 }
 
-/// Gives everyone who asks for a key the same value, for as long as one of them holds it.
+/// Shares one value per key among callers, for as long as any of them holds it.
 pub struct Rendezvous<K, T>(Mutex<HashMap<K, Weak<T>>>);
 
 impl<K, T> Default for Rendezvous<K, T> {

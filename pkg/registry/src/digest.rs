@@ -96,7 +96,8 @@ impl Verifier {
         }
     }
 
-    /// A mismatch is transient: a cache or proxy on the way may be at fault.
+    /// Fails unless the bytes match. The error is transient, since a cache or proxy may be at
+    /// fault.
     pub fn check(&self) -> Result<()> {
         let actual = match &self.hasher {
             Hasher::Sha256(hasher) => hex::encode(hasher.clone().finalize()),

@@ -36,7 +36,7 @@ pub struct Error {
     pub(crate) cause: Cause,
 }
 
-/// The causes of unavailability that change how often a call tries again.
+/// Why a server is unavailable, where that changes how often a call is retried.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cause {
     Timeout,
@@ -76,12 +76,12 @@ impl Error {
         Self { cause: Cause::Throttled, ..Self::unavailable(message) }
     }
 
-    /// Replaces the message, and keeps the advice on trying again.
+    /// Replaces the class and the message, and keeps the cause and `Retry-After`.
     pub(crate) fn reworded(self, kind: ErrorKind, message: String) -> Self {
         Self { kind, message, ..self }
     }
 
-    /// Says what was being done.
+    /// Prefixes the message with the operation that failed.
     pub fn context(self, doing: impl fmt::Display) -> Self {
         Self { message: format!("{doing}: {}", self.message), ..self }
     }
@@ -96,13 +96,13 @@ impl Error {
         self.kind
     }
 
-    /// Whether the same call is bound to fail again. Any other failure can be mended on the
-    /// server's side, so it is worth another try later.
+    /// Whether the same call will always fail. Any other failure can be fixed on the server, so it
+    /// is worth retrying later.
     pub fn is_permanent(&self) -> bool {
         self.kind == ErrorKind::Invalid
     }
 
-    /// How long the server asked to be left alone.
+    /// How long the server asked clients to wait, in `Retry-After`.
     pub fn retry_after(&self) -> Option<Duration> {
         self.retry_after
     }

@@ -105,9 +105,9 @@ impl RegistriesConf {
         path.strip_prefix(Self::SYSTEM_PATH).is_some_and(|rest| rest.is_empty() || drop_in(rest))
     }
 
-    /// Reads a machine's files, given by path and contents. Other files are passed over.
+    /// Reads `registries.conf` and its drop-ins from a machine's files, given by path and contents.
     pub fn from_system_files(files: &[(String, Vec<u8>)]) -> Result<Self> {
-        // The main file's path begins each drop-in's, so it sorts first.
+        // The main file sorts first, since its path is a prefix of each drop-in's.
         let mut files = Vec::from_iter(files.iter().filter(|(path, _)| Self::is_system_file(path)));
         files.sort();
         let mut conf = Self::default();
@@ -186,7 +186,7 @@ impl RegistriesConf {
         Ok(sources)
     }
 
-    /// The table with the longest prefix that matches, and how much of the name that covers.
+    /// The table with the longest matching prefix, and the length of the name's matched part.
     fn table(&self, image: &Reference) -> Option<(&Table, usize)> {
         let name = image.to_string();
         let host = image.registry().split(':').next().unwrap_or_default();

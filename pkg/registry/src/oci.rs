@@ -131,7 +131,7 @@ pub struct Step {
     pub rest: Map<String, Value>,
 }
 
-/// Bytes that were made here.
+/// A blob in memory, with its media type and digest.
 #[derive(Clone)]
 pub struct Blob {
     pub media_type: &'static str,

@@ -61,7 +61,7 @@ impl Reference {
         Self { tag: None, digest: Some(digest), ..self.clone() }
     }
 
-    /// What the registry is asked for.
+    /// The digest, or else the tag, or else `latest`.
     pub fn version(&self) -> &str {
         self.digest.as_ref().map(Digest::as_str).or(self.tag()).unwrap_or("latest")
     }
@@ -71,7 +71,7 @@ impl FromStr for Reference {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        // People do write `user:password@host/path`, which must not be repeated.
+        // The error must not quote the text, which may be `user:password@host/path`.
         if text.rsplit_once('@').is_some_and(|(_, rest)| rest.contains('/')) {
             return Err(Error::invalid("invalid image reference: only a digest may follow @"));
         }
@@ -136,7 +136,7 @@ fn parse(text: &str) -> Result<Reference> {
 pub(crate) fn canonical_host(host: &str) -> String {
     match host.to_ascii_lowercase().as_str() {
         "index.docker.io" | DOCKER_HUB_API => DOCKER_HUB.to_owned(),
-        // A single word is told from a Docker Hub user by its capitals.
+        // Keep the capitals: they are all that tells a one-word host from a Docker Hub user.
         lower if !looks_like_host(lower) => host.to_owned(),
         lower => lower.to_owned(),
     }

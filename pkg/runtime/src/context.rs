@@ -18,13 +18,14 @@ use crate::{
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ContextOptions {
-    /// Begins each User-Agent and field manager.
+    /// The program's name, which begins each User-Agent and field manager.
     pub program: String,
     /// The program's version, for the User-Agent.
     pub version: String,
     /// The namespace of the namespaced factories.
     pub namespace: String,
-    /// Each factory replays its caches every one to two times this period; zero is never. Default: 20 min.
+    /// Each factory resyncs at an interval between one and two times this period. Zero turns
+    /// resyncs off. Default: 20 min.
     pub resync_period: Duration,
     /// A watch is reopened after at most this long, which is how a silent connection is noticed. Default: 1 min.
     pub watch_timeout: Duration,
@@ -69,7 +70,7 @@ pub struct Factories {
     pub config: Factory,
 }
 
-/// The parts that do not belong to one cluster.
+/// The parts of a context that all clusters share.
 pub(crate) struct Process {
     pub(crate) options: ContextOptions,
     pub(crate) informers: Arc<Informers>,
@@ -105,7 +106,7 @@ impl ControllerContext {
         Self::connect(Arc::new(process), config, false)
     }
 
-    /// A context for a second cluster, whose informers start and stop with this one's.
+    /// A context for a second cluster. Its informers start and stop with those of this context.
     ///
     /// While that cluster is unreachable, only the controllers that watch it wait, without limit.
     pub fn for_cluster(&self, config: Config) -> anyhow::Result<Self> {

@@ -125,8 +125,9 @@ impl Broadcaster {
     }
 }
 
-/// The latest events, for counting their repeats. Each has one of kube's recorders to itself: a shared one
-/// takes another note for a repeat and loses it, and keeps every event for 6 minutes, however many there are.
+/// The latest events, kept to count their repeats. Each has its own kube recorder. A shared
+/// recorder would treat an event with a different note as a repeat, and would keep an unbounded
+/// number of events for 6 minutes.
 #[derive(Default)]
 struct RecentEvents(VecDeque<(Series, events::Recorder)>);
 
@@ -141,7 +142,7 @@ impl RecentEvents {
         let mut known =
             known.and_then(|position| self.0.remove(position)).map(|(_, recorder)| recorder);
         for tried in 1..=TRIES {
-            // After a failure the series starts again: the event to count on may have expired.
+            // A retry starts a new series, since the Event to update may have expired.
             let recorder = known.take().unwrap_or_else(|| {
                 let instance = gethostname::gethostname().into_string().ok();
                 events::Recorder::new(

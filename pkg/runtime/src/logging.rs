@@ -30,7 +30,7 @@ pub fn init(program: &str, verbosity: u8, format: Format) -> anyhow::Result<()> 
         .with_default(LevelFilter::WARN)
         .with_target(program, level)
         .with_target(env!("CARGO_CRATE_NAME"), level)
-        // It logs whole bodies that fail to decode, and a body may be a Secret.
+        // kube logs whole bodies that fail to decode, and a body may be a Secret.
         .with_target("kube_client", LevelFilter::OFF);
     let lines = fmt::layer().with_writer(io::stderr).with_target(false);
     let lines = match format {

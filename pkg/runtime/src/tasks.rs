@@ -16,8 +16,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// The most that a server's `Retry-After` can delay a task.
 const LONGEST_REQUESTED_PAUSE: Duration = Duration::from_secs(900);
 
-/// Why an attempt failed, which will be made again. A failure that is final belongs in the task's
-/// result instead.
+/// The error of an attempt that will be retried. A final failure belongs in the task's result.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RetryableError {
     /// The cause, in one CamelCase word.
@@ -35,7 +34,7 @@ impl RetryableError {
     }
 }
 
-/// How a task stands.
+/// The state of a task.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum TaskStatus<T> {
     /// Its first attempt has not ended.
@@ -54,9 +53,9 @@ struct Task<T> {
 
 /// The background work for one object, with results of type `T`.
 ///
-/// A sync never waits for a task. It starts the tasks that it wants, reads how they stand, and is
-/// woken when that changes. The key `K` should hold all of a task's inputs, so that new inputs
-/// mean a new task. Dropping this ends every task.
+/// A sync never waits for a task. It starts the tasks that it wants and reads their status, and is
+/// woken when a status changes. The key `K` should hold all of a task's inputs, so that new inputs
+/// mean a new task. Dropping this value ends every task.
 pub struct Tasks<K, T> {
     by_key: HashMap<K, Task<T>>,
     wake: Arc<dyn Fn() + Send + Sync>,
@@ -68,14 +67,14 @@ impl<K: Eq + Hash, T: Clone + Send + 'static> Tasks<K, T> {
         Self { by_key: HashMap::new(), wake }
     }
 
-    /// How a task stands, if it has been started. Marks it as wanted.
+    /// The status of a task, if it has been started. Marks the task as wanted.
     pub fn poll(&mut self, key: &K) -> Option<TaskStatus<T>> {
         let task = self.by_key.get_mut(key)?;
         task.wanted = true;
         Some(task.status.lock().clone())
     }
 
-    /// How every task stands. Marks none as wanted.
+    /// The status of every task. Marks none as wanted.
     pub fn statuses(&self) -> impl Iterator<Item = (&K, TaskStatus<T>)> {
         self.by_key.iter().map(|(key, task)| (key, task.status.lock().clone()))
     }

@@ -25,7 +25,7 @@ pub(crate) struct Webhook {
     pub(crate) process: Process,
     pub(crate) port: u16,
     pub(crate) ca_pem: String,
-    /// It reloads its certificate from here.
+    /// The folder from which the webhook reloads its certificate.
     _files: TempDir,
 }
 
@@ -42,7 +42,7 @@ impl Originals {
         originals
     }
 
-    /// The size of all four.
+    /// The total size of the four Go binaries.
     pub(crate) fn bytes(&self) -> Option<u64> {
         ALL.iter().map(|name| Some(self.path(name)?.metadata().unwrap().len())).sum()
     }
@@ -68,7 +68,7 @@ impl Originals {
 
     pub(crate) async fn operator(&self, stage: &Stage) -> Option<Process> {
         let mut command = self.command(OPERATOR, stage)?;
-        // It does not start until this kind is served.
+        // The Go operator does not start until this kind is served.
         let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
         let crd = json!({
             "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
@@ -86,7 +86,7 @@ impl Originals {
         Some(Process::spawn(&mut command))
     }
 
-    /// With the policy of the override example.
+    /// Starts the Go webhook, with the policy of the override example.
     pub(crate) async fn webhook(&self, stage: &Stage) -> Option<Webhook> {
         let mut command = self.command(WEBHOOK, stage)?;
         let (files, authority, port) = (scratch_dir(), Authority::generate(), free_port());
@@ -114,10 +114,10 @@ impl Originals {
         Some(Webhook { process, port, ca_pem, _files: files })
     }
 
-    /// Not started yet, so that its start can be timed.
+    /// The Go observer's command. The caller starts it, to time its start.
     pub(crate) async fn observer(&self, stage: &Stage) -> Option<Command> {
         let mut command = self.command(OBSERVER, stage)?;
-        // It never releases its lock, and the next one would wait for that to expire.
+        // The Go observer never releases its lock, so the next one would wait for it to expire.
         let locks = stage.create_namespace("openshift-config-managed").await;
         if locks.get_opt("ConfigMap", OBSERVER).await.is_some() {
             locks.delete("ConfigMap", OBSERVER).await;

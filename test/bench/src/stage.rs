@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::probes::Watch;
 use crate::{Bench, objects};
 
-/// The Go builder works in no other.
+/// The only namespace in which the Go builder works.
 pub(crate) const NAMESPACE: &str = "openshift-machine-config-operator";
 const CONCURRENT_WRITES: usize = 8;
 
@@ -28,12 +28,12 @@ impl Stage {
         Self::on(Cluster::lease().await).await
     }
 
-    /// The same, on servers that are not used again.
+    /// As [`Self::new`], on servers that are not used again.
     pub(crate) async fn dedicated() -> Self {
         Self::on(Cluster::dedicated(Crds::Ours).await).await
     }
 
-    /// The same, while this one is in use.
+    /// A second stage, for use while this one is in use.
     pub(crate) async fn another(&self) -> Self {
         Self::on(self.cluster.another(Crds::Ours).await).await
     }

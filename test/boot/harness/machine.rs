@@ -14,11 +14,11 @@ use tokio::net::{UnixListener, UnixStream};
 use super::{Output, base_path, kernel_arguments};
 
 pub(super) struct Machine {
-    /// The boot entry's.
+    /// The kernel arguments of the boot entry.
     pub(super) kernel_arguments: Vec<String>,
-    /// On loopback. It leads to the guest's port 22.
+    /// The loopback port that leads to the guest's port 22.
     pub(super) ssh_port: u16,
-    /// To `/usr/libexec/test-shell` in the guest.
+    /// The connection to `/usr/libexec/test-shell` in the guest.
     shell: BufReader<UnixStream>,
     /// Its log is the guest's console, which a failing test prints.
     qemu: Process,
@@ -40,8 +40,8 @@ impl Machine {
             debugfs(disk, &format!("dump /boot{path} {}", dir.path().join(part).display()));
         }
         let kernel_arguments = kernel_arguments::split(&entry["options"]);
-        // The console is not among the installer's arguments, where it would change the meaning of
-        // an image's own.
+        // Add the console only here. Among the installer's arguments, it would change the meaning
+        // of an image's own `console=`.
         let has_console = kernel_arguments.iter().any(|argument| argument.starts_with("console="));
         let console = if has_console { "" } else { "console=ttyS0 " };
 

@@ -35,7 +35,8 @@ impl Site {
         Self::start_with(json!({})).await
     }
 
-    /// Gives the pool an Ignition config from its first render on, which is how it can get disks.
+    /// Gives the pool an Ignition config before its first render, since disks cannot be added
+    /// later.
     pub(crate) async fn start_with(config: Value) -> Self {
         let cluster = Cluster::lease().await;
         let registry = Registry::start().await;

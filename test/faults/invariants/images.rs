@@ -64,7 +64,7 @@ impl Images {
         self.configs.lock().insert(name(config), Config { uid, base, ..Config::default() });
     }
 
-    /// The attempt counts, even where a fault or the registry then stops it.
+    /// Checks a registry call. A forbidden call fails the check even if it never took effect.
     pub(super) fn check_registry_call(&self, call: &Call) -> Check {
         let target = call.head.uri.path().rsplit('/').next().unwrap();
         let is_finished =

@@ -22,7 +22,7 @@ type Check = Result<(), String>;
 pub(crate) struct Invariants {
     api: Api,
     pub(crate) images: Images,
-    /// Only if the managers run with [`LEASE_DURATION`] and [`RENEW_DEADLINE`].
+    /// Set only if the managers run with [`LEASE_DURATION`] and [`RENEW_DEADLINE`].
     pub(crate) election: Mutex<Option<Election>>,
     violations: Mutex<Vec<String>>,
 }

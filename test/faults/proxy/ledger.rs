@@ -13,7 +13,8 @@ pub(crate) struct Ledger {
     /// By resource.
     pub(crate) watched: BTreeMap<String, Watched>,
     pub(crate) created: Vec<Created>,
-    /// The last request or event, but for the Lease's. An event that is delayed counts when due.
+    /// The time of the last request or event, except for the Lease. A delayed event counts when it
+    /// is due.
     pub(crate) last_activity: Instant,
     pub(crate) last_write: Instant,
     /// Requests that a server has yet to answer.
@@ -23,7 +24,7 @@ pub(crate) struct Ledger {
     history: Vec<String>,
 }
 
-/// Since the faults of a run began.
+/// What has happened since the faults of a run began.
 #[derive(Clone, Default)]
 pub(crate) struct Counts {
     /// By label: the writes that succeeded.
@@ -66,7 +67,8 @@ impl Ledger {
         }
     }
 
-    /// For a call that faults aim at: which of its label it will be, if all under way succeed.
+    /// Notes the start of a call that faults can target. Returns its position among the calls with
+    /// its label, assuming that all calls under way succeed.
     pub(super) fn note_start(&mut self, call: &Call) -> Option<usize> {
         let succeeded = *self.count_of(call)?;
         let under_way = self.under_way.entry(call.label.clone()).or_default();
@@ -74,7 +76,8 @@ impl Ledger {
         Some(succeeded + *under_way)
     }
 
-    /// For a call that faults aim at, and that has succeeded: which of its label it is.
+    /// Notes the end of a call that faults can target. If it succeeded, returns its position among
+    /// the successful calls with its label.
     pub(super) fn note_end(&mut self, call: &Call, has_succeeded: bool) -> Option<usize> {
         let count = self.count_of(call)?;
         *count += usize::from(has_succeeded);

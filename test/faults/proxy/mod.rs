@@ -33,7 +33,7 @@ use crate::store::Store;
 /// A reply, or why the connection closes without one.
 type Outcome = Result<Response, String>;
 
-/// The state of one manager's way to the servers.
+/// The state of one manager's connection to the servers.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Line {
     /// Requests and events wait until the line is mended.
@@ -113,7 +113,7 @@ impl Proxy {
         tokio::spawn(self.closed.clone().run_until_cancelled_owned(work))
     }
 
-    /// In a task of its own, so that a request which has arrived outlives its sender.
+    /// Handles a request in its own task, so that the request outlives its sender.
     async fn accept(self: Arc<Self>, manager: usize, request: Request<Incoming>) -> Outcome {
         let (arrived, (head, body)) = (Instant::now(), request.into_parts());
         let body = to_bytes(Body::new(body), usize::MAX).await.map_err(|e| e.to_string())?;

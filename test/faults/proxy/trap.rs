@@ -40,7 +40,7 @@ pub(crate) enum Aim {
     Call(String, usize),
     /// Every call with this label, but not its repetitions.
     Each(String),
-    /// Whatever write follows so many others.
+    /// The first write after this many other writes.
     WriteAfter(AtomicUsize),
 }
 
@@ -59,7 +59,7 @@ impl Trap {
         Self { aim, effect, caught, sprung, released }
     }
 
-    /// Springs, if it aims at this call.
+    /// Whether the trap targets this call. If so, it records the call as caught.
     pub(super) fn catches(&self, call: &Call, position: usize) -> bool {
         let mut caught = self.caught.lock();
         let is_target = match &self.aim {

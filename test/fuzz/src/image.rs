@@ -56,7 +56,7 @@ pub(crate) fn layer(input: &[u8]) {
     write_over(&[&BASE, &with_checksums(input)], &CONFIG);
 }
 
-/// A fuzzer would otherwise get no changed header past the tar parser.
+/// Repairs the header checksums, or the tar parser would refuse every mutated header.
 fn with_checksums(archive: &[u8]) -> Vec<u8> {
     let mut archive = archive.to_vec();
     for block in archive.chunks_exact_mut(BLOCK_BYTES) {

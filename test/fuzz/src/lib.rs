@@ -2,6 +2,7 @@
 //! it, starting from `test/data/fuzz`; `make test` replays that folder.
 
 #![allow(clippy::expect_used, reason = "a panic is how a check fails")]
+#![warn(missing_docs)]
 
 mod image;
 

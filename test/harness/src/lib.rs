@@ -34,6 +34,7 @@
     clippy::unwrap_used,
     reason = "tests fail by panicking"
 )]
+#![warn(missing_docs)]
 
 mod api;
 mod cluster;

@@ -20,8 +20,8 @@ pub struct Machinist {
     http: reqwest::Client,
 }
 
-/// How to run machinist. Whatever the arguments leave unsaid is filled in: the cluster's
-/// kubeconfig and namespace, and free ports.
+/// How to run machinist. Unless the arguments set them, it gets the cluster's kubeconfig and
+/// namespace, and free ports.
 #[derive(Clone)]
 pub struct Launcher {
     binary: PathBuf,
@@ -127,14 +127,14 @@ impl Machinist {
         }
     }
 
-    /// A bare command, for the other subcommands, with the developer's settings out of its sight.
-    /// Give it to [`Process::spawn`] or [`output`](crate::output).
+    /// A bare command for the other subcommands, without the developer's environment settings. Give
+    /// it to [`Process::spawn`] or [`output`](crate::output).
     pub fn command(binary: impl AsRef<Path>) -> Command {
         let mut command = Command::new(binary.as_ref());
         for name in AMBIENT {
             command.env_remove(name);
         }
-        // Unset, it would mean ~/.kube/config.
+        // An unset KUBECONFIG would mean ~/.kube/config.
         command.env("KUBECONFIG", "/nonexistent/kubeconfig");
         command
     }

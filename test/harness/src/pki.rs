@@ -9,7 +9,9 @@ pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
 /// A certificate and its key, in PEM.
 pub struct Identity {
+    /// The certificate.
     pub certificate: String,
+    /// The private key.
     pub key: String,
 }
 

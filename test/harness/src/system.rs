@@ -44,7 +44,7 @@ pub fn output(command: &mut Command) -> String {
 
 /// A loopback port that nothing listens on, and that no other test is about to use.
 pub fn free_port() -> u16 {
-    // The UDP port of the same number is a claim that other test processes see.
+    // Bind the UDP port of the same number, so that other test processes see the claim.
     static CLAIMS: Mutex<VecDeque<UdpSocket>> = Mutex::new(VecDeque::new());
     const CLAIMS_KEPT: usize = 128;
 
@@ -85,7 +85,7 @@ pub(crate) fn on_exit(script: &str, argument: &str) -> Child {
         .stdin(Stdio::piped())
         .stdout(Stdio::null())
         .stderr(Stdio::null())
-        // Out of the reach of Ctrl-C.
+        // Use a process group of its own, so that Ctrl-C does not kill the shell.
         .process_group(0)
         .spawn()
         .expect("cannot run sh")

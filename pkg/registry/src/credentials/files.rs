@@ -83,7 +83,7 @@ impl Credentials {
             Err(CredentialRetrievalError::HelperCommunicationError) => {
                 return failed("cannot be run");
             }
-            // Its output may hold the secret.
+            // Do not quote the helper's output, which may hold the secret.
             Err(_) => return failed(&format!("failed to give a login for {server}")),
         };
         let found = (login != Login::default()).then(|| (registry.to_owned(), login));

@@ -25,7 +25,8 @@ pub(super) fn covers_path(path: &str, repository: &str) -> bool {
     repository.strip_prefix(path).is_some_and(below)
 }
 
-/// As for the kubelet, `*` stands for any part of one label, and the ports must be equal.
+/// Matches a host as the kubelet does: `*` stands for any part of one label, and the ports must be
+/// equal.
 pub(super) fn covers_host(pattern: &str, host: &str) -> bool {
     let [(pattern, wanted_port), (host, port)] = [pattern, host].map(|text| {
         text.rsplit_once(':').filter(|_| !text.ends_with(']')).unwrap_or((text, "443"))

@@ -38,7 +38,7 @@ pub struct Credentials {
     logins: BTreeMap<String, Login>,
 }
 
-/// What proves one identity. It has no `Debug`, so that it cannot be logged.
+/// One user's credentials. The type has no `Debug`, so that it cannot be logged.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Login {
     pub(crate) username: String,
@@ -48,7 +48,7 @@ pub(crate) struct Login {
 }
 
 impl Credentials {
-    /// Reads a Kubernetes Secret of either registry type, given its type and a way to its data.
+    /// Reads a Kubernetes Secret of either registry type. `data` looks up a key of the Secret.
     pub fn from_secret<'a>(
         secret_type: &str,
         data: impl Fn(&str) -> Option<&'a [u8]>,
@@ -94,8 +94,8 @@ impl Credentials {
         }
     }
 
-    /// These credentials for a tool that takes keys literally, as buildah does. Each host that
-    /// `text` mentions gets keys of its own for the wildcards that cover it.
+    /// Expands wildcard keys for a tool that reads keys literally, as buildah does. Each host that
+    /// `text` mentions gets a copy of the entries that cover it.
     pub fn with_hosts_in(&self, text: &str) -> Self {
         let words =
             text.split(|c: char| !c.is_ascii_alphanumeric() && !matches!(c, '.' | '-' | ':'));
@@ -107,7 +107,7 @@ impl Credentials {
             let mut paths: Vec<&str> = Vec::new();
             for (key, login) in keys.iter().rev() {
                 let (pattern, path) = key.split_once('/').unwrap_or((key, ""));
-                // buildah takes the longest path, which must not undo our order.
+                // buildah picks the longest path, so skip an entry that a preferred one covers.
                 if covers_host(pattern, &host.to_ascii_lowercase())
                     && !paths.iter().any(|better| covers_path(better, path))
                 {
@@ -139,7 +139,7 @@ impl Credentials {
         for (key, entry) in entries {
             let login = Login::from_entry(entry).map_err(|error| error.context(entry_name(key)))?;
             let scope = canonical_key(key);
-            // Of two spellings of one host, the plain one wins.
+            // If two keys name the same host, the one in canonical form wins.
             if login != Login::default() && (scope == *key || !logins.contains_key(&scope)) {
                 logins.insert(scope, login);
             }
@@ -147,7 +147,8 @@ impl Credentials {
         Ok(Self { logins })
     }
 
-    /// The entry with the longest path that covers the repository; an exact host before a pattern.
+    /// The login for `reference`. An exact host wins over a wildcard, and then the longest path
+    /// wins.
     pub(crate) fn login(&self, reference: &Reference) -> Option<&Login> {
         let covering = self.logins.iter().filter(|(key, _)| covers(key, reference));
         covering.max_by_key(|(key, _)| precedence(key)).map(|(_, login)| login)
@@ -212,7 +213,7 @@ fn field<'a>(object: &'a Map<String, Value>, name: &str) -> Option<&'a Value> {
     object.get(name).or_else(|| any_case().map(|(_, value)| value))
 }
 
-/// Of the keys that cover an image, the greatest is used.
+/// Ranks a key. Of the keys that cover an image, the highest ranked is used.
 fn precedence(key: &str) -> (bool, usize, usize) {
     let path = key.split_once('/').map_or(0, |(_, path)| path.len());
     (!key.contains('*'), path, key.len())

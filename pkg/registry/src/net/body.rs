@@ -1,4 +1,4 @@
-//! Request bodies that report when they move.
+//! Request bodies that report their progress.
 
 use std::{convert::Infallible, sync::Arc};
 
@@ -9,7 +9,7 @@ use tokio::sync::{Notify, mpsc};
 
 const PIECE: usize = 64 << 10;
 
-/// What a request or a file is to hold.
+/// The contents of a request or a file.
 #[derive(Clone)]
 pub enum Body {
     /// Can be sent any number of times.
@@ -18,7 +18,7 @@ pub enum Body {
     Piped {
         /// The number of bytes that will come.
         size: u64,
-        /// Where they come from.
+        /// The channel that delivers the bytes.
         chunks: Arc<Mutex<mpsc::Receiver<Bytes>>>,
     },
 }

@@ -30,7 +30,7 @@ enum Hash {
     Sha512,
 }
 
-/// The first is the only pair that TLS 1.3 allows for a handshake.
+/// TLS 1.3 allows only the first of these pairs in a handshake.
 static ADDED: [&dyn SignatureVerificationAlgorithm; 5] = [
     &Ecdsa(Curve::P521, Hash::Sha512),
     &Ecdsa(Curve::P384, Hash::Sha512),

@@ -31,8 +31,8 @@ use crate::{
 
 const MAX_REDIRECTS: usize = 10;
 const REQUESTS_PER_SERVER: usize = 32;
-/// A registry may hash and move an upload before it answers, so each of these adds one more
-/// period of silence.
+/// A registry may hash and move an upload before it answers. The silence timeout therefore grows by
+/// one period for each this many bytes.
 const BYTES_PER_SILENCE: u64 = 256 << 20;
 
 /// Says whether this process may still write.
@@ -43,7 +43,7 @@ pub type Fence = Arc<dyn Fn() -> bool + Send + Sync>;
 pub struct Request {
     /// Its method.
     pub method: Method,
-    /// Where it goes first.
+    /// The URL, before any redirect.
     pub url: Url,
     /// Headers that follow redirects.
     pub headers: HeaderMap,
@@ -51,7 +51,8 @@ pub struct Request {
     pub secrets: HeaderMap,
     /// Its content.
     pub body: Option<Body>,
-    /// The user chose plain HTTP for this request, so hosts need not be listed.
+    /// Whether the user chose plain HTTP for this request, so that its hosts need not be listed as
+    /// insecure.
     pub plain_by_choice: bool,
 }
 
@@ -110,10 +111,10 @@ impl Request {
 
 /// Connections made under one set of [`Settings`].
 pub struct Http {
-    /// What the connections were made under.
+    /// The settings of the connections.
     pub settings: Settings,
     general: reqwest::Client,
-    /// For the hosts that have authorities of their own.
+    /// A client for each host that has certificate authorities of its own.
     by_host: Vec<(String, reqwest::Client)>,
     paces: Cache<String, Arc<Pace>, { 64 << 10 }>,
     slots: Rendezvous<String, Semaphore>,
@@ -214,7 +215,7 @@ impl Http {
     }
 }
 
-/// A client that trusts what may vouch for `host`.
+/// A client that trusts the general certificate authorities, and those for `host`.
 fn connector(settings: &Settings, host: Option<&str>, routes: &Routes) -> Result<reqwest::Client> {
     let mut trusted = Vec::new();
     for authority in &settings.certificate_authorities {
@@ -233,7 +234,7 @@ fn connector(settings: &Settings, host: Option<&str>, routes: &Routes) -> Result
         .user_agent(concat!("machinist/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(settings.timeouts.connect)
-        // An idle connection keeps the buffer that its largest download grew.
+        // Keep few idle connections: each holds the buffer of its largest download.
         .pool_max_idle_per_host(4);
     builder.build().map_err(|error| Error::invalid(error.without_url()))
 }

@@ -38,7 +38,7 @@ impl Pace {
         slowed.map(|(gap, _)| gap)
     }
 
-    /// Learns from the answer to a request that started at `started`.
+    /// Adjusts the gap after the answer to a request that started at `started`.
     pub(super) fn observe(&self, started: Instant, throttled: bool) {
         let mut slowed = self.slowed.lock();
         *slowed = match *slowed {

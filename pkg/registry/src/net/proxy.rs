@@ -22,7 +22,7 @@ impl Routes {
         Ok(Self { https: parse(https)?.or(http.clone()), http, no_proxy: no_proxy.clone() })
     }
 
-    /// The environment's proxy could not reach this machine, so loopback is excepted.
+    /// Reads the proxy variables. Loopback is never proxied, since a proxy cannot reach it.
     pub(super) fn from_environment(variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
         let read = |name: &str| {
             [variable(name), variable(&name.to_lowercase())]
@@ -52,7 +52,7 @@ impl Routes {
 fn parse(proxy: &str) -> Result<Option<Url>> {
     let url = match proxy.trim() {
         "" => return Ok(None),
-        // Go has a SOCKS proxy resolve names under either scheme.
+        // As in Go, a SOCKS proxy resolves host names under either scheme.
         text if text.contains("://") => Url::parse(&text.replacen("socks5://", "socks5h://", 1)),
         text => Url::parse(&format!("http://{text}")),
     };

@@ -95,7 +95,7 @@ impl Reply {
         format!("{} answered {}", server(self.url()), self.status())
     }
 
-    /// The failure that the status alone shows. That is never proof of absence.
+    /// The error for this status. It is never `NotFound`, since a proxy may answer 404 too.
     pub fn failure(&self) -> Error {
         let mut error = match self.status() {
             StatusCode::TOO_MANY_REQUESTS => Error::throttled(self.summary()),
@@ -122,7 +122,7 @@ fn parse_retry_after(value: &str, now: SystemTime) -> Option<Duration> {
     Some(asked.min(Duration::from_secs(3600)))
 }
 
-/// Only this much of a URL is ever shown: the rest may hold a password or a signature.
+/// The URL's scheme, host and port, for messages. The rest may hold a password or a signature.
 pub fn server(url: &Url) -> String {
     url.origin().ascii_serialization()
 }
@@ -146,7 +146,7 @@ pub(super) fn network_error(url: &Url, error: &reqwest::Error) -> Error {
     failure
 }
 
-/// rustls's errors arrive wrapped in I/O errors that give only their text.
+/// Explains a TLS error. It matches on text, since I/O errors hide the type of rustls's errors.
 fn explain_tls(cause: &str) -> Option<String> {
     if cause.contains("InvalidContentType") {
         Some(format!("{cause} (if it speaks plain HTTP, list it with --insecure-registry)"))

@@ -8,7 +8,7 @@ use crate::{Error, ErrorKind, Result, error::Cause};
 
 const ATTEMPTS: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
-/// A server that asks for more gets it from the caller, through [`Error::retry_after`].
+/// A longer `Retry-After` ends the call, and reaches the caller through [`Error::retry_after`].
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// A rate limit passes by itself, so a 429 is tried again for at least this long.
 const THROTTLED_PATIENCE: Duration = Duration::from_secs(30);
@@ -23,14 +23,14 @@ pub struct Retry {
 }
 
 impl Retry {
-    /// Waits until the next attempt is due, or gives `error` back if there is to be none.
+    /// Waits until the next attempt is due, or returns `error` if it should not be retried.
     pub async fn after(&mut self, error: Error) -> Result<()> {
         let backoff = FIRST_PAUSE * 3_u32.pow((self.spent + self.throttled).min(4));
         let backoff = backoff.min(LONGEST_BACKOFF).mul_f64(1.0 + fastrand::f64() / 2.0);
         let pause = error.retry_after.map_or(backoff, |asked| asked.max(backoff));
         match error.cause {
             Cause::Throttled => self.throttled += 1,
-            // Waiting out a deadline is slow, so it counts double.
+            // A timeout is slow, so it counts as two attempts.
             Cause::Timeout => self.spent += 2,
             Cause::Tls => self.spent = ATTEMPTS,
             Cause::Other => self.spent += 1,

@@ -9,7 +9,7 @@ use url::Url;
 pub struct Settings {
     /// Each `HOST[:PORT]` that is spoken to in plain HTTP.
     pub insecure_registries: Vec<String>,
-    /// Trusted besides the system's authorities, if it has any.
+    /// The certificate authorities to trust in addition to the system's.
     pub certificate_authorities: Vec<CertificateAuthority>,
     /// `None` takes `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY` from the environment.
     pub proxy: Option<Proxy>,
@@ -20,7 +20,7 @@ pub struct Settings {
 /// A bundle of certificates to trust.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct CertificateAuthority {
-    /// The one `HOST[:PORT]` that it may vouch for, or `None` for all.
+    /// The `HOST[:PORT]` that the bundle is trusted for, or `None` for all hosts.
     pub host: Option<String>,
     /// Any number of PEM certificates.
     pub pem: Vec<u8>,
@@ -59,7 +59,7 @@ impl Default for Timeouts {
     }
 }
 
-/// A proxy's URL may hold a password.
+/// Leaves out the proxies' URLs, which may hold a password.
 impl fmt::Debug for Proxy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Proxy").field("no_proxy", &self.no_proxy).finish_non_exhaustive()

@@ -1,4 +1,4 @@
-//! Whom to trust.
+//! Verifies servers' certificates.
 
 use std::sync::{Arc, LazyLock};
 
@@ -18,7 +18,7 @@ use rustls::{
 
 use crate::{Error, Result};
 
-/// Read at the first handshake that needs them. A minimal container has none, which is no error.
+/// The system's roots, loaded on first use. A minimal container has none, which is not an error.
 static SYSTEM_ROOTS: LazyLock<RootCertStore> =
     LazyLock::new(|| store(rustls_native_certs::load_native_certs().certs));
 
@@ -58,15 +58,16 @@ fn store(certificates: Vec<CertificateDer<'static>>) -> RootCertStore {
     store
 }
 
-/// Whoever holds the key of an unconstrained root could vouch for any name anyway.
+/// Whether `certificate` is a root in `store` with no name constraints. A server may present such a
+/// root, since the holder of its key could issue a certificate for any name anyway.
 fn is_root(certificate: &CertificateDer<'_>, store: &RootCertStore) -> bool {
     webpki::anchor_from_trusted_cert(certificate)
         .is_ok_and(|anchor| anchor.name_constraints.is_none() && store.roots.contains(&anchor))
 }
 
-/// Verifies as rustls does, but also lets a server present a trusted root itself.
-/// `openssl req -x509` marks its certificates as authorities, which rustls refuses
-/// from a server, and many private registries run on one.
+/// Verifies as rustls does, but also lets a server present a trusted root itself. Many private
+/// registries use a certificate from `openssl req -x509`, which is marked as an authority. rustls
+/// alone would refuse it.
 #[derive(Debug)]
 struct Verifier {
     roots: RootCertStore,

@@ -20,7 +20,7 @@ use crate::{
 
 const MAX_TOKEN_REPLY: u64 = 256 << 10;
 
-/// What earlier requests learnt, so that later ones succeed at the first try.
+/// Cached challenges and tokens, so that later requests succeed at the first try.
 #[derive(Default)]
 pub(super) struct Sessions {
     challenges: Cache<String, Challenge, { 64 << 10 }>,
@@ -28,7 +28,7 @@ pub(super) struct Sessions {
     fetching: Locks<TokenKey>,
 }
 
-/// The registry, the identity and the scopes. A rotated password thus never meets an old token.
+/// The registry, the login and the scopes. A rotated password therefore gets a new token.
 type TokenKey = (String, Option<Login>, String);
 
 #[derive(Clone)]
@@ -92,13 +92,14 @@ impl Challenge {
 }
 
 impl Repository {
-    /// What the registry last asked for. It is only ever replaced: an upload can be sent once, so
-    /// it must know the challenge beforehand.
+    /// The registry's last challenge. It is replaced but never removed: an upload can be sent only
+    /// once, so it needs the challenge beforehand.
     pub(super) fn last_challenge(&self) -> Option<Challenge> {
         self.registries.sessions.challenges.get(&server(&self.url))
     }
 
-    /// The header that answers a new challenge, given the one that it rejected.
+    /// Remembers a new challenge, and returns the header that answers it. `rejected` is the header
+    /// that the registry has just refused.
     pub(super) async fn reauthorization(
         &self,
         challenge: Challenge,
@@ -128,7 +129,7 @@ impl Repository {
         if let Some(token) = sessions.tokens.get(&key).filter(usable) {
             return Ok(Some(token.header));
         }
-        // Registries differ on what deletion needs, and say so in the challenge.
+        // Add the challenge's scopes, since registries differ on the scope that deletion needs.
         let wanted = scopes.split_whitespace().chain(scope.split_whitespace()).collect();
         let token = self.fetch_token(realm, service.as_deref(), wanted).await;
         let token = token.map_err(|error| error.context("getting a token"))?;

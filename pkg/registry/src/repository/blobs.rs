@@ -17,7 +17,7 @@ use crate::{
 };
 
 const MAX_CONFIG_BYTES: u64 = 8 << 20;
-/// A broken download is taken up again only if it brought this much, so that it cannot go on for ever.
+/// A broken download is resumed only after this many new bytes, so that it cannot go on for ever.
 const WORTH_RESUMING: u64 = 1 << 20;
 
 impl Repository {
@@ -37,7 +37,8 @@ impl Repository {
         self.document(&config.digest, fetch).await
     }
 
-    /// Sends a blob's bytes, unverified but of the right size, for as long as they are wanted.
+    /// Streams a blob into `chunks`, until the receiver is dropped. Checks the size, but not the
+    /// digest.
     pub async fn download(&self, blob: &Descriptor, chunks: mpsc::Sender<Bytes>) -> Result<()> {
         let mut sent = 0;
         loop {
@@ -85,7 +86,7 @@ impl Repository {
         Request::new(method, self.endpoint("blobs", digest.as_str()))
     }
 
-    /// Asks the registry.
+    /// Asks the registry whether this repository has the blob.
     pub async fn has_blob(&self, digest: &Digest) -> Result<bool> {
         retried(|| async {
             match self.send(self.blob_request(Method::HEAD, digest)).await? {
@@ -96,8 +97,9 @@ impl Repository {
         .await
     }
 
-    /// Whether this repository has the layer, after mounting it if need be from `source` or from
-    /// wherever it was last seen in this registry. A layer seen here before costs no request.
+    /// Tries to mount a missing layer from `source`, or from where it was last seen in this
+    /// registry. Returns whether this repository now has it. A layer that is known to be here costs
+    /// no request.
     pub async fn link_layer(&self, digest: &Digest, source: Option<&Repository>) -> Result<bool> {
         let key = (self.name.clone(), digest.clone());
         let _turn = tokio::time::timeout(
@@ -142,7 +144,8 @@ impl Repository {
         self.registries.present.remove(&(self.name.clone(), digest.clone()));
     }
 
-    /// Returns false if the registry declines, as it does when this identity may not read `from`.
+    /// Mounts a blob. Returns false if the registry declines, as it does when this identity may not
+    /// read `from`.
     async fn mount(&self, digest: &Digest, from: &str) -> Result<bool> {
         let mut url = self.endpoint("blobs", "uploads/");
         url.query_pairs_mut().append_pair("mount", digest.as_str()).append_pair("from", from);
@@ -153,7 +156,7 @@ impl Repository {
         match reply.await {
             Ok(reply) if reply.status() == StatusCode::CREATED => Ok(true),
             Ok(reply) => {
-                // It opened an upload instead. Registries also expire those by themselves.
+                // The registry opened an upload instead. If cancelling it fails, it expires.
                 if let Ok(session) = reply.location() {
                     let _ = self.send(Request::new(Method::DELETE, session)).await;
                 }
@@ -165,7 +168,7 @@ impl Repository {
             {
                 Err(error)
             }
-            // Even a 5xx may concern mounts alone. If not, the copy will fail before it reads.
+            // Even a 5xx may affect only mounts. If not, the upload fails before it reads data.
             Err(_) => Ok(false),
         }
     }
@@ -175,7 +178,7 @@ impl Repository {
         self.call(Request::empty_post(self.endpoint("blobs", "uploads/"))).await?.location()
     }
 
-    /// Sends the whole blob. Whatever the outcome, the session is spent.
+    /// Uploads the whole blob. The session cannot be used again, even after a failure.
     pub async fn finish_upload(&self, mut session: Url, digest: &Digest, body: Body) -> Result<()> {
         session.query_pairs_mut().append_pair("digest", digest.as_str());
         let request =

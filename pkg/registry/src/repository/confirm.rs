@@ -13,8 +13,8 @@ use crate::{
 const BLOBS_AT_ONCE: usize = 4;
 
 impl Repository {
-    /// Asks the registry for each manifest and blob of the image, whatever is remembered. A part
-    /// that the registry says it lacks gives [`ErrorKind::NotFound`](crate::ErrorKind::NotFound).
+    /// Asks the registry for each manifest and blob of the image, bypassing the caches. A missing
+    /// part gives [`ErrorKind::NotFound`](crate::ErrorKind::NotFound).
     pub async fn confirm_image(&self) -> Result<()> {
         let (_, top) = self.fetch_manifest(self.reference.version()).await?;
         let mut documents = vec![Document::parse(&top)?];
@@ -38,7 +38,7 @@ impl Repository {
             return Ok(());
         }
         self.forget_layer(&blob.digest);
-        // A HEAD's 404 could be any proxy's. A download with no reader ends at its first bytes.
+        // A proxy may have answered the HEAD, so confirm with a GET. It stops at the first bytes.
         retried(|| self.download(&blob, mpsc::channel(1).0)).await
     }
 }

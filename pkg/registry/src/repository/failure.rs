@@ -23,7 +23,7 @@ struct Problem {
     message: String,
 }
 
-/// Reads an unwanted reply. `secrets` are blanked out, in case the registry repeats them.
+/// Turns a failed reply into an error. `secrets` are masked, in case the registry repeats them.
 pub(super) async fn explain(reply: Reply, secrets: &[String]) -> Error {
     let (status, plain) = (reply.status(), reply.failure());
     let body = reply.bytes(MAX_BODY).await.ok().flatten().unwrap_or_default();
@@ -67,7 +67,7 @@ fn classify(status: StatusCode, problem: &Problem) -> ErrorKind {
             ErrorKind::NotFound
         }
         "UNAUTHORIZED" | "DENIED" => ErrorKind::Denied,
-        // We send only what we have checked, so it was damaged or its session lost on the way.
+        // Uploads are verified first, so the data was damaged in transit or the session was lost.
         "BLOB_UPLOAD_UNKNOWN"
         | "BLOB_UPLOAD_INVALID"
         | "DIGEST_INVALID"

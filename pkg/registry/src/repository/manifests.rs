@@ -49,7 +49,7 @@ impl Repository {
         .await
     }
 
-    /// Never a HEAD, whose 404 could be any proxy's.
+    /// Uses GET, since a HEAD's 404 has no body to show that it came from the registry.
     fn manifest_request(&self, version: &str) -> Request {
         Request::new(Method::GET, self.endpoint("manifests", version))
             .header(ACCEPT, oci::ACCEPTED_MANIFESTS)
@@ -104,14 +104,16 @@ impl Repository {
         }
     }
 
-    /// Succeeds if the manifest is gone, as it is after a first try whose reply was lost.
+    /// Deletes a manifest. One that is already gone counts as deleted, since an earlier try may
+    /// have lost its reply.
     pub async fn delete_manifest(&self, digest: &Digest) -> Result<()> {
         self.forget_image(digest);
         let request = Request::new(Method::DELETE, self.endpoint("manifests", digest.as_str()));
         unless_absent(retried(|| self.call(request.clone())).await).map(drop)
     }
 
-    /// Otherwise the configs of pruned images would fill the cache, build by build.
+    /// Drops an image's manifest and config from the cache, which pruned images would otherwise
+    /// fill.
     pub(super) fn forget_image(&self, manifest: &Digest) {
         let (documents, key) = (&self.registries.documents, self.document_key(manifest));
         if let Some(Ok(oci::Document::Manifest { config, .. })) =
@@ -133,14 +135,14 @@ async fn read_manifest(reply: Reply, version: &str) -> Result<(Digest, Bytes)> {
     match expected {
         Some(digest) => digest.verify(&bytes).map(|()| (digest, bytes)),
         None if oci::Document::parse(&bytes).is_ok() => Ok((Digest::of(&bytes), bytes)),
-        // Such as a login page.
+        // The reply may be a login page, for example.
         None => {
             Err(Error::unavailable(format!("{summary}, but with neither a digest nor a manifest")))
         }
     }
 }
 
-/// Turns a true not-found into `None`.
+/// Turns [`ErrorKind::NotFound`] into `None`.
 pub fn unless_absent<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),

@@ -31,7 +31,7 @@ use crate::{
 pub struct Remote {
     /// The image.
     pub reference: Reference,
-    /// A registry gets only the entry that covers the image's name there.
+    /// The credentials. Each registry gets only the entry that covers the image's name there.
     pub credentials: Credentials,
     /// Where else the image may be read, by [`Repository::first_source`].
     pub mirrors: RegistriesConf,
@@ -143,7 +143,8 @@ impl Repository {
         if let Some(challenge) = self.last_challenge() {
             match self.answer(&challenge, scopes, None).await {
                 Ok(header) => current = header,
-                // The token service may have moved, which a request without a token will show.
+                // The token service may have moved. A request without a token gets the new
+                // challenge.
                 Err(error) if request.is_repeatable() && error.cause != Cause::Throttled => {
                     failed = Some((challenge, error))
                 }
@@ -178,8 +179,8 @@ impl Repository {
         }
     }
 
-    /// Sends a request as it is. A place that `registries.conf` calls insecure may send its
-    /// clients to a token service or storage in plain HTTP too.
+    /// Sends a request without adding authorization. A registry that `registries.conf` marks as
+    /// insecure may also redirect to a token service or storage in plain HTTP.
     async fn transmit(&self, request: Request) -> Result<Reply> {
         self.http.send(Request { plain_by_choice: self.insecure, ..request }).await
     }
@@ -209,7 +210,8 @@ impl Repository {
         (self.name.clone(), self.login.clone(), digest.clone())
     }
 
-    /// A small blob or a manifest: from memory, or else by one `fetch` for all who want it now.
+    /// Returns a small blob or a manifest from the cache, or else from `fetch`. Concurrent callers
+    /// share one fetch.
     async fn document(
         &self,
         digest: &Digest,

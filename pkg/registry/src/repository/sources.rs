@@ -19,7 +19,7 @@ impl Repository {
         let sources = image.mirrors.sources(&image.reference)?;
         let has_choice = sources.len() > 1 || sources.iter().any(|source| source.insecure);
         let read = |repository: Arc<Self>| async {
-            // A remembered manifest does not show that this place still answers.
+            // Ask this source, since a cached manifest does not show that it still answers.
             if has_choice && repository.reference.digest().is_some() {
                 repository.current_manifest().await?;
             }
@@ -59,7 +59,7 @@ impl Repository {
     }
 }
 
-/// Both messages, in the class of the failure that leaves more hope.
+/// Joins both messages, and takes the class of the error that a retry is more likely to fix.
 fn combined(first: Error, second: Error) -> Error {
     let message = format!("{first}; {second}");
     let hope = |error: &Error| match error.kind() {

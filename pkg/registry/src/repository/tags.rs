@@ -110,8 +110,9 @@ impl Repository {
         Ok(())
     }
 
-    /// A registry answers 400 if tags are in the way. One whose deletion is switched off answers
-    /// 405, which is an error here, so that its images keep their tags.
+    /// Deletes a manifest, or returns `Blocked` if the registry answers 400 because it has tags. A
+    /// registry with deletion switched off answers 405. That is an error, so that no tag is
+    /// deleted.
     async fn delete_unless_tags_block(&self, digest: &Digest) -> Result<Deletion> {
         self.forget_image(digest);
         let request = Request::new(Method::DELETE, self.endpoint("manifests", digest.as_str()));

@@ -2,7 +2,7 @@
 
 use kube::core::Status;
 
-/// A status may quote a whole object, and conditions and events are short.
+/// The server's message may quote a whole object, but conditions and events must be short.
 const MAX_MESSAGE_CHARACTERS: usize = 1000;
 
 /// Tells the API server's refusals apart.

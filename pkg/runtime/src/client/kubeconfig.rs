@@ -28,7 +28,7 @@ pub async fn load_kubeconfig(path: Option<&Path>, context: Option<&str>) -> anyh
         .context("no cluster to talk to: set --kubeconfig or KUBECONFIG")
 }
 
-/// The parser's message quotes the lines around a slip, which may hold credentials.
+/// Drops the parser's message, since it quotes lines that may hold credentials.
 fn without_quotes(error: KubeconfigError) -> anyhow::Error {
     let KubeconfigError::Parse(error) = error else { return error.into() };
     let place =

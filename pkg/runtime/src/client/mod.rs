@@ -48,7 +48,7 @@ impl ClientBuilder {
         leadership: Leadership,
         requests: IntCounterVec,
     ) -> kube::Result<Self> {
-        // kube's retries run for up to an hour, and below the fence.
+        // kube's own retries last up to an hour, and would bypass the leadership check.
         config.default_retry = false;
         let pool = Client::try_from(config.clone())?;
         Ok(Self {

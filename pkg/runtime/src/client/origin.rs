@@ -6,13 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, StatusCode};
 
-/// The server puts it on every reply. Its text for a kind that it does not serve is the same as
-/// some proxies', so the body cannot tell.
+/// The API server sets this header on every reply. The body cannot identify the server, since its
+/// text for an unknown kind is the same as that of some proxies.
 const SERVERS_MARK: &str = "audit-id";
 
 #[derive(Default)]
 pub(super) struct Origin {
-    /// A proxy drops the mark, so that its absence means nothing.
+    /// Set once a successful reply has lacked the header: a proxy drops it, so its absence proves
+    /// nothing.
     is_mark_dropped: AtomicBool,
 }
 

@@ -33,8 +33,9 @@ impl Written {
 
 /// Writes objects under one field manager. The type parameter of each method only names the kind.
 ///
-/// A write that is under way when a leader freezes can arrive after its successor's. Put
-/// `metadata.resourceVersion` into any patch that would do harm then; the server answers 409 if it is outdated.
+/// If a leader freezes during a write, that write can arrive after those of the next leader. Put
+/// `metadata.resourceVersion` into any patch that would then do harm. The server answers 409 if it
+/// is outdated.
 #[derive(Clone)]
 pub struct Writer {
     client: Client,
@@ -42,7 +43,8 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// A writer over any client. [`ControllerContext::writer`](crate::ControllerContext::writer) gives a fenced one.
+    /// A writer over any client. For a writer that works only on the leader, use
+    /// [`ControllerContext::writer`](crate::ControllerContext::writer).
     pub fn new(client: Client, field_manager: impl Into<String>) -> Self {
         Self { client, field_manager: field_manager.into() }
     }
@@ -219,7 +221,7 @@ impl Writer {
     }
 }
 
-/// Other conflicts say nothing about whether the object is still there.
+/// Whether a UID precondition failed. Other conflicts do not show that the object is gone.
 fn is_uid_mismatch(error: &kube::Error) -> bool {
     matches!(error, kube::Error::Api(status) if status.code == 409 && status.message.contains("UID in"))
 }

@@ -46,7 +46,7 @@ impl ControllerBuilder {
         self.informer_skip_events(informer).informer_skip_sync(informer, filter)
     }
 
-    /// As [`informer`](Self::informer), but a kind that is not served counts as one without objects.
+    /// As [`informer`](Self::informer), but a kind that is not served is treated as empty.
     pub fn optional_informer<K: Object>(
         mut self,
         informer: &Informer<K>,

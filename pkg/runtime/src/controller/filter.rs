@@ -20,7 +20,7 @@ enum Parents<K> {
 
 /// Selects an informer's events and maps them to keys. By default an object maps to its own key.
 ///
-/// An update wakes the parents of both the old and the new object, so that a former owner syncs too.
+/// An update queues the keys of both the old and the new object, so that a former owner syncs too.
 /// A resync is an update whose old and new object are the same.
 ///
 /// ```
@@ -144,7 +144,7 @@ impl<K: Object> Filter<K> {
                 (keys, Priority::Edit)
             }
         };
-        // A worker that took the first of two equal keys would sync it twice.
+        // Drop repeats, or a worker could start on a key before it is queued again, and sync twice.
         keys.sort_unstable();
         keys.dedup();
         (keys, priority)

@@ -33,7 +33,7 @@ struct EventSource {
     resync: Box<dyn Fn(Enqueue) + Send + Sync>,
 }
 
-/// A cache that syncs read.
+/// A cache that the syncer reads, and that workers therefore wait for.
 struct Awaited {
     cache: CacheStatus,
     optional: bool,

@@ -1,4 +1,4 @@
-//! What a controller's author writes, and what it is given.
+//! The trait that a controller implements, and the context of each sync.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -21,7 +21,7 @@ impl<S: Syncer> Syncer for Arc<S> {
     }
 }
 
-/// One sync's key and surroundings.
+/// The key to sync, and access to its controller.
 #[derive(Clone)]
 pub struct SyncContext {
     /// The controller's name.
@@ -49,7 +49,7 @@ impl SyncContext {
 #[error("requeue")]
 pub struct Requeue;
 
-/// An error that no retry can mend. The key syncs again when something wakes it.
+/// An error that a retry cannot fix. The key syncs again when an event queues it.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
 pub struct Terminal(pub anyhow::Error);

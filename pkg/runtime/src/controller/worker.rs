@@ -22,7 +22,7 @@ use crate::{ApiErrorExt, Metrics, Queue, Recorder, Requeue, SyncContext, Termina
 const STOP_GRACE: Duration = Duration::from_secs(2);
 /// Slow work belongs in a task, so a sync that takes this long is stuck.
 const SYNC_TIMEOUT: Duration = Duration::from_secs(5 * 60);
-/// A conflict means that a cache lagged, which is routine. Only one that persists is an error.
+/// A conflict usually means that a cache lagged, so this many in a row are not logged as errors.
 const QUIET_CONFLICTS: u32 = 5;
 
 pub(super) type SyncFn =

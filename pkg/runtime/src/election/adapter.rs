@@ -31,8 +31,8 @@ pub(super) struct LeaseAdapter {
     pub(super) leadership: Leadership,
     /// The version that the crate last read, and so decided on.
     pub(super) version_read: Mutex<Option<String>>,
-    /// The Lease as we last wrote it, which answers the next read without a request. If it is
-    /// outdated, the server refuses the patch that follows.
+    /// The Lease as we last wrote it, used to answer the crate's next read without a request. If it
+    /// is outdated, the server refuses the patch that follows.
     pub(super) presumed: Arc<Mutex<Option<Lease>>>,
 }
 
@@ -90,8 +90,8 @@ impl LeaseAdapter {
     }
 }
 
-/// Fills in the fields that the crate needs, and sets `renewTime` so far from now that the crate
-/// comes to `tenure` whatever the wall clock says.
+/// Fills in the fields that the crate needs. Sets `renewTime` far in the past or the future, so
+/// that the crate agrees with `tenure` whatever the wall clock says.
 fn as_judged(lease: Lease, tenure: Tenure) -> Lease {
     let spec = lease.spec.unwrap_or_default();
     let renewed = match tenure {
@@ -100,7 +100,7 @@ fn as_judged(lease: Lease, tenure: Tenure) -> Lease {
     };
     let spec = LeaseSpec {
         holder_identity: Some(spec.holder_identity.unwrap_or_default()),
-        // The crate adds one.
+        // The crate adds one, which must not overflow.
         lease_transitions: Some(spec.lease_transitions.unwrap_or(0).min(i32::MAX - 1)),
         lease_duration_seconds: Some(0),
         renew_time: Some(MicroTime(renewed)),

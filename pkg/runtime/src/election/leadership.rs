@@ -1,4 +1,4 @@
-//! The right to write, which ends by the clock and never comes back.
+//! Whether this process may write. A term ends at its deadline, and never resumes.
 
 use std::future::poll_fn;
 use std::pin::pin;

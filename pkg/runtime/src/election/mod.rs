@@ -26,7 +26,7 @@ use self::observed::ObservedLease;
 use crate::informer::{Collection, ListWatch, Sink};
 use crate::{ApiErrorExt, ControllerContext, Key};
 
-/// Keeps a loop whose attempts fail at once from spinning.
+/// The pause between attempts, so that a loop of immediate failures does not spin.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 
 /// The Lease, and the timing of the election for it.
@@ -164,8 +164,8 @@ impl Elector {
                     return !stop.is_cancelled()
                         && self.leadership.hold_until(began + self.options.renew_deadline);
                 }
-                // If the server is always this slow, a read and a write never fit into the deadline,
-                // and we would hold the lease without leading. So skip the next read.
+                // The claim was slow. If the server stays this slow, a read and a write never fit
+                // the deadline, and we would hold the Lease without leading. So skip the next read.
                 Ok(LeaseLockResult::Acquired(lease)) => {
                     tracing::warn!("the claim left little of its term; renewing with one request");
                     *self.presumed.lock() = Some(lease);
@@ -237,7 +237,7 @@ impl Elector {
         let mut last_written = None;
         loop {
             let is_untouched = timeout_at(due, self.tampered_with()).await.is_err();
-            // Presuming that the Lease is as we wrote it saves the read: half of all requests at rest.
+            // Assume that the Lease is as we wrote it. Skipping the read halves the idle requests.
             let written = last_written.take();
             let presumed = if is_untouched { written } else { None };
             let is_presuming = presumed.is_some();

@@ -140,7 +140,7 @@ impl<K: Hash + Eq, V: Clone> Remembered<K, V> {
 
     fn insert(&self, key: K, value: V, ttl: Duration) {
         let mut entries = self.0.lock();
-        // Callers choose their tokens, so the size must not depend on them.
+        // Bound the cache, since callers can send any number of different tokens.
         if entries.len() >= MOST_REMEMBERED {
             entries.clear();
         }

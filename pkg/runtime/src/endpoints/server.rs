@@ -1,4 +1,4 @@
-//! An HTTP/1.1 server that no slow client can hold, and that stops without failing a request.
+//! An HTTP/1.1 server with timeouts for slow clients, and a graceful shutdown.
 
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -104,7 +104,7 @@ impl Server {
                 accepted = listener.accept(), if connections.len() < MOST_CONNECTIONS => match accepted {
                     Ok((stream, _)) => drop(connections.spawn(site.clone().accept(stream, tls.clone()))),
                     Err(error) => {
-                        // Usually no descriptor is free, which passes.
+                        // The usual cause is a temporary lack of file descriptors.
                         tracing::warn!(%error, "cannot accept a connection");
                         sleep(Duration::from_millis(100)).await;
                     }

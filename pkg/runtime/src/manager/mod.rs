@@ -84,7 +84,7 @@ impl Manager {
     ) -> anyhow::Result<()> {
         let first = self.runnables.len();
         register(self).await?;
-        // This process may have been told to share that very Lease.
+        // Ignore our own Lease: this process may be configured to use the rival's.
         let own = self.options.election.as_ref().map(|election| &election.lease);
         let watched =
             rival.namespaces.iter().map(|namespace| Key::namespaced(namespace, &rival.lease));
@@ -152,7 +152,7 @@ impl Manager {
                 () = stopping.cancelled() => {}
                 Some(error) = failed.recv() => {
                     stopping.cancel();
-                    // Put back, to be returned once everything has stopped.
+                    // Requeue the error, to return it once everything has stopped.
                     tracing::error!(error = format!("{error:#}"), "stopping");
                     let _ = failures.send(error);
                 }
@@ -216,7 +216,7 @@ impl Manager {
         for runnable in self.runnables.iter().filter(|runnable| runnable.stage() == stage) {
             let (task, leadership) = (group.task(runnable), self.context.leadership().clone());
             match stage {
-                // The election reports a lost lease, with its cause.
+                // Ignore `NotLeading`: the election reports the lost Lease, with its cause.
                 Stage::Leader => group.spawn(runnable.name(), async move {
                     leadership.guard(task).await.unwrap_or(Ok(()))
                 }),

@@ -22,7 +22,7 @@ pub struct Rival {
     pub lease: String,
     /// The namespaces in which a Lease of that name counts.
     pub namespaces: Vec<String>,
-    /// For how many of its durations the Lease counts as held after a renewal.
+    /// The Lease counts as held for this many lease durations after a renewal.
     pub durations: u32,
 }
 
@@ -35,13 +35,15 @@ pub(super) struct Yielding {
     pub(super) recorder: Recorder,
 }
 
-/// The last renewal of each Lease, and until when it counts. A release or a deletion does not end
-/// that early, since a program also releases its Lease when its pod is replaced.
+/// The last renewal of each Lease, and the time until which the Lease counts as held. A release or
+/// a deletion does not shorten that time, since a program also releases its Lease when its pod is
+/// replaced.
 #[derive(Default)]
 struct Renewals(BTreeMap<Key, (Arc<Lease>, Instant)>);
 
 impl Renewals {
-    /// The wall clock dates only the first renewal, which this process did not see happen.
+    /// Records a renewal. The wall clock is used only for the first one, which this process did not
+    /// see happen.
     fn see(&mut self, lease: Arc<Lease>, durations: u32, now: Timestamp) {
         let (key, spec) = (Key::of(&*lease), lease.spec.clone().unwrap_or_default());
         let age = match self.0.get(&key) {

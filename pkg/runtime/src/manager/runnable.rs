@@ -1,4 +1,4 @@
-//! Things that run until they are told to stop, and the groups in which they do.
+//! Runnables, and the groups in which the manager starts and stops them.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -14,7 +14,8 @@ use tokio_util::sync::CancellationToken;
 /// When a [`Runnable`] starts. They stop in the reverse order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
-    /// On every replica, before the caches: the API server may have to call it to answer a list.
+    /// On every replica, before the caches, since the API server may need the webhook to answer a
+    /// list.
     Webhook,
     /// Once this process is elected. It is never polled after the renew deadline.
     Leader,
@@ -22,7 +23,7 @@ pub enum Stage {
 
 /// Something that a [`Manager`](crate::Manager) runs.
 pub trait Runnable: Send + Sync + 'static {
-    /// Names it in errors.
+    /// The runnable's name, for errors.
     fn name(&self) -> &str;
 
     /// When it starts.

@@ -38,7 +38,8 @@ struct Shared {
 
 /// A controller's queue, as its syncs see it: they can add keys, but never finish or forget one.
 ///
-/// A key waits at most once, and never runs on two workers. One that is added while it runs, runs again.
+/// A key is queued at most once, and never runs on two workers. If a key is added while it runs, it
+/// runs again.
 #[derive(Clone)]
 pub struct Queue(Arc<Shared>);
 
@@ -60,7 +61,7 @@ impl Queue {
         queue
     }
 
-    /// Queues a key now, whatever its failures.
+    /// Queues a key now, without backoff.
     pub fn add(&self, key: Key) {
         self.add_with(key, Priority::Edit);
     }
@@ -75,7 +76,8 @@ impl Queue {
         self.add_rate_limited_with(key, Priority::Edit);
     }
 
-    /// Queues a key once it has not been added in this way for `quiet`, or `longest` after the first time.
+    /// Debounces a key: queues it `quiet` after the last such call, or at most `longest` after the
+    /// first.
     pub fn add_when_quiet(&self, key: Key, quiet: Duration, longest: Duration) {
         self.change(|schedule, now| schedule.add_when_quiet(key, quiet, longest, now));
     }
@@ -165,7 +167,7 @@ impl Queue {
     }
 }
 
-/// A worker's claim on a key. Dropped before it is done, it puts the key back.
+/// A key that a worker is processing. If this is dropped before `done`, the key is queued again.
 pub(crate) struct Work {
     pub(crate) key: Key,
     pub(crate) priority: Priority,

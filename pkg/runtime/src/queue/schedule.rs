@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use crate::Key;
 
-/// While both kinds wait, one resync runs after this many edits.
+/// While both edits and resyncs are queued, one resync runs after this many edits.
 const EDITS_PER_RESYNC: u32 = 9;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,7 +16,7 @@ pub(crate) enum Priority {
     Edit,
 }
 
-/// A key can wait for a retry and for quiet at once, and neither may move the other.
+/// A key can have a retry timer and a debounce timer at once, and neither changes the other.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 enum TimerKind {
     Delay,
@@ -74,7 +74,7 @@ impl Schedule {
         self.waiting.insert(key, Waiting { priority, turn: self.turns, since });
     }
 
-    /// Of two delays the earlier wins, with the higher priority.
+    /// Queues a key at `due`. If it already has a delay, the earlier time and higher priority win.
     pub(super) fn add_at(&mut self, key: Key, priority: Priority, due: Instant, now: Instant) {
         let timer = match self.take_timer(&key, TimerKind::Delay) {
             Some(old) => {
@@ -124,7 +124,7 @@ impl Schedule {
         Some(Started { key, priority, waited: now - since })
     }
 
-    /// Returns when the key began to run.
+    /// Marks a key as finished, and returns the time at which it started.
     pub(super) fn finish(&mut self, key: &Key) -> Option<Instant> {
         if let Some(waiting) = self.waiting.get(key) {
             self.lines[waiting.priority as usize].insert(waiting.turn, key.clone());

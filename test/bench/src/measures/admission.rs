@@ -46,14 +46,14 @@ pub(super) struct Reviewer {
 }
 
 impl Reviewer {
-    /// For the webhook that the manager has registered.
+    /// A reviewer for the webhook that the manager has registered.
     pub(super) async fn registered(stage: &Stage) -> Self {
         let url = client_config(stage).await["url"].take();
         let port = url.as_str().unwrap().parse::<reqwest::Url>().unwrap().port().unwrap();
         Self::registered_at(stage, port).await
     }
 
-    /// For another webhook with that one's certificate.
+    /// A reviewer for a webhook at `port` that serves the registered webhook's certificate.
     pub(super) async fn registered_at(stage: &Stage, port: u16) -> Self {
         let bundle = decoded(&client_config(stage).await["caBundle"]);
         Self::at(stage, port, &String::from_utf8(bundle).unwrap()).await

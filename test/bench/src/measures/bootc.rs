@@ -65,7 +65,7 @@ pub(super) async fn measure(bench: &Bench, name: &str, scale: usize, figures: &m
     add("one_reads", new_reads());
 }
 
-/// In seconds.
+/// The seconds until a pool has its first image.
 async fn first_image(stage: &Stage, pool: &str) -> f64 {
     create_rendered_pool(stage, pool).await;
     let mut configs = stage.watch("MachineOSConfig").await;

@@ -29,7 +29,7 @@ async fn round(bench: &Bench, figures: &mut Figures) {
     let stage = Stage::new().await;
     stage.create_pool("worker", 10).await;
     let manager = stage.whole_manager(bench).start().await;
-    // With no MachineOSConfig it only fills its caches, so the two can share the cluster.
+    // With no MachineOSConfig the Go builder only fills its caches, so it can share the cluster.
     let builder = bench.go.builder(&stage).await;
     stage.cluster.assert_at_rest().await;
     let resident =

@@ -1,4 +1,5 @@
-//! `machinist build` and `crane append`, each putting one changed file on a base that it has met.
+//! `machinist build` and `crane append`, each putting one changed file on a base that it has
+//! cached.
 
 use std::fs;
 use std::path::Path;
@@ -18,7 +19,7 @@ pub(super) async fn measure(bench: &Bench, figures: &mut Figures) {
     let base = BootcBase::push(&registry, &bench.bases.folder, 1).await;
     let (host, home, reference) = (registry.host(), home.path(), &base.reference);
     let mut first_reads = None;
-    // The round 0 is not counted. In it each program meets the base, and fills its repository.
+    // Round 0 is not counted: each program first reads the base, and fills its repository.
     for round in 0..=ROUNDS {
         write_inputs(home, &format!("round-{round}"));
         let build = |repository| {

@@ -13,7 +13,7 @@ use crate::stage::Stage;
 
 const ROUNDS: usize = 7;
 const WRITES: usize = 5;
-/// A server that has just worked answers faster than the resting one that a hand-over meets.
+/// A pause, since a busy server answers faster than the idle one that a hand-over finds.
 const PAUSE: Duration = Duration::from_millis(50);
 
 pub(super) async fn measure(bench: &Bench, figures: &mut Figures) {

@@ -23,7 +23,7 @@ pub(super) async fn measure(bench: &Bench, figures: &mut Figures) {
         stage.set_base(&base.reference).await;
         for round in 0..ROUNDS {
             ours(bench, &stage, &format!("{size}-{round}"), size, figures).await;
-            // On the large base it takes longer than all the rest.
+            // Time gzip only once on the large base, where it takes longer than all the rest.
             if size == "small" || round == 0 {
                 figures.add_time(&format!("{size}.gzip"), base.time_gzip());
             }
@@ -54,11 +54,11 @@ async fn ours(bench: &Bench, stage: &Stage, pool: &str, size: &str, figures: &mu
 }
 
 async fn original(bench: &Bench, stage: Stage, figures: &mut Figures) {
-    // It stands in for the Go render controller, which would wait 5 s more.
+    // Our render controller stands in for the Go one, which would wait 5 s more.
     let _render = stage.manager(bench, "render").start().await;
     create_rendered_pool(&stage, "worker").await;
     let _builder = bench.go.builder(&stage).await;
-    // It delays each event by 5 s, those of its first list too.
+    // The Go builder delays each event by 5 s, including those of its first list.
     sleep(Duration::from_secs(6)).await;
 
     let mut jobs = stage.watch("Job").await;

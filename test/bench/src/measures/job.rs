@@ -28,7 +28,7 @@ pub(super) async fn measure(bench: &Bench, figures: &mut Figures) {
         };
         jobs.time(node.create(job), is_complete).await.0
     };
-    // The node pulls the builder's image now, at nobody's cost.
+    // Have the node pull the builder's image now, so that the pull is not timed.
     time_job(job("warm-up", &base, "true")).await;
 
     for round in 0..ROUNDS {

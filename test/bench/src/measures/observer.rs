@@ -28,7 +28,7 @@ pub(super) async fn measure(bench: &Bench, figures: &mut Figures) {
     let mut source = Source { stage: &stage, version: 0 };
     for _ in 0..ROUNDS {
         let (rolled, began, manager) = source.time_start(|| launcher.spawn()).await;
-        // The first answer nearly always counts, since a roll needs most of what readiness does.
+        // The manager is nearly always ready by the first roll, so that time usually stands.
         let mut ready = rolled;
         while !matches!(manager.probe("/readyz").await, Ok((200, _))) {
             assert_eq!(manager.exit_status(), None, "{}", manager.log());

@@ -106,7 +106,7 @@ impl Run<'_> {
         };
 
         let mut configs = stage.watch("MachineOSConfig").await;
-        // This program's own are among them.
+        // The count includes the benchmark's own connections.
         let mut connections = 0;
         let count_connections = async {
             loop {

@@ -1,4 +1,4 @@
-//! Ways to read time and memory that this program's own slowness does not blur.
+//! Measures time and memory without including the benchmark's own overhead.
 
 mod usage;
 mod watch;

@@ -45,8 +45,8 @@ impl CpuMeter {
         Self { pid: process.pid(), ..Self::default() }
     }
 
-    /// The threads' clocks are exact, but vanish with their threads. The process's clock keeps
-    /// those, but rounds each of its two parts to a tick.
+    /// The CPU time so far. The threads' clocks are exact, but vanish with their threads. The
+    /// process's clock includes ended threads, but rounds user and system time to a tick.
     pub(crate) fn read(&self) -> Duration {
         let living = threads(self.pid)
             .into_iter()

@@ -55,7 +55,7 @@ impl Api {
         )
     }
 
-    /// Waits, since discovery lags behind a new CRD.
+    /// Looks up a kind. Waits for it, since discovery lags behind a new CRD.
     pub(super) async fn resource(&self, kind: &str) -> Resource {
         let known = || self.kinds.lock().get(kind).cloned();
         // Not `eventually`, whose closure would keep every request from being `Send`.

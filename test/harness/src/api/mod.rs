@@ -30,8 +30,11 @@ pub struct Api {
 /// A refusal by the API server. The code is 0 if it did not answer.
 #[derive(Debug, Clone)]
 pub struct ApiError {
+    /// The HTTP status.
     pub code: u16,
+    /// The cause, for programs, such as `NotFound`.
     pub reason: String,
+    /// The cause, for people.
     pub message: String,
 }
 

@@ -86,7 +86,7 @@ impl Api {
         }
     }
 
-    /// [`get`](Self::get), where the server may be away.
+    /// [`get`](Self::get), for when the server may be down.
     pub async fn try_get(&self, kind: &str, name: &str) -> Result<Value, ApiError> {
         self.request("GET", &self.path(kind, name).await, None).await
     }
@@ -101,7 +101,7 @@ impl Api {
         must(self.try_list(kind, selector).await, "list", kind, selector)
     }
 
-    /// [`list_labelled`](Self::list_labelled), where the server may be away.
+    /// [`list_labelled`](Self::list_labelled), for when the server may be down.
     pub async fn try_list(&self, kind: &str, selector: &str) -> Result<Vec<Value>, ApiError> {
         let request = self
             .builder("GET", &self.collection_path(kind).await)

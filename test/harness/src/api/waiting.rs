@@ -11,7 +11,7 @@ pub fn condition<'a>(object: &'a Value, condition_type: &str) -> &'a Value {
     conditions.find(|condition| condition["type"] == condition_type).unwrap_or(&Value::Null)
 }
 
-/// An object as a failure shows it.
+/// Formats an object for a failure message.
 fn shown(mut object: Value) -> String {
     object["metadata"].as_object_mut().and_then(|metadata| metadata.remove("managedFields"));
     format!("{object:#}")

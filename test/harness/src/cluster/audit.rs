@@ -16,16 +16,23 @@ const QUIET_PERIOD: Duration = Duration::from_secs(2);
 /// One request. A field that does not apply is empty.
 #[derive(Clone, Debug)]
 pub struct Request {
+    /// The authenticated user's name.
     pub user: String,
+    /// The User-Agent header.
     pub user_agent: String,
     /// `get`, `list`, `watch`, `create`, `update`, `patch`, `delete` or `deletecollection`.
     pub verb: String,
+    /// The path and query.
     pub uri: String,
-    /// In the plural, as in `configmaps`.
+    /// The resource, in the plural, as in `configmaps`.
     pub resource: String,
+    /// The subresource, such as `status`.
     pub subresource: String,
+    /// The object's namespace.
     pub namespace: String,
+    /// The object's name.
     pub name: String,
+    /// The HTTP status of the answer.
     pub code: u16,
     /// When it arrived, in RFC 3339 to the microsecond, so these sort as text.
     pub received: String,
@@ -61,8 +68,8 @@ impl Request {
     }
 }
 
-/// The requests from some moment on, but for those of [`Api`](crate::Api) and of the control
-/// plane itself. A request appears just after its answer is sent.
+/// The requests since a point in time, except those of [`Api`](crate::Api) and of the control plane
+/// itself. A request appears just after its answer is sent.
 #[derive(Clone)]
 pub struct Audit {
     path: PathBuf,
@@ -74,7 +81,7 @@ impl Audit {
         Self { offset: fs::metadata(&path).map_or(0, |metadata| metadata.len()), path }
     }
 
-    /// All of them, in the order answered.
+    /// All requests, in the order answered.
     pub fn requests(&self) -> Vec<Request> {
         let mut file = File::open(&self.path).expect("the audit log");
         let mut bytes = Vec::new();
@@ -91,12 +98,12 @@ impl Audit {
             .collect()
     }
 
-    /// Those whose User-Agent holds `text`.
+    /// The requests whose User-Agent holds `text`.
     pub fn requests_by(&self, text: &str) -> Vec<Request> {
         self.requests().into_iter().filter(|request| request.user_agent.contains(text)).collect()
     }
 
-    /// Those that asked for a change, but for the lease's.
+    /// The writes, except those to a Lease.
     pub fn writes(&self) -> Vec<Request> {
         self.requests()
             .into_iter()
@@ -104,7 +111,7 @@ impl Audit {
             .collect()
     }
 
-    /// Waits for 2 s in which there is no request but watches and the lease's.
+    /// Waits for 2 s in which the only requests are watches and those for a Lease.
     pub async fn assert_at_rest(&self) {
         eventually("the API server gets no more requests", async || {
             let audit = Self::from_now(self.path.clone());

@@ -22,7 +22,9 @@ const CONTROLLER_MANAGER: &str = "controller-manager";
 /// A part of the control plane that a test can stop.
 #[derive(Clone, Copy, Debug)]
 pub enum Server {
+    /// etcd.
     Etcd,
+    /// kube-apiserver.
     ApiServer,
 }
 
@@ -55,7 +57,7 @@ impl ControlPlane {
         plane.start_server(Server::Etcd).await;
         plane.start_server(Server::ApiServer).await;
         plane.access().api().install_crds(&crds.load()).await;
-        // Last, because its garbage collector looks for new kinds only every 30 s.
+        // Start this last, because its garbage collector looks for new kinds only every 30 s.
         plane.controller_manager = Some(Process::spawn(&mut plane.controller_manager()).quiet());
         plane
     }

@@ -75,7 +75,7 @@ pub struct Cluster {
 struct Access {
     url: String,
     ca_pem: String,
-    /// The test's own, which the audit log leaves out.
+    /// The test's own token, whose requests the audit log leaves out.
     test_token: String,
     machinist_token: String,
     audit_log: PathBuf,
@@ -84,7 +84,7 @@ struct Access {
 enum Servers {
     Leased(Pooled),
     Dedicated(ControlPlane),
-    /// Not this process's to stop.
+    /// A cluster that another process started, and that this one must not stop.
     External,
 }
 

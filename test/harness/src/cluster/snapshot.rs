@@ -29,7 +29,7 @@ const ITS_OWN: [&str; 8] = [
 #[derive(Deserialize, Serialize)]
 pub(super) struct Snapshot(BTreeMap<String, Record>);
 
-/// As etcd's JSON gateway gives it: key and value are in base64.
+/// A key and its value in base64, as etcd's JSON gateway returns them.
 #[derive(Deserialize, Serialize)]
 struct Record {
     key: String,
@@ -52,8 +52,8 @@ impl Snapshot {
         Self(records.into_iter().map(|record| (name(&record), record)).collect())
     }
 
-    /// Deletes all that is newer than the snapshot. Gives false if that cannot restore it,
-    /// because a test changed or removed one of its CRDs.
+    /// Deletes everything that is newer than the snapshot. Returns false if the snapshot cannot be
+    /// restored, because a test changed or removed one of its CRDs.
     pub(super) async fn restore(&self, etcd_url: &str) -> bool {
         let now = Self::take(etcd_url).await.0;
         let mut crds = self.0.iter().filter(|(key, _)| key.starts_with(CRDS));

@@ -12,21 +12,28 @@ use super::client::{OCI_INDEX, OCI_MANIFEST, RegistryClient, sha256_digest};
 /// One member of a layer, or of a pulled image's filesystem.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
-    /// Absolute.
+    /// The absolute path.
     pub path: String,
+    /// The entry's type and contents.
     pub kind: EntryKind,
+    /// The permission bits.
     pub mode: u32,
+    /// The owner's ID.
     pub uid: u64,
+    /// The group's ID.
     pub gid: u64,
 }
 
 /// What an [`Entry`] is.
 #[derive(Clone, Debug, PartialEq)]
 pub enum EntryKind {
+    /// A regular file with these contents.
     File(Vec<u8>),
+    /// A directory.
     Directory,
+    /// A symbolic link with this target.
     Symlink(String),
-    /// To this absolute path.
+    /// A hard link to this absolute path.
     HardLink(String),
     /// A device or a pipe.
     Special,

@@ -22,7 +22,9 @@ use crate::system::{free_port, scratch_dir, tool};
 /// A login that a test registry can accept.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Account {
+    /// The user's name.
     pub user: &'static str,
+    /// The password.
     pub password: &'static str,
     bcrypt: &'static str,
 }

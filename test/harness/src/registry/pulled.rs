@@ -12,9 +12,11 @@ use super::image::{Entry, EntryKind, absolute, native_architecture};
 
 /// An image in memory. Its digests and diff IDs have been checked.
 pub struct PulledImage {
-    /// Of the manifest, also where the reference names an index.
+    /// The manifest's digest, even if the reference names an index.
     pub digest: String,
+    /// The manifest.
     pub manifest: Value,
+    /// The image's config.
     pub config: Value,
     /// The entries of each layer, whiteouts included, from the bottom up.
     pub layers: Vec<Vec<Entry>>,
