@@ -29,7 +29,7 @@ use crate::watches::{Caches, EVERY_CONFIG};
 
 /// Workers only talk to the API server, so this many keep it busy enough.
 const DEFAULT_WORKERS: usize = 8;
-/// Far more than a sync needs, unless something undoes its writes.
+/// Bounds the decisions in one sync. Only something that undoes the sync's writes could reach it.
 const MAX_DECISIONS: usize = 20;
 
 /// Adds the build controller to the manager.
@@ -59,7 +59,7 @@ pub fn register(manager: &mut Manager, options: Options) -> anyhow::Result<Image
     Ok(ImageCheck(builds))
 }
 
-/// What all syncs work with.
+/// The caches, clients and state that all syncs share.
 pub(crate) struct Builds {
     pub(crate) caches: Caches,
     pub(crate) options: Arc<Options>,
@@ -69,7 +69,7 @@ pub(crate) struct Builds {
     pub(crate) images: Images,
     pub(crate) metrics: Metrics,
     queue: Queue,
-    /// A sync takes its config's state out, so one that is cancelled also ends its tasks.
+    /// Each config's state. A sync removes it while it runs, so cancelling the sync ends its tasks.
     states: Mutex<HashMap<Key, ConfigState>>,
     /// The configs whose image an [`ImageCheck`] did not find.
     in_doubt: Mutex<HashSet<Key>>,
@@ -117,7 +117,7 @@ async fn reconcile(executor: &mut Executor<'_>, context: &SyncContext) -> anyhow
         Err(error) if error.is_permanent() => {
             Some(Verdict::stalled("WriteRefused", error.message()))
         }
-        // After a conflict the snapshot is too old to judge by. The retry has a new one.
+        // After a conflict the snapshot is stale, so write no status. The retry takes a new one.
         Err(error) if error.is_conflict() || error.is::<Requeue>() || is_in_place => {
             return pursued.map(drop);
         }
@@ -151,7 +151,7 @@ async fn pursue(
 }
 
 impl Builds {
-    /// Takes out what is remembered of a config, and shows it in the snapshot.
+    /// Removes a config's state from the map, and copies its tasks and notes into the snapshot.
     fn take_state(&self, key: &Key, snapshot: &mut Snapshot) -> ConfigState {
         let state = self.states.lock().remove(key).unwrap_or_else(|| {
             let (queue, key) = (self.queue.clone(), key.clone());
@@ -173,7 +173,7 @@ impl Builds {
         state
     }
 
-    /// Has the config's image checked in its next sync, which comes at once.
+    /// Queues a sync that checks whether the registry still has the config's image.
     pub(crate) fn doubt_image(&self, config: Key) {
         self.in_doubt.lock().insert(config.clone());
         self.queue.add(config);

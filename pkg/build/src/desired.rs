@@ -17,15 +17,16 @@ use crate::status::WAITING_FOR_POOL;
 pub(crate) struct Desired {
     pub(crate) render: Arc<MachineConfig>,
     pub(crate) foundation: Arc<FoundationInputs>,
-    /// Those to take from the base. Empty for all of them, and if a Job builds for one.
+    /// The architectures to take from the base. Empty for all of them, or if a Job builds the
+    /// image.
     pub(crate) architectures: BTreeSet<String>,
     /// The first build of this spec and render. Further ones differ from it in name and tag.
     pub(crate) first: MachineOSBuild,
 }
 
 impl Desired {
-    /// Gives why not, if the inputs are missing or invalid. `count_nodes` gives how many of the
-    /// pool's nodes have each architecture, and is called only if that matters.
+    /// Works out the desired image, or the verdict if an input is missing or invalid. `count_nodes`
+    /// counts the pool's nodes by architecture, and is called only if that is needed.
     pub(crate) fn new(
         snapshot: &Snapshot,
         config: &MachineOSConfig,
@@ -67,13 +68,14 @@ impl Desired {
         })
     }
 
-    /// Where a build stands among those of this spec and render, if it is one of them.
+    /// A build's number among the builds of this spec and render, if it is one of them.
     pub(crate) fn number(&self, build: &str) -> Option<u32> {
         build_names::number(&self.first.name_any(), build)
     }
 }
 
-/// The nodes' architecture. It is one of `allowed`, unless the pool has only other nodes.
+/// The architecture that a Job builds for. It is one of `allowed`, unless all of the pool's nodes
+/// have other architectures.
 fn job_architecture(
     mut nodes: BTreeMap<String, usize>,
     last: String,

@@ -44,7 +44,7 @@ fn state_label(state: BuildState) -> &'static str {
     }
 }
 
-/// Removes a pool's series, but for the one with the state `keep`.
+/// Removes a pool's series, except the one with the state `keep`.
 fn clear<T: MetricVecBuilder>(metric: &MetricVec<T>, pool: &str, keep: Option<&str>) {
     // An error only means that there is no such series.
     let _ = metric.remove_label_values(&[pool]);
@@ -112,7 +112,7 @@ impl Metrics {
         })
     }
 
-    /// Sets the gauges of a pool, whose current build this is.
+    /// Sets the gauges of a pool from its current build.
     pub(crate) fn show(&self, pool: &MachineConfigPool, build: Option<&MachineOSBuild>) {
         let name = pool.metadata.name.as_deref().unwrap_or_default();
         let set = |gauge: &IntGaugeVec, value: i64| gauge.with_label_values(&[name]).set(value);
@@ -167,7 +167,7 @@ impl Metrics {
         let labels = [pool, state_label(state)];
         self.builds.with_label_values(&labels).inc();
         self.duration.with_label_values(&labels).observe(age);
-        // A build on an earlier foundation pushes without ever being seen to build.
+        // A build that reuses a foundation pushes its image without passing through `Building`.
         if before.state() == Some(BuildState::Building)
             || matches!(transition, BuildTransition::Built { .. })
         {

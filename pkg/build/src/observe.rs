@@ -30,7 +30,7 @@ impl Builds {
             (caches.pools.last_good(&pool_key), caches.builds_by_config.get(&key.name));
         let render_key =
             Key::cluster(pool.as_ref().map_or("", |pool| &pool.spec.configuration.name));
-        // The last good version of an object that no longer decodes is nothing to build from.
+        // Do not build from the last good version of an object that no longer decodes.
         let undecodable = (caches.pools.get(&pool_key).err())
             .or(caches.policies.get(&pool_key).err())
             .or(caches.cluster.get(&cluster_key).err())
@@ -41,7 +41,7 @@ impl Builds {
         let renders = names.filter_map(|name| caches.renders.last_good(&Key::cluster(name)));
         let mut renders: HashMap<_, _> =
             renders.map(|render| (render.name_any(), render)).collect();
-        // The pool's event can overtake that of its new render.
+        // The pool's event can arrive before that of its new render.
         let is_missing = !render_key.name.is_empty() && !renders.contains_key(&render_key.name);
         if is_missing && config.is_some() && undecodable.is_none() {
             renders.extend(

@@ -32,18 +32,19 @@ pub struct Options {
 pub struct JobOptions {
     /// An image with `buildah` and `sh`.
     pub image: String,
-    /// `None` is the namespace's default.
+    /// The pods' ServiceAccount. `None` selects the namespace's default.
     pub service_account: Option<String>,
     /// Quantities by resource name.
     pub requests: BTreeMap<String, String>,
     /// Quantities by resource name.
     pub limits: BTreeMap<String, String>,
-    /// Each field that is set replaces the default's.
+    /// The container's security context. Each field that is set replaces the default for that
+    /// field.
     pub security_context: SecurityContext,
     /// Labels that a node needs, besides Linux and the architecture.
     pub node_selector: BTreeMap<String, String>,
-    /// Besides the one for the architecture.
+    /// Tolerations to add to the one for the architecture.
     pub tolerations: Vec<Toleration>,
-    /// For all of a Job's attempts together.
+    /// The time limit for all of a Job's attempts together.
     pub deadline: Duration,
 }

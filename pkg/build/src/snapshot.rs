@@ -31,14 +31,14 @@ pub(crate) struct Snapshot {
     pub(crate) pool: Option<Arc<MachineConfigPool>>,
     pub(crate) policy: Option<Arc<MachineOSPolicy>>,
     pub(crate) cluster: Option<Arc<ControllerConfig>>,
-    /// Every build that names the config, also one that is being deleted.
+    /// Every build that names the config, including those that are being deleted.
     pub(crate) builds: Vec<Arc<MachineOSBuild>>,
     /// The pool's render and those of the builds, by name.
     pub(crate) renders: HashMap<String, Arc<MachineConfig>>,
     /// By the name of the build.
     pub(crate) jobs: HashMap<String, JobObjects>,
     pub(crate) desired: Result<Desired, Verdict>,
-    /// With the push Secret alone, which is enough to look at our own images.
+    /// Access with only the push Secret, which is enough to check our own images.
     pub(crate) push_access: Result<Access, Verdict>,
     pub(crate) access: Result<Access, Verdict>,
     pub(crate) tasks: HashMap<TaskKey, TaskStatus<TaskResult>>,
@@ -87,7 +87,7 @@ impl Snapshot {
             && !self.config.as_deref().is_some_and(keeps_it)
     }
 
-    /// The config's builds that are here to stay.
+    /// The config's builds that are neither being deleted nor abandoned.
     pub(crate) fn history(&self) -> impl Iterator<Item = &Arc<MachineOSBuild>> {
         self.builds.iter().filter(|it| !is_terminating(&***it) && !self.is_abandoned(it))
     }

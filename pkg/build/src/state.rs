@@ -48,7 +48,7 @@ fn read<T: DeserializeOwned>(holder: &impl Resource, key: &str) -> Option<T> {
 pub(crate) struct Rebuild {
     /// Unique to the request. A build with another ID is from before it, and is not used again.
     pub(crate) id: String,
-    /// A hash of the last value that was not empty, so that each value counts once.
+    /// A hash of the annotation's last non-empty value, so that each value triggers one rebuild.
     pub(crate) request: String,
 }
 
@@ -65,15 +65,15 @@ impl Rebuild {
     }
 }
 
-/// What all of a pool's builds stand on. It is an annotation of the config, so a backup keeps it.
+/// The base of all of a pool's builds. It is an annotation of the config, so a backup keeps it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct BaseRecord {
     /// The base image as the render gives it.
     pub(crate) image: String,
-    /// Empty until a build needs it.
+    /// The base's digest. Empty until a build needs it.
     pub(crate) digest: String,
-    /// The last one that a Job built for.
+    /// The last architecture that a Job built for.
     pub(crate) architecture: String,
     pub(crate) rebuild: Rebuild,
 }
@@ -83,7 +83,7 @@ impl BaseRecord {
         read(config, BASE)
     }
 
-    /// The stored record, or else what the config's latest build stood on. A config of the first
+    /// The stored record, or else the base of the config's latest build. A config of the first
     /// release has no record, and `kubectl replace` drops it.
     pub(crate) fn of(config: &MachineOSConfig, latest: Option<&MachineOSBuild>) -> Self {
         let derived = || {
@@ -108,7 +108,7 @@ pub(crate) struct BuildRecord {
     pub(crate) base_digest: String,
     /// Empty for an image that has every architecture of its base.
     pub(crate) architecture: String,
-    /// Those that the policy chose from the base's, for an image without a Job.
+    /// The base's architectures that the policy chose, for an image without a Job.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) architectures: BTreeSet<String>,
     /// See [`FoundationInputs::hash`].
@@ -118,12 +118,12 @@ pub(crate) struct BuildRecord {
     pub(crate) rebuild: Rebuild,
     /// The hash of the files and units that a Job sees. The first release did not record it.
     pub(crate) job_files: Option<String>,
-    /// As the image spells them. The first release did not record them.
+    /// The kernel arguments, as the image spells them. The first release did not record them.
     pub(crate) kernel_arguments: Option<Vec<String>>,
     /// What a Job would run for, such as `a change of /etc/motd`.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(crate) job_reason: String,
-    /// The image that it takes as it is, under `--reuse-image-for-file-changes`.
+    /// The image that the build reuses unchanged, under `--reuse-image-for-file-changes`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) reused_image: Option<String>,
 }

@@ -38,7 +38,8 @@ pub(crate) fn building(activity: String) -> Verdict {
     Verdict::reconciling(BUILDING, activity)
 }
 
-/// An outage passes by itself. A refusal is tried again too, but usually needs somebody's help.
+/// The verdict for a task that is retried. An outage is `Reconciling`. A refusal is `Stalled`,
+/// since it usually needs the user's help.
 pub(crate) fn retrying(RetryableError { reason, message, .. }: &RetryableError) -> Verdict {
     match *reason {
         "RegistryUnavailable" | "SourceUnavailable" => Verdict::reconciling(reason, message),
@@ -46,7 +47,7 @@ pub(crate) fn retrying(RetryableError { reason, message, .. }: &RetryableError) 
     }
 }
 
-/// Whether something keeps the build from going on, which is tried again until that is mended.
+/// Whether the build is blocked by a cause that is retried until somebody fixes it.
 pub(crate) fn is_blocked(verdict: &Verdict) -> bool {
     let others = [
         IMAGE_BUILT,

@@ -20,7 +20,7 @@ pub(crate) enum BuildTransition {
         image: String,
         warnings: Vec<String>,
     },
-    /// It takes the current image as it is, so it has no times.
+    /// The build reuses the current image, so it has no start or end time.
     Reused {
         image: String,
     },
@@ -135,7 +135,7 @@ pub(crate) fn advance(
     (build.status.as_ref() != Some(&status)).then_some(status)
 }
 
-/// What may surprise in a successful build's image, one on each line.
+/// The warnings about a successful build's image, one on each line.
 pub(crate) fn warnings(build: &MachineOSBuild) -> Option<&str> {
     match conditions::find(&build.status.as_ref()?.conditions, WARNINGS) {
         Some(condition) => Some(&condition.message),

@@ -134,7 +134,8 @@ impl Caches {
             .optional_informer(&self.cluster, cluster)
     }
 
-    /// Wakes the pool's configs, and the pool's own name too, for a status with no config behind it.
+    /// Queues the pool's configs, and the pool's own name, to update statuses when it has no
+    /// config.
     fn named_after_pool<K: Object>(&self) -> Filter<K> {
         let by_pool = self.configs_by_pool.clone();
         Filter::all().to_keys_by_metadata(move |object| {

@@ -1,7 +1,7 @@
 //! Bounds the memory that the remote sources of all of a process's builds take together.
 //!
-//! Builds with little to fetch share a small pool. Any other build waits for its turn, and has it
-//! until its image is published.
+//! Builds with little to fetch share a small pool of bytes. Larger builds take turns, and each
+//! keeps its turn until its image is published.
 
 use std::sync::Arc;
 
@@ -37,7 +37,7 @@ impl Allowance {
         Self { memory: memory.clone(), share: Mutex::default(), turn: OnceCell::new() }
     }
 
-    /// Whether the build may hold this much more without waiting for its turn.
+    /// Reserves `bytes` more. Returns false if the build must wait for its turn first.
     pub(crate) fn take(&self, bytes: u64) -> bool {
         if self.has_turn() {
             return true;

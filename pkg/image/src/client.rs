@@ -50,7 +50,7 @@ pub(crate) struct Shared {
     pub(crate) source_memory: SourceMemory,
     /// For a repository and a base's digest, the image there that the base was last taken from.
     pub(crate) base_copies: Cache<(String, Digest), Reference, { 128 << 10 }>,
-    /// For work that never waits on the network, so that no registry can hog it.
+    /// Limits CPU work. Network waits take no permit, so a slow registry cannot block it.
     cores: Arc<Semaphore>,
 }
 
@@ -136,15 +136,15 @@ impl Client {
         Ok(image.reference.with_digest(digest))
     }
 
-    /// Whether the registry has the image now. Only its own word that it does not gives `false`:
-    /// a refusal, an outage or a bare 404 is an error.
+    /// Whether the registry has the image now. Only the registry's own not-found error gives
+    /// `false`. A refusal, an outage or a bare 404 is an error.
     pub async fn exists(&self, image: &Remote) -> Result<bool> {
         let manifest = self.open(image, Access::Pull)?.current_manifest().await;
         Ok(unless_absent(manifest).map_err(during("looking for", image))?.is_some())
     }
 
     /// Whether the registry has all that is needed to pull the image: each manifest, config and
-    /// layer. As for [`Self::exists`], only the registry's own word gives `false`.
+    /// layer. As for [`Self::exists`], only the registry's own not-found error gives `false`.
     pub async fn is_complete(&self, image: &Remote) -> Result<bool> {
         let confirmed = self.open(image, Access::Pull)?.confirm_image().await;
         Ok(unless_absent(confirmed).map_err(during("checking", image))?.is_some())

@@ -12,7 +12,7 @@ use machinist_registry::{
 use crate::Client;
 
 const MAX_ARCHITECTURES: usize = 32;
-/// Entries that must be read to tell whether they are images.
+/// The limit on the entries of an index that are read to tell whether they are images.
 const MAX_ENTRIES: usize = 256;
 const IMAGE_CONFIGS: [&str; 2] = [oci::CONFIG, "application/vnd.docker.container.image.v1+json"];
 
@@ -25,7 +25,7 @@ pub(crate) struct Layer {
     pub(crate) source: Arc<Repository>,
 }
 
-/// Its layers, its diff IDs and the steps of its history that have a layer always correspond.
+/// One architecture's image. Its layers, diff IDs and non-empty history steps always correspond.
 #[derive(Clone)]
 pub(crate) struct Image {
     pub(crate) config: Config,
@@ -126,7 +126,7 @@ impl Image {
             return Ok(None);
         }
         let mut image = Self::read(source, document?).await?;
-        // Clients choose by the index, and a config often lacks the variant.
+        // Prefer the index's platform: clients select by it, and a config often lacks the variant.
         if let Some(platform) = &entry.platform {
             image.config.platform = platform.clone();
         }
@@ -176,13 +176,13 @@ impl Image {
     }
 }
 
-/// A wanted architecture that `images` lack. If any would do and they have none, it is `*`.
+/// A wanted architecture that `images` lack. It is `*` if `wanted` and `images` are both empty.
 pub(crate) fn first_missing<'a>(images: &[Image], wanted: &'a BTreeSet<String>) -> Option<&'a str> {
     let has = |name: &&String| images.iter().any(|it| it.config.platform.architecture == **name);
     wanted.iter().find(|name| !has(name)).map(String::as_str).or(images.is_empty().then_some("*"))
 }
 
-/// Some tools leave the type out, or give none in particular.
+/// Whether this may be an image config. Some tools give no media type, or a generic one.
 fn is_image_config(media_type: &str) -> bool {
     IMAGE_CONFIGS.contains(&media_type) || matches!(media_type, "" | "application/octet-stream")
 }

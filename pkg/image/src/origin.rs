@@ -1,4 +1,4 @@
-//! Whether machinist made an image, by the image's own word.
+//! Tells from an image's labels whether machinist made it.
 
 use machinist_registry::oci::{Config, Labels};
 

@@ -23,7 +23,7 @@ pub(crate) const JOB: &str = "machinist.job";
 /// On a provisional image, and so on most Jobs' results: the UID and creation time of its build.
 pub(crate) const JOB_UID: &str = "machinist.job.uid";
 pub(crate) const JOB_STARTED: &str = "machinist.job.started";
-/// Beside those: the UID of the build's MachineOSConfig.
+/// On the same images: the UID of the build's MachineOSConfig.
 pub(crate) const JOB_CONFIG_UID: &str = "machinist.job.config-uid";
 const BASE_CONFIG: &str = "machinist.base.config";
 const ARCHITECTURES: &str = "machinist.base.architectures";
@@ -41,7 +41,7 @@ pub struct Record {
     pub foundation_hash: String,
     /// The rendered MachineConfig that the Job's steps saw, if there was a Job.
     pub job_render: Option<String>,
-    /// Those that were chosen from the base's. Empty if the image has all, or is a Job's.
+    /// The base's architectures that were chosen. Empty if the image has all, or a Job built it.
     pub(crate) architectures: BTreeSet<String>,
     /// `None` without a Job, or if its last stage started from another image.
     pub(crate) job_changes: Option<JobChanges>,
@@ -56,7 +56,7 @@ pub struct Record {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct BaseConfig {
     pub(crate) config: Config,
-    /// If so, the base may have other architectures, which the Job's result lacks.
+    /// Whether the base is in an index, and so may have architectures that the Job's result lacks.
     pub(crate) is_in_index: bool,
 }
 
@@ -93,8 +93,8 @@ impl Record {
         }
     }
 
-    /// `None` unless the top layer is the one that the labels speak of: they are inherited by
-    /// any image that someone builds from ours.
+    /// Reads the labels. `None` unless they describe the top layer, since any image that is built
+    /// from ours inherits them.
     pub(crate) fn read(config: &Config) -> Option<Self> {
         let labels = &config.config.labels;
         let (top, foundation) = config.rootfs.diff_ids.split_last()?;

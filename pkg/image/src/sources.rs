@@ -27,10 +27,11 @@ pub(crate) struct Resolved {
     pub(crate) content: Content,
     pub(crate) config: Config,
     pub(crate) kernel_arguments: Vec<String>,
-    /// As they were served. The layer decompresses them and checks their hashes.
+    /// The remote sources, as they were served. The layer decompresses them and checks their
+    /// hashes.
     pub(crate) fetched: Vec<(Resource, Bytes)>,
     pub(crate) warnings: Vec<String>,
-    /// The right to hold what was fetched.
+    /// The memory reservation for `fetched`.
     allowance: Arc<Allowance>,
 }
 
@@ -294,7 +295,7 @@ impl Fetcher {
         let request = request_for(source)?;
         let fetch = retried(|| async {
             loop {
-                // No server would keep a download open for as long as the wait can take.
+                // Wait with no download open, since the server would time it out.
                 match self.try_fetch(&request, limit).await? {
                     Some(body) => return Ok(body),
                     None => self.allowance.wait_for_turn().await,

@@ -21,8 +21,8 @@ pub fn selected_architecture(pool: &MachineConfigPool) -> Option<&str> {
 
 /// The architecture of a pool's nodes, given how many there are of each.
 ///
-/// The last one built for holds while the pool is empty or still has such a node, so that scaling
-/// a pool does not rebuild its image.
+/// The `last` architecture is kept while the pool is empty or still has such a node, so that
+/// scaling a pool does not rebuild its image.
 pub fn node_architecture(nodes: &BTreeMap<String, usize>, last: Option<String>) -> String {
     let commonest = nodes.iter().max_by_key(|(_, count)| **count).map(|(name, _)| name.clone());
     let own = match std::env::consts::ARCH {

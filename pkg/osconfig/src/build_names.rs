@@ -31,12 +31,12 @@ fn shorten(name: &str, limit: usize) -> String {
     format!("{}-{}", start.trim_end_matches(['.', '-']), &sha256(name)[..16])
 }
 
-/// An object's name as a label's value, which is shorter.
+/// An object's name, shortened if need be to fit a label's value.
 pub fn label_value(name: &str) -> String {
     shorten(name, MAX_LABEL)
 }
 
-/// The Job controller copies a Job's name into a label of its pods.
+/// The name of a build's Job. It must fit a label, since the Job controller copies it into one.
 pub fn job(build: &str) -> String {
     shorten(&format!("build-{build}"), MAX_LABEL)
 }

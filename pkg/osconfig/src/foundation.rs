@@ -66,21 +66,22 @@ impl fmt::Display for JobReason {
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FoundationInputs {
-    /// As the render gives it: perhaps by tag.
+    /// The base image as the render names it, perhaps by tag.
     pub base: String,
-    /// As nodes and images name it, such as `amd64`.
+    /// The architecture, as nodes and images name it, such as `amd64`.
     pub architecture: String,
-    /// Empty unless it holds an instruction.
+    /// The Containerfile. Empty unless it holds an instruction.
     pub containerfile: String,
     /// The names of the extensions to install.
     pub extensions: BTreeSet<String>,
-    /// Empty unless a package is to be installed.
+    /// The image with the extensions' packages. Empty unless a package is to be installed.
     pub extensions_image: String,
     /// Empty for the default kernel.
     pub kernel_type: String,
     /// PEM certificates, or empty.
     pub trust_bundle: Vec<u8>,
-    /// Empty until [`with_job_files`](Self::with_job_files), and without a Job.
+    /// The files that a Job reads. Empty until [`with_job_files`](Self::with_job_files), and
+    /// without a Job.
     pub files: JobFiles,
 }
 
@@ -153,7 +154,7 @@ impl FoundationInputs {
             && !earlier.extensions_image.is_empty()
             && self.extensions_image != earlier.extensions_image;
         let changed = self.files.changed_since(&earlier.files);
-        // Every file is new to a first Job, which says nothing.
+        // For a first Job every file is new, so files are not a useful reason.
         let has_changed = earlier.needs_job() && !changed.is_empty();
         holding([
             (JobReason::BaseImage, self.base != earlier.base),
@@ -170,7 +171,7 @@ impl FoundationInputs {
         !self.job_reasons().is_empty()
     }
 
-    /// The hash of these inputs, but for the [files](JobFiles::hash), on the base with this digest.
+    /// The hash of these inputs, except the [files](JobFiles::hash), on the base with this digest.
     /// Changing how it is computed would rebuild every image.
     pub fn hash(&self, base_digest: &str) -> String {
         let programs = self.needs_job().then(|| {
@@ -200,14 +201,14 @@ fn chosen_containerfile<'a>(
     entry(Some(architecture)).or_else(|| entry(ContainerfileArch::NoArch.architecture()))
 }
 
-/// The text as any editor would have saved it, or nothing if it has only comments.
+/// The text without a byte-order mark or CRLF line ends. Empty if it has only comments.
 fn instructions(text: &str) -> String {
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     let is_instruction = |line: &str| !line.is_empty() && !line.starts_with('#');
     if text.lines().map(str::trim).any(is_instruction) { text } else { String::new() }
 }
 
-/// Says so if the config has Containerfiles, but none for this architecture.
+/// A warning, if the config has Containerfiles but none for this architecture.
 pub fn ignored_containerfiles(config: &MachineOSConfigSpec, architecture: &str) -> Option<String> {
     let has_entries = config.container_file.as_ref().is_some_and(|entries| !entries.is_empty());
     (has_entries && chosen_containerfile(config, architecture).is_none()).then(|| {

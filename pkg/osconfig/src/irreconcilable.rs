@@ -106,7 +106,7 @@ fn is_set(flag: Option<bool>) -> bool {
     flag == Some(true)
 }
 
-/// Files are most of a render, and may always change.
+/// Parses a config without its files, which are most of a render and may always change.
 fn read_without_files(json: &str) -> Option<Config> {
     let members = |json| serde_json::from_str::<BTreeMap<String, &RawValue>>(json).ok();
     let without_files;

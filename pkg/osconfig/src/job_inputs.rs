@@ -40,7 +40,7 @@ const INCLUDED_CONFIGS: &str = "ignition.config";
 /// The part of a render that a Job's steps see.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct JobFiles {
-    /// Which paths that is.
+    /// The paths that the steps see.
     pub selection: Selection,
     /// A hash of how each of them is configured.
     entries: BTreeMap<String, String>,

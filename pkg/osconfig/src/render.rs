@@ -18,7 +18,7 @@ pub const MAX_RENDERED_BYTES: usize = 1_572_864;
 
 const GENERATED_BY: &str = concat!("machinist-", env!("CARGO_PKG_VERSION"));
 
-/// What a render takes where its MachineConfigs are silent.
+/// The values that a render uses if no MachineConfig sets them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Defaults {
     os_image: String,
@@ -92,7 +92,7 @@ pub fn render<'a>(
     found.errors = contradictions(pool, &inputs, &config, &spec, defaults);
     let hash = encode(&config, &mut spec).map_err(Diagnostic::general)?;
     let name = format!("rendered-{}-{hash}", pool.name_any());
-    // With the same name nothing changes, whatever someone may have done to the stored render.
+    // An unchanged name means an unchanged spec, even if someone has edited the stored render.
     if let Some(current) = current.filter(|_| name != pool.spec.configuration.name) {
         found.errors.extend(irreconcilable::changes(current, &config, &inputs));
     }

@@ -56,7 +56,7 @@ pub fn selector(pool: &MachineConfigPool) -> Result<Selector, Diagnostic> {
     Ok(selector)
 }
 
-/// Unlike kube's conversion, this refuses the expressions that Kubernetes refuses.
+/// Parses a selector. Unlike kube's conversion, this refuses what Kubernetes refuses.
 pub fn parse_selector(written: &LabelSelector) -> Result<Selector, String> {
     for requirement in written.match_expressions.iter().flatten() {
         let has_values = requirement.values.as_ref().is_some_and(|values| !values.is_empty());

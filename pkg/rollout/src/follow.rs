@@ -97,7 +97,7 @@ fn related(config: &MachineOSConfig) -> (Key, Key) {
 impl Syncer for Follow {
     async fn sync(&self, context: SyncContext) -> anyhow::Result<()> {
         let (key, events) = (&context.key, &context.recorder);
-        // Whatever returns without putting this back starts the quiet time and the check anew.
+        // Any return that does not put this back restarts the quiet time and the check.
         let pending = self.pending.lock().remove(key);
         let mut followers = self.followers.get(&key.name);
         let Some(config) = self.configs.last_good(key) else {
@@ -154,7 +154,7 @@ impl Follow {
         Ok(Declared { config, pool, policy: Option::as_ref(policy), build }.finished_change())
     }
 
-    /// Waits out the quiet time, then asks the registry. Each answer serves one attempt.
+    /// Waits for the quiet time, then asks the registry. A confirmation is good for one attempt.
     fn is_quiet_and_confirmed(
         &self,
         context: &SyncContext,

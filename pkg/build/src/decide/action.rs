@@ -24,7 +24,7 @@ pub(crate) enum Action {
     /// Deletes the object, for this reason. Its image stays.
     DeleteBuild(Build, &'static str),
     RemoveObsoleteFinalizer(Build),
-    /// Finds out whether the CRD can hold a digest in this build's repository.
+    /// Checks whether the CRD accepts a reference by digest to this build's repository.
     ProbeDigestForm(Build),
     /// Starts a task in the registry, or keeps it running.
     RunTask(Box<Task>),
@@ -33,7 +33,7 @@ pub(crate) enum Action {
         build: Build,
         becomes_current: bool,
     },
-    /// Reads a build's Job, its pods and their refusal from the server.
+    /// Reads a build's Job and pods from the server, and why a pod was refused, if one was.
     ReadJob(Build),
     WriteJobInput(Build, Input),
     CreateJob(Box<Blueprint>),

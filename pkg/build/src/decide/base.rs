@@ -11,7 +11,7 @@ use crate::snapshot::Snapshot;
 use crate::state::{BaseRecord, BuildRecord};
 use crate::status::BUILD_FAILED;
 
-/// The record that the config should have, as far as that takes no registry.
+/// The base record that the config should have. Its digest is empty if the registry must be asked.
 pub(super) fn wanted_record(
     snapshot: &Snapshot,
     config: &MachineOSConfig,
@@ -22,7 +22,7 @@ pub(super) fn wanted_record(
         record = BaseRecord { rebuild, digest: String::new(), ..record };
     }
     if record.image != foundation.base {
-        // Undoing an edit of the base that gave no image goes back to the digest that nodes have.
+        // If an edit of the base is undone before it gave an image, return to the nodes' digest.
         let current = snapshot.current().and_then(|build| BuildRecord::of(build));
         let current =
             current.filter(|it| it.base == foundation.base && it.rebuild == record.rebuild);
@@ -47,7 +47,8 @@ pub(super) fn record(view: &View) -> Step<()> {
     }
 }
 
-/// Passes once the record has a digest. A base that is no reference is left for its build to fail.
+/// Resolves the base's tag, unless the record has a digest. An invalid reference passes here, and
+/// fails its build.
 pub(super) fn resolve(view: &View) -> Step<()> {
     let (Ok(base), "") = (view.base.image.parse::<Reference>(), view.base.digest.as_str()) else {
         return Ok(());

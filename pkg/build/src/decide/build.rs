@@ -20,7 +20,7 @@ pub(super) struct Checked<'a> {
     pub(super) build: &'a Arc<MachineOSBuild>,
     pub(super) tags: Tags,
     pub(super) steps: Steps,
-    /// By digest.
+    /// The base image, by digest.
     base: Reference,
 }
 
@@ -59,7 +59,7 @@ pub(super) fn advance(view: &View, build: &Arc<MachineOSBuild>) -> Step<Decision
         }
         None => Source::Base,
     };
-    // A build that may yet get a Job must not be ahead of that Job's state.
+    // Stay `Prepared` if a Job may follow, since a build's state cannot go back.
     let meanwhile = match source {
         Source::EarlierOrJob(_) => BuildTransition::Prepared,
         _ => BuildTransition::Building,
@@ -114,8 +114,8 @@ fn check<'a>(view: &View, build: &'a Arc<MachineOSBuild>) -> Result<Checked<'a>,
     })
 }
 
-/// Images in the build's repository that may be of use to it. Each image's labels have the last
-/// word, so the latest image is offered too: after a restore, no build speaks for it.
+/// The images in the build's repository that it may reuse. The labels of each image decide whether
+/// it fits. The config's latest image is included, since after a restore no build records it.
 fn earlier_images(view: &View, tags: &Tags, fits: impl Fn(&BuildRecord) -> bool) -> Vec<Reference> {
     let builds = || view.snapshot.history();
     let fitting = builds().filter(|build| BuildRecord::of(build).is_some_and(|it| fits(&it)));
@@ -126,7 +126,7 @@ fn earlier_images(view: &View, tags: &Tags, fits: impl Fn(&BuildRecord) -> bool)
         images.extend(latest.and_then(|it| Some(tags.image.with_digest(it.digest.parse().ok()?))));
         images.extend(view.config.image().and_then(|image| image.parse().ok()));
     }
-    // A repository that the config has left may be out of reach for good.
+    // Skip repositories that the config no longer uses, since they may be unreachable.
     images.retain(|image| image.name() == tags.image.name());
     images.dedup();
     images

@@ -21,7 +21,7 @@ use crate::state::{Annotations, BaseRecord, OBSOLETE_ANNOTATIONS, OBSOLETE_FINAL
 pub(crate) fn cleanup(snapshot: &Snapshot, wanted: Option<&MachineOSBuild>) -> Vec<Action> {
     let (mut actions, mut unwanted) = (Vec::new(), Vec::new());
     if let Some(config) = snapshot.live_config() {
-        // The history is stored first, so that a build's mark outlives the build.
+        // Store the history first, so that a build's keep-image mark survives its deletion.
         let history = image_history(snapshot, config);
         let changes = annotation_changes(snapshot, config, wanted, &history);
         actions.extend((!changes.is_empty()).then_some(Action::AnnotateConfig(changes)));
@@ -102,8 +102,8 @@ fn unwanted_builds<'a>(
     let (mut succeeded, unsuccessful): (Vec<_>, Vec<_>) =
         others.filter(|build| !is_marked(build)).partition(|build| build.image().is_some());
 
-    // Nothing follows a running build that is not the wanted one. A failed build stays to be looked
-    // at until there is another, and an input that cannot be read says nothing about any build.
+    // Delete a running build that is not wanted, unless an unreadable input leaves that unknown.
+    // Keep a failed build for inspection until there is a new one.
     let is_known = snapshot.desired.is_ok() || snapshot.pool.is_none();
     let is_running = |build: &MachineOSBuild| !build.state().is_some_and(BuildState::has_ended);
     let superseded =
@@ -121,10 +121,12 @@ fn unwanted_builds<'a>(
     unwanted
 }
 
-/// Removes what a successful Job used. The Job goes last, since it shows that there is work left.
+/// Removes what a successful Job used. The Job is deleted last, since its presence shows that
+/// cleanup is unfinished.
 fn clear_job(snapshot: &Snapshot, build: &Arc<MachineOSBuild>) -> Vec<Action> {
     let objects = snapshot.job_objects(build);
-    // The other inputs go with the Job that owns them. A deposed leader's can arrive at any time.
+    // Delete the inputs that the build owns, which a deposed leader can create at any time. The
+    // garbage collector deletes those that the Job owns.
     let inputs = objects.inputs.into_iter().filter(|(_, input)| {
         input
             .owner_references
@@ -138,7 +140,7 @@ fn clear_job(snapshot: &Snapshot, build: &Arc<MachineOSBuild>) -> Vec<Action> {
         return actions;
     };
 
-    // By digest where that is known, since another cluster may use the same tags.
+    // Delete by digest if it is known, since another cluster may use the same tags.
     let provisional = annotation(&**job, keys::PROVISIONAL_IMAGE).and_then(|it| it.parse().ok());
     let result = Tags::of(build).ok().map(|tags| match progress::pushed_digest(&objects.pods) {
         Some(digest) => tags.result.with_digest(digest),

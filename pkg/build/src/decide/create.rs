@@ -1,4 +1,4 @@
-//! Describes the next build, when none serves what is declared.
+//! Creates the next build, when no existing build matches what is declared.
 
 use std::sync::Arc;
 
@@ -124,11 +124,11 @@ struct Current<'a> {
     build: &'a MachineOSBuild,
     render: &'a MachineConfig,
     record: Option<BuildRecord>,
-    /// Those of its render, under today's config and policy.
+    /// The foundation inputs of its render, under the present config and policy.
     inputs: FoundationInputs,
 }
 
-/// Completes "A Job runs for …", which is said only if one does.
+/// The text that completes "A Job runs for …". It is shown only if a Job does run.
 fn job_reason(view: &View, current: Option<&Current>) -> String {
     let foundation = &view.desired.foundation;
     let list =
@@ -150,7 +150,8 @@ fn job_reason(view: &View, current: Option<&Current>) -> String {
     }
 }
 
-/// Whether only files, units or keys that no Job reads tell the wanted build from the current one.
+/// Whether the wanted build differs from the current one only in files, units or keys that no Job
+/// reads.
 fn differs_only_in_files(view: &View, wanted: &BuildRecord, current: &Current) -> bool {
     let View { snapshot, config, desired, base } = view;
     let has_same_spec = match &current.record {
@@ -160,7 +161,7 @@ fn differs_only_in_files(view: &View, wanted: &BuildRecord, current: &Current) -
                 && record.architectures == wanted.architectures
                 && (record.job_files.is_none() || record.job_files == wanted.job_files)
         }
-        // A seeded build, or one of the Go original's. Its name still proves the spec that it had.
+        // A seeded build, or one that the Go original made. Its name is a hash of its spec.
         None => {
             let rolled_out =
                 snapshot.pool.iter().flat_map(|it| &it.status).map(|it| &it.configuration);

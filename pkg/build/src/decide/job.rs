@@ -18,16 +18,17 @@ use crate::state::BuildRecord;
 use crate::status;
 use crate::transition::BuildTransition;
 
-/// The pauses between looks at the events of a Job that has no pod.
+/// The shortest and longest pause between reads of the events of a Job that has no pod.
 const FIRST_LOOK: Duration = Duration::from_secs(3);
 const RAREST_LOOK: Duration = Duration::from_secs(60);
 
-/// Passes a build that has no Job, or gives the objects of one that has succeeded.
+/// Returns `None` if the build has no Job, and the Job's objects once it has succeeded. Otherwise
+/// it ends this round with a decision.
 pub(super) fn follow(view: &View, checked: &Checked) -> Step<Option<JobObjects>> {
     let (snapshot, build) = (view.snapshot, checked.build);
     let objects = snapshot.job_objects(build);
     let to = |transition| Action::Transition(build.clone(), transition);
-    // An end cannot be taken back, so it must not rest on a cache.
+    // A final state cannot be undone, so confirm it with the server first.
     let read_live = || if objects.is_live { Ok(()) } else { Err(Action::ReadJob(build.clone())) };
 
     let Some(job) = snapshot.job(build) else {
@@ -48,7 +49,7 @@ pub(super) fn follow(view: &View, checked: &Checked) -> Step<Option<JobObjects>>
     };
     let transition = match progress::state(job) {
         BuildState::Succeeded => {
-            // The Job's event can overtake that of its pod, which names the image.
+            // The Job's event can arrive before that of its pod, which names the image.
             if progress::pushed_digest(&objects.pods).is_none() {
                 read_live()?;
             }
@@ -67,7 +68,7 @@ pub(super) fn follow(view: &View, checked: &Checked) -> Step<Option<JobObjects>>
     let mut decision = Decision::from(to(transition));
     let has_no_pod = objects.pods.is_empty() && job.status.active + job.status.succeeded == 0;
     if has_no_pod {
-        // Only the Job's events say why, and the older it is, the rarer its controller tries.
+        // Only the Job's events give the cause. Poll them, backing off as the Job controller does.
         let created = job.creation_timestamp().map_or(snapshot.now, |time| time.0);
         let age = snapshot.now.duration_since(created).unsigned_abs();
         if age >= FIRST_LOOK {
@@ -77,7 +78,7 @@ pub(super) fn follow(view: &View, checked: &Checked) -> Step<Option<JobObjects>>
     }
     let cause = progress::last_failure(&objects.pods).unwrap_or_default();
     decision.actions.push(Action::NoteAttempts { build: build.clone(), job: job.clone(), cause });
-    // Rotated credentials reach the Job's next attempt, and its push.
+    // Keep the inputs current, so that the Job's push and next attempt get rotated credentials.
     let provisional = annotation(&**job, keys::PROVISIONAL_IMAGE).and_then(|it| it.parse().ok());
     if let (Some(provisional), Ok(access)) = (provisional, &snapshot.access) {
         decision.actions.extend(input_writes(view, &blueprint(view, checked, access, provisional)));
@@ -105,7 +106,7 @@ pub(super) fn start(
     base_bytes: u64,
 ) -> Decision {
     let blueprint = Blueprint { base_bytes, ..blueprint(view, checked, access, provisional) };
-    // The inputs come first, since a pod that finds one missing waits before it looks again.
+    // Write the inputs first, since the kubelet backs off if a pod's volume is missing.
     let actions = input_writes(view, &blueprint);
     Decision { actions, ..Decision::default() }.and(Action::CreateJob(Box::new(blueprint)))
 }

@@ -32,7 +32,7 @@ use crate::snapshot::Snapshot;
 use crate::state::{BaseRecord, UnnamedInputs};
 use crate::status::{self, BUILD_FAILED, BUILD_INTERRUPTED, POOL_DEGRADED, WAITING_FOR_POOL};
 
-/// The next steps, and how the config stands after them.
+/// The next actions, and the config's verdict after them.
 #[derive(Default)]
 pub(crate) struct Decision {
     pub(crate) actions: Vec<Action>,
@@ -61,7 +61,7 @@ impl Decision {
     }
 }
 
-/// What a step found, or else the decision that ends this round.
+/// A step's result, or else the decision that ends this round.
 type Step<T> = Result<T, Decision>;
 
 /// A snapshot of a config whose inputs all exist.
@@ -90,7 +90,7 @@ pub(crate) fn decide(snapshot: &Snapshot, config: &MachineOSConfig) -> Decision 
         Err(verdict) => verdict.into(),
     };
     if let (Some(verdict), Some(pool)) = (&mut decision.verdict, &snapshot.pool) {
-        // In either case the pool's render is not all that is declared, so no image of it is ready.
+        // While the pool is stalled or rendering, its render lacks a change, so no image is ready.
         let holds = |type_| pool.condition(type_).is_some_and(|condition| condition.is_true());
         if let Some(cause) = pool.stalled() {
             let message = format!("Pool {} is {RENDER_DEGRADED}: {cause}", pool.name_any());

@@ -1,4 +1,4 @@
-//! Lets a config be ready with a finished build's image only while the registry holds all of it.
+//! Confirms that the registry has all of a finished build's image before the config is `Ready`.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ pub(super) fn confirm_image(view: &View, build: &Arc<MachineOSBuild>) -> Step<Ve
     let ready = Verdict::ready(IMAGE_BUILT, format!("MachineOSBuild {name}: {message}"));
 
     let is_current = snapshot.is_current(build);
-    // A seed may be in a registry that the manager has no login for.
+    // A pre-built image is trusted, since the manager may have no login for its registry.
     let is_trusted = match build.labels().contains_key(keys::PRE_BUILT) {
         true => is_current || pending_seed(view.config).is_some() || view.config.image().is_none(),
         false => is_current && !snapshot.notes.is_check_due,

@@ -1,4 +1,4 @@
-//! Finds the build that serves what is declared now, if there is one.
+//! Finds the build that matches what is declared now, if there is one.
 
 use std::sync::Arc;
 
@@ -28,7 +28,7 @@ pub(super) fn find<'a>(view: &View<'a>) -> Option<&'a Arc<MachineOSBuild>> {
     let numbered =
         snapshot.history().filter_map(|it| Some((view.desired.number(&it.name_any())?, it)));
     let serving = numbered.filter(|(_, build)| serves(view, build));
-    // A build whose tag turned out to be taken gives way to the next number.
+    // If a build's tag turned out to be taken, the build with the next number replaces it.
     let best =
         serving.max_by_key(|(number, it)| (snapshot.is_current(it), it.image().is_some(), *number));
     best.map(|(_, build)| build)
@@ -47,7 +47,7 @@ fn serves(view: &View, build: &MachineOSBuild) -> bool {
     let Some(record) = BuildRecord::of(build) else {
         // A restored backup has lost the status that a seeded build had.
         let is_restored = seed.is_some_and(|it| ImageHistory::of(config).position(it) == Some(0));
-        // Its base is unknown, so going back to it could undo an update of the base's tag.
+        // This build's base is unknown, so going back to it could undo an update of the base.
         let is_by_digest = base.image.parse::<Reference>().is_ok_and(|it| it.digest().is_some());
         return (build.state().is_some_and(BuildState::has_ended) || is_restored)
             && view.unnamed_inputs().are_those_of(build)

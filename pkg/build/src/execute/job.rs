@@ -76,7 +76,7 @@ impl Executor<'_> {
     pub(super) async fn create_job(&mut self, blueprint: &Blueprint) -> anyhow::Result<()> {
         let (Builds { caches, client, writer, events, options, .. }, build) =
             (self.builds, &*blueprint.build);
-        // In a stale cache a build may seem new whose Job has come and gone.
+        // Check with the server: in a stale cache, a build whose Job is gone may still look new.
         let stored = writer.get::<MachineOSBuild>(&Key::of(build)).await?;
         if stored.and_then(|build| build.resource_version()) != build.resource_version() {
             return Err(Requeue.into());
@@ -112,8 +112,8 @@ impl Executor<'_> {
         Ok(())
     }
 
-    /// Asks with a dry run, since a namespace's labels show neither the cluster's default Pod
-    /// Security level nor other admission policies.
+    /// Whether admission accepts the Job's pod. This needs a dry run, since a namespace's labels
+    /// show neither the cluster's default Pod Security level nor other admission policies.
     async fn admits_pod_of(&self, job: &Value) -> kube::Result<bool> {
         let mut pod = job["spec"]["template"].clone();
         pod["metadata"]["generateName"] = json!("build-");
@@ -129,7 +129,7 @@ impl Executor<'_> {
 
     pub(super) fn note_attempts(&mut self, build: &MachineOSBuild, job: &Job, cause: &str) {
         let (uid, failed) = (job.uid().unwrap_or_default(), job.status.failed);
-        // What failed before this process first saw the Job was its predecessor's to report.
+        // Report only new failures. The previous leader reported the earlier ones.
         let before = self.snapshot.notes.failed_attempts.replace((uid.clone(), failed));
         if let Some((_, before)) = before.filter(|(job, before)| *job == uid && failed > *before) {
             self.builds

@@ -122,7 +122,7 @@ impl<'a> Executor<'a> {
             Action::CreateJob(blueprint) => self.create_job(&blueprint).await?,
             Action::NoteAttempts { build, job, cause } => self.note_attempts(&build, &job, &cause),
             Action::DeleteJob(build, job) => {
-                // Its pods go first, so that none of them pushes afterwards.
+                // Delete its pods first, so that none of them pushes afterwards.
                 if writer.delete::<Job>(&job.metadata, PropagationPolicy::Foreground).await? {
                     events.normal(&*build, "JobDeleted", format!("Deleted Job {}", job.name_any()));
                 }
@@ -166,7 +166,7 @@ impl<'a> Executor<'a> {
         if self.has_fresh_inputs { Ok(()) } else { Err(Requeue.into()) }
     }
 
-    /// Has [`finish`](Self::finish) wait until `cache` shows a write.
+    /// Makes [`finish`](Self::finish) wait until `cache` shows a write.
     fn expect<K: Object>(&mut self, cache: &Informer<K>, written: &ObjectMeta) {
         let (cache, written) = (cache.clone(), written.clone());
         self.cache_waits
@@ -243,8 +243,8 @@ impl<'a> Executor<'a> {
         Ok(())
     }
 
-    /// OpenShift's CRD accepts tags in repositories whose digest form it refuses. A dry run finds
-    /// that out before any work is done.
+    /// OpenShift's CRD accepts a tag in some repositories, yet refuses a digest there. A dry run
+    /// detects that before any work is done.
     async fn probe_digest_form(&mut self, build: &MachineOSBuild) -> kube::Result<()> {
         let repository = build_names::repository(&build.spec.rendered_image_push_spec);
         let image = format!("{repository}@sha256:{:064}", 0);

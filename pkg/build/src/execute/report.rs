@@ -1,4 +1,4 @@
-//! Tells the config, the policy, the pool, the events and the metrics how things stand.
+//! Reports a verdict in the statuses of the config, policy and pool, and in events and metrics.
 
 use kube::ResourceExt;
 use machinist_api::conditions::{self, READY, Update, Verdict};
@@ -34,7 +34,7 @@ impl Executor<'_> {
         self.write_config_status(&config, wanted, &verdict).await?;
         self.snapshot.notes.confirmed_build = None;
 
-        // Old clusters may have several configs for one pool, which must not fight over it.
+        // Old clusters may have several configs for one pool. Only one writes the pool and policy.
         let names = configs.iter().map(|config| config.name_any());
         if names.min_by_key(|name| name != self.pool_name()).is_some_and(|it| it != self.key.name) {
             return Ok(());
@@ -74,7 +74,7 @@ impl Executor<'_> {
         }
     }
 
-    /// A policy waits for its config, and a pool must not stay degraded by one that is gone.
+    /// Reports that a pool has no config: its policy waits, and the pool stops being degraded.
     async fn report_no_config(&mut self) -> anyhow::Result<()> {
         let message = format!("Pool {} has no MachineOSConfig", self.pool_name());
         self.write_policy_status(&Verdict::reconciling(NO_CONFIG, &message)).await?;
@@ -128,7 +128,7 @@ impl Executor<'_> {
         Ok(())
     }
 
-    /// Gives whether that changed anything.
+    /// Sets the pool's `ImageBuildDegraded`, and returns whether that changed it.
     async fn write_pool_condition(
         &mut self,
         is_true: bool,

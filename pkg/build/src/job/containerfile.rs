@@ -43,8 +43,8 @@ pub(crate) struct Steps {
 impl Steps {
     /// The steps for these inputs, or why they can never be built.
     ///
-    /// Of the inputs' strings only the user's own instructions and a parsed image reference reach
-    /// the text. The others merely select constants.
+    /// Only the user's own instructions and a parsed image reference are copied into the text. The
+    /// other inputs only select constants.
     pub(crate) fn new(inputs: &FoundationInputs) -> Result<Self, String> {
         validate(&inputs.containerfile)?;
         let (mut before, mut after) = (String::new(), String::new());
@@ -87,7 +87,7 @@ fn validate(text: &str) -> Result<(), String> {
     };
     let parsed =
         parse_dockerfile::parse(&text).map_err(|e| invalid(e.line(), &format!("{e:#}")))?;
-    // The parser lets these through without a command.
+    // The parser accepts these instructions without a command.
     for instruction in &parsed.instructions {
         let (keyword, command) = match instruction {
             Instruction::Cmd(cmd) => (&cmd.cmd, &cmd.arguments),
@@ -116,7 +116,7 @@ fn without_heredocs(text: &str) -> String {
                 let rest = rest.trim_start_matches(['-', '"', '\'']);
                 rest.split(|c: char| c.is_whitespace() || "\"';|&>)".contains(c)).next()
             });
-            // Without an end it is something else, such as a shift.
+            // With no terminating line, `<<` is not a here-document. It may be a shift.
             open.extend(words.filter(|w| !w.is_empty() && lines.clone().any(|l| ends(l, w))));
             result += &line.replace("<<", if open.is_empty() { "<<" } else { "" });
             is_continued = line.trim_end().ends_with('\\');

@@ -108,7 +108,7 @@ pub(crate) struct Blueprint {
     pub(crate) provisional: Reference,
     /// The compressed size of the base. Only the Job's creation needs it.
     pub(crate) base_bytes: u64,
-    /// The tag that it pushes.
+    /// The tag that the Job pushes.
     pub(crate) result: Reference,
     pub(crate) access: Access,
     pub(crate) pull_settings: Vec<(String, Vec<u8>)>,
@@ -117,9 +117,9 @@ pub(crate) struct Blueprint {
 /// Whether the node's default seccomp and AppArmor profiles apply to a Job's pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Confinement {
-    /// They do not. buildah needs this on any node that has such profiles.
+    /// No profile applies. buildah needs this on any node that has such profiles.
     Unconfined,
-    /// They do. The Pod Security level `baseline` allows nothing else.
+    /// The profiles apply. The Pod Security level `baseline` allows nothing else.
     NodeDefault,
 }
 
@@ -131,7 +131,7 @@ struct File {
 }
 
 impl Blueprint {
-    /// The ConfigMap and the two Secrets. They are the build's until the Job exists.
+    /// The ConfigMap and the two Secrets. The build owns them until the Job exists.
     pub(crate) fn inputs(&self, job: Option<&Job>) -> [Input; 3] {
         let owner = job.map_or_else(|| self.build.owner_ref(&()), |job| job.owner_ref(&()));
         let (mut text, mut binary) = (BTreeMap::new(), BTreeMap::new());
@@ -144,7 +144,7 @@ impl Blueprint {
         let config_map = json!({"kind": "ConfigMap", "data": text, "binaryData": binary});
         let proxies = self.proxy_variables().into_iter().filter(|(_, url)| holds_login(url));
 
-        // The hosts that buildah may meet are in these texts.
+        // These texts name every host that buildah may contact.
         let names = [self.result.to_string(), self.containerfile.clone()];
         let settings = self.pull_settings.iter().map(|(_, contents)| contents);
         let settings = settings.chain([&self.access.registries_conf]);
@@ -208,7 +208,7 @@ impl Blueprint {
             let key = path.strip_prefix("/etc/containers/").filter(|name| !name.contains('/'));
             add(key.unwrap_or(&format!("drop-in-{index}.conf")), path.clone(), contents);
         }
-        // Its name sorts last, so that it wins, as it does in the manager.
+        // This drop-in sorts last, so that it takes precedence, as it does in the manager.
         let last = format!("{}.d/zz-machinist.conf", RegistriesConf::SYSTEM_PATH);
         add("manager-registries.conf", last, &self.access.registries_conf);
 
@@ -271,7 +271,7 @@ impl Blueprint {
         labels
     }
 
-    /// The Job itself, given some of those nodes.
+    /// The Job's manifest. `nodes` is a sample of the nodes that can run it.
     pub(crate) fn job(
         &self,
         options: &JobOptions,
@@ -304,7 +304,7 @@ impl Blueprint {
             metadata["annotations"][key] = json!("");
         }
 
-        // Some clouds taint every node of a less common architecture with it.
+        // Some clouds taint the nodes of a less common architecture with this label's key.
         let mut tolerations =
             vec![json!({"key": ARCHITECTURE_LABEL, "value": self.foundation.architecture})];
         tolerations.extend(options.tolerations.iter().map(|toleration| json!(toleration)));
@@ -364,12 +364,12 @@ fn security_context(options: &JobOptions, confinement: Confinement) -> Value {
     context
 }
 
-/// The kubelet would expand `$(NAME)` in commands and variables.
+/// Escapes `$`, since the kubelet would expand `$(NAME)` in commands and variables.
 fn literal(text: &str) -> String {
     text.replace('$', "$$")
 }
 
-/// Such a URL must not be readable in the Job.
+/// Whether a URL has credentials, and so belongs in a Secret and not in the Job.
 fn holds_login(url: &str) -> bool {
     url.contains('@')
 }

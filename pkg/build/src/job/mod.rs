@@ -14,5 +14,5 @@ pub(crate) use self::manifest::{
 pub(crate) const ATTEMPTS: u32 = 4;
 /// What `build.sh` exits with when a step fails. Another attempt would fail in the same way.
 const STEP_FAILED: i32 = 65;
-/// What it exits with when the pod's confinement stops buildah. Its last line names the remedy.
+/// The exit code when the pod's confinement stops buildah. The log's last line names the remedy.
 const CONFINED: i32 = 66;

@@ -65,7 +65,7 @@ pub(crate) fn last_failure(pods: &[Arc<Pod>]) -> Option<String> {
     failures.max_by(|a, b| a.0.cmp(&b.0)).map(|(_, failure)| failure)
 }
 
-/// A step's error is the last thing that it printed, before buildah says that the step failed.
+/// Describes a failed container. A step's error is the last line that is not from buildah itself.
 fn explain(StateDetails { exit_code, reason, message }: &StateDetails) -> String {
     const FROM_BUILDAH: [&str; 5] = [
         "Error: building at STEP",
@@ -97,7 +97,7 @@ fn explain_confinement(message: &str) -> String {
     )
 }
 
-/// Adds the setting that bears on what the scheduler or admission has said of a pod.
+/// Appends the setting that can fix this message from the scheduler or from admission.
 fn with_setting(cause: &str) -> String {
     let settings = [
         (storage::RESOURCE, "--build-requests (the chart's build.resources)"),
@@ -142,7 +142,7 @@ pub(crate) fn holdup(pods: &[Arc<Pod>]) -> Option<String> {
 pub(crate) fn refusal(events: &[Event]) -> Option<String> {
     let latest = events.iter().max_by_key(|event| (&event.last_timestamp, &event.metadata.name))?;
     let message = latest.message.as_deref()?;
-    // What comes before names the pod, which is another at each try.
+    // Drop the start of the message, which names a different pod at each try.
     let cause = message.split_once(" is forbidden: ").map_or(message, |(_, cause)| cause);
     Some(format!("the Job's pod is refused: {}", with_setting(cause)))
 }

@@ -13,7 +13,7 @@ pub(super) const RESOURCE: &str = "ephemeral-storage";
 const PEAK_OVER_COMPRESSED: i128 = 4;
 const MEBIBYTE: i128 = 1 << 20;
 
-/// The user's requests and, unless those name it, the disk that a base of this size needs.
+/// The user's requests, plus the disk that a base of this size needs, unless the user has set that.
 pub(super) fn requests(
     options: &JobOptions,
     base_bytes: u64,

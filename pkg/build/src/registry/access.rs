@@ -11,7 +11,7 @@ use crate::job::pull_settings;
 use crate::objects::Secret;
 use crate::options::Options;
 
-/// Used for the base image if a config names no Secret, and if it exists.
+/// The pull Secret for the base image if the config names none. It need not exist.
 pub(crate) const DEFAULT_PULL_SECRET: &str = "global-pull-secret-copy";
 
 /// Credentials, and the Secret that they are from.
@@ -52,7 +52,7 @@ pub(crate) struct Access {
     pub(crate) push: Login,
     pub(crate) settings: Settings,
     pub(crate) job_proxy: Proxy,
-    /// The manager's own, which comes after a render's.
+    /// The manager's `registries.conf`, which overrides that of a render.
     pub(crate) registries_conf: Vec<u8>,
 }
 
@@ -103,7 +103,7 @@ impl Access {
         Ok(self.pull.at(image).with_mirrors(mirrors))
     }
 
-    /// Changes whenever an attempt that failed might now succeed.
+    /// A hash of the logins and settings. When it changes, a failed attempt might now succeed.
     pub(crate) fn fingerprint(&self) -> String {
         let logins = [&self.pull, &self.push].map(|login| login.credentials.to_docker_config());
         let authorities = self.settings.certificate_authorities.iter();

@@ -42,11 +42,12 @@ pub(crate) struct Assembly {
     pub(crate) pool: String,
     pub(crate) render: Arc<MachineConfig>,
     pub(crate) foundation: Arc<FoundationInputs>,
-    /// By digest.
+    /// The base image, by digest.
     pub(crate) base: Reference,
-    /// Those to take from the base. Empty for all.
+    /// The architectures to take from the base. Empty for all.
     pub(crate) architectures: BTreeSet<String>,
-    /// It seals the saved indexes: it is random, outlives the manager, and is in no image.
+    /// The secret that seals saved indexes. The UID is random, outlives the manager, and is in no
+    /// finished image.
     pub(crate) config_uid: Option<String>,
     /// Our own images that may hold the base.
     pub(crate) base_copies: Vec<Reference>,
@@ -60,7 +61,7 @@ pub(crate) struct Assembly {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Source {
     Base,
-    /// The first of these images that has it, or else a Job.
+    /// The first of these images that has the foundation, or else a Job.
     EarlierOrJob(Vec<Reference>),
     /// A Job that has succeeded, with the digest that its pod gave, unless the pod is gone.
     Job {
@@ -129,8 +130,8 @@ impl Assembly {
                 {
                     return Ok(built(image));
                 }
-                // This only saves a Job. Some registries refuse to speak of a repository that does
-                // not exist yet, and the push looks again.
+                // This check only avoids a needless Job, and the push repeats it. Ignore errors:
+                // some registries refuse requests for a repository that does not exist yet.
                 if client.exists(&tag).await.unwrap_or(false) {
                     return Ok(TaskResult::TagTaken);
                 }

@@ -24,7 +24,7 @@ pub(crate) enum Work {
     /// Looks up a tag, anew for each rebuild request.
     ResolveBase {
         base: Reference,
-        /// Its files may name mirrors.
+        /// The render, whose files may name mirrors.
         render: Arc<MachineConfig>,
         rebuild: String,
     },
@@ -38,7 +38,7 @@ pub(crate) enum Work {
     RemoveScratch(Vec<Reference>),
 }
 
-/// Says which task is meant. A change of it ends the task, and starts another at once.
+/// Identifies a task. When the key changes, the task ends and a new one starts at once.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct TaskKey {
     subject: Subject,

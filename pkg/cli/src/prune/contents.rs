@@ -58,7 +58,7 @@ impl Survey {
         &self.remote.reference
     }
 
-    /// Lists the tags, and reads each that is new or may have moved. So are those of `doomed`.
+    /// Lists the tags, and reads those that are new, may have moved, or point at `doomed`.
     pub(super) async fn read_tags(&mut self, doomed: Option<&Digest>) -> anyhow::Result<()> {
         let listing = self.open(self.reference().clone())?.list_tags().await;
         let listing = listing

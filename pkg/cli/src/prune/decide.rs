@@ -1,4 +1,4 @@
-//! Which images go, and why each other one stays.
+//! Decides which images to delete, and why each of the others is kept.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -33,7 +33,7 @@ pub(super) struct Decision {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
-    /// With the parts that nothing else lists.
+    /// Delete the image, and the parts that no other index lists.
     Delete {
         parts: Vec<Digest>,
         why: Unused,
@@ -155,13 +155,13 @@ impl<'a> Facts<'a> {
         self.parents.get(digest).into_iter().flatten().copied()
     }
 
-    /// Those that the repository still has.
+    /// The parts of an index that the repository still has.
     fn parts(&self, digest: &Digest) -> impl Iterator<Item = &'a Digest> {
         let parts = self.contents.manifests.get(digest).map_or(&[][..], Manifest::parts);
         parts.iter().filter(|part| self.contents.manifests.contains_key(part))
     }
 
-    /// A shared part goes with the last index that lists it.
+    /// The parts that only this index lists. A shared part is deleted with its last index.
     fn own_parts(&self, digest: &Digest) -> Vec<Digest> {
         self.parts(digest).filter(|part| self.parents(part).count() == 1).cloned().collect()
     }
@@ -170,7 +170,7 @@ impl<'a> Facts<'a> {
         self.config.history.iter().position(|(known, _)| known == digest)
     }
 
-    /// After a restore from backup there is no status, and only the history tells.
+    /// Checks the history too, since a config that was restored from backup has no status.
     fn is_current(&self, digest: &Digest) -> bool {
         self.config.current.as_ref() == Some(digest) || self.position(digest) == Some(0)
     }
@@ -202,7 +202,8 @@ impl<'a> Facts<'a> {
         parts.collect::<Option<Vec<_>>>()?.pop().or(self.has_our_tag(digest).then_some(emptied))
     }
 
-    /// An untagged part of an index is judged with that index.
+    /// Whether the image is judged on its own. An untagged part of an index is judged with that
+    /// index.
     fn concerns_pool(&self, digest: &Digest, origin: Option<&Origin>) -> bool {
         let is_part = self.tags(digest).is_empty() && self.parents(digest).next().is_some();
         !is_part && (origin.is_some() || self.has_our_tag(digest))
@@ -234,7 +235,8 @@ impl<'a> Facts<'a> {
             .or_else(|| self.parts(digest).find_map(of_part))
     }
 
-    /// Images are reproducible, so a build of the same render may be about to name this digest.
+    /// Keeps an image while a build of the same render runs. Images are reproducible, so that build
+    /// may be about to name this digest.
     fn building(&self, origin: &Origin) -> Option<Reason> {
         let mut builds = self.usage.builds.values().filter(|build| !build.has_ended);
         let build = builds.find(|build| Some(&build.render) == origin.render.as_ref())?;
@@ -268,7 +270,7 @@ impl<'a> Facts<'a> {
         }
     }
 
-    /// A saved index is only a cache. It goes with the last image that it serves.
+    /// A saved index is only a cache, and is deleted with the last image that it serves.
     fn judge_saved_indexes(&self, images: &[Decision]) -> Vec<Decision> {
         let mut remaining: BTreeMap<_, _> = self.contents.layers.iter().collect();
         for Decision { digest, verdict, .. } in images {
@@ -325,7 +327,7 @@ impl<'a> Facts<'a> {
     }
 }
 
-/// Zero for a time that this machine's clock has not reached.
+/// The age of `time`, or zero if it is in the future.
 fn since(time: Timestamp, now: Timestamp) -> Duration {
     now.duration_since(time).try_into().unwrap_or_default()
 }

@@ -17,8 +17,8 @@ pub(super) async fn is_internal(cluster: &Cluster, image: &Reference) -> anyhow:
     };
     for resource in [routes, ApiResource::erase::<Service>(&())] {
         let objects = match cluster.list(&Query::new(resource).within(NAMESPACE)).await {
-            // Users of other registries need no right to look. If this is the internal registry
-            // after all, its refusal to delete is reported.
+            // Users of other registries need no right to list these. If this is the internal
+            // registry after all, its refusal to delete is reported.
             Err(error) if status_code(&error) == Some(403) => continue,
             listing => listing?.objects,
         };
@@ -29,7 +29,7 @@ pub(super) async fn is_internal(cluster: &Cluster, image: &Reference) -> anyhow:
     Ok(false)
 }
 
-/// OpenShift's own pruner then removes the manifests that have no tag.
+/// Deletes ImageStreamTags. OpenShift's own pruner then removes the untagged manifests.
 pub(super) async fn delete_tags(
     cluster: &Cluster,
     repository: &Reference,

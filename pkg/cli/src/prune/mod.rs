@@ -48,7 +48,7 @@ pub struct Prune {
 }
 
 impl Prune {
-    /// A pool that fails does not hold up the others.
+    /// Prunes each pool. A pool that fails does not stop the others.
     pub async fn run(&self) -> anyhow::Result<()> {
         let cluster = self.connection.open().await?;
         let kinds = usage::served_kinds(&cluster).await?;
@@ -154,13 +154,13 @@ impl PoolPruner<'_> {
         Ok(())
     }
 
-    /// The tags come first. A build exists before its tag does, so the cluster then knows the
-    /// build of every tag that was listed.
+    /// Reads the registry and the cluster, and decides. Tags are read first: a build exists before
+    /// its tag, so the cluster's list then has the build of every listed tag.
     async fn look(&mut self, doomed: Option<&Digest>) -> anyhow::Result<Vec<Decision>> {
         self.survey.read_tags(doomed).await?;
         let usage = Usage::read(self.cluster, self.kinds).await?;
-        // No tag leads to an index that is used by digest alone, nor to an image whose deletion
-        // was interrupted after its tags.
+        // Also read digests that may have no tag: an index that is used only by digest, or an image
+        // whose deletion was interrupted after its tags were deleted.
         let history = usage.configs.get(self.rules.config).into_iter().flat_map(|it| &it.history);
         let untagged = usage.digests.keys().chain(history.map(|(digest, _)| digest));
         self.survey.read_digests(untagged.cloned().collect()).await?;

@@ -2,10 +2,10 @@
 
 /// A longer name is cut, and ends in a hash.
 const LONGEST: usize = 120;
-/// A longer number after a build's name is likelier a user's date than a count of rebuilds.
+/// A longer number after a build's name is more likely a user's date than a count of rebuilds.
 const COUNTER_DIGITS: usize = 5;
 
-/// The tag of the build whose Job used this tag for its provisional image or its result.
+/// For the tag of a Job's provisional image or result, the tag of its build.
 pub(super) fn build_of_scratch(tag: &str) -> Option<&str> {
     tag.strip_suffix("-configs").or_else(|| tag.strip_suffix("-job"))
 }

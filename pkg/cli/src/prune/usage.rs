@@ -18,8 +18,8 @@ use serde_json::Value;
 use crate::cluster::{Cluster, Query};
 
 const MACHINES: &str = "machineconfiguration.openshift.io";
-/// An image passes from a build to a config, and on to pools of nodes and to nodes. Reading in
-/// that order finds it even if it moves on meanwhile. The Nodes come last.
+/// The kinds to read, in the order in which an image passes through them, with Nodes last. In this
+/// order an image is found even if it moves on during the read.
 const KINDS: [(&str, &[&str]); 3] = [
     (MACHINES, &["MachineConfig", "ControllerConfig", "MachineOSBuild", "MachineOSConfig"]),
     ("machinist.dev", &["MachineOSPolicy"]),
@@ -63,8 +63,8 @@ pub(super) struct Build {
     pub(super) has_ended: bool,
 }
 
-/// The kinds that can name an image. Only discovery is believed when it says that a kind is not
-/// served: a list of one version of it could answer 404 although it has objects.
+/// The served kinds that can name an image. This asks discovery, since listing one version of a
+/// kind could answer 404 although the kind has objects.
 pub(super) async fn served_kinds(cluster: &Cluster) -> anyhow::Result<Vec<ApiResource>> {
     let mut kinds = Vec::new();
     for (group, names) in KINDS {
@@ -123,7 +123,7 @@ impl Usage {
         let text = annotation(object, IMAGE_HISTORY).unwrap_or_default();
         let entries = ImageHistory::parse(text).entries.into_iter();
         let history = entries.filter_map(|entry| Some((entry.digest.parse().ok()?, entry.since)));
-        // A mark counts even on a line that an edit has otherwise spoilt.
+        // A `keep` mark counts even on a line that is otherwise malformed.
         let holder = Holder { object: format!("the history of {name}"), marks: true };
         for line in text.lines().filter(|line| line.contains("keep")) {
             self.scan_text(line, &holder);

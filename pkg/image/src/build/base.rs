@@ -23,7 +23,7 @@ impl Client {
         Self { architectures: Arc::new(architectures), ..self }
     }
 
-    /// Reads a base: the one architecture of a Job, or else the client's.
+    /// Reads a base, for a Job's one architecture or else for the client's architectures.
     pub(super) async fn pull_base(
         &self,
         base: &Remote,
@@ -34,7 +34,7 @@ impl Client {
         let (Some(digest), Some(any)) = (base.reference.digest(), self.base_copies.first()) else {
             return self.pull(base, &wanted).await;
         };
-        // The documents of the copy that served last are in memory, so it costs no request.
+        // Try the last copy that served first. Its documents are cached, so it costs no request.
         let (served, key) = (&self.images.0.base_copies, (any.reference.name(), digest.clone()));
         let last = served.get(&key).map(|image| Remote::new(image, any.credentials.clone()));
         let mut last_resort = None;
@@ -61,8 +61,8 @@ impl Client {
     }
 }
 
-/// The base's layers in a Job's image of the first release, which did not record the base's config.
-/// The config is the image's own, so it keeps what that Job's `ENV` and `LABEL` steps set.
+/// Recovers the base from a Job's image of the first release, which did not record the base's
+/// config. The result has the image's config, including what the Job's `ENV` and `LABEL` steps set.
 fn below_job(copy: &Pulled, digest: &Digest, architecture: &str) -> Option<Image> {
     let image = copy.images.iter().find(|it| it.config.platform.architecture == architecture)?;
     let record = Record::read(&image.config).filter(|it| it.base.digest() == Some(digest))?;

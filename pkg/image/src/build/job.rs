@@ -21,12 +21,13 @@ use crate::{
 /// The build that a Job belongs to.
 #[derive(Clone, Debug, Default)]
 pub struct JobOwner {
-    /// Gives the Job's images digests that no other Job's have, so that they are safe to delete.
+    /// The build's UID. It makes the digests of the Job's images unique, so they are safe to
+    /// delete.
     pub uid: String,
     /// The UID of its MachineOSConfig, which tells its images from another cluster's.
     pub config_uid: String,
-    /// When the build was created, in the form of RFC 3339. It tells `machinist prune` whether a
-    /// Job that it does not know is long over.
+    /// When the build was created, in RFC 3339 form. `machinist prune` uses it to tell whether an
+    /// unknown Job ended long ago.
     pub created: String,
 }
 
@@ -70,8 +71,8 @@ impl Client {
         self.carry_out(plan, &files, store).await
     }
 
-    /// Deletes the provisional image of the same config's earlier build of this name. Once its tag
-    /// has moved on, nothing could find it.
+    /// Deletes the provisional image of the same config's earlier build of this name. Once the tag
+    /// has moved, nothing could find that image.
     async fn delete_predecessor(&self, tag: &Remote, owner: &JobOwner) -> Result<()> {
         let Some(found) = unless_absent(self.inspect(tag).await)? else { return Ok(()) };
         if found.labels.get(record::JOB_CONFIG_UID) == Some(&owner.config_uid)
@@ -115,8 +116,8 @@ impl Client {
         Ok(None)
     }
 
-    /// Deletes an image that a Job started from or pushed. The Job names the latter, so the image
-    /// itself must show that it is no finished one.
+    /// Deletes an image that a Job started from or pushed. A Job reports its own digest, so the
+    /// image's labels must confirm that it is not a finished image.
     pub async fn delete_scratch(&self, image: &Remote) -> Result<()> {
         let Some(found) = unless_absent(self.inspect(image).await)? else { return Ok(()) };
         if [record::PROVISIONAL_LAYER, record::JOB].iter().any(|it| found.labels.contains_key(*it))
@@ -166,7 +167,7 @@ impl Client {
             ..Record::of_base(&reference)
         };
 
-        // Writing the layer again takes no state from before the Job.
+        // Write the provisional layer again, so that no state from before the Job is needed.
         let transfer = Transfer::index_only(&self.images);
         Slot::recall(self, store, &transfer, &base.layers).await;
         let purpose = Purpose::Provisional(BTreeMap::new());

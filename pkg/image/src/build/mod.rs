@@ -53,7 +53,7 @@ pub enum Foundation {
         base: Remote,
         /// The image that the Job pushed.
         result: Remote,
-        /// Those that the provisional image was pushed with.
+        /// The inputs that the provisional image was pushed with.
         inputs: JobInputs,
     },
 }
@@ -82,7 +82,7 @@ struct Plan {
 /// Which config layer is wanted.
 #[derive(Clone)]
 enum Purpose {
-    /// With more labels for the image.
+    /// A provisional layer, with extra labels for its image.
     Provisional(BTreeMap<String, String>),
     Final(Option<JobChanges>),
 }

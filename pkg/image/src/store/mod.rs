@@ -86,7 +86,7 @@ impl Store {
         }
     }
 
-    /// Whether the blob is here, whatever is remembered.
+    /// Whether the blob is here, bypassing the cache.
     pub(crate) async fn has(&self, blob: &Descriptor) -> Result<bool> {
         match self {
             Self::Registry { repository, .. } => repository.has_blob(&blob.digest).await,
@@ -154,7 +154,7 @@ impl Store {
         }
     }
 
-    /// Names this store in one of its errors.
+    /// Adds this store's name to an error.
     pub(crate) fn blame(&self, error: Error) -> Error {
         match self {
             Self::Registry { repository, .. } => {

@@ -38,11 +38,11 @@ const LAYERS_AT_ONCE: usize = 8;
 pub(crate) struct Layers {
     indexes: Cache<IndexKey, Arc<LayerIndex>, { 48 << 20 }>,
     files: Cache<FileKey, Bytes, { 4 << 20 }>,
-    /// The places that hold a foundation's indexes or have refused them, each with its files.
+    /// The places where a foundation's indexes were saved or refused, each with the saved files.
     saved: Cache<String, Arc<BTreeSet<FileKey>>, { 1 << 20 }>,
     /// One index at a time goes to each host, since saving makes a copy of it.
     saving: Locks<String>,
-    /// A failure is left inside with its time, for those who were waiting for the same read.
+    /// One lock per read. It holds the last failure and its time, for the builds that were waiting.
     reading: Locks<ReadKey, Option<(Instant, Error)>>,
     extracting: Locks<(Arc<str>, Digest)>,
     routes: Rendezvous<(String, String), Semaphore>,
@@ -55,7 +55,7 @@ type IndexKey = (Digest, OstreeObjects);
 /// A layer and a path.
 type FileKey = (Digest, String);
 
-/// What one build has used. The caches may forget it meanwhile.
+/// The indexes and files that one build has used, kept in case the caches evict them.
 #[derive(Default)]
 struct Held {
     indexes: HashMap<IndexKey, Arc<LayerIndex>>,
@@ -66,7 +66,7 @@ struct Held {
 #[derive(Clone)]
 pub(crate) struct Transfer {
     images: Images,
-    /// `None` only indexes.
+    /// The destination. With `None`, layers are only indexed.
     store: Option<Arc<Store>>,
     meter: Arc<Meter>,
     held: Arc<Mutex<Held>>,
@@ -184,7 +184,7 @@ impl Transfer {
         }
         let slot = self.stream_slot(layer).await?;
         let (this, layer) = (self.clone(), layer.clone());
-        // The read outlives a build that is superseded, whose successor would only start it again.
+        // Spawn the read, so that it survives a superseded build and serves the next one.
         let read = tokio::spawn(async move {
             let _slot = slot;
             this.read(&layer, objects, index, is_stored).await.map_err(|failure| match failure {

@@ -26,7 +26,7 @@ pub(super) struct Verified {
     failure: Option<Error>,
 }
 
-/// Gives the layer to `consume`, and sends it to `copy` on the way for as long as that listens.
+/// Passes the layer to `consume`, and also to `copy` until its receiver is dropped.
 pub(super) async fn stream<T: Send + 'static>(
     layer: &Layer,
     copy: Option<mpsc::Sender<Bytes>>,
@@ -48,7 +48,7 @@ pub(super) async fn stream<T: Send + 'static>(
     };
     let consumed = tokio::task::spawn_blocking(move || {
         consume(&mut bytes).map_err(|error| {
-            // Damage on the way looks like a malformed layer until the digest tells them apart.
+            // A damaged download also looks malformed. Read on, so that the digest is checked.
             bytes.copy = None;
             while bytes.advance() {}
             bytes.failure.unwrap_or_else(|| Error::invalid(error))
@@ -62,7 +62,7 @@ pub(super) async fn stream<T: Send + 'static>(
 }
 
 impl Verified {
-    /// Reads only for the sake of the copy.
+    /// Reads the layer only to feed the copy.
     pub(super) fn feed_copy(&mut self) -> Result<(), IndexError> {
         while self.copy.is_some() && self.advance() {}
         self.outcome().map_err(IndexError::Read)

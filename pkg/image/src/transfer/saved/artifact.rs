@@ -24,7 +24,7 @@ const LAYERS: &str = "machinist.index.layers";
 const FOUNDATION: &str = "machinist.index.foundation";
 const SEAL: &str = "machinist.index.seal";
 
-/// What an artifact that holds a foundation's indexes says of itself.
+/// The annotations of an artifact that holds a foundation's indexes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SavedIndex {
     /// The pool whose build saved it.
@@ -43,7 +43,7 @@ impl SavedIndex {
         })
     }
 
-    /// Whether an image with these layers stands on the foundation.
+    /// Whether an image with these layers is built on the foundation.
     pub fn serves(&self, layers: &[Digest]) -> bool {
         layers.get(..self.layers).is_some_and(|lowest| foundation_id(lowest) == self.foundation)
     }

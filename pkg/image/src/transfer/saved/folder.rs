@@ -46,7 +46,7 @@ impl Folder {
             let end = end.ok_or_else(|| Error::invalid("it has no digest"))?;
             let digest: Digest = str::from_utf8(&bytes[..end]).map_err(Error::invalid)?.parse()?;
             digest.verify(&bytes[end + 1..])?;
-            // A folder that cannot be written still serves.
+            // Mark the file as used. Ignore a failure, so that a read-only folder still works.
             let _ = File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
             Ok(Some(bytes.slice(end + 1..)))
         };

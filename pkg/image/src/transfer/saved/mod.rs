@@ -17,13 +17,13 @@ use self::{artifact::Artifact, bundle::Bundle, folder::Folder};
 use super::{FileKey, Transfer};
 use crate::{Client, image::Layer, store::Store};
 
-/// A foundation with fewer layers and fewer bytes than these is read in a moment.
+/// A foundation with fewer layers and fewer bytes than these is quick to read, and is not saved.
 const MIN_LAYERS: usize = 16;
 const MIN_BYTES_FOR_FOLDER: u64 = 8 << 20;
 const MIN_BYTES_FOR_REPOSITORY: u64 = 128 << 20;
-/// Of the base's files that builds needed beyond the indexes.
+/// The limit on the base's files that are saved with the indexes.
 const MAX_FILE_BYTES: usize = 1 << 20;
-/// After this long, reading the layers is the better bet.
+/// After this long, loading stops and the layers are read instead.
 const LOAD_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Where the indexes of large foundations are saved.
@@ -49,7 +49,7 @@ impl Client {
 /// The place for the indexes of one architecture's foundation.
 pub(crate) struct Slot {
     place: Place,
-    /// Tells the place from every other.
+    /// A unique name for the place.
     id: String,
     layers: Vec<Digest>,
     transfer: Transfer,
@@ -140,8 +140,8 @@ impl Slot {
             .transpose()
     }
 
-    /// A repository that still has the image that went there last has that image's layers too.
-    /// That takes one request, in place of one for each layer.
+    /// Learns which layers the repository has from the last image that was pushed there. That takes
+    /// one request, in place of one for each layer.
     async fn recall_last_push(&self) -> Option<()> {
         let (Place::Folder(folder), Store::Registry { repository, .. }) =
             (&self.place, self.transfer.store.as_deref()?)
@@ -186,7 +186,7 @@ impl Slot {
         if is_local { write.await } else { drop(tokio::spawn(write)) }
     }
 
-    /// What the place should hold, unless it does.
+    /// The bundle to save, or `None` if the place already has it.
     fn unsaved(&self) -> Option<Bundle> {
         let mut files = self.transfer.held.lock().files.clone();
         let mut room = MAX_FILE_BYTES;
