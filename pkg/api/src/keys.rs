@@ -38,6 +38,8 @@ pub const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";
 
 /// On a config: its [`ImageHistory`](crate::os_build::ImageHistory).
 pub const IMAGE_HISTORY: &str = "machinist/image-history";
+/// On a build: what it is made from, as JSON. `machinist diff` reads its `kernelArguments`.
+pub const FOUNDATION: &str = "machinist/foundation";
 /// On a Job: the image that its stage `configs` starts from.
 pub const PROVISIONAL_IMAGE: &str = "machinist/provisional-image";
 /// On a Job's ConfigMap and Secrets: a hash that shows whether they are up to date.

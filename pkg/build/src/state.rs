@@ -17,7 +17,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kube::{Resource, ResourceExt};
-use machinist_api::keys;
+use machinist_api::keys::{self, FOUNDATION};
 use machinist_api::meta::annotation;
 use machinist_api::os_build::{MachineOSBuild, MachineOSConfig};
 use machinist_osconfig::FoundationInputs;
@@ -33,7 +33,6 @@ pub(crate) const OBSOLETE_ANNOTATIONS: [&str; 3] =
     ["machinist/rebuilding", "machinist/retired-images", FOUNDATION];
 
 const BASE: &str = "machinist/base";
-const FOUNDATION: &str = "machinist/foundation";
 const UNNAMED_INPUTS: &str = "machinist/unnamed-inputs";
 
 /// Annotations to set, or with `None` to remove.

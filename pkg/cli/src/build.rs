@@ -10,6 +10,7 @@ use machinist_image::{
 
 use crate::finding::Report;
 use crate::input::Files;
+use crate::pools::Pools;
 use crate::progress::Meter;
 use crate::registry::RegistryOptions;
 use crate::target::Target;
@@ -39,9 +40,9 @@ pub enum Output {
 impl Build {
     pub async fn run(&self) -> anyhow::Result<()> {
         let mut report = Report::default();
-        let manifests = self.files.load(&mut report);
-        let target =
-            Target::render(&manifests, &self.pool, self.base_image.as_deref(), &mut report);
+        let pools = Pools::new(self.files.load(&mut report), &mut report);
+        let target = Target::render(&pools, &self.pool, self.base_image.as_deref(), &mut report);
+        pools.warn_of_others(&self.pool, &mut report);
         let target = report.finish(target)?;
         if let Some(reasons) = target.job_reasons(None) {
             bail!(

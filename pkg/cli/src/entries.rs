@@ -7,8 +7,6 @@ use machinist_api::machineconfiguration::MachineConfigSpec;
 use machinist_ignition::Resource;
 use serde_json::{Value, json};
 
-use crate::secrets;
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Class {
     File,
@@ -33,22 +31,28 @@ pub(crate) struct Subject {
     pub(crate) name: String,
 }
 
+impl Class {
+    pub(crate) fn noun(self) -> &'static str {
+        match self {
+            Self::File => "file",
+            Self::Directory => "directory",
+            Self::Link => "link",
+            Self::Unit => "unit",
+            Self::DropIn => "drop-in",
+            Self::User => "user",
+            Self::Group => "group",
+            Self::KernelArguments => "kernel arguments",
+            Self::Settings => "settings",
+            Self::OsConfig => "MachineOSConfig",
+            Self::Policy => "MachineOSPolicy",
+            Self::TrustBundle => "trust bundle",
+        }
+    }
+}
+
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let class = match self.class {
-            Class::File => "file",
-            Class::Directory => "directory",
-            Class::Link => "link",
-            Class::Unit => "unit",
-            Class::DropIn => "drop-in",
-            Class::User => "user",
-            Class::Group => "group",
-            Class::KernelArguments => "kernel arguments",
-            Class::Settings => "settings",
-            Class::OsConfig => "MachineOSConfig",
-            Class::Policy => "MachineOSPolicy",
-            Class::TrustBundle => "trust bundle",
-        };
+        let class = self.class.noun();
         if self.name.is_empty() { f.write_str(class) } else { write!(f, "{class} {}", self.name) }
     }
 }
@@ -57,15 +61,7 @@ impl fmt::Display for Subject {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Attribute {
     pub(crate) name: String,
-    value: String,
-}
-
-/// Never shows a secret.
-impl fmt::Display for Attribute {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let value = secrets::mask_field(&self.name, &self.value);
-        if self.name.is_empty() { f.write_str(&value) } else { write!(f, "{}: {value}", self.name) }
-    }
+    pub(crate) value: String,
 }
 
 /// Contents, which are decoded only if they are to be shown.

@@ -55,6 +55,11 @@ pub(crate) struct Report {
 }
 
 impl Report {
+    pub(crate) fn append(&mut self, other: Self) {
+        self.errors.extend(other.errors);
+        self.warnings.extend(other.warnings);
+    }
+
     /// Prints the warnings, and fails with the errors if there are any. Whoever gave no `result`
     /// has reported why.
     pub(crate) fn finish<T>(mut self, result: Option<T>) -> anyhow::Result<T> {

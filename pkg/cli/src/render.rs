@@ -4,6 +4,7 @@ use anyhow::ensure;
 
 use crate::finding::Report;
 use crate::input::Files;
+use crate::pools::Pools;
 use crate::target::Target;
 use crate::terminal::Format;
 
@@ -21,9 +22,9 @@ pub struct Render {
 impl Render {
     pub fn run(&self) -> anyhow::Result<()> {
         let mut report = Report::default();
-        let manifests = self.files.load(&mut report);
-        let target =
-            Target::render(&manifests, &self.pool, self.base_image.as_deref(), &mut report);
+        let pools = Pools::new(self.files.load(&mut report), &mut report);
+        let target = Target::render(&pools, &self.pool, self.base_image.as_deref(), &mut report);
+        pools.warn_of_others(&self.pool, &mut report);
         let has_warnings = !report.warnings.is_empty();
         let target = report.finish(target)?;
         ensure!(!(self.strict && has_warnings), "--strict allows no warning");

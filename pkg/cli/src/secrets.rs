@@ -1,8 +1,18 @@
 //! Keeps credentials out of diffs, which end up in CI logs and reviews.
 
+use machinist_ignition::Credential;
 use machinist_ignition::secrets::{is_secret_key, is_url_key};
 
-const MASK: &str = "***";
+/// Whether a diff shows what may be secret.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Secrets {
+    /// It says only that they changed.
+    Hidden,
+    /// It shows them like any other text.
+    Shown,
+}
+
+pub(crate) const MASK: &str = "***";
 /// How the hashes of crypt(3), htpasswd and GRUB begin.
 const HASH_PREFIXES: [&str; 17] = [
     "$1$",
@@ -32,7 +42,11 @@ pub(crate) fn mask_field(field: &str, value: &str) -> String {
     let last = field.rsplit('.').next().unwrap_or_default();
     if is_url_key(last) || last.ends_with("URL") {
         mask_url(value)
-    } else if keys.any(is_secret_key) && !last.eq_ignore_ascii_case("name") {
+    } else if (keys.any(is_secret_key) && !last.eq_ignore_ascii_case("name"))
+        // Contents are a field only in a config that does not parse.
+        || last.eq_ignore_ascii_case("inline")
+        || Credential::find(value).is_some()
+    {
         MASK.to_owned()
     } else {
         mask_line(value)
@@ -88,6 +102,8 @@ mod tests {
     fn credentials_are_masked_and_the_rest_is_kept() {
         for (field, value, shown) in [
             ("passwordHash", "short", "***"),
+            ("contents.inline", "text", "***"),
+            ("sshAuthorizedKeys", "-----BEGIN OPENSSH PRIVATE KEY-----\nAAAA", "***"),
             ("append[1].httpHeaders[0].value", "Bearer x", "***"),
             ("append[1].httpHeaders[0].name", "Authorization", "Authorization"),
             ("contents.source", "https://me:p@ss@host/a@b?token=x", "https://***@host/a@b?***"),

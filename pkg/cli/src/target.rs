@@ -1,7 +1,5 @@
 //! A pool with its render: the controllers' decisions, made on a command's input.
 
-use std::collections::BTreeSet;
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
 use machinist_api::machineconfiguration::{
@@ -16,7 +14,7 @@ use machinist_osconfig::{
 
 use crate::finding::{Finding, Report};
 use crate::input::{Kind, Manifests};
-use crate::terminal;
+use crate::pools::Pools;
 
 const ARCHITECTURES: [&str; 4] = ["amd64", "arm64", "ppc64le", "s390x"];
 const CLEAN_GLOB: &str = "must be an absolute path or glob such as /etc/pki/**, with no slash or white space at its end, and no empty, '.' or '..' component";
@@ -34,17 +32,15 @@ pub(crate) struct Target {
 impl Target {
     /// Renders as the controller would.
     pub(crate) fn render(
-        manifests: &Manifests,
+        pools: &Pools,
         pool: &str,
         base_image: Option<&str>,
         report: &mut Report,
     ) -> Option<Self> {
-        let configs = manifests.machine_configs(report);
+        let Pools { manifests, configs } = pools;
         let target = Self::unrendered(manifests, pool, report)?;
         target.check_policy(manifests, report);
-        let selected = machinist_osconfig::select(&target.pool, &configs).unwrap_or_default();
-        warn_of_others(manifests, &target.pool, &configs, &selected, report);
-        if selected.is_empty() && manifests.get(Kind::Pool, pool).is_none() {
+        if manifests.get(Kind::Pool, pool).is_none() && pools.inputs(&target.pool).is_empty() {
             // An unreadable file is the likelier cause, and has been reported.
             if report.errors.is_empty() {
                 let cause = format!(
@@ -58,7 +54,7 @@ impl Target {
         let current = configs.iter().find(|c| c.name_any() == target.pool.spec.configuration.name);
         let base_image = base_image.or_else(|| default_base(current?));
         let defaults = Defaults::new(target.controller_config.as_ref(), base_image);
-        match machinist_osconfig::render(&target.pool, &configs, &defaults) {
+        match machinist_osconfig::render(&target.pool, configs, &defaults) {
             Ok(rendered) => {
                 report.warnings.extend(placed(manifests, pool, rendered.warnings));
                 Some(Self { rendered: rendered.machine_config, ..target })
@@ -207,7 +203,7 @@ pub(crate) fn report_failure(
 }
 
 /// Gives the controller's problems their files and lines.
-fn placed(
+pub(crate) fn placed(
     manifests: &Manifests,
     pool: &str,
     problems: Vec<machinist_osconfig::Diagnostic>,
@@ -223,52 +219,11 @@ fn placed(
         match manifest {
             Some(manifest) => manifest.finding(&field, problem.message),
             None => {
-                Finding { object: format!("pool {pool}"), field, ..Finding::new(problem.message) }
+                let object = if pool.is_empty() { String::new() } else { format!("pool {pool}") };
+                Finding { object, field, ..Finding::new(problem.message) }
             }
         }
     })
-}
-
-/// The MachineConfigs that the pool leaves out cannot fail its render, but may be mistakes.
-fn warn_of_others(
-    manifests: &Manifests,
-    pool: &MachineConfigPool,
-    configs: &[MachineConfig],
-    selected: &[&MachineConfig],
-    report: &mut Report,
-) {
-    let pool = pool.name_any();
-    let selected: BTreeSet<_> = selected.iter().map(|config| config.name_any()).collect();
-    let is_other = |config: &&MachineConfig| {
-        !selected.contains(&config.name_any()) && !machinist_osconfig::is_render(&config.metadata)
-    };
-    let mut leaves_out_workers = false;
-    for config in configs.iter().filter(is_other) {
-        leaves_out_workers |= config.labels().get(ROLE_LABEL).is_some_and(|role| role == "worker");
-        if let Some(manifest) = manifests
-            .get(Kind::MachineConfig, &config.name_any())
-            .filter(|_| config.labels().is_empty())
-        {
-            report
-                .warnings
-                .push(manifest.finding("metadata.labels", "there are none, so no pool takes it"));
-        }
-        if let Err(failure) = machinist_osconfig::validate(config) {
-            report.warnings.extend(placed(manifests, &pool, failure.errors).map(|problem| {
-                Finding { cause: format!("{} (not in pool {pool})", problem.cause), ..problem }
-            }));
-        }
-    }
-    // Custom pools often take the worker role as well, which would give another name.
-    if leaves_out_workers
-        && !selected.is_empty()
-        && pool != "master"
-        && manifests.get(Kind::Pool, &pool).is_none()
-    {
-        terminal::note(format!(
-            "the files have no MachineConfigPool {pool}, so it takes the role {pool} and not worker"
-        ));
-    }
 }
 
 #[cfg(test)]

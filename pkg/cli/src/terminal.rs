@@ -119,7 +119,7 @@ fn tell(style: Style, level: &str, message: impl Display) {
 }
 
 /// Spells out control characters, and the ones that reorder text.
-fn visible(text: &str) -> Cow<'_, str> {
+pub(crate) fn visible(text: &str) -> Cow<'_, str> {
     let is_hidden = |c: char| {
         (c.is_control() && c != '\t')
             || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')

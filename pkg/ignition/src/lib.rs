@@ -13,6 +13,7 @@
 //! ```
 
 mod contents;
+mod credentials;
 mod data_url;
 mod field;
 mod legacy;
@@ -28,6 +29,7 @@ pub mod unit;
 mod validate;
 
 pub use contents::{ContentsError, MAX_CONTENT_BYTES};
+pub use credentials::Credential;
 pub use merge::merge;
 pub use parse::{Parsed, parse, parse_unchecked, parse_value};
 pub use problem::{FieldPath, Invalid, Problem, Segment};

@@ -119,6 +119,16 @@ fn read_without_files(json: &str) -> Option<Config> {
     ignition::parse_unchecked(&serde_json::to_string(&config).ok()?)
 }
 
+/// Why the render controller would not let the render `new`, merged from `inputs`, follow `current`.
+pub fn refused_changes(
+    current: &MachineConfig,
+    new: &MachineConfig,
+    inputs: &[&MachineConfig],
+) -> Vec<Diagnostic> {
+    let config = new.spec.config.as_ref().and_then(|raw| ignition::parse_unchecked(raw.get()));
+    changes(current, &config.unwrap_or_default(), inputs)
+}
+
 /// What keeps `new`, merged from `inputs`, from following `current`.
 pub(crate) fn changes(
     current: &MachineConfig,

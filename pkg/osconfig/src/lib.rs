@@ -39,6 +39,7 @@ pub use architecture::{node_architecture, selected_architecture};
 pub use diagnostic::{Diagnostic, RenderError, summary};
 pub use foundation::{FoundationInputs, JobReason, ignored_containerfiles};
 pub use input::validate;
+pub use irreconcilable::refused_changes;
 pub use job_inputs::JobFiles;
 pub use machinist_ignition::{FieldPath, Segment};
 pub use render::{Defaults, MAX_RENDERED_BYTES, Rendered, render};

@@ -1,5 +1,5 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
-use machinist_harness::eventually;
+use machinist_harness::{Image, Registry, eventually};
 
 use super::*;
 
@@ -23,7 +23,7 @@ async fn a_diff_foretells_what_apply_then_does() {
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
     gzip.write_all(b"one\nthree\n").unwrap();
     let source = format!("data:;base64,{}", BASE64_STANDARD.encode(gzip.finish().unwrap()));
-    let file = json!({"path": "/etc/motd", "mode": 0o600, "contents": {"compression": "gzip", "source": source}});
+    let file = json!({"path": "/etc/motd", "mode": 0o664, "contents": {"compression": "gzip", "source": source}});
     let units = json!([{"name": "a.service", "enabled": true, "contents": "[Unit]\n"}]);
     let tuning = machine_config("60-tuning", json!({"config": {"systemd": {"units": units}}}));
     desk.write_yaml("new.yaml", &[with_file("50-motd", file), tuning]);
@@ -31,7 +31,7 @@ async fn a_diff_foretells_what_apply_then_does() {
     let changes = "
 changed file /etc/motd
 -mode: 0644
-+mode: 0600
++mode: 0664
 @@ -1,2 +1,2 @@
  one
 -two
@@ -279,12 +279,177 @@ fn an_error_is_never_mistaken_for_a_difference() {
     desk.write_yaml("bad.yaml", &[with_file("bad", json!({"path": "relative"}))]);
     for (args, message) in [
         ("diff -f one.yaml --pool worker", "no cluster to talk to"),
-        ("diff one.yaml two.yaml", "two.yaml holds 2 MachineConfigs"),
+        ("diff one.yaml bad.yaml", "bad.yaml:13: MachineConfig bad"),
+        ("diff --pool wroker one.yaml two.yaml", "no MachineConfigPool wroker"),
         ("diff one.yaml ./absent.yaml", "No such file"),
         ("diff --pool worker one.yaml bad.yaml", "bad.yaml:13: MachineConfig bad"),
-        ("diff -f one.yaml", "--pool"),
         ("diff one.yaml", "<B>"),
     ] {
         desk.run(args).fails(2, message);
     }
+}
+
+fn inline_file(path: &str, mode: u32, text: &str) -> Value {
+    let source = format!("data:;base64,{}", BASE64_STANDARD.encode(text));
+    json!({"path": path, "mode": mode, "contents": {"source": source}})
+}
+
+fn with_role(role: &str, mut config: Value) -> Value {
+    config["metadata"]["labels"][ROLE] = role.into();
+    config
+}
+
+#[test]
+fn secret_contents_are_hidden_in_every_format_until_they_are_asked_for() {
+    let desk = Desk::offline();
+    for side in ["old", "new"] {
+        let secret = format!("s3cret{side}");
+        let key = format!("-----BEGIN PRIVATE KEY-----\n{secret}\n-----END PRIVATE KEY-----\n");
+        let login = json!({"auths": {"r.example": {"username": "me", "password": secret}}});
+        let unit = format!("[Service]\nExecStart=podman login -u me -p {secret} r.example\n");
+        let config = json!({
+            "storage": {
+                "directories": [{"path": "/etc/vault", "mode": 0o750}],
+                "files": [
+                    inline_file("/etc/private", 0o640, &secret),
+                    inline_file("/etc/vault/inner/token", 0o644, &secret),
+                    inline_file("/etc/key.pem", 0o644, &key),
+                    inline_file("/etc/ostree/auth.json", 0o644, &format!("{login:#}")),
+                    inline_file(&format!("/etc/only-{side}"), 0o600, &secret),
+                    inline_file("/etc/motd", 0o644, &format!("public-{side}\n")),
+                ],
+            },
+            "systemd": {"units": [{"name": "login.service", "contents": unit}]},
+        });
+        let mut image = os_config("registry.example.com/os/worker:latest");
+        image["spec"]["containerFile"] = json!([{"content": format!("RUN echo '{login}' >/a")}]);
+        let objects = [machine_config("secrets", json!({"config": config})), image];
+        desk.write_yaml(&format!("{side}/all.yaml"), &objects);
+    }
+    for format in ["text", "json", "markdown"] {
+        let run = desk.run(&format!("diff old new -o {format}"));
+        assert_holds(run.exits(1), "+public-new");
+        assert_eq!(run.stdout.matches("changed, and hidden since").count(), 8, "{}", run.stdout);
+        assert!(!format!("{run:?}").contains("s3cret"), "{}", run.stdout);
+        let run = desk.run(&format!("diff old new -o {format} --show-secrets"));
+        assert_eq!(run.exits(1).matches("s3cretnew").count(), 7, "{}", run.stdout);
+    }
+}
+
+#[test]
+fn two_folders_are_compared_pool_by_pool() {
+    let desk = Desk::offline();
+    let argument = |role: &str, argument: &str| {
+        let config = machine_config(role, json!({"kernelArguments": [argument]}));
+        [pool(role, &[role]), with_role(role, config)]
+    };
+    let old = [argument("edge", "a"), argument("gone", "a"), argument("same", "a")];
+    let new = [argument("edge", "b"), argument("fresh", "a"), argument("same", "a")];
+    desk.write_yaml("old/all.yaml", old.as_flattened());
+    desk.write_yaml("new/all.yaml", new.as_flattened());
+
+    let all: Value = serde_json::from_str(desk.run("diff old new -o json").exits(1)).unwrap();
+    let pools = all["pools"].as_array().unwrap();
+    let summary = |pool: &Value| {
+        json!([
+            pool["pool"],
+            pool["old"].is_string(),
+            pool["new"].is_string(),
+            pool["changes"][0]["diff"]
+        ])
+    };
+    assert_eq!(
+        Value::from_iter(pools.iter().map(summary)),
+        json!([
+            ["edge", true, true, ["-a", "+b"]],
+            ["fresh", false, true, ["+a"]],
+            ["gone", true, false, ["-a"]]
+        ])
+    );
+    assert_eq!(pools[2]["verdict"], "Pool gone is deleted.");
+    let run = desk.run("diff old new -o markdown --pool edge");
+    assert!(run.exits(1).starts_with("### Pool `edge`\n") && !run.stdout.contains("fresh"));
+    assert_holds(&run.stdout, "**changed kernel arguments**\n\n```diff\n-a\n+b\n```\n");
+    assert_eq!(desk.run("diff old old -o json").json(), json!({"pools": []}));
+    assert_eq!(desk.run("diff old old -o markdown").exits(0), "No differences.\n");
+}
+
+#[test]
+fn a_change_that_a_controller_would_refuse_is_an_error_between_two_sides() {
+    let desk = Desk::offline();
+    let user = |uid: u32| json!({"config": {"passwd": {"users": [{"name": "ada", "uid": uid}]}}});
+    let arguments = |arguments: &[&str]| json!({"kernelArguments": arguments});
+    for (old, new, cause) in [
+        (json!({}), json!({"fips": true}), "spec.fips: differs from"),
+        (json!({"fips": true}), json!({}), "spec.fips: differs from"),
+        (user(2000), user(2001), "spec.config.passwd.users[0].uid: "),
+        (arguments(&["a=1", "a=2"]), arguments(&["a=2", "a=1"]), "bootc does not reorder"),
+    ] {
+        for (side, spec) in [("old", old), ("new", new)] {
+            desk.write_yaml(&format!("{side}/a.yaml"), &[machine_config("a", spec)]);
+            desk.write(&format!("{side}.json"), desk.rendered(&format!("-f {side}")).to_string());
+        }
+        for sides in ["old new", "old.json new.json", "old.json new", "old/a.yaml new/a.yaml"] {
+            desk.run(&format!("diff {sides}")).fails(2, cause);
+        }
+    }
+    desk.run("diff old new").fails(2, "error: new/a.yaml:8: MachineConfig a: kernelArguments: ");
+}
+
+#[tokio::test]
+async fn every_pool_of_a_cluster_is_compared_with_deletions_and_the_history_of_its_images() {
+    let (cluster, registry) = tokio::join!(Cluster::lease(), Registry::start());
+    let (host, base) = (registry.host(), registry.push("os/base:1", &Image::minimal_os()).await);
+    let flags =
+        ["--controllers", "render,build", "--base-image", &base, "--insecure-registry", host];
+    let _manager = Machinist::start(BIN, &cluster, &flags).await;
+    let desk = Desk::at(&cluster);
+    let arguments = |arguments: &[&str]| {
+        let config = machine_config("boot", json!({"kernelArguments": arguments}));
+        desk.write_yaml("config/boot.yaml", &[config]);
+    };
+    let image_after = async |earlier: &Value| {
+        desk.kubectl("apply -f config");
+        let image = |config: &Value| config["status"]["currentImagePullSpec"].clone();
+        image(&cluster.wait_for("MachineOSConfig", "worker", |it| image(it) != *earlier).await)
+    };
+    desk.write_yaml("hand.yaml", &[with_file("by-hand", json!({"path": "/etc/by-hand"}))]);
+    desk.kubectl("create -f hand.yaml");
+    cluster.apply(push_secret()).await;
+    arguments(&["a=1", "a=2"]);
+    desk.write_yaml("config/motd.yaml", &[motd("data:,a")]);
+    desk.write_yaml("first/pools.yaml", &[pool("empty", &["none"])]);
+    desk.kubectl("create -f first");
+    let image = os_config(&format!("{host}/os/worker:latest"));
+    desk.write_yaml(
+        "config/pools.yaml",
+        &[pool("worker", &["worker"]), pool("infra", &["worker"]), image],
+    );
+    let first = image_after(&Value::Null).await;
+    arguments(&["a=3"]);
+    image_after(&first).await;
+    eventually("both pools to be rendered", async || {
+        let run = desk.run("diff -f config --prune");
+        if run.code == 0 { Ok(()) } else { Err(format!("{run:?}")) }
+    })
+    .await;
+
+    std::fs::remove_file(desk.path("config/motd.yaml")).unwrap();
+    let run = desk.run("diff -f config");
+    assert_eq!(run.exits(0), "");
+    assert_holds(&run.stderr, "pool empty: it fails to render, with or without these files");
+    let run = desk.run("diff -f config --prune");
+    assert_eq!(run.exits(1).matches("removed file").count(), 2, "{}", run.stdout);
+    assert_eq!(run.stdout.matches("removed file /etc/motd").count(), 2);
+    assert_holds(&run.stderr, "not pruned, since no apply made them: MachineConfig by-hand");
+
+    // Only a host that still runs the first image would get this wrong.
+    arguments(&["a=2", "a=1"]);
+    let run = desk.run("diff -f config --pool worker");
+    desk.kubectl("apply -f config");
+    let config = cluster.wait_condition("MachineOSConfig", "worker", "Stalled", "True").await;
+    let mut conditions = config["status"]["conditions"].as_array().unwrap().iter();
+    let stalled = conditions.find(|condition| condition["type"] == "Stalled").unwrap();
+    assert_eq!(stalled["reason"], "KernelArgumentsRefused");
+    run.fails(2, stalled["message"].as_str().unwrap());
 }

@@ -1,45 +1,72 @@
 //! The flags of `machinist diff`.
 
-use clap::ValueHint;
+use clap::{ValueEnum, ValueHint};
 use machinist_cli as cli;
 
 use super::shared::{Connection, Files};
 
 #[derive(clap::Args)]
-#[command(after_help = "Exit status: 0 if nothing differs, 1 if something does, 2 on an error.
+#[command(
+    after_help = "Exit status: 0 if nothing differs, 1 if something does, 2 on an error or a change that
+the controllers would refuse.
 
 Examples:
-  machinist diff -f config/ --pool worker     # against the cluster
-  machinist diff old.yaml new.yaml            # two renders: files, or names in the cluster
-  machinist diff --pool worker main/ branch/  # two folders, with no cluster")]
-#[command(mut_arg("filename", |arg| arg.requires("pool")))]
+  machinist diff -f config/ --prune          # every pool, against the cluster
+  machinist diff old.yaml new.yaml           # two renders: files, or names in the cluster
+  machinist diff main/ branch/ -o markdown   # two folders, with no cluster"
+)]
 pub(crate) struct Args {
-    /// The older render: a file, or the name of a MachineConfig in the cluster
+    /// The older side: a file, a folder, or the name of a MachineConfig in the cluster
     #[arg(value_name = "A", requires = "new", required_unless_present = "filename", conflicts_with = "filename", value_hint = ValueHint::AnyPath)]
     old: Option<String>,
-    /// The newer render
+    /// The newer side
     #[arg(value_name = "B", value_hint = ValueHint::AnyPath)]
     new: Option<String>,
     #[command(flatten)]
     files: Files,
-    /// The pool. With A and B, those that are paths are rendered for it first
+    /// Compare only this pool [default: every pool]
     #[arg(long, value_name = "NAME")]
     pool: Option<String>,
+    /// With -f, take objects that were applied earlier and are not in the files as deleted
+    #[arg(long)]
+    prune: bool,
     /// The manager's --base-image [default: that of the pool's current render]
     #[arg(long, value_name = "REF")]
     base_image: Option<String>,
+    /// The form of the output
+    #[arg(short, long, default_value = "text")]
+    output: Format,
+    /// Show the contents of private files, and keys, logins and password hashes
+    #[arg(long)]
+    show_secrets: bool,
     #[command(flatten)]
     connection: Connection,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Markdown,
+}
+
 impl From<Args> for cli::Diff {
-    fn from(Args { old, new, files, pool, base_image, connection }: Args) -> Self {
-        let comparison = match old.zip(new) {
-            Some((old, new)) => {
-                cli::Comparison::Renders { old, new, pool, recursive: files.recursive }
-            }
-            None => cli::Comparison::Apply { files: files.into(), pool: pool.unwrap_or_default() },
-        };
-        Self { comparison, base_image, connection: connection.into() }
+    fn from(flags: Args) -> Self {
+        let files = flags.files.into();
+        Self {
+            comparison: match flags.old.zip(flags.new) {
+                Some((old, new)) => cli::Comparison::Renders { old, new, files },
+                None => cli::Comparison::Apply { files, prune: flags.prune },
+            },
+            pool: flags.pool,
+            base_image: flags.base_image,
+            format: match flags.output {
+                Format::Text => cli::DiffFormat::Text,
+                Format::Json => cli::DiffFormat::Json,
+                Format::Markdown => cli::DiffFormat::Markdown,
+            },
+            secrets: if flags.show_secrets { cli::Secrets::Shown } else { cli::Secrets::Hidden },
+            connection: flags.connection.into(),
+        }
     }
 }

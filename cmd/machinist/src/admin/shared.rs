@@ -12,7 +12,7 @@ pub(super) struct Files {
     filename: Vec<PathBuf>,
     /// Read folders inside folders too
     #[arg(short = 'R', long)]
-    pub(super) recursive: bool,
+    recursive: bool,
 }
 
 impl From<Files> for cli::Files {

@@ -1,89 +1,161 @@
-//! What A and B stand for in `machinist diff A B`.
+//! `machinist diff A B`.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, bail};
+use kube::ResourceExt;
 use machinist_api::machineconfiguration::MachineConfig;
+use machinist_osconfig::{is_render, rendered_for};
 
+use super::change::PoolDiff;
+use super::{Diff, verdict};
 use crate::cluster::Connection;
 use crate::finding::Report;
-use crate::input::{Files, Kind, Manifest, Manifests};
-use crate::target::{Target, default_base};
+use crate::input::{Files, Kind, Manifests};
+use crate::pools::Pools;
+use crate::target::{Target, default_base, placed};
 
-pub(super) enum Side<'a> {
-    /// A render alone, which says nothing of its pool's Containerfile, policy or trust bundle.
-    Render(Box<MachineConfig>),
-    /// Files that have yet to be rendered for a pool.
-    Inputs { manifests: Manifests, pool: &'a str, report: Report },
+/// What A or B stands for.
+struct Side {
+    pools: Pools,
+    form: Form,
 }
 
-impl<'a> Side<'a> {
-    pub(super) async fn read(
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    /// A render alone, which says nothing of its pool's Containerfile, policy or trust bundle.
+    Render,
+    /// A file with one MachineConfig, which may be compared as it is or rendered first.
+    Single,
+    /// Files that have yet to be rendered.
+    Inputs,
+}
+
+impl Side {
+    async fn read(
         name: &str,
-        pool: Option<&'a str>,
-        recursive: bool,
+        files: &Files,
         connection: &Connection,
+        report: &mut Report,
     ) -> anyhow::Result<Self> {
-        let mut report = Report::default();
         let is_path = name == "-" || name.contains('/') || Path::new(name).exists();
         let manifests = if is_path {
-            Files { paths: vec![name.into()], recursive }.load(&mut report)
+            Files { paths: vec![name.into()], ..files.clone() }.load(report)
         } else {
             from_cluster(name, connection).await?
         };
-        let configs: Vec<_> = manifests.all(Kind::MachineConfig).collect();
-        let is_render = |only: &Manifest| {
-            let config = only.decode::<MachineConfig>(&mut Report::default());
-            config.is_some_and(|config| machinist_osconfig::is_render(&config.metadata))
+        let pools = Pools::new(manifests, report);
+        let form = match &pools.configs[..] {
+            [only] if !is_path || is_render(&only.metadata) => Form::Render,
+            [_] if !Path::new(name).is_dir() => Form::Single,
+            _ => Form::Inputs,
         };
-        let render = match (&configs[..], pool) {
-            ([only], _) if pool.is_none() || !is_path || is_render(only) => {
-                only.decode(&mut report)
-            }
-            (_, Some(pool)) => return Ok(Self::Inputs { manifests, pool, report }),
-            _ if !report.errors.is_empty() => None,
-            (all, None) => bail!(
-                "{name} holds {} MachineConfigs: give one render, or --pool to render them",
-                all.len()
-            ),
+        Ok(Self { pools, form })
+    }
+
+    fn render(&self) -> Option<&MachineConfig> {
+        if self.form == Form::Render { self.pools.configs.first() } else { None }
+    }
+
+    /// Empty if this side lacks a pool that the other side has.
+    fn target(&self, diff: &Diff, pool: &str, other: &Self, report: &mut Report) -> Option<Target> {
+        if let Some(render) = self.render() {
+            return Some(Target { rendered: render.clone(), ..Target::default() });
+        }
+        let has_pool = |Self { pools, .. }: &Self| {
+            pools.names(&[]).contains(pool) || (diff.pool.is_some() && pools.has_role(pool))
         };
-        report.finish(render).map(Self::Render)
+        if other.render().is_none() && !has_pool(self) && has_pool(other) {
+            return Some(Target::default());
+        }
+        let base_image = diff.base_image.as_deref().or_else(|| default_base(other.render()?));
+        Target::render(&self.pools, pool, base_image, report)
     }
 
-    pub(super) fn has_pool(&self) -> bool {
-        matches!(self, Self::Inputs { .. })
+    /// Reports why the controllers would not go from `old` to `new`, which is of this side.
+    fn refuse_changes(&self, old: &Target, new: &Target, report: &mut Report) {
+        if old.rendered.metadata.name.is_none() || new.rendered.metadata.name.is_none() {
+            return;
+        }
+        let inputs = self.render().map_or_else(|| self.pools.inputs(&new.pool), |it| vec![it]);
+        let (manifests, pool) = (&self.pools.manifests, new.pool.name_any());
+        let refused = machinist_osconfig::refused_changes(&old.rendered, &new.rendered, &inputs);
+        report.errors.extend(placed(manifests, &pool, refused));
+        let history = verdict::history_of(&old.rendered);
+        let refusal =
+            verdict::refused_kernel_arguments(&history, &new.rendered, &inputs, manifests);
+        report.errors.extend(refusal);
     }
+}
 
-    /// What one side cannot know is taken from the other, so that it shows as no change.
-    pub(super) fn targets(
-        old: Self,
-        new: Self,
-        base_image: Option<&str>,
-    ) -> anyhow::Result<(Target, Target)> {
-        if old.has_pool() && !new.has_pool() {
-            return Self::targets(new, old, base_image).map(|(new, old)| (old, new));
+pub(super) async fn compare(
+    diff: &Diff,
+    [old, new]: [&str; 2],
+    files: &Files,
+) -> anyhow::Result<Vec<PoolDiff>> {
+    let mut report = Report::default();
+    let mut old = Side::read(old, files, &diff.connection, &mut report).await?;
+    let mut new = Side::read(new, files, &diff.connection, &mut report).await?;
+    if diff.pool.is_none() && old.form != Form::Inputs && new.form != Form::Inputs {
+        if let (Form::Single, [only]) = (new.form, &new.pools.configs[..])
+            && let Err(invalid) = machinist_osconfig::validate(only)
+        {
+            report.errors.extend(placed(&new.pools.manifests, "", invalid.errors));
         }
-        let is_bare = !old.has_pool();
-        let mut old = old.target(base_image)?;
-        let new =
-            new.target(base_image.or_else(|| default_base(&old.rendered).filter(|_| is_bare)))?;
-        if is_bare {
-            old.os_config.clone_from(&new.os_config);
-            old.policy.clone_from(&new.policy);
-            old.controller_config.clone_from(&new.controller_config);
-        }
-        Ok((old, new))
+        (old.form, new.form) = (Form::Render, Form::Render);
     }
+    let pools = match (&diff.pool, old.render().or(new.render())) {
+        (Some(pool), _) => BTreeSet::from([pool.clone()]),
+        _ if old.form == new.form && old.form == Form::Render => BTreeSet::from([String::new()]),
+        (None, Some(render)) => match rendered_for(&render.metadata) {
+            Some(pool) => BTreeSet::from([pool.to_owned()]),
+            None => bail!("{} does not name its pool: give --pool", render.name_any()),
+        },
+        (None, None) => {
+            new.pools.warn_of_unselected(&[], &mut report);
+            &old.pools.names(&[]) | &new.pools.names(&[])
+        }
+    };
+    let diffs = pools.iter().filter_map(|pool| compare_pool(diff, pool, &old, &new, &mut report));
+    let diffs = diffs.collect();
+    report.finish(Some(diffs))
+}
 
-    fn target(self, base_image: Option<&str>) -> anyhow::Result<Target> {
-        match self {
-            Self::Render(render) => Ok(Target { rendered: *render, ..Target::default() }),
-            Self::Inputs { manifests, pool, mut report } => {
-                let target = Target::render(&manifests, pool, base_image, &mut report);
-                report.finish(target)
-            }
-        }
+/// `pool` is empty for two renders of no known pool.
+fn compare_pool(
+    diff: &Diff,
+    pool: &str,
+    old_side: &Side,
+    new_side: &Side,
+    report: &mut Report,
+) -> Option<PoolDiff> {
+    let old = old_side.target(diff, pool, new_side, report);
+    let new = new_side.target(diff, pool, old_side, report);
+    let (mut old, mut new) = old.zip(new)?;
+    if old_side.render().is_some() {
+        copy_settings(&new, &mut old);
+    } else if new_side.render().is_some() {
+        copy_settings(&old, &mut new);
     }
+    let verdict = || match (&old.rendered.metadata.name, &new.rendered.metadata.name) {
+        (_, None) => verdict::pool_is_deleted(pool),
+        (None, _) => verdict::after(None, &new),
+        _ if old_side.render().and(new_side.render()).is_some() => {
+            verdict::between_renders(&old, &new)
+        }
+        _ => verdict::after(Some(&old), &new),
+    };
+    let changed = diff.compare((!pool.is_empty()).then_some(pool), &old, &new, verdict)?;
+    new_side.refuse_changes(&old, &new, report);
+    Some(changed)
+}
+
+/// What a render cannot know is taken from the other side, so that it shows as no change.
+fn copy_settings(from: &Target, to: &mut Target) {
+    to.os_config.clone_from(&from.os_config);
+    to.policy.clone_from(&from.policy);
+    to.controller_config.clone_from(&from.controller_config);
 }
 
 async fn from_cluster(name: &str, connection: &Connection) -> anyhow::Result<Manifests> {

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{Manifest, Manifests};
 use crate::finding::Report;
 
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+pub(super) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 impl Manifests {
     /// These objects once `files` have been applied to them.

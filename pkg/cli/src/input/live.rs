@@ -1,4 +1,4 @@
-//! The cluster's objects that bear on one pool.
+//! The cluster's objects that bear on one pool, or on all.
 
 use anyhow::{Context, ensure};
 use kube::ResourceExt;
@@ -19,7 +19,7 @@ impl Manifests {
         let mut live = Self::default();
         live.fetch_named(cluster, Kind::Pool, name).await?;
         live.fetch_named(cluster, Kind::ControllerConfig, ControllerConfig::NAME).await?;
-        live.fetch(cluster, Kind::OsConfig, &Query::new(Kind::OsConfig.resource())).await?;
+        live.fetch_all(cluster, Kind::OsConfig).await?;
 
         // Whoever renders these objects reports their problems.
         let quiet = &mut Report::default();
@@ -38,6 +38,19 @@ impl Manifests {
             live.fetch_named(cluster, Kind::MachineConfig, &current).await?;
         }
         Ok(live)
+    }
+
+    /// Every pool and MachineConfig, with their settings but for the policies.
+    pub(crate) async fn of_cluster(cluster: &Cluster) -> anyhow::Result<Self> {
+        let mut live = Self::default();
+        for kind in [Kind::Pool, Kind::ControllerConfig, Kind::OsConfig, Kind::MachineConfig] {
+            live.fetch_all(cluster, kind).await?;
+        }
+        Ok(live)
+    }
+
+    pub(crate) async fn fetch_all(&mut self, cluster: &Cluster, kind: Kind) -> anyhow::Result<()> {
+        self.fetch(cluster, kind, &Query::new(kind.resource())).await
     }
 
     /// The name of the render that this pool points at.

@@ -4,6 +4,7 @@ mod apply;
 mod files;
 mod live;
 mod objects;
+mod prune;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -141,6 +142,10 @@ impl Manifests {
 
     pub(crate) fn all(&self, kind: Kind) -> impl Iterator<Item = &Manifest> {
         self.0.values().filter(move |manifest| manifest.kind == kind)
+    }
+
+    pub(crate) fn names(&self, kind: Kind) -> impl Iterator<Item = &str> {
+        self.all(kind).map(|manifest| manifest.name.as_str())
     }
 
     pub(crate) fn machine_configs(&self, report: &mut Report) -> Vec<MachineConfig> {
