@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::node::{NodeId, NodeKind, ROOT, Row};
+use super::page::PageReader;
 use super::table::{LayerIndex, Table};
 use super::{Metadata, builder};
 
@@ -57,7 +58,8 @@ pub(crate) enum Inode<'a> {
 impl Filesystem {
     /// Stacks `layers`, lowest first.
     pub fn new(layers: Vec<Arc<LayerIndex>>) -> Self {
-        Self { layers: layers.into_iter().map(Table::new).collect() }
+        let reader = Arc::new(Mutex::new(PageReader::new()));
+        Self { layers: layers.into_iter().map(|index| Table::new(index, reader.clone())).collect() }
     }
 
     pub(crate) fn depth(&self) -> usize {

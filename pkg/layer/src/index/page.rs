@@ -3,15 +3,14 @@
 //! A page is a deflate stream of entries. Each has a type, a mode, an owner, a group, two numbers
 //! and the length of its name, in little-endian order. Then come the name and any text.
 
-use std::io::{self, Read, Write};
-use std::ops::Range;
+use std::io::{self, Write};
 
-use bytes::{Buf, BufMut};
-use flate2::bufread::DeflateDecoder;
+use bytes::BufMut;
 use flate2::write::DeflateEncoder;
+use flate2::{Decompress, FlushDecompress, Status};
 
 use super::Metadata;
-use super::node::{Node, NodeId, NodeKind, Row, Span};
+use super::node::{Node, NodeKind, Row, Span};
 
 /// Room for about a million entries. It also keeps every offset within a `u32`.
 pub(super) const MAX_INDEX_BYTES: usize = 64 << 20;
@@ -28,41 +27,69 @@ const LOWER_LINK: u8 = 7;
 const SPECIAL: u8 = 8;
 const WHITEOUT: u8 = 9;
 
+/// A page after inflation. An entry is parsed only when it is asked for, since most never are.
 #[derive(Default)]
 pub(super) struct Page {
-    nodes: Vec<(Node, Range<NodeId>)>,
-    text: Vec<u8>,
+    /// Where each entry begins in `text`.
+    starts: Box<[u32]>,
+    text: Box<[u8]>,
 }
 
 impl Page {
-    pub(super) fn unpack(packed: &[u8]) -> Option<Self> {
-        let mut text = Vec::with_capacity(packed.len() * 4);
-        DeflateDecoder::new(packed).take(MAX_INDEX_BYTES as u64).read_to_end(&mut text).ok()?;
-        let (mut rest, mut nodes) = (&text[..], Vec::with_capacity(PAGE_ENTRIES));
-        while !rest.is_empty() && nodes.len() < PAGE_ENTRIES {
-            nodes.push(read_entry(&mut rest, text.len())?);
-        }
-        Some(Self { nodes, text })
-    }
-
     pub(super) fn row(&self, position: usize) -> Option<Row<'_>> {
-        let (node, children) = self.nodes.get(position)?.clone();
-        Some(Row { node, children, text: &self.text })
+        let mut rest = self.text.get(*self.starts.get(position)? as usize..)?;
+        read_entry(&mut rest, &self.text)
     }
 }
 
-/// Reads one entry from `rest`, the unread part of a page of `total` bytes.
-fn read_entry(rest: &mut &[u8], total: usize) -> Option<(Node, Range<NodeId>)> {
-    let (tag, mode) = (rest.try_get_u8().ok()?, rest.try_get_u16_le().ok()?.into());
-    let mut number = || rest.try_get_u32_le().ok();
-    let (uid, gid, first, second) = (number()?, number()?, number()?, number()?);
-    let name_length = rest.try_get_u16_le().ok()?;
+/// Inflates pages. It is kept between them, since a new inflater costs as much as a page does.
+pub(super) struct PageReader {
+    inflater: Decompress,
+    buffer: Vec<u8>,
+}
+
+impl PageReader {
+    pub(super) fn new() -> Self {
+        Self { inflater: Decompress::new(false), buffer: vec![0; 16 << 10] }
+    }
+
+    pub(super) fn unpack(&mut self, packed: &[u8]) -> Option<Page> {
+        let Self { inflater, buffer } = self;
+        let text: Box<[u8]> = loop {
+            inflater.reset(false);
+            let status = inflater.decompress(packed, buffer, FlushDecompress::Finish).ok()?;
+            let length = inflater.total_out() as usize;
+            if status == Status::StreamEnd {
+                break buffer[..length].into();
+            }
+            if length < buffer.len() || length >= MAX_INDEX_BYTES {
+                return None;
+            }
+            buffer.resize(length * 2, 0);
+        };
+        let (mut rest, mut starts) = (&text[..], Vec::with_capacity(PAGE_ENTRIES));
+        while !rest.is_empty() && starts.len() < PAGE_ENTRIES {
+            starts.push((text.len() - rest.len()) as u32);
+            read_entry(&mut rest, &text)?;
+        }
+        Some(Page { starts: starts.into(), text })
+    }
+}
+
+/// Reads one entry from `rest`, the unread end of the page `text`.
+fn read_entry<'a>(rest: &mut &[u8], text: &'a [u8]) -> Option<Row<'a>> {
+    let head: &[u8; 21];
+    (head, *rest) = rest.split_first_chunk()?;
+    let short = |at: usize| u32::from(u16::from_le_bytes([head[at], head[at + 1]]));
+    let long = |at: usize| short(at) | short(at + 2) << 16;
+    let (tag, metadata) = (head[0], Metadata { mode: short(1), uid: long(3), gid: long(7) });
+    let (first, second, name_length) = (long(11), long(15), short(19));
     let mut span = |len: u32| {
-        let start = (total - rest.len()) as u32;
+        let start = (text.len() - rest.len()) as u32;
         *rest = rest.get(len as usize..)?;
         Some(Span { start, len })
     };
-    let name = span(name_length.into())?;
+    let name = span(name_length)?;
     let kind = match tag {
         DIRECTORY..FILE => {
             NodeKind::Directory { implied: tag & IMPLIED != 0, opaque: tag & OPAQUE != 0 }
@@ -76,7 +103,7 @@ fn read_entry(rest: &mut &[u8], total: usize) -> Option<(Node, Range<NodeId>)> {
         _ => return None,
     };
     let children = if tag < FILE { first..first.checked_add(second)? } else { 0..0 };
-    Some((Node { name, kind, metadata: Metadata { mode, uid, gid } }, children))
+    Some(Row { node: Node { name, kind, metadata }, children, text })
 }
 
 /// Packs rows, in the order of their IDs, into length-prefixed pages.

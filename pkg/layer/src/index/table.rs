@@ -9,13 +9,13 @@ use std::fmt;
 use std::io::Read;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use bytes::{Buf, Bytes};
 
 use super::builder::IndexBuilder;
 use super::node::{NodeId, NodeKind, Row};
-use super::page::{PAGE_ENTRIES, Page};
+use super::page::{PAGE_ENTRIES, Page, PageReader};
 use super::{Compression, IndexError, OstreeObjects, stream};
 
 /// The entries of one layer, and the contents of the few small files that a config layer reads.
@@ -88,18 +88,20 @@ impl fmt::Debug for LayerIndex {
 pub(super) struct Table {
     index: Arc<LayerIndex>,
     pages: Vec<OnceLock<Box<Page>>>,
+    reader: Arc<Mutex<PageReader>>,
 }
 
 impl Table {
-    pub(super) fn new(index: Arc<LayerIndex>) -> Self {
-        Self { pages: index.pages.iter().map(|_| OnceLock::new()).collect(), index }
+    pub(super) fn new(index: Arc<LayerIndex>, reader: Arc<Mutex<PageReader>>) -> Self {
+        Self { pages: index.pages.iter().map(|_| OnceLock::new()).collect(), index, reader }
     }
 
     pub(super) fn row(&self, id: NodeId) -> Option<Row<'_>> {
         let (number, position) = (id as usize / PAGE_ENTRIES, id as usize % PAGE_ENTRIES);
         let page = self.pages.get(number)?.get_or_init(|| {
             let packed = &self.index.bytes[self.index.pages[number].clone()];
-            Box::new(Page::unpack(packed).unwrap_or_default())
+            let mut reader = self.reader.lock().unwrap_or_else(PoisonError::into_inner);
+            Box::new(reader.unpack(packed).unwrap_or_default())
         });
         // Reject a row whose children do not come after it, so that no walk can loop.
         page.row(position).filter(|row| row.children.is_empty() || row.children.start > id)
