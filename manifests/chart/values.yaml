@@ -68,6 +68,10 @@ resourceOverride:
   enabled: true
   # deployment, or daemonset for the host network of the control-plane nodes.
   operandKind: deployment
+  # Where the webhook's pods answer the API servers. 0 is 10250, or 9400 on the host network.
+  port: 0
+  # Puts the Deployment on the host network, for a control plane that cannot reach pods.
+  hostNetwork: false
   # Lets a namespace's admins and editors write ResourceOverrides, and so exempt their pods from the
   # cluster's policy.
   aggregateRoles: true
@@ -140,6 +144,7 @@ tolerations: []
 affinity: {}
 # Empty prefers different nodes.
 topologySpreadConstraints: []
+# The webhook's pods get it too.
 priorityClassName: ""
 
 podAnnotations: {}

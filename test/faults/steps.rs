@@ -101,7 +101,11 @@ impl Step {
             Self::Outwait => tokio::time::sleep(SETTLING_TIME + Duration::from_millis(500)).await,
             Self::RemoveInvalid => api.delete("MachineConfig", "worker-invalid").await,
             Self::InstallOverride => overrides::set_memory_percent(api, 50).await,
-            Self::RunOperand => kubelet::run_deployment(api, OPERAND).await,
+            Self::RunOperand => {
+                let webhook = overrides::Webhook::serve(api).await;
+                world.webhook.get_or_init(|| webhook);
+                kubelet::run_deployment(api, OPERAND).await;
+            }
             Self::EditOverride => {
                 let spec = json!({
                     "podResourceOverride": {"spec": {"memoryRequestToLimitPercent": 25}},

@@ -13,6 +13,7 @@ use tokio::time::sleep;
 
 use crate::pool::Pool;
 use crate::proxy::Proxy;
+use crate::resource_override::Webhook;
 use crate::settings;
 use crate::store::{HOST, Store};
 
@@ -56,6 +57,8 @@ pub(crate) struct World {
     pub(crate) manager: RefCell<Option<Rc<Manager>>>,
     pub(crate) flags: RefCell<Vec<String>>,
     pub(crate) pool: OnceCell<Pool>,
+    /// What the operand's pods would run. Its requests do not pass the proxy.
+    pub(crate) webhook: OnceCell<Webhook>,
     pub(crate) proxy: Arc<Proxy>,
     /// Held while the test needs the API server, and while it restarts a server.
     pub(crate) servers: tokio::sync::Mutex<()>,
@@ -84,6 +87,7 @@ impl World {
             manager: RefCell::default(),
             flags: RefCell::new(flags.iter().map(ToString::to_string).collect()),
             pool: OnceCell::new(),
+            webhook: OnceCell::new(),
             proxy: Proxy::new(&cluster, &store),
             servers: Default::default(),
             is_paced: Cell::new(false),
@@ -197,6 +201,7 @@ impl World {
 impl Drop for World {
     fn drop(&mut self) {
         self.manager.take();
+        self.webhook.take();
         self.proxy.closed.cancel();
         self.store.take().into_iter().for_each(Store::give_back);
     }

@@ -148,6 +148,7 @@ async fn a_cluster_override_is_healthy_only_while_its_webhook_is_available() {
     };
     report(0, "ProgressDeadlineExceeded").await;
     assert_fails(&cluster, &[&wanted], "ProgressDeadlineExceeded").await;
+    let _webhook = Webhook::serve(&cluster).await;
     report(2, "NewReplicaSetAvailable").await;
     cluster.wait_condition(CRO, "cluster", "Available", "True").await;
     assert_passes(&cluster, &[&wanted]).await;

@@ -9,6 +9,13 @@
 {{- join "," $names | required "Every controller is switched off: enable render, build, resourceOverride or configObserver." }}
 {{- end }}
 
+{{/* Not empty if the webhook's pods use the host network. */}}
+{{- define "machinist.webhookOnHost" -}}
+{{- with .Values.resourceOverride }}
+{{- if or .hostNetwork (eq .operandKind "daemonset") }}true{{ end }}
+{{- end }}
+{{- end }}
+
 {{- define "machinist.quantities" -}}
 {{- $pairs := list }}
 {{- range $name, $quantity := . }}
@@ -65,6 +72,16 @@ reuse-image-for-file-changes: {{ .reuseImageForFileChanges | toJson }}
 {{- end }}
 {{- if .Values.resourceOverride.enabled }}
 operand-kind: {{ .Values.resourceOverride.operandKind }}
+{{- with .Values.resourceOverride.port }}
+{{- if and (eq (int .) 10250) (include "machinist.webhookOnHost" $) }}
+{{- fail "resourceOverride.port: the kubelet has the port 10250 of the host network" }}
+{{- end }}
+operand-port: {{ int . | quote }}
+{{- end }}
+{{- if .Values.resourceOverride.hostNetwork }}
+operand-host-network: true
+{{- end }}
+operand-priority-class: {{ .Values.priorityClassName | toJson }}
 operand-image-pull-policy: {{ .Values.image.pullPolicy }}
 operand-image-pull-secret:
   {{- range .Values.imagePullSecrets }}

@@ -54,7 +54,7 @@ spec:
   policyTypes: [Ingress]
   ingress:
     {{- include "machinist.metricsIngress" . | nindent 4 }}
-    {{- /* No selector can name the API servers. */}}
+    {{- /* No selector can name the API servers. A named port follows resourceOverride.port, pod by pod. */}}
     - ports:
         - port: https
         - port: health

@@ -10,6 +10,8 @@
 //! # Ok::<(), machinist_quantity::ParseError>(())
 //! ```
 
+#![warn(missing_docs)]
+
 mod parse;
 #[cfg(test)]
 mod tests;

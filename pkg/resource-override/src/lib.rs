@@ -1,34 +1,28 @@
 //! Overrides new pods' requests and limits: an admission webhook, and the operator that installs it.
 //!
-//! [`add_operator`] belongs in the manager, and [`add_webhook`] in the operand. [`cleanup`] removes
+//! [`register`] belongs in the manager, and [`add_webhook`] in the operand. [`cleanup`] removes
 //! what the operator installed.
 
 #![warn(missing_docs)]
 
 mod certificate;
 mod conditions;
-mod mutation;
 mod names;
 mod namespaced;
 mod operator;
 mod options;
-mod policy;
 mod watched;
 mod webhook;
 
 use machinist_runtime::{Manager, Server};
 
 pub use self::operator::{Cleanup, cleanup};
-pub use self::options::{InProcess, Operand, OperandKind, Options, Pods, WEBHOOK_PORT};
+pub use self::options::{InProcess, Operand, OperandKind, Options, PodNetwork, Pods, WEBHOOK_PORT};
 pub use self::webhook::add_webhook;
 
 /// Adds the controllers of ClusterResourceOverride and ResourceOverride, and the webhook itself if
-/// it runs in this process. `workers` is for ResourceOverrides: there is only one of the other.
-pub async fn add_operator(
-    manager: &mut Manager,
-    options: Options,
-    workers: usize,
-) -> anyhow::Result<()> {
+/// it runs in this process.
+pub async fn register(manager: &mut Manager, options: Options) -> anyhow::Result<()> {
     let context = manager.context().clone();
     let served = match &options.operand {
         Operand::InProcess(InProcess { address, tls, .. }) => {
@@ -36,6 +30,7 @@ pub async fn add_operator(
         }
         Operand::Pods(_) => None,
     };
+    let workers = options.workers;
     manager.add(operator::controller(&context, options, served)?);
     manager.add(namespaced::controller(&context, workers));
     Ok(())

@@ -8,11 +8,10 @@ use machinist_api::conditions::{Verdict, set_verdict};
 use machinist_runtime::{
     Controller, ControllerContext, Filter, Informer, Key, SyncContext, Syncer, Writer,
 };
+use machinist_sizing::{OPT_IN_LABEL, exemption, validate_namespaced};
 use serde_json::json;
 
-use crate::conditions::{self, Problem};
-use crate::names::{OPT_IN_LABEL, RUN_LEVEL_LABEL};
-use crate::policy::validate_namespaced;
+use crate::conditions::{self, ConditionCause};
 use crate::watched::{NamespacedPolicy, OptedIn};
 
 const NAME: &str = "resource-override-status";
@@ -24,8 +23,7 @@ pub(crate) fn controller(context: &ControllerContext, workers: usize) -> Control
     let policies_in = move |namespace: &OptedIn| {
         listed.list_in(&namespace.name_any()).iter().map(|it| Key::of(&**it)).collect()
     };
-    let run_level_changed =
-        |old: &OptedIn, new: &OptedIn| old.has_exempt_run_level() != new.has_exempt_run_level();
+    let run_level_changed = |old: &OptedIn, new: &OptedIn| old.run_level() != new.run_level();
     Controller::builder(context, NAME)
         .informer(&policies, Filter::all())
         .informer(&namespaces, Filter::all().on_update(run_level_changed).to_keys(policies_in))
@@ -48,20 +46,15 @@ struct Status {
 
 impl Status {
     /// Why the webhook is not called for the pods of `namespace`.
-    fn obstacle(&self, namespace: &str, is_opted_in: bool) -> Option<Problem> {
-        let exempt = |why: &str| {
-            Some(Problem::new("NamespaceExempt", format!("pods are never overridden in {why}")))
-        };
+    fn obstacle(&self, namespace: &str, is_opted_in: bool) -> Option<ConditionCause> {
         let cached = self.namespaces.last_good(&Key::cluster(namespace));
-        if !is_opted_in {
-            let message = format!("the namespace lacks the label {OPT_IN_LABEL}=true");
-            Some(Problem::new("NamespaceNotOptedIn", message))
-        } else if namespace == self.own_namespace {
-            exempt("the webhook's own namespace")
-        } else if cached.is_some_and(|namespace| namespace.has_exempt_run_level()) {
-            exempt(&format!("a namespace whose {RUN_LEVEL_LABEL} is 0 or 1"))
+        let run_level = cached.as_deref().and_then(OptedIn::run_level);
+        if is_opted_in {
+            let message = exemption(namespace, run_level, &self.own_namespace)?;
+            Some(ConditionCause::new("NamespaceExempt", message))
         } else {
-            None
+            let message = format!("the namespace lacks the label {OPT_IN_LABEL}=true");
+            Some(ConditionCause::new("NamespaceNotOptedIn", message))
         }
     }
 }
@@ -76,46 +69,40 @@ impl Syncer for Status {
         }
         // A namespace that was made a moment ago may not be in the cache yet.
         let is_opted_in = is_cached || OptedIn::is_so(&self.writer, &key.namespace).await?;
-        let (status, new_problems) = assess(&policy, self.obstacle(&key.namespace, is_opted_in));
+        let (status, new_causes) = assess(&policy, self.obstacle(&key.namespace, is_opted_in));
         if status == policy.status {
             return Ok(());
         }
         let patch = conditions::status_patch(&policy.metadata, json!(status));
         let written =
             self.writer.patch_status::<NamespacedPolicy>(key, Patch::Merge(&patch)).await?;
-        for problem in new_problems {
-            context.recorder.warning(&*policy, problem.reason, problem.message);
+        for fault in new_causes {
+            context.recorder.warning(&*policy, fault.reason, fault.message);
         }
         self.policies.wait_for_version(&written.metadata).await;
         Ok(())
     }
 }
 
-/// The status, and the problems that they newly report.
+/// The status, and the faults that it newly reports.
 fn assess(
     policy: &NamespacedPolicy,
-    ignored: Option<Problem>,
-) -> (ResourceOverrideStatus, Vec<Problem>) {
+    ignored: Option<ConditionCause>,
+) -> (ResourceOverrideStatus, Vec<ConditionCause>) {
     let invalid = validate_namespaced(&policy.spec)
         .err()
-        .map(|cause| Problem::new("InvalidParameters", cause));
+        .map(|cause| ConditionCause::new("InvalidParameters", cause));
     let verdict = match invalid.as_ref().or(ignored.as_ref()) {
-        Some(problem) => Verdict::stalled(problem.reason, &problem.message),
+        Some(fault) => Verdict::stalled(fault.reason, &fault.message),
         None => Verdict::ready("Accepted", "It is valid, and its namespace has opted in"),
     };
-    let (mut all, mut new_problems) = (policy.status.conditions.clone(), Vec::new());
-    for (type_, problem) in [("ValidationFailure", invalid), ("Ignored", ignored)] {
-        if conditions::set(
-            &mut all,
-            type_,
-            problem.is_some(),
-            problem.as_ref(),
-            policy.metadata.generation,
-        ) {
-            new_problems.extend(problem);
+    let (mut all, mut new_causes) = (policy.status.conditions.clone(), Vec::new());
+    for (type_, fault) in [("ValidationFailure", invalid), ("Ignored", ignored)] {
+        if conditions::set_fault(&mut all, type_, fault.as_ref(), policy.metadata.generation) {
+            new_causes.extend(fault);
         }
     }
     let observed_generation = policy.metadata.generation;
     set_verdict(&mut all, &verdict, observed_generation, Timestamp::now());
-    (ResourceOverrideStatus { conditions: all, observed_generation }, new_problems)
+    (ResourceOverrideStatus { conditions: all, observed_generation }, new_causes)
 }

@@ -2,13 +2,18 @@
 
 use std::time::Duration;
 
+use anyhow::bail;
 use machinist_runtime::TlsOptions;
 use url::{Host, Url};
 
 use crate::names::OPERAND;
 
-/// Where `machinist webhook` answers reviews by default, and so in the operand's pods.
+/// Where `machinist webhook` answers reviews by default, as do pods on the host network.
 pub const WEBHOOK_PORT: u16 = 9400;
+/// Managed control planes may reach every node's kubelet, and so this port of any pod.
+const KUBELET_PORT: u16 = 10250;
+/// Services and NetworkPolicies use this name, so that they reach old and new pods during a roll.
+pub(crate) const WEBHOOK_PORT_NAME: &str = "https";
 pub(crate) const METRICS_PORT: u16 = 9401;
 pub(crate) const HEALTH_PORT: u16 = 9402;
 
@@ -21,6 +26,8 @@ pub struct Options {
     pub version: String,
     /// For how long a serving certificate is valid. It is replaced after two thirds of that.
     pub certificate_lifetime: Duration,
+    /// How many ResourceOverrides are synced at once.
+    pub workers: usize,
 }
 
 /// What runs the webhook.
@@ -43,6 +50,38 @@ pub struct Pods {
     pub pull_policy: String,
     /// Secrets with which to pull it.
     pub pull_secrets: Vec<String>,
+    /// The pods' `priorityClassName`.
+    pub priority_class: Option<String>,
+    /// The network that the pods use.
+    pub network: PodNetwork,
+    /// The port on which the pods answer reviews. See [`PodNetwork::webhook_port`].
+    pub port: u16,
+}
+
+/// The network that the webhook's pods use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PodNetwork {
+    /// Each pod has an address of its own.
+    Cluster,
+    /// Each pod uses its node's address and ports.
+    Host,
+}
+
+impl PodNetwork {
+    /// The port for reviews: `chosen`, unless that is taken, or else this network's default.
+    pub fn webhook_port(self, chosen: Option<u16>) -> anyhow::Result<u16> {
+        match (chosen, self) {
+            (None, Self::Cluster) => Ok(KUBELET_PORT),
+            (None, Self::Host) => Ok(WEBHOOK_PORT),
+            (Some(KUBELET_PORT), Self::Host) => {
+                bail!("the kubelet has the port {KUBELET_PORT} of the host network")
+            }
+            (Some(port @ (METRICS_PORT | HEALTH_PORT)), _) => {
+                bail!("the webhook's pods use the port {port} for metrics or health checks")
+            }
+            (Some(port), _) => Ok(port),
+        }
+    }
 }
 
 /// What makes the webhook's pods.

@@ -14,11 +14,11 @@ use machinist_api::autoscaling::{
     ResourceOverride, ResourceOverrideSpec, ResourceOverrideStatus,
 };
 use machinist_runtime::{ControllerContext, Informer, Key, Writer};
+use machinist_sizing::{LimitRangeSpec, OPT_IN_LABEL, RUN_LEVEL_LABEL};
 use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer};
 
-use crate::mutation::LimitRangeSpec;
-use crate::names::{CLUSTER, EXEMPT_RUN_LEVELS, OPT_IN_LABEL, RUN_LEVEL_LABEL};
+use crate::names::CLUSTER;
 
 /// A ClusterResourceOverride, which may lack a spec.
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
@@ -81,10 +81,8 @@ impl OptedIn {
         Ok(labels.get(OPT_IN_LABEL).is_some_and(|value| value == "true"))
     }
 
-    pub(crate) fn has_exempt_run_level(&self) -> bool {
-        self.labels()
-            .get(RUN_LEVEL_LABEL)
-            .is_some_and(|level| EXEMPT_RUN_LEVELS.contains(&level.as_str()))
+    pub(crate) fn run_level(&self) -> Option<&str> {
+        self.labels().get(RUN_LEVEL_LABEL).map(String::as_str)
     }
 
     /// Counts a review, and says whether it is among the first few of the first few seconds. A

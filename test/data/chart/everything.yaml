@@ -23,7 +23,7 @@ build:
   reuseImageForFileChanges: true
   openshift: true
 prune: {enabled: true, schedule: "*/5 * * * *", keep: 0, olderThan: 1d12h, extraArgs: [--pool=worker]}
-resourceOverride: {operandKind: daemonset}
+resourceOverride: {operandKind: daemonset, port: 9443, hostNetwork: true}
 configObserver:
   targetKubeconfig: {secretName: "789", key: value}
 proxy:

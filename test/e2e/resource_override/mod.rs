@@ -24,12 +24,12 @@ async fn wait_enforced(node: &Node) -> Api {
 }
 
 #[tokio::test]
-async fn no_pod_escapes_or_is_refused_through_an_edit_a_rotation_and_a_roll() {
+async fn no_pod_escapes_or_is_refused_through_an_edit_a_rotation_and_a_roll_to_another_port() {
     let node = Node::lease().await;
     label_own_namespace(&node, "restricted").await;
     let image = node.machinist_image().await;
     let launcher = operator(&node, &["--operand-image", &image, LIFETIME]).await;
-    let first = launcher.start().await;
+    let first = launcher.clone().args(&["--operand-port=9400"]).start().await;
     let apps = wait_enforced(&node).await;
 
     let changes = async {
@@ -60,7 +60,8 @@ async fn no_pod_escapes_or_is_refused_through_an_edit_a_rotation_and_a_roll() {
             node.wait_for(CRO, "cluster", |owner| owner["status"]["version"] == "next").await;
         assert_eq!(condition(&owner, "Available")["status"], "True");
         let is_new = |pod: &Value| !old_pods.contains(&pod["metadata"]["uid"]);
-        node.wait_list("Pod", |pods| pods.iter().all(is_new)).await;
+        let pods = node.wait_list("Pod", |pods| pods.iter().all(is_new)).await;
+        assert_eq!(pods[0]["spec"]["containers"][0]["ports"][0]["containerPort"], 10250);
 
         // This one comes with age.
         wait_rotated(&node, &old).await;

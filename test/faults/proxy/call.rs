@@ -44,8 +44,9 @@ impl Call {
         self.head.uri.authority().is_some()
     }
 
+    /// The override's probe is none: it changes nothing, and is repeated until it passes.
     pub(crate) fn is_write(&self) -> bool {
-        !self.head.method.is_safe()
+        !self.head.method.is_safe() && self.label != "patch-configmaps-dry-run"
     }
 
     pub(crate) fn is_for_lease(&self) -> bool {

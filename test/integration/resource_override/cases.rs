@@ -18,6 +18,7 @@ fn outcome(pod: &Value) -> Value {
         .map(|container| (container["name"].as_str().unwrap(), container["resources"].clone()));
     comparable(json!({
         "resources": resources.collect::<Value>(),
+        "podResources": pod["spec"]["resources"],
         "annotations": pod["metadata"]["annotations"],
         "seLinuxOptions": pod["spec"]["securityContext"]["seLinuxOptions"],
     }))
@@ -63,6 +64,7 @@ pub(crate) async fn run_all(cluster: &Cluster) {
         }
     }
 
+    let keeps_pod_level = has_pod_level_resources(cluster).await;
     for case in &cases {
         let description = case["description"].as_str().unwrap();
         // Not an apply, which turns an emptied map into a null that OpenShift's CRD refuses.
@@ -73,13 +75,17 @@ pub(crate) async fn run_all(cluster: &Cluster) {
             continue;
         };
         applied.unwrap();
+        let mut expected = expected.clone();
+        if !keeps_pod_level && let Some(fields) = expected.as_object_mut() {
+            fields.remove("podResources");
+        }
         let api = &namespaces[&surroundings(case)];
         let create = async || {
             api.dry_run(case["pod"].clone())
                 .await
                 .map_or_else(|error| error.message.into(), |pod| outcome(&pod))
         };
-        eventually_eq(description, comparable(expected.clone()), create).await;
+        eventually_eq(description, comparable(expected), create).await;
     }
     assert_nothing_forbidden(cluster);
 }

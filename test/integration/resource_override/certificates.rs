@@ -6,7 +6,7 @@ use machinist_harness::{Cluster, eventually};
 use serde_json::json;
 
 use super::helpers::*;
-use super::operand::{Webhook, install, review};
+use super::operand::{install, review};
 
 const EXPIRY: &str = "machinist_webhook_certificate_expiration_timestamp_seconds";
 
@@ -33,7 +33,8 @@ async fn a_deleted_or_corrupt_secret_heals_and_no_admission_fails() {
 #[tokio::test]
 async fn a_rotation_that_cannot_begin_stops_no_repair_of_the_registration() {
     let cluster = Cluster::lease().await;
-    install(&cluster).await.terminate().await;
+    let (first, _served) = install(&cluster).await;
+    first.terminate().await;
     let registered = cluster.get(MWC, WEBHOOK).await;
     let (metadata, full) = (json!({"name": "full"}), json!({"secrets": "1"}));
     let quota = json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": {"hard": full}});
@@ -54,7 +55,8 @@ async fn a_rotation_that_cannot_begin_stops_no_repair_of_the_registration() {
 #[tokio::test]
 async fn a_rotation_survives_a_crash_and_retires_the_old_ca() {
     let cluster = Cluster::lease().await;
-    install(&cluster).await.terminate().await;
+    let (first, _served) = install(&cluster).await;
+    first.terminate().await;
     let webhook = Webhook::start(&cluster).await;
     let (old, deployment) =
         (cluster.get("Secret", SECRET).await, cluster.get("Deployment", OPERAND).await);

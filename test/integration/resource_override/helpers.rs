@@ -2,6 +2,9 @@
 
 #![allow(dead_code, reason = "no one suite uses everything")]
 
+#[path = "webhook_pod.rs"]
+mod webhook_pod;
+
 use std::cell::Cell;
 use std::path::PathBuf;
 
@@ -10,6 +13,9 @@ use machinist_harness::{
     Api, Cluster, Launcher, Machinist, Process, eventually_eq, free_port, parse_yaml,
 };
 use serde_json::{Value, json};
+
+#[allow(unused_imports, reason = "no one suite uses everything")]
+pub(crate) use self::webhook_pod::{PATH, Webhook};
 
 pub(crate) const BIN: &str = env!("CARGO_BIN_EXE_machinist");
 pub(crate) const CRO: &str = "ClusterResourceOverride";
@@ -142,6 +148,16 @@ pub(crate) fn pod() -> Value {
             {"name": "app", "image": "registry.invalid/app:1", "resources": {"limits": {"cpu": "1", "memory": "1000Mi"}}},
         ]},
     })
+}
+
+/// Kubernetes drops a pod's `spec.resources` before 1.34.
+pub(crate) async fn has_pod_level_resources(api: &Api) -> bool {
+    minor_version(api).await >= 34
+}
+
+pub(crate) async fn minor_version(api: &Api) -> u32 {
+    let version = api.request("GET", "/version", None).await.unwrap();
+    version["gitVersion"].as_str().unwrap().split('.').nth(1).unwrap().parse().unwrap()
 }
 
 pub(crate) fn memory_request(pod: &Value) -> String {

@@ -7,6 +7,8 @@ pub(crate) mod helpers;
 mod namespaced;
 mod operand;
 mod operator;
+mod reach;
 mod removal;
+mod resize;
 mod validity;
 mod webhook;

@@ -8,7 +8,7 @@ use super::operand::{install, report_available};
 
 const POD: &str = "/spec/template/spec";
 
-async fn wait_message(cluster: &Cluster, type_: &str, text: &str) -> Value {
+pub(super) async fn wait_message(cluster: &Cluster, type_: &str, text: &str) -> Value {
     let says = |owner: &Value| {
         condition(owner, type_)["message"].as_str().is_some_and(|it| it.contains(text))
     };
@@ -35,6 +35,7 @@ async fn is_available_only_while_admissions_are_served() {
     cluster.patch_status("Pod", "stuck", json!({"conditions": [unscheduled]})).await;
     wait_message(&cluster, FAILURE, "pod stuck: Unschedulable: no room").await;
 
+    let _webhook = Webhook::serve(&cluster).await;
     report_available(&cluster, 1).await;
     let owner = cluster.wait_condition(CRO, "cluster", "Available", "True").await;
     assert_eq!(condition(&owner, FAILURE)["status"], "True");
@@ -70,7 +71,7 @@ async fn is_available_only_while_admissions_are_served() {
 #[tokio::test]
 async fn overrides_are_honoured_and_then_nothing_is_written_even_at_a_restart() {
     let cluster = Cluster::lease().await;
-    let mut machinist = install(&cluster).await;
+    let (mut machinist, _webhook) = install(&cluster).await;
     let defaults = cluster.get("Deployment", OPERAND).await["spec"].take();
     let toleration =
         json!({"key": "gpu", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 60});
@@ -100,7 +101,7 @@ async fn overrides_are_honoured_and_then_nothing_is_written_even_at_a_restart() 
 #[tokio::test]
 async fn drift_is_undone_and_other_peoples_fields_are_kept() {
     let cluster = Cluster::lease().await;
-    let _machinist = install(&cluster).await;
+    let _installed = install(&cluster).await;
     let container = format!("{POD}/containers/0");
     let nobody = json!({"matchLabels": {"a": "b"}});
     for (kind, path, value) in [
@@ -185,7 +186,8 @@ async fn drift_is_undone_and_other_peoples_fields_are_kept() {
 #[tokio::test]
 async fn the_operand_is_upgraded_with_the_operator_and_changes_kind() {
     let cluster = Cluster::lease().await;
-    install(&cluster).await.terminate().await;
+    let (first, _webhook) = install(&cluster).await;
+    first.terminate().await;
     let registration = cluster.get(MWC, WEBHOOK).await;
 
     let upgraded = operator(
@@ -243,7 +245,7 @@ async fn the_operand_is_upgraded_with_the_operator_and_changes_kind() {
 #[tokio::test]
 async fn a_bad_spec_is_reported_and_harms_nothing() {
     let cluster = Cluster::lease().await;
-    let machinist = install(&cluster).await;
+    let (machinist, _webhook) = install(&cluster).await;
     let deployment = cluster.get("Deployment", OPERAND).await;
 
     set_overrides(&cluster, json!({"tolerations": [{"operator": "Sometimes"}]})).await;
@@ -263,7 +265,7 @@ async fn a_bad_spec_is_reported_and_harms_nothing() {
 #[tokio::test]
 async fn the_cluster_tls_profile_is_followed_once_its_kind_appears() {
     let cluster = Cluster::lease().await;
-    let _machinist = install(&cluster).await;
+    let _installed = install(&cluster).await;
     let anything = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let crd = json!({
         "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
@@ -284,4 +286,34 @@ async fn the_cluster_tls_profile_is_followed_once_its_kind_appears() {
         cluster.wait_for("Deployment", OPERAND, |it| follows(it) == is_followed).await;
     }
     assert_nothing_forbidden(&cluster);
+}
+
+#[tokio::test]
+async fn a_controller_that_keeps_editing_the_selector_is_named_and_not_fought() {
+    let cluster = Cluster::lease().await;
+    let _installed = install(&cluster).await;
+    let sound = cluster.get(MWC, WEBHOOK).await["webhooks"].take();
+    let path = format!("{}?fieldManager=enforcer", cluster.path(MWC, WEBHOOK).await);
+    let edit = json!([{
+        "op": "add", "path": "/webhooks/0/namespaceSelector/matchExpressions/-",
+        "value": {"key": "control-plane", "operator": "DoesNotExist"},
+    }]);
+    let mut edits = 0;
+    let fight = async {
+        loop {
+            cluster.wait_for(MWC, WEBHOOK, |it| it["webhooks"] == sound).await;
+            let body = Some(("application/json-patch+json", &edit));
+            cluster.request("PATCH", &path, body).await.unwrap();
+            edits += 1;
+        }
+    };
+    let owner = tokio::select! {
+        () = fight => unreachable!(),
+        owner = wait_message(&cluster, FAILURE, "enforcer keeps changing Mutating") => owner,
+    };
+    assert_eq!(condition(&owner, FAILURE)["reason"], "ObjectContested");
+    assert!(edits < 12, "{edits} edits were undone with no pause");
+
+    cluster.wait_for(MWC, WEBHOOK, |it| it["webhooks"] == sound).await;
+    cluster.wait_condition(CRO, "cluster", "Ready", "True").await;
 }

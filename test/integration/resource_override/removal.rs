@@ -16,7 +16,7 @@ fn deployment(name: &str, label: &str, container: Value) -> Value {
 #[tokio::test]
 async fn deleting_the_resource_removes_everything_and_a_new_one_starts_afresh() {
     let cluster = Cluster::lease().await;
-    let _machinist = install(&cluster).await;
+    let _installed = install(&cluster).await;
     cluster.delete(CRO, "cluster").await;
     for (kind, name) in INSTALLED {
         cluster.wait_gone(kind, name).await;
@@ -38,7 +38,7 @@ async fn deleting_the_resource_removes_everything_and_a_new_one_starts_afresh() 
 #[tokio::test]
 async fn cleanup_waits_for_the_manager_and_keeps_users_resources() {
     let cluster = Cluster::lease().await;
-    let manager = install(&cluster).await;
+    let (manager, _webhook) = install(&cluster).await;
     cluster.create(resource_override("mine", json!({}))).await;
     let workload = cluster
         .create(deployment("machinist", "manager", json!({"name": "main", "image": IMAGE})))
@@ -163,6 +163,7 @@ async fn the_go_operators_objects_are_adopted_or_removed() {
         .await;
     }
     cluster.wait_condition(CRO, "cluster", "Available", "False").await;
+    let _webhook = Webhook::serve(&cluster).await;
     report_available(&cluster, 2).await;
     let owner = cluster.wait_condition(CRO, "cluster", FAILURE, "False").await;
     assert_eq!(owner["status"]["resources"].get("apiServiceRef"), None);

@@ -4,7 +4,7 @@ use machinist_harness::{Cluster, Signal, eventually_eq};
 use serde_json::{Value, json};
 
 use super::helpers::*;
-use super::operand::{Webhook, install, review};
+use super::operand::{install, review};
 
 const REQUESTS: &str = "controller_runtime_webhook_requests_total";
 
@@ -17,7 +17,7 @@ fn changed(mut review: Value, pointer: &str, value: Value) -> Value {
 #[tokio::test]
 async fn overrides_only_new_pods_of_opted_in_namespaces() {
     let cluster = Cluster::lease().await;
-    let _machinist = install(&cluster).await;
+    let _installed = install(&cluster).await;
     opted_in(&cluster, "apps").await;
     namespace(
         &cluster,
@@ -65,7 +65,7 @@ async fn overrides_only_new_pods_of_opted_in_namespaces() {
 #[tokio::test]
 async fn bad_input_is_refused_with_its_cause() {
     let cluster = Cluster::lease().await;
-    let _machinist = install(&cluster).await;
+    let _installed = install(&cluster).await;
     opted_in(&cluster, "apps").await;
     let webhook = Webhook::start(&cluster).await;
 
@@ -73,6 +73,11 @@ async fn bad_input_is_refused_with_its_cause() {
         ("{".into(), 400, "no AdmissionReview"),
         ("{}".into(), 400, "missing field `request`"),
         (format!(r#"{{"x":{}"#, "[".repeat(1 << 20)), 400, "no AdmissionReview"),
+        (
+            changed(review("apps"), "/request/uid", "u".repeat(257).into()).to_string(),
+            400,
+            "uid is over",
+        ),
         (" ".repeat((7 << 20) + 1), 413, "over 7 MiB"),
     ] {
         let reply = webhook.post(&cluster, body).await;
@@ -92,6 +97,11 @@ async fn bad_input_is_refused_with_its_cause() {
             json!("lots"),
             "\"lots\": a quantity must",
         ),
+        (
+            "/request/object/metadata/labels",
+            (0..=20_000).map(|key| (key.to_string(), "")).collect(),
+            "more than 20000 labels",
+        ),
         ("/request/namespace", json!("../secrets"), "not the name of a namespace"),
     ] {
         let answer = webhook.answer(&cluster, &changed(review("apps"), pointer, value)).await;
@@ -107,7 +117,7 @@ async fn bad_input_is_refused_with_its_cause() {
 
     let metrics = webhook.metrics().await;
     assert_eq!(metrics.value(REQUESTS, &[("code", "413")]), Some(1.0));
-    for (result, count) in [("refused", 5.0), ("skipped", 1.0)] {
+    for (result, count) in [("refused", 6.0), ("skipped", 1.0)] {
         let counted = metrics.value("machinist_webhook_reviews_total", &[("result", result)]);
         assert_eq!(counted, Some(count), "{result}");
     }
@@ -116,7 +126,7 @@ async fn bad_input_is_refused_with_its_cause() {
 #[tokio::test]
 async fn what_the_caches_have_missed_is_looked_up() {
     let cluster = Cluster::lease().await;
-    let _machinist = install(&cluster).await;
+    let _installed = install(&cluster).await;
     // Without the right to watch, the caches stay as they were first listed.
     let mut role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "no-watch"}});
     role["rules"] = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list"]}]);
@@ -160,7 +170,7 @@ async fn is_ready_only_with_a_certificate_and_answers_while_it_drains() {
     webhook.wait_probe("/readyz/informer-sync", 200).await;
     webhook.wait_probe("/readyz", 500).await;
     webhook.wait_probe("/healthz", 200).await;
-    let _machinist = install(&cluster).await;
+    let _installed = install(&cluster).await;
     webhook.wait_probe("/readyz", 200).await;
 
     webhook.process.signal(Signal::TERM);

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
-use machinist_resource_override::{InProcess, Operand, OperandKind, Options, Pods, add_operator};
+use anyhow::Context;
+use machinist_resource_override::{InProcess, Operand, OperandKind, Options, PodNetwork, Pods};
 use machinist_runtime::Manager;
 use url::{Host, Url};
 
@@ -18,6 +19,18 @@ pub(super) struct Flags {
     /// What makes those pods
     #[arg(long, value_enum, default_value = "deployment", value_name = "KIND")]
     operand_kind: Kind,
+
+    /// The port on which those pods answer reviews [default: 10250, or 9400 on the host network]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..), value_name = "PORT")]
+    operand_port: Option<u16>,
+
+    /// Put a Deployment's pods on the host network, for a control plane that cannot reach pods
+    #[arg(long, action = clap::ArgAction::Set, default_value_t = false, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    operand_host_network: bool,
+
+    /// The PriorityClass of those pods
+    #[arg(long, value_name = "NAME")]
+    operand_priority_class: Option<String>,
 
     /// When to pull that image
     #[arg(long, default_value = "IfNotPresent", value_parser = ["Always", "IfNotPresent", "Never"], value_name = "POLICY")]
@@ -78,6 +91,25 @@ fn listen_address(url: &Url) -> String {
     format!("{host}:{}", url.port().unwrap_or(443))
 }
 
+impl Flags {
+    fn pods(&self) -> anyhow::Result<Pods> {
+        let (kind, network) = match (self.operand_kind, self.operand_host_network) {
+            (Kind::Deployment, false) => (OperandKind::Deployment, PodNetwork::Cluster),
+            (Kind::Deployment, true) => (OperandKind::Deployment, PodNetwork::Host),
+            (Kind::Daemonset, _) => (OperandKind::DaemonSet, PodNetwork::Host),
+        };
+        Ok(Pods {
+            kind,
+            image: self.operand_image.clone().filter(|image| !image.is_empty()),
+            pull_policy: self.operand_image_pull_policy.clone(),
+            pull_secrets: self.operand_image_pull_secret.clone(),
+            priority_class: self.operand_priority_class.clone().filter(|name| !name.is_empty()),
+            network,
+            port: network.webhook_port(self.operand_port).context("--operand-port")?,
+        })
+    }
+}
+
 pub(super) async fn register(manager: &mut Manager, args: &Args) -> anyhow::Result<()> {
     let flags = &args.resource_override;
     let operand = match &flags.webhook_url {
@@ -86,22 +118,15 @@ pub(super) async fn register(manager: &mut Manager, args: &Args) -> anyhow::Resu
             address: flags.webhook_listen_address.clone().unwrap_or_else(|| listen_address(url)),
             tls: args.endpoints.tls()?,
         }),
-        None => Operand::Pods(Pods {
-            kind: match flags.operand_kind {
-                Kind::Deployment => OperandKind::Deployment,
-                Kind::Daemonset => OperandKind::DaemonSet,
-            },
-            image: flags.operand_image.clone().filter(|image| !image.is_empty()),
-            pull_policy: flags.operand_image_pull_policy.clone(),
-            pull_secrets: flags.operand_image_pull_secret.clone(),
-        }),
+        None => Operand::Pods(flags.pods()?),
     };
     let options = Options {
         operand,
         version: flags.operand_version.clone(),
         certificate_lifetime: flags.webhook_certificate_lifetime,
+        workers: args.workers().unwrap_or(2),
     };
-    add_operator(manager, options, args.workers().unwrap_or(2)).await
+    machinist_resource_override::register(manager, options).await
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! One pass over everything that a ClusterResourceOverride installs.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use k8s_openapi::jiff::Timestamp;
@@ -9,60 +9,76 @@ use machinist_api::config::ApiServer;
 use machinist_runtime::Recorder;
 use serde_json::{Value, json};
 
-use super::manifests;
-use super::objects::Objects;
+use super::drift::repaired;
+use super::manifests::{self, Enforcement};
+use super::objects::{Objects, is_race};
 use super::parts::*;
-use super::rotation::{Rotation, Step, Waiting};
+use super::probe::{Probe, ProbeError};
+use super::repairs::{Postponed, Repairs, Write};
+use super::rotation::{Rotation, RotationStep, Waiting};
 use super::workload::{self, Workload};
 use crate::certificate::{Material, decode};
+use crate::conditions::NOT_AVAILABLE;
+use crate::names::PROBE_LABEL;
 use crate::options::{Operand, OperandKind, Options, Pods};
-use crate::policy;
 use crate::watched::ClusterPolicy;
 
 pub(super) const INVALID: &str = "InvalidParameters";
 
-/// What outlives a pass. Losing it only repeats a wait, or some reads.
+/// What outlives a pass. Losing it only repeats a wait, a probe or some reads.
 #[derive(Default)]
-pub(super) struct Memory {
+pub(super) struct OperatorState {
     /// With the time since which it has not changed.
     trust: Option<(Trust, Instant)>,
     /// The UID of the ClusterResourceOverride for which leftovers were removed.
     swept_for: Option<String>,
+    pub(super) probe: Option<Probe>,
+    repairs: Repairs,
+    /// The UID and generation of the ClusterResourceOverride that `repairs` were made for.
+    repaired_for: (Option<String>, Option<i64>),
 }
 
 /// The served certificate, and the registered bundle.
 type Trust = (Option<Material>, Option<Vec<u8>>);
 
 /// A step that failed, with the reason that the status gives.
-pub(super) type Failure = (&'static str, anyhow::Error);
+pub(super) type StepFailure = (&'static str, anyhow::Error);
 
-pub(super) struct Pass<'a, 'b> {
+pub(super) struct Reconcile<'a, 'b> {
     pub(super) options: &'a Options,
     pub(super) namespace: &'a str,
     pub(super) owner: &'a ClusterPolicy,
     pub(super) api_server: Option<&'a ApiServer>,
     /// What an in-process webhook presents.
     pub(super) served: Option<Material>,
+    /// The names of the webhook's pods, including those that are ending.
+    pub(super) pod_names: Vec<String>,
     /// Why one of the webhook's pods does not run.
     pub(super) pod_trouble: Option<String>,
     pub(super) has_admission_policies: bool,
     pub(super) now: Timestamp,
     pub(super) recorder: &'a Recorder,
-    pub(super) memory: &'a mut Memory,
+    pub(super) state: &'a mut OperatorState,
     pub(super) objects: &'a mut Objects<'b>,
     /// Set by the certificate's step.
     pub(super) waiting: Option<Waiting>,
+    /// The repairs that this pass has put off.
+    pub(super) postponed: Vec<Postponed>,
 }
 
-impl Pass<'_, '_> {
+impl Reconcile<'_, '_> {
     /// A step that fails stops no other: a bad toleration must not let the certificate expire.
-    pub(super) async fn run(&mut self) -> Vec<Failure> {
+    pub(super) async fn run(&mut self) -> Vec<StepFailure> {
+        let version = (self.owner.metadata.uid.clone(), self.owner.metadata.generation);
+        if self.state.repaired_for != version {
+            (self.state.repairs, self.state.repaired_for) = (Repairs::default(), version);
+        }
         let outcomes = [
             (INVALID, self.validate()),
             ("ConfigurationCheckFailed", self.publish_configuration().await),
             ("CertNotAvailable", self.keep_certificate().await),
             ("InternalError", self.install_operand().await),
-            ("AdmissionWebhookNotAvailable", self.register().await),
+            (NOT_AVAILABLE, self.register().await),
             ("InternalError", self.exempt_system_namespaces().await),
             ("InternalError", self.remove_unused().await),
         ];
@@ -73,7 +89,7 @@ impl Pass<'_, '_> {
     }
 
     fn validate(&self) -> Result<()> {
-        policy::validate(&self.owner.spec.policy(), "spec.podResourceOverride.spec")
+        machinist_sizing::validate_cluster(&self.owner.spec.policy())
             .map_err(anyhow::Error::msg)?;
         if let Some(replicas) =
             self.overrides().replicas.filter(|replicas| !(0..=i32::MAX.into()).contains(replicas))
@@ -100,7 +116,7 @@ impl Pass<'_, '_> {
         for _ in 0..5 {
             let serving = self.objects.get(CERTIFICATE).map(Material::of_secret);
             match self.next_certificate_step()? {
-                Step::Serve(material) => {
+                RotationStep::Serve(material) => {
                     self.ensure(CERTIFICATE, manifests::secret(&material)).await?;
                     if serving.is_none_or(|old| old.certificate != material.certificate) {
                         let note = format!(
@@ -110,11 +126,11 @@ impl Pass<'_, '_> {
                         self.recorder.normal(self.owner, "CertificateIssued", note);
                     }
                 }
-                Step::Announce(material) => {
+                RotationStep::Announce(material) => {
                     self.ensure(NEXT_CERTIFICATE, manifests::secret(&material)).await?
                 }
-                Step::DropSuccessor => self.objects.remove(NEXT_CERTIFICATE).await?,
-                Step::Wait(waiting) => {
+                RotationStep::DropSuccessor => self.objects.remove(NEXT_CERTIFICATE).await?,
+                RotationStep::Wait(waiting) => {
                     self.waiting = Some(waiting);
                     let Some(sound) = serving.filter(|material| material.load().is_ok()) else {
                         return Ok(());
@@ -126,13 +142,13 @@ impl Pass<'_, '_> {
         bail!("{CERTIFICATE} does not keep what is written to it")
     }
 
-    fn next_certificate_step(&mut self) -> Result<Step> {
+    fn next_certificate_step(&mut self) -> Result<RotationStep> {
         let [serving, successor] = [CERTIFICATE, NEXT_CERTIFICATE]
             .map(|part| self.objects.get(part).map(Material::of_secret));
         let state = (serving, self.registered_bundle());
-        self.memory.trust.take_if(|(known, _)| *known != state);
+        self.state.trust.take_if(|(known, _)| *known != state);
         let ((serving, registered), since) =
-            self.memory.trust.get_or_insert((state, Instant::now()));
+            self.state.trust.get_or_insert((state, Instant::now()));
         let rotation = Rotation {
             host: &self.options.operand.host(self.namespace),
             lifetime: self.options.certificate_lifetime,
@@ -147,7 +163,7 @@ impl Pass<'_, '_> {
 
     async fn install_operand(&mut self) -> Result<()> {
         if self.is_switched_off() {
-            // Before the pods go, or no pod could be created meanwhile.
+            // The registration goes first: without its pods, it would refuse every new pod.
             self.objects.remove(REGISTRATION).await?;
         }
         let Operand::Pods(pods @ Pods { image: Some(image), .. }) = &self.options.operand else {
@@ -195,9 +211,8 @@ impl Pass<'_, '_> {
         let bundle = match &self.waiting {
             Some(waiting) => Some(waiting.bundle.clone()),
             // The certificate's step failed, which is no reason to let the other fields drift.
-            None => self
-                .registered_bundle()
-                .filter(|_| self.objects.get(REGISTRATION).is_some_and(is_ours)),
+            None if self.objects.get(REGISTRATION).is_some_and(is_ours) => self.registered_bundle(),
+            None => None,
         };
         let Some(bundle) = &bundle else { return Ok(()) };
         let has_backend = !matches!(self.options.operand, Operand::Pods(Pods { image: None, .. }));
@@ -208,11 +223,34 @@ impl Pass<'_, '_> {
         {
             return Ok(());
         }
-        self.ensure(
-            REGISTRATION,
-            manifests::registration(&self.options.operand, self.namespace, bundle),
-        )
-        .await
+        let (operand, namespace) = (&self.options.operand, self.namespace);
+        let manifest =
+            |enforcement| manifests::registration(operand, namespace, bundle, enforcement);
+        let enforcement = self.enforcement();
+        self.ensure(REGISTRATION, manifest(enforcement)).await?;
+        self.probe().await?;
+        if enforcement == Enforcement::Trial && self.check_probe().is_ok() {
+            self.ensure(REGISTRATION, manifest(Enforcement::Strict)).await?;
+            self.probe().await?;
+        }
+        Ok(())
+    }
+
+    /// Probes a route that is new, or whose retry is due. Nothing is sent at rest.
+    async fn probe(&mut self) -> Result<()> {
+        if self.check_objects().is_err() {
+            self.state.probe = None;
+            return Ok(());
+        }
+        let is_due = |probe: &Probe| probe.retry_at().is_some_and(|at| at <= Instant::now());
+        if self.current_probe().is_none_or(is_due) {
+            let label = self.enforcement().probe_label();
+            let patch = json!({"metadata": {"labels": {PROBE_LABEL: label}}});
+            let error = ProbeError::of(self.objects.dry_run(CONFIGURATION, patch).await?);
+            let earlier = self.state.probe.take();
+            self.state.probe = Some(Probe::new(earlier, self.route(), error, Instant::now()));
+        }
+        Ok(())
     }
 
     async fn exempt_system_namespaces(&mut self) -> Result<()> {
@@ -238,16 +276,44 @@ impl Pass<'_, '_> {
             .objects
             .get(REGISTRATION)
             .is_some_and(|it| !manifests::is_ours(it, self.namespace));
-        if self.memory.swept_for != self.owner.metadata.uid && !needs_leftovers {
+        if self.state.swept_for != self.owner.metadata.uid && !needs_leftovers {
             self.objects.remove_leftovers().await?;
-            self.memory.swept_for.clone_from(&self.owner.metadata.uid);
+            self.state.swept_for.clone_from(&self.owner.metadata.uid);
         }
         Ok(())
     }
 
     async fn ensure(&mut self, part: Part, manifest: Value) -> Result<()> {
         let owner_uid = self.owner.metadata.uid.as_deref().unwrap_or_default();
-        self.objects.ensure(part, &manifests::owned(manifest, owner_uid)).await
+        let manifest = &manifests::owned(manifest, owner_uid);
+        if self.objects.get(part).is_some_and(|stored| repaired(stored, manifest) == *stored) {
+            return Ok(());
+        }
+        let stored = self.objects.get(part).cloned();
+        let write = Write { part, manifest, stored: stored.as_ref(), now: Instant::now() };
+        if let Some(postponed) = self.state.repairs.postpone(&write) {
+            self.postponed.push(postponed);
+            return Ok(());
+        }
+        let outcome = self.objects.apply(part, manifest).await;
+        // A rival that always writes first must slow us down too.
+        let has_lost = outcome.as_ref().is_err_and(is_race) && self.state.repairs.is_repair(&write);
+        if outcome.is_ok() || has_lost {
+            self.state.repairs.record(&write);
+        }
+        outcome
+    }
+
+    /// How long until a rotation's next step, a probe's retry or a postponed repair is due.
+    pub(super) fn next_due(&self) -> Option<Duration> {
+        let retry = self.check_objects().ok().and_then(|()| self.current_probe()?.retry_at());
+        let times = self.postponed.iter().map(|postponed| postponed.until).chain(retry);
+        let delays = times.map(|time| time.saturating_duration_since(Instant::now()));
+        delays.chain(self.waiting.as_ref().map(|waiting| waiting.next_step_in)).min()
+    }
+
+    pub(super) fn enforcement(&self) -> Enforcement {
+        Enforcement::of(self.objects.get(REGISTRATION))
     }
 
     fn overrides(&self) -> DeploymentOverrides {

@@ -16,7 +16,8 @@ use tokio::time::{Instant, sleep};
 
 use super::objects::Objects;
 use super::parts::{self, DAEMON_SET, DEPLOYMENT, REGISTRATION};
-use super::{manifests, status, write_status};
+use super::{manifests, write_status};
+use crate::conditions::set_available;
 use crate::names::{CLUSTER, OPERAND};
 use crate::watched::ClusterPolicy;
 
@@ -44,7 +45,7 @@ pub async fn cleanup(context: &ControllerContext, options: &Cleanup) -> Result<(
     let objects = retried(|| Objects::live(namespace, &client)).await?;
     if objects.get(REGISTRATION).is_some_and(|it| !manifests::is_ours(it, namespace)) {
         let cause = format!("{REGISTRATION} was not installed by a machinist in {namespace}");
-        // With a manager the namespace is no slip, and its uninstall must go on.
+        // A manager here shows that --namespace is right, and its uninstall must not fail.
         ensure!(had_manager, "{cause}: check --namespace");
         tracing::warn!(cause, "removing nothing");
         return Ok(());
@@ -67,7 +68,7 @@ async fn retried<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> R
     attempt().await
 }
 
-/// Says whether there is one.
+/// Says whether the manager's Deployment exists.
 async fn stop_manager(
     client: &Client,
     namespace: &str,
@@ -129,7 +130,7 @@ async fn uninstall(client: &Client, namespace: &str, timeout: Duration) -> Resul
     for part in [REGISTRATION, DEPLOYMENT, DAEMON_SET] {
         objects.remove(part).await?;
     }
-    // They keep their rights while they drain.
+    // The webhook's pods need their RBAC while they drain.
     wait_for_pods(client, namespace, &format!("{OPERAND}=true"), timeout).await?;
     let mut objects = Objects::live(namespace, client).await?;
     for part in parts::all() {
@@ -146,7 +147,7 @@ async fn uninstall(client: &Client, namespace: &str, timeout: Duration) -> Resul
     status.certs_rotate_at = None;
     let (cause, generation) =
         ("machinist cleanup has removed the webhook", owner.metadata.generation);
-    status::set_available(&mut status, Some(cause.into()), generation);
+    set_available(&mut status.conditions, Some(cause.into()), generation);
     // Not `Stalled`, which would fail a later install before its manager has started.
     let verdict = Verdict::reconciling("Uninstalled", cause);
     set_verdict(&mut status.conditions, &verdict, generation, Timestamp::now());

@@ -3,16 +3,17 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use machinist_api::autoscaling::OverridePolicy;
+use machinist_sizing::{EXEMPT_NAMESPACES, EXEMPT_RUN_LEVELS, OPT_IN_LABEL, RUN_LEVEL_LABEL};
 use serde_json::{Value, json};
 
 use super::parts::{POLICY, Part, RBAC};
 use crate::certificate::{BUNDLE_KEY, CERTIFICATE_KEY, Material, PRIVATE_KEY_KEY};
 use crate::names::{
-    CLUSTER, EXEMPT_RUN_LEVELS, OPERAND, OPT_IN_LABEL, RUN_LEVEL_LABEL, SERVING_SECRET, WEBHOOK,
-    WEBHOOK_PATH,
+    CLUSTER, OPERAND, PROBE_LABEL, PROBE_WEBHOOK, SERVING_SECRET, WEBHOOK, WEBHOOK_PATH,
 };
-use crate::options::{METRICS_PORT, Operand, WEBHOOK_PORT};
+use crate::options::{METRICS_PORT, Operand, WEBHOOK_PORT_NAME};
 
+const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 pub(super) const OWNER_KIND: &str = "ClusterResourceOverride";
 
 /// Adds what every installed object has.
@@ -59,7 +60,7 @@ pub(super) fn service() -> Value {
             "internalTrafficPolicy": "Cluster",
             "selector": {OPERAND: "true"},
             "ports": [
-                {"name": "https", "protocol": "TCP", "port": 443, "targetPort": WEBHOOK_PORT},
+                {"name": "https", "protocol": "TCP", "port": 443, "targetPort": WEBHOOK_PORT_NAME},
                 {"name": "metrics", "protocol": "TCP", "port": METRICS_PORT, "targetPort": METRICS_PORT},
             ],
         },
@@ -101,7 +102,40 @@ pub(super) fn binding(role: Part, namespace: &str) -> Value {
     })
 }
 
-pub(super) fn registration(operand: &Operand, namespace: &str, bundle: &[u8]) -> Value {
+/// What becomes of a pod when an API server cannot call the webhook.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Enforcement {
+    /// The pod is admitted. A new registration stays on trial until a probe has passed, so that a
+    /// webhook behind a firewall never refuses pods.
+    Trial,
+    /// The pod is refused.
+    Strict,
+}
+
+impl Enforcement {
+    /// That of a stored registration, or of a new one.
+    pub(super) fn of(registration: Option<&Value>) -> Self {
+        let Some(registration) = registration else { return Self::Trial };
+        let selector = &registration["webhooks"][1]["objectSelector"]["matchLabels"];
+        if selector[PROBE_LABEL] == Self::Trial.probe_label() { Self::Trial } else { Self::Strict }
+    }
+
+    /// The value of [`PROBE_LABEL`] that the registration selects. It differs between the two, so
+    /// that a probe passes only once the API server has loaded the present registration.
+    pub(super) fn probe_label(self) -> &'static str {
+        match self {
+            Self::Trial => "trial",
+            Self::Strict => "strict",
+        }
+    }
+}
+
+pub(super) fn registration(
+    operand: &Operand,
+    namespace: &str,
+    bundle: &[u8],
+    enforcement: Enforcement,
+) -> Value {
     let mut client = match operand {
         Operand::InProcess(in_process) => {
             json!({"url": format!("{}{WEBHOOK_PATH}", in_process.url.origin().ascii_serialization())})
@@ -112,34 +146,53 @@ pub(super) fn registration(operand: &Operand, namespace: &str, bundle: &[u8]) ->
     };
     client["caBundle"] = BASE64_STANDARD.encode(bundle).into();
     let mut metadata = without_service_ca(&["inject-cabundle"]);
-    // Or AKS adds to the namespace selector, as often as we restore it.
+    // Without this, AKS adds to the namespace selector each time that we restore it.
     metadata["annotations"]["admissions.enforcer/disabled"] = "true".into();
-    json!({
-        "metadata": metadata,
-        "webhooks": [{
+    let rule = |operation: &str, resource: &str| {
+        json!({
+            "apiGroups": [""], "apiVersions": ["v1"], "resources": [resource],
+            "operations": [operation], "scope": "Namespaced",
+        })
+    };
+    let mut webhooks = [
+        json!({
             "name": WEBHOOK,
-            "clientConfig": client,
-            "rules": [{
-                "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"],
-                "operations": ["CREATE"], "scope": "Namespaced",
-            }],
+            "rules": [rule("CREATE", "pods"), rule("UPDATE", "pods/resize")],
             "namespaceSelector": {
                 "matchLabels": {OPT_IN_LABEL: "true"},
                 "matchExpressions": [
                     {"key": RUN_LEVEL_LABEL, "operator": "NotIn", "values": EXEMPT_RUN_LEVELS},
                     exemption(namespace),
+                    {"key": NAME_LABEL, "operator": "NotIn", "values": EXEMPT_NAMESPACES},
                 ],
             },
-            "objectSelector": {}, "matchConditions": null,
-            "failurePolicy": "Fail", "matchPolicy": "Equivalent", "sideEffects": "None",
-            "reinvocationPolicy": "IfNeeded", "timeoutSeconds": 5, "admissionReviewVersions": ["v1"],
-        }],
-    })
+            "objectSelector": {},
+            "failurePolicy": if enforcement == Enforcement::Trial { "Ignore" } else { "Fail" },
+            "reinvocationPolicy": "IfNeeded",
+        }),
+        json!({
+            "name": PROBE_WEBHOOK,
+            "rules": [rule("UPDATE", "configmaps")],
+            "namespaceSelector": {"matchLabels": {NAME_LABEL: namespace}},
+            "objectSelector": {"matchLabels": {PROBE_LABEL: enforcement.probe_label()}},
+            "failurePolicy": "Fail",
+            "reinvocationPolicy": "Never",
+        }),
+    ];
+    for webhook in &mut webhooks {
+        webhook["clientConfig"] = client.clone();
+        webhook["matchConditions"] = Value::Null;
+        webhook["matchPolicy"] = "Equivalent".into();
+        webhook["sideEffects"] = "None".into();
+        webhook["timeoutSeconds"] = 5.into();
+        webhook["admissionReviewVersions"] = json!(["v1"]);
+    }
+    json!({"metadata": metadata, "webhooks": webhooks})
 }
 
-/// Or the webhook could block the creation of its own pods.
+/// Keeps the webhook from blocking the creation of its own pods.
 fn exemption(namespace: &str) -> Value {
-    json!({"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": [namespace]})
+    json!({"key": NAME_LABEL, "operator": "NotIn", "values": [namespace]})
 }
 
 /// Whether a stored registration was made from `namespace`, and not by the Go operator or a

@@ -7,6 +7,8 @@ mod manifests;
 mod objects;
 mod parts;
 mod pods;
+mod probe;
+mod repairs;
 mod rotation;
 mod status;
 mod workload;
@@ -25,7 +27,7 @@ use machinist_runtime::{
 use serde_json::json;
 use tokio::sync::Mutex;
 
-use self::chain::{Memory, Pass};
+use self::chain::{OperatorState, Reconcile};
 pub use self::cleanup::{Cleanup, cleanup};
 use self::objects::{Objects, is_race};
 use self::parts::{CERTIFICATE, POLICY, Part};
@@ -91,7 +93,7 @@ pub(crate) fn controller(
         served,
         client: context.clients().client(NAME),
         writer: context.writer(NAME),
-        memory: Mutex::default(),
+        state: Mutex::default(),
     }))
 }
 
@@ -105,7 +107,7 @@ struct Operator {
     served: Option<Served>,
     client: Client,
     writer: Writer,
-    memory: Mutex<Memory>,
+    state: Mutex<OperatorState>,
 }
 
 impl Syncer for Operator {
@@ -146,23 +148,28 @@ impl Operator {
         let is_policy_served = |(part, informer): &(Part, Informer<_>)| {
             *part == POLICY && informer.state() == CacheState::Synced
         };
-        let mut pass = Pass {
+        let pods: Vec<_> = self.pods.iter().flat_map(Informer::list).collect();
+        let mut pod_names: Vec<_> = pods.iter().map(|pod| pod.name_any()).collect();
+        pod_names.sort();
+        let mut pass = Reconcile {
             options: &self.options,
             namespace: &self.namespace,
             owner,
             api_server: api_server.as_deref(),
             served: self.served.as_ref().and_then(Served::material),
-            pod_trouble: self.pods.iter().flat_map(Informer::list).find_map(|pod| pod.trouble()),
+            pod_names,
+            pod_trouble: pods.iter().find_map(|pod| pod.trouble()),
             has_admission_policies: self.installed.iter().any(is_policy_served),
             now: Timestamp::now(),
             recorder: &context.recorder,
-            memory: &mut *self.memory.lock().await,
+            state: &mut *self.state.lock().await,
             objects,
             waiting: None,
+            postponed: Vec::new(),
         };
         let mut failures = pass.run().await;
-        if let Some(waiting) = &pass.waiting {
-            context.queue.add_after(context.key.clone(), waiting.next_step_in.min(LONGEST_TIMER));
+        if let Some(delay) = pass.next_due() {
+            context.queue.add_after(context.key.clone(), delay.min(LONGEST_TIMER));
         }
         if let Some(race) = failures.iter().position(|(_, error)| is_race(error)) {
             return Err(failures.swap_remove(race).1);

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::drift::{merge_patch, needs_replacing, repaired};
 use super::parts::{self, CERTIFICATE, Part};
 
-const FIELD_MANAGER: &str = "machinist-resource-override";
+pub(super) const FIELD_MANAGER: &str = "machinist-resource-override";
 
 /// A snapshot from the caches serves to find that nothing needs doing. Nothing is written from
 /// one, since a cache that lags behind our own writes could undo them.
@@ -52,13 +52,10 @@ impl<'a> Objects<'a> {
         Ok(())
     }
 
-    /// Creates the object, or restores the fields that `manifest` names.
-    pub(super) async fn ensure(&mut self, part: Part, manifest: &Value) -> Result<()> {
+    /// Creates the object, or restores the fields in which it differs from `manifest`.
+    pub(super) async fn apply(&mut self, part: Part, manifest: &Value) -> Result<()> {
         let Some(stored) = self.get(part) else { return self.create(part, manifest).await };
         let wanted = repaired(stored, manifest);
-        if wanted == *stored {
-            return Ok(());
-        }
         if needs_replacing(stored, &wanted) {
             self.remove(part).await?;
             return self.create(part, manifest).await;
@@ -69,6 +66,19 @@ impl<'a> Objects<'a> {
             PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() };
         let request = self.collection(part).patch(part.name, &params, &Patch::Merge(&patch))?;
         self.write(part, "update", request).await
+    }
+
+    /// What the server would make of a merge patch. The outer error is that of a cached snapshot.
+    pub(super) async fn dry_run(
+        &mut self,
+        part: Part,
+        patch: Value,
+    ) -> Result<kube::Result<Value>> {
+        let params =
+            PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() };
+        let request =
+            self.collection(part).patch(part.name, &params.dry_run(), &Patch::Merge(&patch))?;
+        Ok(self.require_live()?.request(request).await)
     }
 
     async fn create(&mut self, part: Part, manifest: &Value) -> Result<()> {

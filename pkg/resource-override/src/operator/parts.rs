@@ -9,13 +9,13 @@ use crate::names::{OPERAND, SERVING_SECRET, WEBHOOK};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Part {
-    pub(super) kind: Kind,
+    pub(super) kind: PartKind,
     pub(super) name: &'static str,
     pub(super) place: Place,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Kind {
+pub(super) struct PartKind {
     group: &'static str,
     pub(super) name: &'static str,
     plural: &'static str,
@@ -28,7 +28,7 @@ pub(super) enum Place {
     KubeSystem,
 }
 
-impl Kind {
+impl PartKind {
     const fn new(group: &'static str, name: &'static str, plural: &'static str) -> Self {
         Self { group, name, plural }
     }
@@ -44,7 +44,7 @@ impl Kind {
 
 impl Part {
     pub(super) fn resource(&self) -> ApiResource {
-        let Kind { group, name, plural } = self.kind;
+        let PartKind { group, name, plural } = self.kind;
         ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, "v1", name), plural)
     }
 
@@ -65,32 +65,38 @@ impl fmt::Display for Part {
 
 const ADMISSION: &str = "admissionregistration.k8s.io";
 pub(super) const RBAC: &str = "rbac.authorization.k8s.io";
-const SECRETS: Kind = Kind::new("", "Secret", "secrets");
-const CONFIG_MAPS: Kind = Kind::new("", "ConfigMap", "configmaps");
-const ROLE_BINDINGS: Kind = Kind::new(RBAC, "RoleBinding", "rolebindings");
-const CLUSTER_ROLES: Kind = Kind::new(RBAC, "ClusterRole", "clusterroles");
-const CLUSTER_ROLE_BINDINGS: Kind = Kind::new(RBAC, "ClusterRoleBinding", "clusterrolebindings");
+const SECRETS: PartKind = PartKind::new("", "Secret", "secrets");
+const CONFIG_MAPS: PartKind = PartKind::new("", "ConfigMap", "configmaps");
+const ROLE_BINDINGS: PartKind = PartKind::new(RBAC, "RoleBinding", "rolebindings");
+const CLUSTER_ROLES: PartKind = PartKind::new(RBAC, "ClusterRole", "clusterroles");
+const CLUSTER_ROLE_BINDINGS: PartKind =
+    PartKind::new(RBAC, "ClusterRoleBinding", "clusterrolebindings");
 
 pub(super) const REGISTRATION: Part =
-    Kind::new(ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations")
+    PartKind::new(ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations")
         .global(WEBHOOK);
 pub(super) const POLICY: Part =
-    Kind::new(ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies")
+    PartKind::new(ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies")
         .global("resourceoverride-exempt-namespace");
-pub(super) const POLICY_BINDING: Part =
-    Kind::new(ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings")
-        .global(POLICY.name);
+pub(super) const POLICY_BINDING: Part = PartKind::new(
+    ADMISSION,
+    "ValidatingAdmissionPolicyBinding",
+    "validatingadmissionpolicybindings",
+)
+.global(POLICY.name);
 pub(super) const CONFIGURATION: Part = CONFIG_MAPS.local("clusterresourceoverride-configuration");
 pub(super) const CERTIFICATE: Part = SECRETS.local(SERVING_SECRET);
 pub(super) const NEXT_CERTIFICATE: Part =
     SECRETS.local("server-serving-cert-clusterresourceoverride-next");
-pub(super) const DEPLOYMENT: Part = Kind::new("apps", "Deployment", "deployments").local(OPERAND);
-pub(super) const DAEMON_SET: Part = Kind::new("apps", "DaemonSet", "daemonsets").local(OPERAND);
+pub(super) const DEPLOYMENT: Part =
+    PartKind::new("apps", "Deployment", "deployments").local(OPERAND);
+pub(super) const DAEMON_SET: Part = PartKind::new("apps", "DaemonSet", "daemonsets").local(OPERAND);
 pub(super) const BUDGET: Part =
-    Kind::new("policy", "PodDisruptionBudget", "poddisruptionbudgets").local(OPERAND);
-pub(super) const SERVICE: Part = Kind::new("", "Service", "services").local(OPERAND);
-pub(super) const ACCOUNT: Part = Kind::new("", "ServiceAccount", "serviceaccounts").local(OPERAND);
-pub(super) const ROLE: Part = Kind::new(RBAC, "Role", "roles").local(OPERAND);
+    PartKind::new("policy", "PodDisruptionBudget", "poddisruptionbudgets").local(OPERAND);
+pub(super) const SERVICE: Part = PartKind::new("", "Service", "services").local(OPERAND);
+pub(super) const ACCOUNT: Part =
+    PartKind::new("", "ServiceAccount", "serviceaccounts").local(OPERAND);
+pub(super) const ROLE: Part = PartKind::new(RBAC, "Role", "roles").local(OPERAND);
 pub(super) const ROLE_BINDING: Part = ROLE_BINDINGS.local(OPERAND);
 pub(super) const CLUSTER_ROLE: Part =
     CLUSTER_ROLES.global("default-aggregated-apiserver-clusterresourceoverride");
@@ -117,7 +123,7 @@ pub(super) fn all() -> impl Iterator<Item = Part> {
 
 /// What the Go operator installed, and nothing uses here.
 pub(super) const LEFTOVERS: [Part; 5] = [
-    Kind::new("apiregistration.k8s.io", "APIService", "apiservices")
+    PartKind::new("apiregistration.k8s.io", "APIService", "apiservices")
         .global("v1.admission.autoscaling.openshift.io"),
     CLUSTER_ROLE_BINDINGS.global("auth-delegator-clusterresourceoverride"),
     CLUSTER_ROLES.global("system:clusterresourceoverride-requester"),

@@ -26,13 +26,11 @@ impl OperandPod {
         context.factories().kube_namespaced.with_label(OPERAND, "true").informer()
     }
 
-    /// Wakes the owner when a pod's trouble begins, changes or ends.
+    /// Wakes the owner when a pod comes or goes, and when its trouble begins, changes or ends.
     pub(super) fn filter() -> Filter<Self> {
-        Filter::matching(|pod: &Self| pod.trouble().is_some())
-            .on_update(|old, new| old.trouble() != new.trouble())
-            .to_keys(|pod| {
-                pod.annotations().get(OWNER_ANNOTATION).map(Key::cluster).into_iter().collect()
-            })
+        Filter::<Self>::all().on_update(|old, new| old.trouble() != new.trouble()).to_keys(|pod| {
+            pod.annotations().get(OWNER_ANNOTATION).map(Key::cluster).into_iter().collect()
+        })
     }
 
     /// What keeps the pod from running, if that is more than time.

@@ -29,7 +29,7 @@ pub(super) struct Rotation<'a> {
     pub(super) unchanged_for: Duration,
 }
 
-pub(super) enum Step {
+pub(super) enum RotationStep {
     Serve(Material),
     Announce(Material),
     DropSuccessor,
@@ -44,12 +44,12 @@ pub(super) struct Waiting {
 }
 
 impl Rotation<'_> {
-    pub(super) fn next_step(&self) -> Result<Step> {
+    pub(super) fn next_step(&self) -> Result<RotationStep> {
         let identity = self.serving.and_then(|material| material.load().ok());
         let serving = self.serving.zip(identity.as_ref());
         let rotate_at = identity.as_ref().map(|identity| self.rotate_at(identity));
         let wait = |bundle: &[u8], next_step_in| {
-            Step::Wait(Waiting { bundle: bundle.into(), next_step_in, rotate_at })
+            RotationStep::Wait(Waiting { bundle: bundle.into(), next_step_in, rotate_at })
         };
 
         // With nobody calling, or a certificate that nobody can accept, there is nothing to disturb.
@@ -59,18 +59,18 @@ impl Rotation<'_> {
             .as_ref()
             .is_none_or(|it| it.lifetime != self.lifetime || self.rotate_at(it) <= self.now);
         if is_useless || is_due && self.registered.is_none() {
-            return Ok(Step::Serve(Material::issue(self.host, self.now, self.lifetime)?));
+            return Ok(RotationStep::Serve(Material::issue(self.host, self.now, self.lifetime)?));
         }
 
         if let Some(successor) = self.successor {
             let is_sound =
                 successor.load().is_ok_and(|identity| identity.is_good(self.host, self.now));
             if !is_due || !is_sound || Some(successor) == self.serving {
-                return Ok(Step::DropSuccessor);
+                return Ok(RotationStep::DropSuccessor);
             }
             return Ok(
                 match self.remaining(&successor.bundle, TRUST_DELAY.min(self.lifetime / 12)) {
-                    Duration::ZERO => Step::Serve(successor.clone()),
+                    Duration::ZERO => RotationStep::Serve(successor.clone()),
                     remaining => wait(&successor.bundle, remaining),
                 },
             );
@@ -84,7 +84,7 @@ impl Rotation<'_> {
                 .unwrap_or_default();
             let mut successor = Material::issue(self.host, self.now, self.lifetime)?;
             successor.bundle.extend(first_certificates(trusted, MAX_FORMER_AUTHORITIES));
-            return Ok(Step::Announce(successor));
+            return Ok(RotationStep::Announce(successor));
         };
 
         let until_due = self.now.duration_until(self.rotate_at(identity)).unsigned_abs();
@@ -93,7 +93,9 @@ impl Rotation<'_> {
             return Ok(wait(&serving.bundle, until_due));
         }
         Ok(match self.remaining(&serving.bundle, RETIREMENT_DELAY.min(self.lifetime / 3)) {
-            Duration::ZERO => Step::Serve(Material { bundle: own_authority, ..serving.clone() }),
+            Duration::ZERO => {
+                RotationStep::Serve(Material { bundle: own_authority, ..serving.clone() })
+            }
             remaining => wait(&serving.bundle, remaining.min(until_due)),
         })
     }

@@ -3,18 +3,19 @@
 use machinist_api::autoscaling::{
     ClusterResourceOverrideSpec, ClusterResourceOverrideStatus, InstalledObject,
 };
-use machinist_api::conditions::{Verdict, set_verdict};
+use machinist_api::conditions::{Verdict, is_true, set_verdict};
 use machinist_runtime::ApiErrorExt;
-use serde_json::Value;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::chain::{Failure, INVALID, Pass};
+use super::chain::{INVALID, Reconcile, StepFailure};
 use super::drift::repaired;
-use super::manifests;
+use super::manifests::{self, Enforcement};
 use super::parts::*;
+use super::probe::{Probe, ProbeError};
 use super::workload::{self, Rollout};
 use crate::certificate::Material;
-use crate::conditions::{self, Problem};
+use crate::conditions::{self, AVAILABLE, ConditionCause, NOT_AVAILABLE};
 use crate::options::Operand;
 
 const REFERENCES: [(&str, Part); 7] = [
@@ -27,17 +28,15 @@ const REFERENCES: [(&str, Part); 7] = [
     ("validatingAdmissionPolicyBindingRef", POLICY_BINDING),
 ];
 
-impl Pass<'_, '_> {
-    pub(super) fn status(&self, failures: &[Failure]) -> ClusterResourceOverrideStatus {
+impl Reconcile<'_, '_> {
+    pub(super) fn status(&self, failures: &[StepFailure]) -> ClusterResourceOverrideStatus {
         let mut status = self.owner.status.clone();
         let unavailable = self.check_available().err();
-        let failure = failures.first().map(|(reason, error)| Problem::new(reason, error.message()));
-        let rolling = self.rollout().pending.map(|counts| match &self.pod_trouble {
-            Some(trouble) => format!("{counts}; {trouble}"),
-            None => counts,
-        });
-        let pending = rolling.or(unavailable.clone()).filter(|_| !self.is_switched_off());
-        let problem = failure.or(pending.map(|cause| Problem::new("DeploymentNotReady", cause)));
+        let failure =
+            failures.first().map(|(reason, error)| ConditionCause::new(reason, error.message()));
+        let contested = (self.postponed.first())
+            .map(|postponed| ConditionCause::new("ObjectContested", &postponed.message));
+        let problem = failure.or(contested).or_else(|| self.pending(unavailable.as_deref()));
         if problem.is_none() {
             status.version = Some(self.options.version.clone());
             status.image = match &self.options.operand {
@@ -46,14 +45,11 @@ impl Pass<'_, '_> {
             };
         }
         let generation = self.owner.metadata.generation;
-        set_available(&mut status, unavailable, generation);
-        conditions::set(
-            &mut status.conditions,
-            "InstallReadinessFailure",
-            problem.is_some(),
-            problem.as_ref(),
-            generation,
-        );
+        let stays_available = is_true(&status.conditions, AVAILABLE) && self.is_in_doubt();
+        let why_not = if stays_available { None } else { unavailable };
+        conditions::set_available(&mut status.conditions, why_not, generation);
+        let type_ = "InstallReadinessFailure";
+        conditions::set_fault(&mut status.conditions, type_, problem.as_ref(), generation);
         let verdict = self.verdict(failures, problem);
         set_verdict(&mut status.conditions, &verdict, generation, self.now);
         status.observed_generation = generation;
@@ -68,16 +64,34 @@ impl Pass<'_, '_> {
         status
     }
 
+    /// What the installation waits for, when no write has failed.
+    fn pending(&self, unavailable: Option<&str>) -> Option<ConditionCause> {
+        if self.is_switched_off() {
+            return None;
+        }
+        let message = match (self.rollout().pending, &self.pod_trouble) {
+            (Some(counts), Some(trouble)) => format!("{counts}; {trouble}"),
+            (Some(counts), None) => counts,
+            (None, _) if self.current_probe().is_some_and(Probe::keeps_failing) => {
+                return Some(ConditionCause::new(NOT_AVAILABLE, unavailable?));
+            }
+            (None, _) => unavailable?.into(),
+        };
+        Some(ConditionCause::new("DeploymentNotReady", message))
+    }
+
     /// `problem` is the cause that `InstallReadinessFailure` gives.
-    fn verdict(&self, failures: &[Failure], problem: Option<Problem>) -> Verdict {
+    fn verdict(&self, failures: &[StepFailure], problem: Option<ConditionCause>) -> Verdict {
         let lasting =
             failures.iter().find(|(reason, error)| *reason == INVALID || error.is_permanent());
         match (lasting, problem) {
             (Some((reason, error)), _) => Verdict::stalled(reason, error.message()),
-            (None, Some(Problem { reason, message })) if self.rollout().has_timed_out => {
+            (None, Some(ConditionCause { reason, message })) if self.rollout().has_timed_out => {
                 Verdict::stalled(reason, message)
             }
-            (None, Some(Problem { reason, message })) => Verdict::reconciling(reason, message),
+            (None, Some(ConditionCause { reason, message })) => {
+                Verdict::reconciling(reason, message)
+            }
             (None, None) if self.is_switched_off() => Verdict::ready(
                 "SwitchedOff",
                 "No pod is overridden, since spec.deploymentOverrides.replicas is 0",
@@ -88,6 +102,50 @@ impl Pass<'_, '_> {
 
     /// Whether API servers call a webhook that answers, or else why not.
     pub(super) fn check_available(&self) -> Result<(), String> {
+        self.check_probe()?;
+        match self.enforcement() {
+            Enforcement::Strict => Ok(()),
+            Enforcement::Trial => Err(format!("{REGISTRATION} is still on trial")),
+        }
+    }
+
+    /// Whether a probe has passed through the objects as they are now, or else why not.
+    pub(super) fn check_probe(&self) -> Result<(), String> {
+        self.check_objects()?;
+        self.current_probe().ok_or("no dry run has been sent to the webhook yet")?.check()
+    }
+
+    /// Whether the probe's failure is too little to say that an available webhook no longer is.
+    fn is_in_doubt(&self) -> bool {
+        let Some(probe) = self.current_probe() else { return false };
+        // During an upgrade, the pods that still serve may be too old to know the probe.
+        let may_be_old_pods =
+            matches!(probe.error, Some(ProbeError::Unchanged)) && self.rollout().pending.is_some();
+        self.check_objects().is_ok()
+            && self.enforcement() == Enforcement::Strict
+            && (may_be_old_pods || !probe.keeps_failing())
+    }
+
+    pub(super) fn current_probe(&self) -> Option<&Probe> {
+        self.state.probe.as_ref().filter(|probe| probe.route == self.route())
+    }
+
+    /// All that decides how a request gets to the webhook. It includes pods that are ending, since
+    /// an API server keeps its connections to them, which may hide that new pods are out of reach.
+    pub(super) fn route(&self) -> Value {
+        let field = |part, pointer| self.objects.get(part).and_then(|it| it.pointer(pointer));
+        json!([
+            field(REGISTRATION, "/metadata/uid"),
+            field(REGISTRATION, "/webhooks"),
+            field(SERVICE, "/metadata/uid"),
+            field(CERTIFICATE, "/data/tls.crt"),
+            self.rollout().pending.is_some(),
+            self.pod_names,
+        ])
+    }
+
+    /// Whether the objects would lead API servers to a webhook that answers, or else why not.
+    pub(super) fn check_objects(&self) -> Result<(), String> {
         if self.is_switched_off() {
             return Err("spec.deploymentOverrides.replicas is 0".into());
         }
@@ -99,7 +157,12 @@ impl Pass<'_, '_> {
         self.check_field(
             REGISTRATION,
             "webhooks",
-            &manifests::registration(&self.options.operand, self.namespace, &bundle),
+            &manifests::registration(
+                &self.options.operand,
+                self.namespace,
+                &bundle,
+                self.enforcement(),
+            ),
         )
     }
 
@@ -150,21 +213,6 @@ impl Pass<'_, '_> {
     }
 }
 
-pub(super) fn set_available(
-    status: &mut ClusterResourceOverrideStatus,
-    why_not: Option<String>,
-    generation: Option<i64>,
-) {
-    let problem = why_not.map(|cause| Problem::new("AdmissionWebhookNotAvailable", cause));
-    conditions::set(
-        &mut status.conditions,
-        "Available",
-        problem.is_none(),
-        problem.as_ref(),
-        generation,
-    );
-}
-
 fn reference(part: Part, stored: &Value) -> InstalledObject {
     let text = |key: &str| stored["metadata"][key].as_str().map(String::from);
     InstalledObject {
@@ -199,14 +247,14 @@ fn hash(spec: &ClusterResourceOverrideSpec) -> String {
             .map(|(key, value)| format!("{key}={value}"))
             .collect::<Vec<_>>()
             .join(","),
-        serde_json::json!(overrides.tolerations),
+        json!(overrides.tolerations),
     ));
     digest(format!("PodResourceOverride={policy}, DeploymentOverrides={overrides}"))
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{from_value, json};
+    use serde_json::from_value;
 
     use super::*;
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::parts::{DAEMON_SET, DEPLOYMENT, Part};
 use super::pods::OWNER_ANNOTATION;
 use crate::names::{CLUSTER, OPERAND};
-use crate::options::{HEALTH_PORT, METRICS_PORT, OperandKind, Pods, WEBHOOK_PORT};
+use crate::options::{HEALTH_PORT, METRICS_PORT, OperandKind, PodNetwork, Pods, WEBHOOK_PORT_NAME};
 
 const DEFAULT_REPLICAS: i64 = 2;
 /// Lets every node learn a route to a new pod before it is relied on.
@@ -40,11 +40,17 @@ pub(super) fn is_of_go_operator(workload: &Value) -> bool {
 impl Workload<'_> {
     /// The policy and the certificate are not in it, so neither rolls the pods.
     pub(super) fn manifest(&self) -> Value {
+        let replicas = self.overrides.replicas.unwrap_or(DEFAULT_REPLICAS);
+        // A new pod cannot share a node's port with an old one, and there may be no spare node.
+        let may_stop_first = self.pods.network == PodNetwork::Host && replicas > 1;
         let mut spec = match self.pods.kind {
             OperandKind::Deployment => json!({
-                "replicas": self.overrides.replicas.unwrap_or(DEFAULT_REPLICAS),
+                "replicas": replicas,
                 "paused": null,
-                "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}},
+                "strategy": {
+                    "type": "RollingUpdate",
+                    "rollingUpdate": {"maxSurge": 1, "maxUnavailable": u8::from(may_stop_first)},
+                },
             }),
             // Two pods cannot share a node's port.
             OperandKind::DaemonSet => json!({
@@ -80,10 +86,11 @@ impl Workload<'_> {
         json!({
             "serviceAccountName": OPERAND,
             "automountServiceAccountToken": true,
-            "hostNetwork": is_daemon.then_some(true),
+            "hostNetwork": (self.pods.network == PodNetwork::Host).then_some(true),
+            "priorityClassName": self.pods.priority_class,
             "nodeName": null,
             "nodeSelector": node_selector,
-            "tolerations": self.tolerations(is_daemon),
+            "tolerations": self.tolerations(),
             "affinity": (!is_daemon).then_some(spreading),
             "imagePullSecrets": self.pods.pull_secrets.iter().map(|name| json!({"name": name})).collect::<Value>(),
             "terminationGracePeriodSeconds": 30,
@@ -93,7 +100,7 @@ impl Workload<'_> {
         })
     }
 
-    fn tolerations(&self, is_daemon: bool) -> Value {
+    fn tolerations(&self) -> Value {
         if !self.overrides.tolerations.is_empty() {
             let mut given = json!(self.overrides.tolerations);
             // The server drops empty strings, which would then look like drift.
@@ -103,7 +110,7 @@ impl Workload<'_> {
                 toleration.retain(|_, value| value != "");
             }
             given
-        } else if is_daemon {
+        } else if self.pods.kind == OperandKind::DaemonSet {
             let taints = [CONTROL_PLANE, "node-role.kubernetes.io/master"];
             json!(
                 taints.map(|key| json!({"key": key, "operator": "Exists", "effect": "NoSchedule"}))
@@ -118,6 +125,7 @@ impl Workload<'_> {
         let mut args = vec![
             "webhook".to_string(),
             format!("--namespace={}", self.namespace),
+            format!("--secure-port={}", self.pods.port),
             format!("--metrics-listen-address=:{METRICS_PORT}"),
             format!("--health-listen-address=:{HEALTH_PORT}"),
         ];
@@ -128,7 +136,11 @@ impl Workload<'_> {
             args.push(format!("--tls-min-version={}", tls.min_version));
             args.push(format!("--tls-cipher-suites={}", tls.cipher_suites.join(",")));
         }
-        let ports = [("https", WEBHOOK_PORT), ("metrics", METRICS_PORT), ("health", HEALTH_PORT)];
+        let ports = [
+            (WEBHOOK_PORT_NAME, self.pods.port),
+            ("metrics", METRICS_PORT),
+            ("health", HEALTH_PORT),
+        ];
         let probe = |path: &str, period: u32| {
             json!({
                 "httpGet": {"path": path, "port": HEALTH_PORT, "scheme": "HTTP"},

@@ -5,23 +5,23 @@ use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, FromRequest, Request, State};
+use axum::extract::{DefaultBodyLimit, FromRequest, Request};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
-use axum::response::{IntoResponse, Response};
+use axum::response::IntoResponse;
 use axum::routing::post;
 use kube::ResourceExt;
 use machinist_runtime::{ControllerContext, Recorder};
+use machinist_sizing::{EXEMPT_NAMESPACES, Operation, Plan, choose_policy};
+use tower::{ServiceExt, service_fn};
 
+use super::byte_limit::{ByteLimit, LARGEST_BODY};
 use super::metrics::WebhookMetrics;
-use super::review::{Refusal, Review};
+use super::review::{Denial, Mutation, Review};
 use super::scope::Sources;
-use crate::mutation::Mutation;
 use crate::names::WEBHOOK_PATH;
 use crate::watched::NamespacedPolicy;
 
-/// Twice what an API server takes as an object, and a little more: an update's review holds two.
-const LARGEST_BODY: usize = 7 << 20;
 const CONFLICT_REPORT_PERIOD: Duration = Duration::from_secs(60);
 
 struct Handler {
@@ -31,27 +31,30 @@ struct Handler {
 }
 
 pub(super) fn router(context: &ControllerContext) -> prometheus::Result<Router> {
-    let handler = Handler {
+    let handler = Arc::new(Handler {
         sources: Sources::new(context),
         metrics: WebhookMetrics::register(context.metrics())?,
         recorder: context.unfenced_recorder(super::NAME),
+    });
+    let inner = Arc::clone(&handler);
+    let limited = ByteLimit::new(service_fn(move |request| Arc::clone(&inner).answer(request)));
+    // The metrics include the wait for room.
+    let handle = move |request: Request| async move {
+        let in_flight = handler.metrics.begin();
+        let answer = limited.oneshot(request).await;
+        let response = answer.map(|it| ([(CONTENT_TYPE, "application/json")], it)).into_response();
+        in_flight.end(response.status());
+        response
     };
-    Ok(Router::new().route(WEBHOOK_PATH, post(handle)).with_state(Arc::new(handler)))
-}
-
-async fn handle(State(handler): State<Arc<Handler>>, request: Request) -> Response {
-    let in_flight = handler.metrics.begin();
-    let response = match handler.answer(request).await {
-        Ok(answer) => ([(CONTENT_TYPE, "application/json")], answer).into_response(),
-        Err(failure) => failure.into_response(),
-    };
-    in_flight.end(response.status());
-    response
+    Ok(Router::new().route(WEBHOOK_PATH, post(handle)))
 }
 
 impl Handler {
-    async fn answer(&self, mut request: Request) -> Result<Vec<u8>, (StatusCode, String)> {
-        DefaultBodyLimit::max(LARGEST_BODY).apply(&mut request);
+    async fn answer(
+        self: Arc<Self>,
+        mut request: Request,
+    ) -> Result<Vec<u8>, (StatusCode, String)> {
+        DefaultBodyLimit::max(LARGEST_BODY as usize).apply(&mut request);
         let body =
             Bytes::from_request(request, &()).await.map_err(|failure| match failure.status() {
                 code @ StatusCode::PAYLOAD_TOO_LARGE => (code, "the body is over 7 MiB\n".into()),
@@ -63,25 +66,41 @@ impl Handler {
                 format!("the body is no AdmissionReview: {:.300}\n", cause.to_string()),
             )
         })?;
-        let verdict = self.review(&review).await;
-        self.metrics.count_review(verdict.as_ref().ok());
+        let verdict = if review.is_probe() {
+            Ok(Mutation::answer_to_probe())
+        } else {
+            let verdict = self.review(&review).await;
+            self.metrics.count_review(verdict.as_ref().ok());
+            verdict
+        };
         review
             .answer(verdict)
             .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
     }
 
-    async fn review(&self, review: &Review<'_>) -> Result<Mutation, Refusal> {
-        let Some(pod) = review.new_pod()? else { return Ok(Mutation::default()) };
+    async fn review(&self, review: &Review<'_>) -> Result<Mutation, Denial> {
+        let Some((pod, former)) = review.pods()? else { return Ok(Mutation::default()) };
         let namespace = &*review.namespace.0;
-        let scope = self.sources.scope(namespace, &pod).await?;
-        let decision = scope.decide(&pod);
-        tracing::debug!(namespace, mutation = ?decision.mutation, "reviewed a pod");
-        if let [winner, losers @ ..] = &decision.matching[..]
-            && review.dry_run != Some(true)
-        {
-            losers.iter().for_each(|loser| self.report_conflict(loser, winner));
+        if EXEMPT_NAMESPACES.contains(&namespace) {
+            return Ok(Mutation::default());
         }
-        Ok(decision.mutation)
+        let scope = self.sources.scope(namespace, &pod).await?;
+        let (true, Some(cluster)) = (scope.is_opted_in, scope.cluster) else {
+            return Ok(Mutation::default());
+        };
+        let (policy, matching) = choose_policy(&pod, cluster, &scope.overrides, |it| &it.spec);
+        let operation = former.as_ref().map_or(Operation::Create, Operation::Resize);
+        let plan = Plan::new(&pod, operation, &policy, &scope.bounds);
+
+        if former.is_none() && review.dry_run != Some(true) {
+            self.metrics.count_requests(&plan);
+            if let [winner, losers @ ..] = &matching[..] {
+                losers.iter().for_each(|loser| self.report_conflict(loser, winner));
+            }
+        }
+        let mutation = Mutation { patch: plan.patch(), warnings: plan.warnings };
+        tracing::debug!(namespace, ?mutation, "reviewed a pod");
+        Ok(mutation)
     }
 
     fn report_conflict(&self, loser: &NamespacedPolicy, winner: &NamespacedPolicy) {

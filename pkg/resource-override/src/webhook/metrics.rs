@@ -4,16 +4,22 @@ use std::time::Instant;
 
 use axum::http::StatusCode;
 use machinist_runtime::Metrics;
-use prometheus::{Histogram, HistogramOpts, IntCounterVec, IntGauge, Opts};
+use machinist_sizing::{PerResource, Plan, Resource};
+use prometheus::{Counter, CounterVec, Histogram, HistogramOpts, IntCounterVec, IntGauge, Opts};
 
-use crate::mutation::Mutation;
+use super::review::Mutation;
 use crate::names::WEBHOOK_PATH;
+
+/// In thousandths. No node holds a pod that asks for more, and it would swamp a counter for good.
+const LARGEST_COUNTED_REQUEST: i128 = 1000 << 48;
 
 pub(super) struct WebhookMetrics {
     requests: IntCounterVec,
     in_flight: IntGauge,
     latency: Histogram,
     reviews: IntCounterVec,
+    /// Before and after the override.
+    requested: PerResource<[Counter; 2]>,
 }
 
 impl WebhookMetrics {
@@ -34,7 +40,17 @@ impl WebhookMetrics {
             "machinist_webhook_reviews_total",
             "Admission reviews, by what became of the object.",
         );
+        let requested = |unit: &str| -> prometheus::Result<_> {
+            let name = format!("machinist_webhook_requested_{unit}_total");
+            let help = "The requests of new pods whose requests changed, before and after.";
+            let counters = metrics.register(CounterVec::new(Opts::new(name, help), &["stage"])?)?;
+            Ok(["before", "after"].map(|stage| counters.with_label_values(&[stage])))
+        };
         let this = Self {
+            requested: PerResource {
+                cpu: requested("cpu_cores")?,
+                memory: requested("memory_bytes")?,
+            },
             requests: metrics.register(requests)?,
             in_flight: metrics.register(in_flight)?,
             latency: metrics.register(Histogram::with_opts(
@@ -55,6 +71,21 @@ impl WebhookMetrics {
     pub(super) fn begin(&self) -> InFlight<'_> {
         self.in_flight.inc();
         InFlight { metrics: self, began: Instant::now(), code: StatusCode::REQUEST_TIMEOUT }
+    }
+
+    /// Leaves out a pod whose requests stay, so that a second review of it counts nothing twice.
+    pub(super) fn count_requests(&self, plan: &Plan) {
+        let [before, after] = [plan.before(), plan.after()].map(|pod| {
+            Resource::ALL.map(|it| pod.sizes.get(it).request.unwrap_or_default().millis())
+        });
+        let is_sane = |millis: &i128| (0..=LARGEST_COUNTED_REQUEST).contains(millis);
+        if before == after || !before.iter().chain(&after).all(is_sane) {
+            return;
+        }
+        for (stage, [cpu, memory]) in [before, after].into_iter().enumerate() {
+            self.requested.cpu[stage].inc_by(cpu as f64 / 1000.0);
+            self.requested.memory[stage].inc_by(memory as f64 / 1000.0);
+        }
     }
 
     /// `None` is a refusal.

@@ -1,5 +1,6 @@
 //! The admission webhook.
 
+mod byte_limit;
 mod handler;
 mod metrics;
 mod review;
@@ -8,8 +9,6 @@ mod served;
 
 use machinist_runtime::{Manager, Server, Stage, TlsOptions};
 
-#[cfg(test)]
-pub(crate) use self::scope::Scope;
 pub(crate) use self::served::Served;
 use crate::certificate;
 use crate::names::SERVING_SECRET;

@@ -1,4 +1,4 @@
-//! What the webhook knows of a pod's namespace, where it learns that, and which policy follows.
+//! What the webhook knows of a pod's namespace, and where it learns that.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,61 +9,25 @@ use machinist_api::autoscaling::OverridePolicy;
 use machinist_runtime::{
     ApiErrorExt, CacheState, ControllerContext, Informer, Key, Object, Writer,
 };
+use machinist_sizing::{Bounds, Pod};
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 
-use super::review::Refusal;
-use crate::mutation::{Bounds, Mutation, Pod, mutate};
+use super::review::Denial;
 use crate::names::CLUSTER;
-use crate::policy::{selects, validate, validate_namespaced};
 use crate::watched::{ClusterPolicy, Limits, NamespacedPolicy, OptedIn};
 
 /// Well within the 5 s that an API server waits for us.
 const LOOKUP_LIMIT: Duration = Duration::from_secs(2);
 const MOST_LOOKUPS: usize = 16;
 
-pub(crate) struct Scope {
-    pub(crate) is_opted_in: bool,
+pub(super) struct Scope {
+    pub(super) is_opted_in: bool,
     /// `None` while there is no ClusterResourceOverride, and so no overriding at all.
-    pub(crate) cluster: Option<OverridePolicy>,
+    pub(super) cluster: Option<OverridePolicy>,
     /// In order of name.
-    pub(crate) overrides: Vec<Arc<NamespacedPolicy>>,
-    pub(crate) bounds: Bounds,
-}
-
-#[derive(Default)]
-pub(crate) struct Decision<'a> {
-    pub(crate) mutation: Mutation,
-    /// The ResourceOverrides that select the pod. The first was used.
-    pub(super) matching: Vec<&'a NamespacedPolicy>,
-}
-
-impl Scope {
-    pub(crate) fn decide(&self, pod: &Pod) -> Decision<'_> {
-        let Some(cluster) = self.cluster.filter(|_| self.is_opted_in) else {
-            return Decision::default();
-        };
-        let applies = |policy: &&NamespacedPolicy| {
-            policy
-                .spec
-                .pod_selector
-                .as_ref()
-                .is_none_or(|selector| selects(selector, |key| pod.label(key)))
-                && validate_namespaced(&policy.spec).is_ok()
-        };
-        let matching: Vec<_> = self.overrides.iter().map(Arc::as_ref).filter(applies).collect();
-        let policy = matching
-            .first()
-            .map_or(cluster, |first| first.spec.pod_resource_override.unwrap_or_default());
-        let mutation = match validate(&policy, "spec.podResourceOverride.spec") {
-            Ok(()) => mutate(pod, &policy, &self.bounds),
-            Err(cause) => Mutation {
-                patch: None,
-                warnings: vec![format!("resources were not overridden: {cause}")],
-            },
-        };
-        Decision { mutation, matching }
-    }
+    pub(super) overrides: Vec<Arc<NamespacedPolicy>>,
+    pub(super) bounds: Bounds,
 }
 
 /// Caches, and the API server for whatever they may have missed.
@@ -90,7 +54,7 @@ impl Sources {
         }
     }
 
-    pub(super) async fn scope(&self, namespace: &str, pod: &Pod<'_>) -> Result<Scope, Refusal> {
+    pub(super) async fn scope(&self, namespace: &str, pod: &Pod<'_>) -> Result<Scope, Denial> {
         let limits = self.limits.list_in(namespace);
         let cached = Scope {
             // API servers call only for namespaces that have opted in, and may know better than the cache.
@@ -125,7 +89,7 @@ impl Sources {
         tracing::debug!(namespace, cause, "cannot ask the API server; relying on the caches");
         match cached.cluster {
             Some(_) => Ok(cached),
-            None => Err(Refusal {
+            None => Err(Denial {
                 code: 503,
                 message: format!("cannot read the ClusterResourceOverride: {cause}"),
             }),

@@ -39,9 +39,9 @@ pub struct Request {
 }
 
 impl Request {
-    /// Whether it asked for a change.
+    /// Whether it asked for a change, which a dry run does not.
     pub fn is_write(&self) -> bool {
-        !matches!(self.verb.as_str(), "get" | "list" | "watch")
+        !matches!(self.verb.as_str(), "get" | "list" | "watch") && !self.uri.contains("dryRun=")
     }
 
     /// Whether a manager at rest may send it: a watch, or a request for the lease.

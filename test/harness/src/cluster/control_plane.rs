@@ -188,6 +188,8 @@ impl ControlPlane {
             ])
             // Pods never run here, so they need not wait for their ServiceAccount.
             .args(["--disable-admission-plugins=ServiceAccount", "--allow-privileged"])
+            // Nothing routes a cluster IP here, so webhooks are called at their endpoints.
+            .arg("--enable-aggregator-routing")
             // As on OpenShift: blockOwnerDeletion needs the right to update the owner's finalizers.
             .arg("--enable-admission-plugins=OwnerReferencesPermissionEnforcement");
         command

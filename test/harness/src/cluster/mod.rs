@@ -13,7 +13,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -167,6 +167,7 @@ impl Cluster {
         let collection = self.collection_path(text("/kind")).await;
         let plural = match collection.rsplit('/').next().unwrap() {
             "nodes" => "minions",
+            "endpoints" => "services/endpoints",
             plural => plural,
         };
         let group = text("/apiVersion").split('/').next().unwrap();
@@ -180,6 +181,25 @@ impl Cluster {
         self.in_namespace(text("/metadata/namespace"))
             .get(text("/kind"), text("/metadata/name"))
             .await;
+    }
+
+    /// Has the API server call a Service's named port at `port` on loopback. The API would refuse
+    /// such an endpoint.
+    pub async fn route_service(&self, service: &str, port_name: &str, port: u16) {
+        let labels = json!({"kubernetes.io/service-name": service});
+        let metadata = json!({"name": service, "namespace": self.namespace(), "labels": labels});
+        let ports = json!([{"name": port_name, "port": port}]);
+        self.store(&json!({
+            "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "metadata": metadata,
+            "addressType": "IPv4", "endpoints": [{"addresses": ["127.0.0.1"]}], "ports": ports,
+        }))
+        .await;
+        // Older API servers read this kind instead.
+        self.store(&json!({
+            "apiVersion": "v1", "kind": "Endpoints", "metadata": metadata,
+            "subsets": [{"addresses": [{"ip": "127.0.0.1"}], "ports": ports}],
+        }))
+        .await;
     }
 
     /// Kills a server of a [`dedicated`](Self::dedicated) cluster.

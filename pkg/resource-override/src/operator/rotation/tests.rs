@@ -53,24 +53,24 @@ impl World {
             unchanged_for: self.unchanged_for,
         };
         match rotation.next_step().unwrap() {
-            Step::Serve(material) => {
+            RotationStep::Serve(material) => {
                 (self.loaded, self.serving, self.unchanged_for) =
                     (material.clone(), Some(material), Duration::ZERO);
                 "serve"
             }
-            Step::Announce(material) => {
+            RotationStep::Announce(material) => {
                 self.successor = Some(material);
                 "announce"
             }
-            Step::DropSuccessor => {
+            RotationStep::DropSuccessor => {
                 self.successor = None;
                 "drop"
             }
-            Step::Wait(waiting) if waiting.bundle != self.registered => {
+            RotationStep::Wait(waiting) if waiting.bundle != self.registered => {
                 (self.registered, self.unchanged_for) = (waiting.bundle, Duration::ZERO);
                 "register"
             }
-            Step::Wait(waiting) => {
+            RotationStep::Wait(waiting) => {
                 self.now += waiting.next_step_in;
                 self.unchanged_for += waiting.next_step_in;
                 "wait"

@@ -1,17 +1,24 @@
 mod cases;
+mod pod_level;
 mod properties;
+mod resize;
 
+use machinist_quantity::Quantity;
 use serde_json::{Value, from_value, json};
 
+use super::plan::RELABEL_LABEL;
 use super::*;
+
+const ORIGINAL_REQUEST_PREFIX: &str =
+    "clusterresourceoverrides.admission.autoscaling.openshift.io/original-cpu-request-";
 
 fn bounds_of(specs: &[Value]) -> Bounds {
     specs.iter().map(|spec| from_value::<LimitRangeSpec>(spec.clone()).unwrap().bounds()).collect()
 }
 
-fn patched(pod: &Value, mutation: &Mutation) -> Value {
+fn patched(pod: &Value, plan: &Plan) -> Value {
     let patch: json_patch::Patch =
-        serde_json::from_str(mutation.patch.as_deref().unwrap_or("[]")).unwrap();
+        serde_json::from_str(plan.patch().as_deref().unwrap_or("[]")).unwrap();
     let mut result = pod.clone();
     json_patch::patch(&mut result, &patch).unwrap();
     result
@@ -21,8 +28,27 @@ fn patched(pod: &Value, mutation: &Mutation) -> Value {
 fn pass(pod: &Value, policy: &Value, limit_ranges: &[Value]) -> (Value, Vec<String>) {
     let text = pod.to_string();
     let policy = from_value(policy.clone()).unwrap();
-    let mutation = mutate(&serde_json::from_str(&text).unwrap(), &policy, &bounds_of(limit_ranges));
-    (patched(pod, &mutation), mutation.warnings)
+    let parsed = serde_json::from_str(&text).unwrap();
+    let plan = Plan::new(&parsed, Operation::Create, &policy, &bounds_of(limit_ranges));
+    (patched(pod, &plan), plan.warnings)
+}
+
+/// Half of the memory limit, two cores for each GiB, and a quarter of those.
+fn usual_policy() -> Value {
+    json!({"memoryRequestToLimitPercent": 50, "cpuRequestToLimitPercent": 25, "limitCPUToMemoryPercent": 200})
+}
+
+/// `resources` from "CPU request, CPU limit, memory request, memory limit", where - is none.
+fn sized(amounts: &str) -> Value {
+    let places =
+        [("requests", "cpu"), ("limits", "cpu"), ("requests", "memory"), ("limits", "memory")];
+    let mut resources = json!({});
+    for ((section, name), amount) in places.into_iter().zip(amounts.split(' ')) {
+        if amount != "-" {
+            resources[section][name] = amount.into();
+        }
+    }
+    resources
 }
 
 fn pod(resources: Value) -> Value {
@@ -68,7 +94,11 @@ fn a_pod_that_would_break_another_constraint_is_left_alone_with_a_warning() {
     let policy = json!({"limitCPUToMemoryPercent": 400, "cpuRequestToLimitPercent": 25, "cpuRequestToRequestPercent": 50});
     let submitted = pod(json!({"limits": {"cpu": "1", "memory": "1Gi"}, "requests": {"cpu": "1"}}));
     let mut pod_level = pod(json!({"limits": {"memory": "1Gi"}}));
-    pod_level["spec"]["resources"] = json!({"requests": {"cpu": "500m"}});
+    pod_level["spec"]["resources"] = sized("- 500m - -");
+    pod_level["spec"]["initContainers"] = json!([{"restartPolicy": "Always", "resources": sized("480m - - -")}, {"resources": sized("- - - 1Gi")}]);
+    pod_level["spec"]["initContainers"][0]["name"] = "sidecar".into();
+    pod_level["metadata"]["annotations"][format!("{ORIGINAL_REQUEST_PREFIX}sidecar")] =
+        "960m".into();
     let mut annotated = submitted.clone();
     annotated["metadata"]["annotations"]["a"] = "x".repeat((256 << 10) - 1).into();
     for (submitted, ranges, cause) in [
@@ -87,7 +117,11 @@ fn a_pod_that_would_break_another_constraint_is_left_alone_with_a_warning() {
             vec![limit_range("Container", "maxLimitRequestRatio", "2")],
             "container app would break a LimitRange's maxLimitRequestRatio for cpu",
         ),
-        (&pod_level, vec![], "the containers would request more cpu than the pod's spec.resources"),
+        (
+            &pod_level,
+            vec![],
+            "the containers would request more cpu than the pod's spec.resources allow",
+        ),
         (&annotated, vec![], "the pod's annotations would exceed 256 KiB"),
         (&pod(json!({"limits": {"memory": "1e99"}})), vec![], "a quantity is over 1e27"),
     ] {
@@ -161,4 +195,33 @@ fn a_windows_pod_gets_no_selinux_options() {
     });
     let (result, warnings) = pass(&submitted, &json!({"forceSelinuxRelabel": true}), &[]);
     assert_eq!((result, warnings.len()), (submitted, 1));
+}
+
+#[test]
+fn a_limit_of_zero_means_none() {
+    for (submitted, expected) in [
+        ("3 3 0 0", "750m 3 0 0"),
+        ("- - - 0", "- - - 0"),
+        ("- 0 - -", "- 0 - -"),
+        ("0 0 1Gi 1Gi", "500m 2 512Mi 1Gi"),
+    ] {
+        assert_eq!(
+            pass(&pod(sized(submitted)), &usual_policy(), &[]),
+            (pod(sized(expected)), vec![])
+        );
+    }
+    let no_minimum = [limit_range("Container", "min", "0")];
+    let (result, _) = pass(&pod(sized("- 1 - 1Ki")), &usual_policy(), &no_minimum);
+    assert_eq!(resources(&result)["limits"]["cpu"], "1m");
+}
+
+#[test]
+fn a_mirror_pod_is_left_as_it_is() {
+    let mut mirror = pod(sized("1 1 1Gi 1Gi"));
+    mirror["metadata"] =
+        json!({"annotations": {"kubernetes.io/config.mirror": ""}, "labels": {RELABEL_LABEL: ""}});
+    mirror["spec"]["volumes"] = json!([{"persistentVolumeClaim": {}}]);
+    let mut policy = usual_policy();
+    policy["forceSelinuxRelabel"] = true.into();
+    assert_eq!(pass(&mirror, &policy, &[]), (mirror.clone(), vec![]));
 }

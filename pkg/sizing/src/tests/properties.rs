@@ -37,6 +37,16 @@ fn defaulted(mut pod: Value) -> Value {
             .iter_mut()
             .for_each(|it| default_requests(&mut it["resources"]));
     }
+    if pod["spec"]["resources"]["limits"].is_object() {
+        for name in RESOURCES {
+            if let (Value::Null, Some(total)) =
+                (&pod["spec"]["resources"]["requests"][name], sum(&pod, "requests", name))
+            {
+                pod["spec"]["resources"]["requests"][name] = format!("{total}m").into();
+            }
+        }
+        default_requests(&mut pod["spec"]["resources"]);
+    }
     pod
 }
 
@@ -82,6 +92,7 @@ fn is_valid(pod: &Value, ranges: &[Value]) -> bool {
         sizes.iter().all(|&(request, limit)| {
             limit.is_none_or(|it| request <= Some(it) && own.1.is_none_or(|own| it <= own))
         }) && own.0.is_none_or(|own| requested <= Some(own))
+            && own.1.is_none_or(|limit| own.0 <= Some(limit))
             && ranges.iter().map(|range| &range["limits"][0]).all(|item| {
                 let sizes = if item["type"] == "Pod" { &whole[..] } else { &sizes };
                 sizes.iter().all(|size| meets(item, *size))
@@ -131,7 +142,7 @@ fn valid_pod() -> impl Strategy<Value = Value> {
         }));
         let mut bounded = plain.clone();
         bounded["spec"]["resources"] = json!(pod_level);
-        default_requests(&mut bounded["spec"]["resources"]);
+        let bounded = defaulted(bounded);
         if is_valid(&bounded, &[]) { bounded } else { plain }
     })
 }

@@ -1,9 +1,6 @@
 //! The recorded cases, sent directly.
 
 use super::*;
-use crate::names::OPT_IN_LABEL;
-use crate::policy::validate;
-use crate::webhook::Scope;
 
 /// Respells quantities canonically, and drops what the cases' README says not to compare.
 fn comparable(value: &Value, is_quantity: bool) -> Value {
@@ -35,7 +32,7 @@ fn all_recorded_cases_give_the_right_pod() {
             (&case["description"], case.get("correct").unwrap_or(&case["expected"]));
         let policy = from_value(case["config"].clone()).unwrap();
         assert_eq!(
-            validate(&policy, "spec").is_err(),
+            validate_cluster(&policy).is_err(),
             expected.get("error").is_some(),
             "{description}"
         );
@@ -44,15 +41,11 @@ fn all_recorded_cases_give_the_right_pod() {
         }
         let ranges: Vec<_> =
             case["limitRanges"].as_array().unwrap().iter().map(|it| it["spec"].clone()).collect();
-        let scope = Scope {
-            is_opted_in: case["namespaceLabels"][OPT_IN_LABEL] == "true",
-            cluster: Some(policy),
-            overrides: Vec::new(),
-            bounds: bounds_of(&ranges),
+        let result = if case["namespaceLabels"][OPT_IN_LABEL] == "true" {
+            pass(&case["pod"], &case["config"], &ranges).0
+        } else {
+            case["pod"].clone()
         };
-        let text = case["pod"].to_string();
-        let result =
-            patched(&case["pod"], &scope.decide(&serde_json::from_str(&text).unwrap()).mutation);
         assert_eq!(comparable(&result, false), comparable(expected, false), "{description}");
     }
 }

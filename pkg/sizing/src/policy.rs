@@ -1,11 +1,38 @@
-//! Checks policies and selectors, and matches pods against the latter.
+//! Validates policies, and chooses the policy for a pod.
 
 use machinist_api::autoscaling::{
     OverridePolicy, PodSelector, PodSelectorOperator, ResourceOverrideSpec,
 };
 
-/// Holds a policy to the ranges of the CRDs. `path` is where it lies in its object.
-pub(crate) fn validate(policy: &OverridePolicy, path: &str) -> Result<(), String> {
+use crate::pod::Pod;
+
+/// The policy for `pod`, and all the `overrides` that select the pod.
+///
+/// `overrides` are the namespace's ResourceOverrides in order of name, and `spec` reads one. The
+/// first valid one that selects the pod replaces the cluster's policy.
+pub fn choose_policy<'a, T>(
+    pod: &Pod,
+    cluster: OverridePolicy,
+    overrides: &'a [T],
+    spec: impl Fn(&T) -> &ResourceOverrideSpec,
+) -> (OverridePolicy, Vec<&'a T>) {
+    let applies = |candidate: &&T| {
+        let spec = spec(candidate);
+        spec.pod_selector.as_ref().is_none_or(|selector| selects(selector, |key| pod.label(key)))
+            && validate_namespaced(spec).is_ok()
+    };
+    let matching: Vec<_> = overrides.iter().filter(applies).collect();
+    let first = matching.first().map(|first| spec(first).pod_resource_override.unwrap_or_default());
+    (first.unwrap_or(cluster), matching)
+}
+
+/// Names the field of a ClusterResourceOverride's policy that is out of range.
+pub fn validate_cluster(policy: &OverridePolicy) -> Result<(), String> {
+    validate(policy, "spec.podResourceOverride.spec")
+}
+
+/// Holds a policy to the ranges of the CRDs. `path` is the policy's field in its object.
+fn validate(policy: &OverridePolicy, path: &str) -> Result<(), String> {
     for (field, percent) in [
         ("memoryRequestToLimitPercent", policy.memory_request_to_limit_percent),
         ("cpuRequestToLimitPercent", policy.cpu_request_to_limit_percent),
@@ -23,7 +50,8 @@ pub(crate) fn validate(policy: &OverridePolicy, path: &str) -> Result<(), String
     }
 }
 
-pub(crate) fn validate_namespaced(spec: &ResourceOverrideSpec) -> Result<(), String> {
+/// Names the field of a ResourceOverride that is invalid, and says why.
+pub fn validate_namespaced(spec: &ResourceOverrideSpec) -> Result<(), String> {
     validate(&spec.pod_resource_override.unwrap_or_default(), "spec.podResourceOverride")?;
     let Some(selector) = &spec.pod_selector else { return Ok(()) };
     for (key, value) in &selector.match_labels {
@@ -68,8 +96,8 @@ fn is_domain(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(is_dns_label)
 }
 
-/// As a namespace's name is, but for its length.
-pub(crate) fn is_dns_label(text: &str) -> bool {
+/// Whether `text` has only the characters that a namespace's name may have.
+pub fn is_dns_label(text: &str) -> bool {
     text.len() <= 253 && is_word(text, |c| matches!(c, 'a'..='z' | '0'..='9'), "-")
 }
 
@@ -80,7 +108,7 @@ fn is_word(text: &str, is_letter: fn(char) -> bool, inner: &str) -> bool {
 }
 
 /// Whether a pod is selected, given a way to read its labels.
-pub(crate) fn selects<'a>(selector: &PodSelector, label: impl Fn(&str) -> Option<&'a str>) -> bool {
+fn selects<'a>(selector: &PodSelector, label: impl Fn(&str) -> Option<&'a str>) -> bool {
     selector.match_labels.iter().all(|(key, value)| label(key) == Some(value))
         && selector.match_expressions.iter().all(|test| {
             let value = label(&test.key);

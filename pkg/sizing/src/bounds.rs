@@ -2,21 +2,22 @@
 
 use machinist_quantity::Quantity;
 use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 
-use super::pod::{Amount, PerResource};
-use super::sizing::Size;
+use crate::pod::Amount;
+use crate::size::{PerResource, Resource, Size};
 
 /// The tightest bounds among some LimitRanges.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Bounds {
-    pub(super) container: PerResource<Range>,
-    pub(super) pod: PerResource<Range>,
+pub struct Bounds {
+    pub(crate) container: PerResource<Range>,
+    pub(crate) pod: PerResource<Range>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Range {
-    pub(super) min: Option<Quantity>,
-    pub(super) max: Option<Quantity>,
+pub(crate) struct Range {
+    pub(crate) min: Option<Quantity>,
+    pub(crate) max: Option<Quantity>,
     max_ratio: Option<Quantity>,
 }
 
@@ -31,7 +32,7 @@ impl Range {
     }
 
     /// The field of a LimitRange that `before` meets and `after` does not.
-    pub(super) fn newly_broken(&self, before: Size, after: Size) -> Option<&'static str> {
+    pub(crate) fn newly_broken(&self, before: Size, after: Size) -> Option<&'static str> {
         let verdicts = self.verdicts(before).into_iter().zip(self.verdicts(after));
         let mut fields = ["min", "max", "maxLimitRequestRatio"].into_iter().zip(verdicts);
         fields.find_map(|(field, (met, still_met))| (met && !still_met).then_some(field))
@@ -70,15 +71,28 @@ impl FromIterator<Bounds> for Bounds {
     }
 }
 
-/// The items of one LimitRange, without what concerns other resources or defaults.
+/// What one LimitRange says about the CPU and memory of pods.
 #[derive(Clone, Debug, Default, Deserialize)]
-pub(crate) struct LimitRangeSpec {
+pub struct LimitRangeSpec {
     limits: Option<Vec<Item>>,
 }
 
 impl LimitRangeSpec {
-    pub(crate) fn bounds(&self) -> Bounds {
+    /// The tightest bounds among its items. Collect these to combine LimitRanges.
+    pub fn bounds(&self) -> Bounds {
         self.limits.iter().flatten().map(Item::bounds).collect()
+    }
+
+    /// What LimitRanger gives to a container that lacks a request or a limit. The last item wins.
+    pub(crate) fn container_defaults(&self, resource: Resource) -> Size {
+        let items = self.limits.iter().flatten();
+        let items = items.filter(|item| matches!(item.scope, LimitType::Container));
+        items.fold(Size::default(), |earlier, item| {
+            // The API server fills these in when it stores a LimitRange.
+            let limit = item.default.get(resource).or(item.max.get(resource));
+            let request = item.default_request.get(resource).or(limit).or(item.min.get(resource));
+            Size { request: request.or(earlier.request), limit: limit.or(earlier.limit) }
+        })
     }
 }
 
@@ -86,17 +100,21 @@ impl LimitRangeSpec {
 #[serde(rename_all = "camelCase")]
 struct Item {
     #[serde(rename = "type")]
-    scope: Scope,
+    scope: LimitType,
     #[serde(default, deserialize_with = "quantities")]
     min: PerResource<Option<Quantity>>,
     #[serde(default, deserialize_with = "quantities")]
     max: PerResource<Option<Quantity>>,
     #[serde(default, deserialize_with = "quantities")]
     max_limit_request_ratio: PerResource<Option<Quantity>>,
+    #[serde(default, deserialize_with = "quantities")]
+    default: PerResource<Option<Quantity>>,
+    #[serde(default, deserialize_with = "quantities")]
+    default_request: PerResource<Option<Quantity>>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
-enum Scope {
+enum LimitType {
     Container,
     Pod,
     #[serde(other)]
@@ -111,18 +129,22 @@ impl Item {
             max_ratio: self.max_limit_request_ratio.get(resource),
         });
         match self.scope {
-            Scope::Container => Bounds { container: ranges, ..Default::default() },
-            Scope::Pod => Bounds { pod: ranges, ..Default::default() },
-            Scope::Other => Bounds::default(),
+            LimitType::Container => Bounds { container: ranges, ..Default::default() },
+            LimitType::Pod => Bounds { pod: ranges, ..Default::default() },
+            LimitType::Other => Bounds::default(),
         }
     }
 }
 
-/// A bound too large to compute with bounds nothing that is computed.
+/// Leaves out a quantity that is too large to compute with, since no result can reach it.
 fn quantities<'de, D: Deserializer<'de>>(
     input: D,
 ) -> Result<PerResource<Option<Quantity>>, D::Error> {
-    let texts = PerResource::<Option<String>>::deserialize(input)?;
-    let exact = |text: Option<String>| Amount::parse(&text?).ok()?.exact();
-    Ok(PerResource { cpu: exact(texts.cpu), memory: exact(texts.memory) })
+    // A file may have a number where the API server sends a string.
+    let values = Option::<PerResource<Option<Value>>>::deserialize(input)?.unwrap_or_default();
+    let exact = |value: Option<Value>| match value {
+        Some(value) => Amount::from_json(&value.to_string()).map(|it| it.stored().exact()),
+        None => Ok(None),
+    };
+    Ok(PerResource { cpu: exact(values.cpu)?, memory: exact(values.memory)? })
 }

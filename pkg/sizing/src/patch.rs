@@ -4,12 +4,12 @@ use std::fmt::{Display, Write};
 
 use serde_json::Value;
 
-use super::pod::{Pod, Resource};
-use super::sizing::Size;
-use super::{Resize, Role};
+use crate::change::{Change, Role};
+use crate::pod::Pod;
+use crate::size::{Resource, Size};
 
 #[derive(Default)]
-pub(super) struct Patch(String);
+pub(crate) struct Patch(String);
 
 impl Patch {
     /// `add` also replaces. `path` must be escaped already, and `value` be JSON.
@@ -19,20 +19,20 @@ impl Patch {
         let _ = write!(self.0, r#"{separator}{{"op":"add","path":"{path}","value":{value}}}"#);
     }
 
-    pub(super) fn finish(self) -> Option<String> {
+    pub(crate) fn finish(self) -> Option<String> {
         (!self.0.is_empty()).then(|| self.0 + "]")
     }
 
-    pub(super) fn relabel(&mut self, pod: &Pod) {
+    pub(crate) fn relabel(&mut self, pod: &Pod) {
         if pod.spec.security_context.is_none() {
             self.add("/spec/securityContext", "{}");
         }
         self.add("/spec/securityContext/seLinuxOptions", r#"{"type":"spc_t"}"#);
     }
 
-    pub(super) fn annotate(&mut self, pod: &Pod, resizes: &[Resize]) {
+    pub(crate) fn annotate(&mut self, pod: &Pod, changes: &[Change]) {
         for (index, (key, text)) in
-            resizes.iter().filter_map(|resize| resize.note.as_ref()).enumerate()
+            changes.iter().filter_map(|change| change.annotation.as_ref()).enumerate()
         {
             if index == 0 && pod.metadata.is_none() {
                 self.add("/metadata", "{}");
@@ -47,22 +47,30 @@ impl Patch {
         }
     }
 
-    pub(super) fn resize(&mut self, resize: &Resize) {
-        let list = if resize.role == Role::App { "containers" } else { "initContainers" };
-        let path = format_args!("/spec/{list}/{}/resources", resize.index);
-        let mut has_resources = resize.container.resources.is_some();
-        let submitted = resize.container.resources.unwrap_or_default();
+    pub(crate) fn resize(&mut self, change: &Change) {
+        let path = match change.role {
+            Role::Pod => "/spec/resources".to_owned(),
+            Role::App => format!("/spec/containers/{}/resources", change.index),
+            Role::Init | Role::Sidecar => {
+                format!("/spec/initContainers/{}/resources", change.index)
+            }
+        };
+        let mut has_resources = change.submitted.is_some();
+        let submitted = change.submitted.copied().unwrap_or_default();
+        // Unlike `change.before`, these lack the pod-level requests that the API server defaults.
+        let written = submitted.sizes().unwrap_or_default();
         let sections: [(_, _, fn(Size) -> _); 2] = [
             ("limits", submitted.limits.is_some(), |size| size.limit),
             ("requests", submitted.requests.is_some(), |size| size.request),
         ];
         for (section, mut has_section, pick) in sections {
             for resource in Resource::ALL {
-                let (before, after) =
-                    (pick(resize.before.get(resource)), pick(resize.after.get(resource)));
-                let Some(value) = after.filter(|_| after != before) else { continue };
+                let Some(value) = pick(change.after.get(resource)) else { continue };
+                if pick(written.get(resource)) == Some(value) {
+                    continue;
+                }
                 if !std::mem::replace(&mut has_resources, true) {
-                    self.add(path, "{}");
+                    self.add(&path, "{}");
                 }
                 if !std::mem::replace(&mut has_section, true) {
                     self.add(format_args!("{path}/{section}"), "{}");
