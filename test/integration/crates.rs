@@ -60,7 +60,10 @@ fn each_crate_imports_only_the_crates_of_its_row() {
 fn pure_crates_import_no_runtime_and_image_crates_no_kubernetes() {
     let actual = actual_imports();
     for (names, banned) in [
-        (&["api", "ignition", "layer", "osconfig", "quantity", "sizing", "yaml"][..], ["tokio", "reqwest"]),
+        (
+            &["api", "ignition", "layer", "osconfig", "quantity", "signature", "sizing", "yaml"][..],
+            ["tokio", "reqwest"],
+        ),
         (&["ignition", "image", "layer", "registry"], ["kube", "k8s-openapi"]),
     ] {
         for name in names {

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use indicatif::{HumanBytes, ProgressBar, ProgressDrawTarget, ProgressStyle};
-use machinist_image::Progress;
+use machinist_image::LayerProgress;
 
 use crate::terminal;
 
@@ -20,9 +20,9 @@ impl Meter {
         ))
     }
 
-    pub(crate) fn reporter(&self) -> impl Fn(Progress) + Send + Sync + 'static {
+    pub(crate) fn reporter(&self) -> impl Fn(LayerProgress) + Send + Sync + 'static {
         let (bar, tenths_told) = (self.0.clone(), AtomicU64::new(0));
-        move |Progress { done, total }| {
+        move |LayerProgress { done, total }| {
             bar.set_length(total);
             bar.set_position(done);
             let tenths = done.saturating_mul(10) / total.max(1);

@@ -7,6 +7,7 @@ use std::{
     thread,
 };
 
+use machinist_layer::Trust;
 use machinist_registry::{
     Access, Digest, Error, Reference, Registries, Remote, Repository, Result, Settings,
     cache::Cache,
@@ -17,7 +18,7 @@ use machinist_registry::{
 use tokio::sync::Semaphore;
 
 use crate::{
-    IndexStore, Progress, Record,
+    FoundationRecord, IndexStore, LayerProgress, Signing,
     allowance::SourceMemory,
     image::Pulled,
     record,
@@ -27,7 +28,7 @@ use crate::{
 /// Roughly the memory of one set of connections.
 const HTTP_BYTES: usize = 1 << 20;
 
-/// What an image says of itself. For an index, its first architecture speaks.
+/// An image's labels. For a multi-architecture image, they come from the first manifest.
 #[derive(Clone, Debug)]
 pub struct Inspection {
     /// The digest of its manifest or index.
@@ -35,7 +36,7 @@ pub struct Inspection {
     /// The labels of its config.
     pub labels: BTreeMap<String, String>,
     /// `None` if it was not built by this crate.
-    pub record: Option<Record>,
+    pub record: Option<FoundationRecord>,
 }
 
 /// The caches and limits that all of a process's builds share. Clones share them too.
@@ -101,6 +102,8 @@ impl Images {
             base_copies: Arc::default(),
             architectures: Arc::default(),
             index_store: None,
+            signing: None,
+            trust: None,
         })
     }
 }
@@ -115,11 +118,13 @@ pub struct Client {
     /// Empty for all that the base has.
     pub(crate) architectures: Arc<BTreeSet<String>>,
     pub(crate) index_store: Option<IndexStore>,
+    pub(crate) signing: Option<Arc<Signing>>,
+    pub(crate) trust: Option<Arc<Trust>>,
 }
 
 impl Client {
     /// Has `report` called, from any thread, as builds get through their foundation's layers.
-    pub fn with_progress(self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+    pub fn with_progress(self, report: impl Fn(LayerProgress) + Send + Sync + 'static) -> Self {
         Self { reporter: Some(Arc::new(report)), ..self }
     }
 
@@ -154,7 +159,11 @@ impl Client {
     pub async fn inspect(&self, image: &Remote) -> Result<Inspection> {
         let (digest, pulled) = self.read_current(image).await?;
         let config = pulled.into_first().config;
-        Ok(Inspection { digest, record: Record::read(&config), labels: config.config.labels })
+        Ok(Inspection {
+            digest,
+            record: FoundationRecord::read(&config),
+            labels: config.config.labels,
+        })
     }
 
     pub(crate) async fn read_current(&self, image: &Remote) -> Result<(Digest, Pulled)> {
@@ -175,7 +184,8 @@ impl Client {
     pub async fn delete(&self, image: &Remote) -> Result<()> {
         let repository = self.open(image, Access::Push)?;
         let delete = async {
-            let Some((digest, bytes)) = repository.manifest_to_delete().await? else {
+            let Some((digest, bytes)) = repository.find_manifest(image.reference.version()).await?
+            else {
                 return Ok(());
             };
             let parts = match Document::parse(&bytes) {
@@ -221,6 +231,6 @@ impl Client {
     }
 }
 
-fn during<'a>(doing: &'a str, image: &'a Remote) -> impl FnOnce(Error) -> Error + 'a {
+pub(crate) fn during<'a>(doing: &'a str, image: &'a Remote) -> impl FnOnce(Error) -> Error + 'a {
     move |error| error.context(format!("{doing} {}", image.reference))
 }

@@ -17,12 +17,15 @@
 //! # }
 //! ```
 
+#![warn(missing_docs)]
+
 mod allowance;
 mod build;
 mod client;
 mod image;
 mod origin;
 mod record;
+mod signatures;
 mod sources;
 mod store;
 mod transfer;
@@ -35,7 +38,9 @@ pub use machinist_registry::{
     CertificateAuthority, Credentials, Digest, Error, ErrorKind, Proxy, Reference, RegistriesConf,
     Remote, Result, Settings, Timeouts,
 };
+pub use machinist_signature::{Builder, KeyError, Provenance, PublicKey, SigningKey};
 pub use origin::Origin;
-pub use record::Record;
+pub use record::FoundationRecord;
+pub use signatures::{Signing, is_our_signature, signature_tag};
 pub use store::Destination;
-pub use transfer::{IndexStore, Progress, SavedIndex};
+pub use transfer::{IndexStore, LayerProgress, SavedIndex};

@@ -2,7 +2,7 @@
 
 use machinist_registry::oci::{Config, Labels};
 
-use crate::record::{BASE, JOB, JOB_STARTED, PROVISIONAL_LAYER, Record};
+use crate::record::{BASE, FoundationRecord, JOB, JOB_STARTED, PROVISIONAL_LAYER};
 
 /// What an image's labels say of how it was made.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,7 +26,7 @@ impl Origin {
         let is_scratch = label(JOB).or(label(PROVISIONAL_LAYER)).is_some();
         // An instruction such as LABEL or ENV adds no layer, but it adds a step.
         let last_step = config.history.last().and_then(|step| step.created_by.as_deref());
-        let is_finished = Record::read(config).is_some()
+        let is_finished = FoundationRecord::read(config).is_some()
             && last_step.and_then(|step| step.strip_prefix("machinist: ")) == render.as_deref();
         (is_scratch || is_finished).then(|| Self {
             pool: label("machineconfigpool"),

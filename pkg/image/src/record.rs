@@ -34,7 +34,7 @@ const JOB_CHANGES: &str = "machinist.foundation.job";
 
 /// What an image's foundation is made of.
 #[derive(Clone, Debug)]
-pub struct Record {
+pub struct FoundationRecord {
     /// The base image, by digest.
     pub base: Reference,
     /// The hash of the foundation's inputs. Without a Job, the hex part of the base's digest.
@@ -78,7 +78,7 @@ pub(crate) struct JobChanges {
     pub(crate) overridden: BTreeSet<String>,
 }
 
-impl Record {
+impl FoundationRecord {
     pub(crate) fn of_base(base: &Reference) -> Self {
         let foundation_hash =
             base.digest().map(|digest| digest.parts().1).unwrap_or_default().to_owned();

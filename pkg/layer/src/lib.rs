@@ -23,6 +23,7 @@ mod sysusers;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod trust;
 mod units;
 mod unsupported;
 
@@ -33,6 +34,7 @@ use bytes::Bytes;
 use machinist_ignition::Config;
 
 pub use contents::{Supplied, remote_sources};
+pub use trust::Trust;
 
 use crate::index::{BaseFile, Filesystem};
 use tree::{Changes, Tree};
@@ -55,6 +57,8 @@ pub struct Inputs<'a> {
     pub spec: &'a serde_json::Value,
     /// Whether a build Job runs on this layer, ran before it, or is not involved.
     pub stage: Stage<'a>,
+    /// The signatures that the host must require. A provisional layer leaves them out.
+    pub trust: Option<&'a Trust>,
 }
 
 /// Where the layer stands in relation to a build Job.
@@ -148,6 +152,7 @@ fn apply(tree: &mut Tree, inputs: &Inputs, supplied: &Supplied) -> Result<(), La
     }
     sysusers::write(tree, &mut accounts, &listed)?;
     ssh::write(tree, &mut accounts)?;
+    trust::write(tree, inputs.trust)?;
     delivery::write(tree, &mut accounts, &listed, &homes)?;
     fips::check(tree, inputs)?;
     kargs::write(tree, inputs)?;

@@ -28,6 +28,12 @@ impl Digest {
         self.0.split_once(':').unwrap_or_default()
     }
 
+    /// `<algorithm>-<hex>`, with which the tags of an image's signatures and referrers begin.
+    pub fn as_tag(&self) -> String {
+        let (algorithm, sum) = self.parts();
+        format!("{algorithm}-{sum:.64}")
+    }
+
     /// Begins to check bytes against this digest.
     pub fn verifier(&self) -> Verifier {
         let hasher = match self.parts().0 {

@@ -20,6 +20,10 @@ pub enum ErrorKind {
     Invalid,
     /// The tag names another image, and must not be moved.
     TagTaken,
+    /// None of the given keys has signed the image.
+    Unverified,
+    /// The registry declines to store an image's signatures or provenance.
+    SignatureRefused,
     /// The server of a file's source, which is no registry, declines to serve it.
     SourceRefused,
     /// The server of a file's source failed, or cannot be reached.

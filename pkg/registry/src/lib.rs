@@ -21,4 +21,4 @@ pub use error::{Error, ErrorKind, Result};
 pub use mirrors::{PullSource, RegistriesConf};
 pub use net::{CertificateAuthority, Proxy, Settings, Timeouts};
 pub use reference::{Reference, check_tag};
-pub use repository::{Access, Listing, Registries, Remote, Repository, unless_absent};
+pub use repository::{Access, Listing, Referrers, Registries, Remote, Repository, unless_absent};

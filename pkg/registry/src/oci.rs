@@ -16,6 +16,8 @@ pub const INDEX: &str = "application/vnd.oci.image.index.v1+json";
 pub const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 /// The media type of an image's config.
 pub const CONFIG: &str = "application/vnd.oci.image.config.v1+json";
+/// The media type of the config `{}`, for an artifact that needs none.
+pub const EMPTY: &str = "application/vnd.oci.empty.v1+json";
 /// The media type of an uncompressed layer.
 pub const LAYER: &str = "application/vnd.oci.image.layer.v1.tar";
 /// The media type of a gzip layer.
@@ -46,6 +48,13 @@ pub struct Descriptor {
     /// What the manifest holds, in an index's entry.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub artifact_type: Option<String>,
+}
+
+impl Descriptor {
+    fn new(media_type: String, digest: Digest, bytes: &[u8]) -> Self {
+        let (size, annotations) = (bytes.len() as u64, Labels::new());
+        Self { media_type, digest, size, platform: None, annotations, artifact_type: None }
+    }
 }
 
 /// What an image runs on.
@@ -82,6 +91,21 @@ impl Document {
             (None, Some(manifests)) => Ok(Self::Index { manifests, annotations }),
             _ => Err(Error::invalid("the manifest is neither OCI nor Docker schema 2")),
         }
+    }
+
+    /// What points at a manifest or an index, and the digests of the manifests that it lists.
+    pub fn describe(digest: Digest, bytes: &[u8]) -> Result<(Descriptor, Vec<Digest>)> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Fields {
+            media_type: Option<String>,
+            manifests: Option<Vec<Descriptor>>,
+        }
+        let Fields { media_type, manifests } = parse("manifest", bytes)?;
+        let implied = if manifests.is_some() { INDEX } else { MANIFEST };
+        let media_type = media_type.unwrap_or_else(|| implied.to_owned());
+        let parts = manifests.into_iter().flatten().map(|part| part.digest).collect();
+        Ok((Descriptor::new(media_type, digest, bytes), parts))
     }
 }
 
@@ -140,22 +164,20 @@ pub struct Blob {
 }
 
 impl Blob {
+    /// Any bytes.
+    pub fn new(media_type: &'static str, bytes: impl Into<Bytes>) -> Self {
+        let bytes = bytes.into();
+        Self { media_type, digest: Digest::of(&bytes), bytes }
+    }
+
     /// A document as compact JSON.
     pub fn json(media_type: &'static str, document: &impl Serialize) -> Result<Self> {
-        let bytes = serde_json::to_vec(document).map_err(Error::invalid)?;
-        Ok(Self { media_type, digest: Digest::of(&bytes), bytes: bytes.into() })
+        Ok(Self::new(media_type, serde_json::to_vec(document).map_err(Error::invalid)?))
     }
 
     /// What points at this blob.
     pub fn descriptor(&self) -> Descriptor {
-        Descriptor {
-            media_type: self.media_type.to_owned(),
-            digest: self.digest.clone(),
-            size: self.bytes.len() as u64,
-            platform: None,
-            artifact_type: None,
-            annotations: Labels::new(),
-        }
+        Descriptor::new(self.media_type.to_owned(), self.digest.clone(), &self.bytes)
     }
 }
 

@@ -82,6 +82,7 @@ pub(crate) fn write_over(archives: &[&[u8]], config: &Config) {
         name: "fuzz",
         spec,
         stage: Stage::Final,
+        trust: None,
     };
     while let Ok(outcome) = layer::write(&filesystem, &inputs, &supplied) {
         match outcome {
@@ -126,6 +127,7 @@ fn the_config_applies_to_the_base() {
         name: "fuzz",
         spec,
         stage: Stage::Final,
+        trust: None,
     };
     layer::write(&Filesystem::new(vec![base]), &inputs, &Supplied::default()).map(drop).unwrap();
 }

@@ -84,13 +84,15 @@ impl TaskResult {
     }
 }
 
-fn retryable(error: Error) -> RetryableError {
+pub(crate) fn retryable(error: Error) -> RetryableError {
     let reason = match error.kind() {
         ErrorKind::NotFound => "ImageNotFound",
         ErrorKind::Denied => "RegistryDenied",
         ErrorKind::Refused | ErrorKind::TagTaken => "RegistryRefused",
         ErrorKind::Unavailable => "RegistryUnavailable",
         ErrorKind::Invalid => "RegistrySettingsInvalid",
+        ErrorKind::Unverified => "BaseUnverified",
+        ErrorKind::SignatureRefused => "SignatureRefused",
         ErrorKind::SourceRefused => "SourceRefused",
         ErrorKind::SourceUnavailable => "SourceUnavailable",
     };

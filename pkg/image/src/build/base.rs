@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use machinist_registry::{Digest, ErrorKind, Reference, Remote, Result, unless_absent};
 
 use crate::{
-    Client, Record,
+    Client, FoundationRecord,
     image::{Image, Pulled, first_missing},
     record::BaseConfig,
 };
@@ -65,7 +65,8 @@ impl Client {
 /// config. The result has the image's config, including what the Job's `ENV` and `LABEL` steps set.
 fn below_job(copy: &Pulled, digest: &Digest, architecture: &str) -> Option<Image> {
     let image = copy.images.iter().find(|it| it.config.platform.architecture == architecture)?;
-    let record = Record::read(&image.config).filter(|it| it.base.digest() == Some(digest))?;
+    let record =
+        FoundationRecord::read(&image.config).filter(|it| it.base.digest() == Some(digest))?;
     let mut image = image.clone();
     for _ in 0..=record.job_changes?.layers {
         image.remove_layer(image.layers.len() - 1);
@@ -82,7 +83,7 @@ fn base_in(
 ) -> Option<Pulled> {
     let (mut images, mut is_index) = (Vec::new(), copy.is_index);
     for mut image in copy.images {
-        let record = Record::read(&image.config)?;
+        let record = FoundationRecord::read(&image.config)?;
         let lacks_some = wanted.is_empty() && !record.architectures.is_empty();
         if record.base.digest() != Some(digest) || lacks_some {
             return None;

@@ -10,7 +10,7 @@ use machinist_registry::{Error, ErrorKind, Remote, Result, unless_absent};
 
 use super::{Built, Content, Plan, Purpose};
 use crate::{
-    Client, Destination, Record,
+    Client, Destination, FoundationRecord,
     image::{Image, Pulled},
     record::{self, BaseConfig, JobChanges},
     sources::Resolved,
@@ -159,12 +159,12 @@ impl Client {
         let (reference, is_in_index) = (base.reference.clone(), base.is_index);
         let base = base.into_first();
         image.share_layers_with(&base);
-        let mut record = Record {
+        let mut record = FoundationRecord {
             foundation_hash: inputs.hash.clone(),
             job_render: Some(resolved.content.name.clone()),
             job_files,
             base_config: Some(BaseConfig::new(&base.config, is_in_index)),
-            ..Record::of_base(&reference)
+            ..FoundationRecord::of_base(&reference)
         };
 
         // Write the provisional layer again, so that no state from before the Job is needed.
@@ -185,9 +185,10 @@ impl Client {
 }
 
 /// An image without its config layer, if it was built here on a Job's result.
-fn foundation_of(pulled: Pulled) -> Option<(Image, Record)> {
+fn foundation_of(pulled: Pulled) -> Option<(Image, FoundationRecord)> {
     let mut image = pulled.into_first();
-    let record = Record::read(&image.config).filter(|record| record.job_render.is_some())?;
+    let record =
+        FoundationRecord::read(&image.config).filter(|record| record.job_render.is_some())?;
     image.remove_layer(image.layers.len() - 1);
     Some((image, record))
 }

@@ -12,7 +12,7 @@ use std::{
 use bytes::Bytes;
 use futures::future::{OptionFuture, join_all, try_join_all};
 use machinist_layer::{
-    self as layer, ConfigLayer, Inputs, Stage, Supplied, WriteOutcome,
+    self as layer, ConfigLayer, Inputs, Stage, Supplied, Trust, WriteOutcome,
     index::{BaseFile, Filesystem},
 };
 use machinist_registry::{Digest, Error, Remote, Result};
@@ -21,7 +21,7 @@ use tokio::sync::Mutex;
 pub use self::job::{JobInputs, JobOwner};
 use self::publish::Assembled;
 use crate::{
-    Client, Destination, Record,
+    Client, Destination, FoundationRecord,
     image::{Image, Layer, Pulled},
     record::JobChanges,
     sources::Resolved,
@@ -68,14 +68,14 @@ pub struct Built {
     /// The compressed size of its foundation's layers, for all architectures together.
     pub foundation_bytes: u64,
     /// What its labels say of its foundation.
-    pub record: Record,
+    pub record: FoundationRecord,
 }
 
 /// A foundation whose manifests have been read.
 struct Plan {
     images: Vec<Image>,
     is_index: bool,
-    record: Record,
+    record: FoundationRecord,
     purpose: Purpose,
 }
 
@@ -89,11 +89,11 @@ enum Purpose {
 
 impl Plan {
     fn of_base(base: Pulled) -> Self {
-        let record = Record::of_base(&base.reference);
+        let record = FoundationRecord::of_base(&base.reference);
         Self { images: base.images, is_index: base.is_index, record, purpose: Purpose::Final(None) }
     }
 
-    fn of_job(image: Image, record: Record) -> Self {
+    fn of_job(image: Image, record: FoundationRecord) -> Self {
         Self {
             images: vec![image],
             is_index: false,
@@ -160,7 +160,11 @@ impl Client {
         let layers = try_join_all(layers).await?;
 
         let assembled = Assembled::new(&plan, &resolved.content, &layers)?;
-        let digest = assembled.publish(&store, &transfer).await?;
+        let signing = match plan.purpose {
+            Purpose::Provisional(_) => None,
+            Purpose::Final(_) => self.signing.as_deref(),
+        };
+        let digest = assembled.publish(&store, &transfer, signing).await?;
         for (slot, manifest) in slots.into_iter().zip(assembled.manifests) {
             OptionFuture::from(slot.map(|slot| slot.save(&resolved.content.pool, manifest))).await;
         }
@@ -189,11 +193,11 @@ impl Client {
         loop {
             let (filesystem, resolved, purpose, supplied) =
                 (filesystem.clone(), resolved.clone(), purpose.clone(), base_files.clone());
-            let architecture = architecture.to_owned();
-            let needed = match self
-                .compute(move || write(&filesystem, &architecture, &resolved, &purpose, supplied))
-                .await?
-            {
+            let (architecture, trust) = (architecture.to_owned(), self.trust.clone());
+            let written = self.compute(move || {
+                write(&filesystem, &architecture, &resolved, &purpose, trust.as_deref(), supplied)
+            });
+            let needed = match written.await? {
                 WriteOutcome::Written(layer) => return Ok(layer),
                 WriteOutcome::Needs(files) => files,
             };
@@ -214,6 +218,7 @@ fn write(
     architecture: &str,
     resolved: &Resolved,
     purpose: &Purpose,
+    trust: Option<&Trust>,
     base_files: Vec<(BaseFile, Bytes)>,
 ) -> Result<WriteOutcome> {
     let mut supplied = Supplied::default();
@@ -238,6 +243,7 @@ fn write(
         name: &content.name,
         spec: &content.spec,
         stage,
+        trust,
     };
     layer::write(filesystem, &inputs, &supplied).map_err(Error::invalid)
 }

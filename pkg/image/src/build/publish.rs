@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use futures::future::{try_join, try_join_all};
+use futures::future::{join, try_join, try_join_all};
 use machinist_layer::ConfigLayer;
 use machinist_registry::{
     Digest, ErrorKind, Result,
@@ -11,7 +11,9 @@ use machinist_registry::{
 use serde_json::json;
 
 use super::{Content, Plan, Purpose};
-use crate::{image::Image, record, store::Store, transfer::Transfer};
+use crate::{
+    Signing, image::Image, record, signatures::Signatures, store::Store, transfer::Transfer,
+};
 
 /// `bootc status` shows this label, or with its composefs backend this annotation of the manifest.
 const VERSION: &str = "org.opencontainers.image.version";
@@ -74,8 +76,32 @@ impl<'a> Assembled<'a> {
         Ok(Self { foundations: &plan.images, blobs, parts, top, manifests })
     }
 
-    /// Stores the image. The tag comes last, so it never names an image that lacks a part.
-    pub(super) async fn publish(&self, store: &Store, transfer: &Transfer) -> Result<Digest> {
+    /// Stores the image, and signs it if it goes to a registry.
+    pub(super) async fn publish(
+        &self,
+        store: &Store,
+        transfer: &Transfer,
+        signing: Option<&Signing>,
+    ) -> Result<Digest> {
+        let (Some(signing), Store::Registry { repository, .. }) = (signing, store) else {
+            return self.put_image(store, transfer).await;
+        };
+        let parts = self.parts.iter().map(|part| part.digest.clone()).collect();
+        let signatures = Signatures { repository, signing, top: self.top.descriptor(), parts };
+        // To save time, the signatures' blobs go up beside the image's. Their manifests wait,
+        // because some registries refuse a signature whose image they lack.
+        let (digest, staged) = join(self.put_image(store, transfer), signatures.stage()).await;
+        let digest = digest?;
+        let staged = match staged {
+            Ok(staged) => staged,
+            // Some registries refuse to be asked about a repository that does not exist yet.
+            Err(_) => signatures.stage().await?,
+        };
+        signatures.commit(staged).await.map(|()| digest)
+    }
+
+    /// The tag comes last, so it never names an image that lacks a part.
+    async fn put_image(&self, store: &Store, transfer: &Transfer) -> Result<Digest> {
         // The foundation's layers are taken to be where they were last seen. Most registries
         // refuse a manifest if one is gone; a probe of one layer catches the others being wiped.
         let probes = self
@@ -109,9 +135,11 @@ impl<'a> Assembled<'a> {
     }
 
     async fn put_manifests(&self, store: &Store) -> Result<()> {
-        store.check_tag(&self.top.digest).await?;
+        let is_tagged = store.is_tagged(&self.top).await?;
         try_join_all(self.parts.iter().map(|manifest| store.put_manifest(manifest))).await?;
-        store.put_tag(&self.top).await
+        // Harbor and Quay refuse any write to an immutable tag. The write by digest still makes
+        // the registry check that it has every blob.
+        if is_tagged { store.put_manifest(&self.top).await } else { store.put_tag(&self.top).await }
     }
 }
 

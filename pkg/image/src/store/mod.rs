@@ -6,7 +6,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use machinist_registry::{
     Access, Credentials, Digest, Error, ErrorKind, Remote, Repository, Result, check_tag,
-    net::{Body, retried},
+    net::Body,
     oci::{Blob, Descriptor},
 };
 use url::Url;
@@ -111,33 +111,36 @@ impl Store {
         }
     }
 
-    /// Each try opens a new upload, since a lost reply leaves the old one in an unknown state.
     pub(crate) async fn put_blob(&self, blob: &Blob) -> Result<()> {
-        retried(|| async {
-            self.begin_upload().await?.finish(&blob.digest, Body::Whole(blob.bytes.clone())).await
-        })
-        .await
+        match self {
+            Self::Registry { repository, .. } => repository.put_blob(blob).await,
+            Self::Layout(layout) => {
+                layout.put_blob(&blob.digest, Body::Whole(blob.bytes.clone())).await
+            }
+        }
     }
 
-    /// Stores one architecture's manifest, for an index to list.
+    /// Stores a manifest without a tag.
     pub(crate) async fn put_manifest(&self, manifest: &Blob) -> Result<()> {
         match self {
-            Self::Registry { repository, .. } => {
-                repository.put_manifest(manifest.digest.as_str(), manifest).await
-            }
+            Self::Registry { repository, .. } => repository.put_manifest(manifest).await,
             Self::Layout(_) => self.put_blob(manifest).await,
         }
     }
 
-    /// Fails if the tag is fixed and names another image. Registries have no conditional write, so
-    /// this comes as late as it can.
-    pub(crate) async fn check_tag(&self, digest: &Digest) -> Result<()> {
-        let Self::Registry { repository, may_move_tag: false, .. } = self else { return Ok(()) };
-        match repository.manifest_to_delete().await? {
-            Some((other, _)) if other != *digest => {
+    /// Whether a registry's tag names this manifest already. Fails if the tag is fixed and names
+    /// another image. Registries have no conditional write, so this comes as late as it can.
+    pub(crate) async fn is_tagged(&self, manifest: &Blob) -> Result<bool> {
+        let Self::Registry { repository, may_move_tag, .. } = self else { return Ok(false) };
+        let tag = repository.reference.version();
+        if *may_move_tag {
+            return repository.tag_names(tag, manifest).await;
+        }
+        match repository.find_manifest(tag).await? {
+            Some((other, _)) if other != manifest.digest => {
                 Err(Error::new(ErrorKind::TagTaken, format!("the tag already names {other}")))
             }
-            _ => Ok(()),
+            found => Ok(found.is_some()),
         }
     }
 
@@ -145,7 +148,7 @@ impl Store {
     pub(crate) async fn put_tag(&self, manifest: &Blob) -> Result<()> {
         match self {
             Self::Registry { repository, .. } => {
-                repository.put_manifest(repository.reference.version(), manifest).await
+                repository.put_tag(repository.reference.version(), manifest).await
             }
             Self::Layout(layout) => {
                 self.put_blob(manifest).await?;

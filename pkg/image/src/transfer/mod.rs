@@ -21,7 +21,7 @@ use machinist_registry::{
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-pub use self::progress::Progress;
+pub use self::progress::LayerProgress;
 pub(crate) use self::progress::{Meter, Reporter};
 pub(crate) use self::saved::Slot;
 pub use self::saved::{IndexStore, SavedIndex};
@@ -73,7 +73,7 @@ pub(crate) struct Transfer {
 }
 
 /// Which end of a copy failed.
-enum Failure {
+enum CopyFailure {
     Source(Error),
     Store(Error),
 }
@@ -189,10 +189,10 @@ impl Transfer {
             let _slot = slot;
             this.read(&layer, objects, index, is_stored).await.map_err(|failure| match failure {
                 // The next in line may have better credentials.
-                Failure::Source(error) if error.kind() != ErrorKind::Denied => {
+                CopyFailure::Source(error) if error.kind() != ErrorKind::Denied => {
                     turn.insert((Instant::now(), error)).1.clone()
                 }
-                Failure::Source(error) | Failure::Store(error) => error,
+                CopyFailure::Source(error) | CopyFailure::Store(error) => error,
             })
         });
         read.await?
@@ -211,7 +211,7 @@ impl Transfer {
         objects: OstreeObjects,
         mut index: Option<Arc<LayerIndex>>,
         mut is_stored: bool,
-    ) -> Result<Arc<LayerIndex>, Failure> {
+    ) -> Result<Arc<LayerIndex>, CopyFailure> {
         let mut retry = Retry::default();
         loop {
             if let Some(index) = index.clone().filter(|_| is_stored) {
@@ -220,11 +220,13 @@ impl Transfer {
             let store = self.store.as_deref().filter(|_| !is_stored);
             match self.read_once(layer, objects, &mut index, store).await {
                 Ok(()) => is_stored = true,
-                Err(Failure::Source(error)) => retry.after(error).await.map_err(Failure::Source)?,
-                Err(Failure::Store(error)) => {
-                    retry.after(error).await.map_err(Failure::Store)?;
+                Err(CopyFailure::Source(error)) => {
+                    retry.after(error).await.map_err(CopyFailure::Source)?
+                }
+                Err(CopyFailure::Store(error)) => {
+                    retry.after(error).await.map_err(CopyFailure::Store)?;
                     // Perhaps only the reply was lost.
-                    is_stored = self.link(layer, false).await.map_err(Failure::Store)?;
+                    is_stored = self.link(layer, false).await.map_err(CopyFailure::Store)?;
                 }
             }
         }
@@ -236,7 +238,7 @@ impl Transfer {
         objects: OstreeObjects,
         index: &mut Option<Arc<LayerIndex>>,
         store: Option<&Store>,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), CopyFailure> {
         let (digest, compression, needs_index) =
             (&layer.blob.digest, layer.compression, index.is_none());
         let (sender, pipe) = Pipe::new(layer.blob.size);
@@ -246,12 +248,12 @@ impl Transfer {
                 let upload = store
                     .begin_upload()
                     .await
-                    .map_err(|error| Failure::Store(store.blame(error)))?;
+                    .map_err(|error| CopyFailure::Store(store.blame(error)))?;
                 Some(async move {
                     let result = upload.finish(digest, pipe.body()).await;
                     drop(pipe);
                     store.remember(digest, result.is_ok());
-                    result.map_err(|error| Failure::Store(store.blame(error)))
+                    result.map_err(|error| CopyFailure::Store(store.blame(error)))
                 })
             }
         };
@@ -264,7 +266,7 @@ impl Transfer {
                 }
             });
         let (read, copied) = tokio::join!(read, OptionFuture::from(copy));
-        if let Some(new) = read.map_err(Failure::Source)?.map(Arc::new) {
+        if let Some(new) = read.map_err(CopyFailure::Source)?.map(Arc::new) {
             self.keep_index((digest.clone(), objects), new.clone());
             *index = Some(new);
         }

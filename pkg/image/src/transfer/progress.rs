@@ -9,20 +9,20 @@ use crate::image::Layer;
 
 /// Compressed bytes of a foundation's layers. Those that need no reading count as done.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Progress {
+pub struct LayerProgress {
     /// Never falls.
     pub done: u64,
     /// The same in every report of a build.
     pub total: u64,
 }
 
-pub(crate) type Reporter = Arc<dyn Fn(Progress) + Send + Sync>;
+pub(crate) type Reporter = Arc<dyn Fn(LayerProgress) + Send + Sync>;
 
 #[derive(Default)]
 pub(crate) struct Meter {
     reporter: Option<Reporter>,
     /// The sum, and how far each layer has got.
-    state: Mutex<(Progress, HashMap<Digest, u64>)>,
+    state: Mutex<(LayerProgress, HashMap<Digest, u64>)>,
 }
 
 impl Meter {
@@ -33,7 +33,7 @@ impl Meter {
         let sizes: HashMap<_, _> =
             layers.map(|layer| (&layer.blob.digest, layer.blob.size)).collect();
         let total = sizes.values().copied().fold(0, u64::saturating_add);
-        Self { reporter, state: Mutex::new((Progress { done: 0, total }, HashMap::new())) }
+        Self { reporter, state: Mutex::new((LayerProgress { done: 0, total }, HashMap::new())) }
     }
 
     pub(super) fn reach(&self, layer: &Digest, position: u64) {

@@ -9,6 +9,7 @@ mod mounts;
 mod ssh;
 mod storage;
 mod stored;
+mod trust;
 mod units;
 
 use std::io::Read;
@@ -51,6 +52,7 @@ struct Case<'a> {
     kernel_arguments: Vec<String>,
     stage: Stage<'a>,
     supplied: Supplied,
+    trust: Option<Trust>,
 }
 
 impl Case<'_> {
@@ -63,6 +65,7 @@ impl Case<'_> {
             kernel_arguments: Vec::new(),
             stage: Stage::Final,
             supplied: Supplied::default(),
+            trust: None,
         }
     }
 
@@ -79,6 +82,7 @@ impl Case<'_> {
             name: "rendered-a",
             spec,
             stage: *stage,
+            trust: self.trust.as_ref(),
         };
         let (filesystem, mut supplied) = (self.filesystem(), self.supplied.clone());
         for _ in 0..5 {

@@ -13,7 +13,7 @@ use crate::{
     Digest, Error, Result,
     error::Cause,
     net::{Body, Request, retried},
-    oci::Descriptor,
+    oci::{Blob, Descriptor},
 };
 
 const MAX_CONFIG_BYTES: u64 = 8 << 20;
@@ -21,7 +21,7 @@ const MAX_CONFIG_BYTES: u64 = 8 << 20;
 const WORTH_RESUMING: u64 = 1 << 20;
 
 impl Repository {
-    /// An image's config.
+    /// An image's config, or another small blob.
     pub async fn config(&self, config: &Descriptor) -> Result<Bytes> {
         if config.size > MAX_CONFIG_BYTES {
             return Err(Error::invalid(format!(
@@ -171,6 +171,15 @@ impl Repository {
             // Even a 5xx may affect only mounts. If not, the upload fails before it reads data.
             Err(_) => Ok(false),
         }
+    }
+
+    /// Each try opens a new upload, since a lost reply leaves the old one in an unknown state.
+    pub async fn put_blob(&self, blob: &Blob) -> Result<()> {
+        retried(|| async {
+            let session = self.begin_upload().await?;
+            self.finish_upload(session, &blob.digest, Body::Whole(blob.bytes.clone())).await
+        })
+        .await
     }
 
     /// Opens an upload session.

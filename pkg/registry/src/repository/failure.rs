@@ -12,13 +12,13 @@ const MAX_BODY: u64 = 64 << 10;
 const MAX_MESSAGE_CHARS: usize = 300;
 
 #[derive(Default, Deserialize)]
-struct Problems {
-    errors: Vec<Problem>,
+struct ErrorBody {
+    errors: Vec<ErrorEntry>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Problem {
+struct ErrorEntry {
     code: String,
     message: String,
 }
@@ -27,12 +27,12 @@ struct Problem {
 pub(super) async fn explain(reply: Reply, secrets: &[String]) -> Error {
     let (status, plain) = (reply.status(), reply.failure());
     let body = reply.bytes(MAX_BODY).await.ok().flatten().unwrap_or_default();
-    let Some(problem) =
-        serde_json::from_slice::<Problems>(&body).unwrap_or_default().errors.into_iter().next()
+    let Some(entry) =
+        serde_json::from_slice::<ErrorBody>(&body).unwrap_or_default().errors.into_iter().next()
     else {
         return plain;
     };
-    let said = format!("{}: {}", problem.code, problem.message);
+    let said = format!("{}: {}", entry.code, entry.message);
     let said = secrets
         .iter()
         .filter(|secret| !secret.is_empty())
@@ -43,20 +43,20 @@ pub(super) async fn explain(reply: Reply, secrets: &[String]) -> Error {
         .take(MAX_MESSAGE_CHARS)
         .collect();
     let message = format!("{plain}: {said}");
-    plain.reworded(classify(status, &problem), message)
+    plain.reworded(classify(status, &entry), message)
 }
 
-fn classify(status: StatusCode, problem: &Problem) -> ErrorKind {
+fn classify(status: StatusCode, entry: &ErrorEntry) -> ErrorKind {
     // Quay's status for this is 409, which otherwise means a passing conflict.
-    if problem.code == "TAG_IMMUTABLE" {
+    if entry.code == "TAG_IMMUTABLE" {
         return ErrorKind::Refused;
     }
     let by_status = kind_of_status(status);
     if by_status != ErrorKind::Refused {
         return by_status;
     }
-    let message = problem.message.to_lowercase();
-    match problem.code.as_str() {
+    let message = entry.message.to_lowercase();
+    match entry.code.as_str() {
         "MANIFEST_UNKNOWN" | "NAME_UNKNOWN" => ErrorKind::NotFound,
         "BLOB_UNKNOWN" | "NOT_FOUND" | "TAG_EXPIRED" if status == StatusCode::NOT_FOUND => {
             ErrorKind::NotFound
@@ -106,9 +106,9 @@ mod tests {
             (409, "", "", ErrorKind::Unavailable),
             (429, "", "", ErrorKind::Unavailable),
         ] {
-            let problem = Problem { code: code.into(), message: message.into() };
+            let entry = ErrorEntry { code: code.into(), message: message.into() };
             assert_eq!(
-                classify(StatusCode::from_u16(status).unwrap(), &problem),
+                classify(StatusCode::from_u16(status).unwrap(), &entry),
                 kind,
                 "{status} {code}"
             );

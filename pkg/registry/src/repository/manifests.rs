@@ -29,9 +29,8 @@ impl Repository {
         self.document(digest, async { Ok(self.fetch_manifest(digest.as_str()).await?.1) }).await
     }
 
-    /// Like [`Self::current_manifest`], but takes any 404 for absence.
-    pub async fn manifest_to_delete(&self) -> Result<Option<(Digest, Bytes)>> {
-        let version = self.reference.version();
+    /// Asks the registry for the manifest with this tag or digest. Any 404 is taken for absence.
+    pub async fn find_manifest(&self, version: &str) -> Result<Option<(Digest, Bytes)>> {
         let found = retried(|| async {
             let reply = self.send(self.manifest_request(version)).await?;
             if reply.status() == StatusCode::NOT_FOUND {
@@ -55,40 +54,37 @@ impl Repository {
             .header(ACCEPT, oci::ACCEPTED_MANIFESTS)
     }
 
-    /// Stores a manifest under `version`, which is a tag or its digest.
-    ///
-    /// A tag that already names the manifest is not written again: Harbor and Quay refuse any
-    /// write to an immutable tag.
-    pub async fn put_manifest(&self, version: &str, manifest: &Blob) -> Result<()> {
-        let digest = manifest.digest.as_str();
-        retried(|| async {
-            // The write by digest makes the registry check that it still has every blob.
-            if version == digest || self.tag_names(version, manifest).await? {
-                return self.write_manifest(digest, manifest).await;
+    /// Stores a manifest under its digest. The registry checks that it has every blob.
+    pub async fn put_manifest(&self, manifest: &Blob) -> Result<()> {
+        retried(|| self.write_manifest(manifest.digest.as_str(), manifest)).await
+    }
+
+    /// Stores a manifest under a tag.
+    pub async fn put_tag(&self, tag: &str, manifest: &Blob) -> Result<()> {
+        match retried(|| self.write_manifest(tag, manifest)).await {
+            // An immutable tag may have been written by a try whose reply was lost, or by another
+            // writer of the same image.
+            Err(error)
+                if error.kind() == ErrorKind::Refused && self.tag_names(tag, manifest).await? =>
+            {
+                Ok(())
             }
-            match self.write_manifest(version, manifest).await {
-                // Another writer of the same image may have come first.
-                Err(error)
-                    if error.kind() == ErrorKind::Refused
-                        && self.tag_names(version, manifest).await? =>
-                {
-                    Ok(())
-                }
-                result => result,
-            }
-        })
-        .await
+            result => result,
+        }
     }
 
     /// Whether the tag is known to name this manifest. A login that may only push cannot tell.
-    async fn tag_names(&self, tag: &str, manifest: &Blob) -> Result<bool> {
-        let reply = self.send(self.manifest_request(tag)).await?;
-        if reply.status() == StatusCode::TOO_MANY_REQUESTS {
-            return Err(reply.failure());
-        }
-        let found = reply.status().is_success();
-        let bytes = reply.bytes(MAX_MANIFEST_BYTES).await?;
-        Ok(found && bytes.is_some_and(|bytes| bytes == manifest.bytes))
+    pub async fn tag_names(&self, tag: &str, manifest: &Blob) -> Result<bool> {
+        retried(|| async {
+            let reply = self.send(self.manifest_request(tag)).await?;
+            if reply.status() == StatusCode::TOO_MANY_REQUESTS {
+                return Err(reply.failure());
+            }
+            let found = reply.status().is_success();
+            let bytes = reply.bytes(MAX_MANIFEST_BYTES).await?;
+            Ok(found && bytes.is_some_and(|bytes| bytes == manifest.bytes))
+        })
+        .await
     }
 
     async fn write_manifest(&self, version: &str, manifest: &Blob) -> Result<()> {

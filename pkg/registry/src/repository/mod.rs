@@ -5,6 +5,7 @@ mod blobs;
 mod confirm;
 mod failure;
 mod manifests;
+mod referrers;
 mod sources;
 mod tags;
 
@@ -16,6 +17,7 @@ use url::Url;
 
 use self::auth::{Challenge, Sessions};
 pub use self::manifests::unless_absent;
+pub use self::referrers::Referrers;
 pub use self::tags::Listing;
 use crate::{
     Credentials, Digest, Error, Reference, RegistriesConf, Result,

@@ -8,7 +8,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use super::{Repository, unless_absent};
 use crate::{
     Digest, Error, ErrorKind, Result, check_tag,
-    net::{Request, retried},
+    net::{Reply, Request, retried},
     oci,
 };
 
@@ -64,10 +64,7 @@ impl Repository {
         url.set_query(query);
         retried(|| async {
             let reply = self.call(Request::new(Method::GET, url.clone())).await?;
-            let links = reply.headers().get_all(LINK).iter();
-            let links: Vec<_> =
-                links.map(|link| String::from_utf8_lossy(link.as_bytes())).collect();
-            let next = next_query(&links.join(","))?;
+            let next = next_page(&reply)?;
             let too_large = || {
                 Error::invalid(format!("its tag list is larger than {} MiB", MAX_PAGE_BYTES >> 20))
             };
@@ -126,18 +123,25 @@ impl Repository {
     }
 }
 
+/// The query that asks for the page after this reply.
+pub(super) fn next_page(reply: &Reply) -> Result<Option<String>> {
+    let links = reply.headers().get_all(LINK).iter();
+    let links: Vec<_> = links.map(|link| String::from_utf8_lossy(link.as_bytes())).collect();
+    next_query(&links.join(","))
+}
+
 /// The query of the link whose relation is `next`. The rest of that link is not used, since a
 /// registry behind a proxy may give an address that only the proxy can reach.
 fn next_query(links: &str) -> Result<Option<String>> {
     for link in links.split('<').skip(1) {
         let (target, parameters) = link.split_once('>').unwrap_or((link, ""));
         if parameters.to_ascii_lowercase().contains("next") {
-            let no_query = || Error::invalid("the link to the next page of tags has no query");
+            let no_query = || Error::invalid("the link to the next page has no query");
             return Ok(Some(target.split_once('?').ok_or_else(no_query)?.1.to_owned()));
         }
     }
     if links.to_ascii_lowercase().contains("rel=\"next\"") {
-        return Err(Error::invalid("the link to the next page of tags is malformed"));
+        return Err(Error::invalid("the link to the next page is malformed"));
     }
     Ok(None)
 }

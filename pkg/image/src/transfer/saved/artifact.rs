@@ -109,7 +109,7 @@ impl Artifact {
 
     pub(super) async fn write(&self, bytes: Bytes, pool: &str, layers: &[Digest]) -> Result<()> {
         let config = Blob::json(CONFIG, &json!({}))?;
-        let bundle = Blob { media_type: BUNDLE, digest: Digest::of(&bytes), bytes };
+        let bundle = Blob::new(BUNDLE, bytes);
         let manifest = json!({
             "schemaVersion": 2, "mediaType": oci::MANIFEST,
             "config": config.descriptor(), "layers": [bundle.descriptor()],
