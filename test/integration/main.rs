@@ -23,3 +23,4 @@ mod render;
 mod resource_override;
 mod runtime;
 mod schemas;
+mod signing;

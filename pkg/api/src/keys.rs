@@ -46,6 +46,8 @@ pub const PROVISIONAL_IMAGE: &str = "machinist/provisional-image";
 pub const CONTENT_HASH: &str = "machinist/content-hash";
 /// On a build: its image is never pruned.
 pub const KEEP_IMAGE: &str = "machinist/keep-image";
+/// On a config: the IDs of signing keys that are lost, so that no new image waits for them.
+pub const LOST_KEYS: &str = "machinist/lost-keys";
 /// On a BootcNodePool: the config whose image it takes.
 pub const FOLLOWS: &str = "machinist/follows";
 /// On the config observer's ConfigMap: why its contents are not up to date.

@@ -23,6 +23,7 @@ use crate::image_check::ImageCheck;
 use crate::metrics::Metrics;
 use crate::options::Options;
 use crate::registry::{Login, TaskKey, TaskResult};
+use crate::signing::Keyrings;
 use crate::snapshot::{Notes, Snapshot};
 use crate::status::API_UNAVAILABLE;
 use crate::watches::{Caches, EVERY_CONFIG};
@@ -47,6 +48,7 @@ pub fn register(manager: &mut Manager, options: Options) -> anyhow::Result<Image
         events: context.recorder("machineosbuilder"),
         images: Images::fenced(move || leadership.is_leading()),
         metrics: Metrics::new(context.metrics())?,
+        keyrings: Keyrings::default(),
         queue: builder.queue(),
         states: Mutex::default(),
         in_doubt: Mutex::default(),
@@ -68,6 +70,7 @@ pub(crate) struct Builds {
     pub(crate) events: Recorder,
     pub(crate) images: Images,
     pub(crate) metrics: Metrics,
+    pub(crate) keyrings: Keyrings,
     queue: Queue,
     /// Each config's state. A sync removes it while it runs, so cancelling the sync ends its tasks.
     states: Mutex<HashMap<Key, ConfigState>>,

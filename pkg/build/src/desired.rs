@@ -7,8 +7,10 @@ use kube::ResourceExt;
 use machinist_api::conditions::Verdict;
 use machinist_api::machineconfiguration::{MachineConfig, MachineConfigPool};
 use machinist_api::os_build::{MachineOSBuild, MachineOSConfig};
+use machinist_image::PublicKey;
 use machinist_osconfig::{FoundationInputs, build_names, node_architecture, selected_architecture};
 
+use crate::signing;
 use crate::snapshot::Snapshot;
 use crate::status::WAITING_FOR_POOL;
 
@@ -20,6 +22,10 @@ pub(crate) struct Desired {
     /// The architectures to take from the base. Empty for all of them, or if a Job builds the
     /// image.
     pub(crate) architectures: BTreeSet<String>,
+    /// The IDs of the keys whose signatures the image makes its nodes require.
+    pub(crate) trust: BTreeSet<String>,
+    /// One of these must have signed the base. With none, it is not verified.
+    pub(crate) base_keys: Vec<PublicKey>,
     /// The first build of this spec and render. Further ones differ from it in name and tag.
     pub(crate) first: MachineOSBuild,
 }
@@ -63,6 +69,8 @@ impl Desired {
         Ok(Self {
             architectures: if foundation.needs_job() { BTreeSet::new() } else { allowed },
             foundation: Arc::new(foundation),
+            trust: snapshot.signing.trust()?,
+            base_keys: signing::base_keys(snapshot.policy.as_deref())?,
             first: build_names::target(config, &pool.spec.configuration, &render),
             render,
         })

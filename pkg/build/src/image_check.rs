@@ -8,7 +8,7 @@ use machinist_osconfig::build_names;
 use machinist_runtime::Key;
 
 use crate::controller::Builds;
-use crate::registry::Login;
+use crate::registry::{Access, Login, Signable};
 
 /// Asks the registry for a config's image, with the build controller's logins and settings.
 #[derive(Clone)]
@@ -28,10 +28,15 @@ impl ImageCheck {
             false => builds.caches.pull_login(config),
         };
         let login = login.map_err(|verdict| anyhow::anyhow!(verdict.message))?;
-        let client =
-            builds.images.client(builds.access(Login::default(), Login::default()).settings)?;
-        if client.is_complete(&login.at(image.clone())).await? {
-            return Ok(());
+        let pool = Key::cluster(&config.spec.machine_config_pool.name);
+        let signer =
+            builds.signer(config, builds.caches.policies.last_good(&pool).as_deref()).await;
+        let signer = signer.map_err(|verdict| anyhow::anyhow!(verdict.message))?;
+        let access = Access { signer, ..builds.access(Login::default(), login) };
+        let client = builds.images.client(access.settings.clone())?;
+        if client.is_complete(&access.push.at(image.clone())).await? {
+            // A signature that somebody has deleted is put back, or the nodes would refuse the image.
+            return Ok(access.sign(&client, &Signable { image, provenance: None }).await?);
         }
         builds.doubt_image(Key::of(config));
         anyhow::bail!("the registry lacks {image}, or a part of it")

@@ -22,6 +22,7 @@ mod objects;
 mod observe;
 mod options;
 mod registry;
+mod signing;
 mod snapshot;
 mod state;
 mod status;

@@ -6,8 +6,8 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::{batch, core};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::Resource;
-use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::{IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -89,7 +89,12 @@ pub(crate) struct NodeStatus {
     pub(crate) allocatable: BTreeMap<String, String>,
 }
 
-/// Of a Secret's data, only registry credentials are kept.
+/// Ends the name of a Secret's entry that holds a signing key.
+pub(crate) const KEY_SUFFIX: &str = ".key";
+/// Ends the name of the entry that holds that key's password.
+pub(crate) const PASSWORD_SUFFIX: &str = ".password";
+
+/// Of a Secret's data, only registry credentials and signing keys are kept.
 #[derive(Clone, Default, Deserialize, Resource)]
 #[resource(inherit = core::v1::Secret)]
 #[serde(default)]
@@ -97,25 +102,47 @@ pub(crate) struct Secret {
     pub(crate) metadata: ObjectMeta,
     #[serde(rename = "type")]
     pub(crate) type_: String,
-    data: RegistryKeys,
+    #[serde(deserialize_with = "kept_entries")]
+    data: BTreeMap<String, ByteString>,
 }
 
-#[derive(Clone, Default, Deserialize)]
-struct RegistryKeys {
-    #[serde(rename = ".dockerconfigjson")]
-    config_json: Option<ByteString>,
-    #[serde(rename = ".dockercfg")]
-    legacy: Option<ByteString>,
+/// Other entries, such as Helm's releases, can be large, and are passed over undecoded.
+fn kept_entries<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<BTreeMap<String, ByteString>, D::Error> {
+    struct Entries;
+    impl<'de> Visitor<'de> for Entries {
+        type Value = BTreeMap<String, ByteString>;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("a map")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+            let kept = [".dockerconfigjson", ".dockercfg", KEY_SUFFIX, PASSWORD_SUFFIX];
+            let mut entries = BTreeMap::new();
+            while let Some(name) = map.next_key::<String>()? {
+                if kept.iter().any(|suffix| name.ends_with(suffix)) {
+                    let value = map.next_value::<Option<ByteString>>()?;
+                    entries.insert(name, value.unwrap_or_default());
+                } else {
+                    map.next_value::<IgnoredAny>()?;
+                }
+            }
+            Ok(entries)
+        }
+    }
+    deserializer.deserialize_map(Entries)
 }
 
 impl Secret {
     pub(crate) fn value(&self, key: &str) -> Option<&[u8]> {
-        let value = match key {
-            ".dockerconfigjson" => &self.data.config_json,
-            ".dockercfg" => &self.data.legacy,
-            _ => &None,
-        };
-        value.as_ref().map(|bytes| bytes.0.as_slice())
+        self.data.get(key).map(|bytes| bytes.0.as_slice())
+    }
+
+    /// Each entry `NAME.key`, by its `NAME`.
+    pub(crate) fn signing_keys(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.data.iter().filter_map(|(name, it)| Some((name.strip_suffix(KEY_SUFFIX)?, &*it.0)))
     }
 }
 

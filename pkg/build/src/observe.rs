@@ -6,13 +6,15 @@ use std::sync::Arc;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use machinist_api::conditions::Verdict;
-use machinist_api::machineconfiguration::ControllerConfig;
-use machinist_api::os_build::MachineOSConfig;
+use machinist_api::machineconfiguration::{ControllerConfig, MachineConfigPool};
+use machinist_api::os_build::{MachineOSBuild, MachineOSConfig, digest_of};
+use machinist_api::policy::MachineOSPolicy;
 use machinist_runtime::Key;
 
 use crate::controller::Builds;
 use crate::desired::Desired;
 use crate::registry::{Access, Login};
+use crate::signing::{self, Signer, SigningInputs};
 use crate::snapshot::{Notes, Snapshot};
 use crate::status::WAITING_FOR_POOL;
 
@@ -54,13 +56,27 @@ impl Builds {
             config.as_ref().map_or_else(|| Err(absent()), |config| caches.push_login(config));
         let pull =
             config.as_ref().map_or_else(|| Err(absent()), |config| caches.pull_login(config));
+        let policy = caches.policies.last_good(&pool_key);
+        let signing = match &config {
+            Some(config) => self.signing(config, policy.as_deref(), pool.as_deref(), &builds).await,
+            None => SigningInputs::default(),
+        };
+        let push_access = push.clone().map(|push| Access {
+            signer: signing.signer().cloned(),
+            ..self.access(Login::default(), push)
+        });
+        let access = push.and_then(|push| {
+            let (signer, base_keys) =
+                (signing.signer.clone()?, signing::base_keys(policy.as_deref())?);
+            Ok(Access { signer, base_keys, ..self.access(pull?, push) })
+        });
         let mut snapshot = Snapshot {
             options: self.options.clone(),
             namespace: caches.namespace.clone(),
             now: Timestamp::now(),
             config,
             pool,
-            policy: caches.policies.last_good(&pool_key),
+            policy,
             cluster: caches.cluster.last_good(&cluster_key),
             jobs: builds
                 .iter()
@@ -69,8 +85,9 @@ impl Builds {
             builds,
             renders,
             desired: Err(absent()),
-            push_access: push.clone().map(|push| self.access(Login::default(), push)),
-            access: push.and_then(|push| Ok(self.access(pull?, push))),
+            signing,
+            push_access,
+            access,
             tasks: HashMap::new(),
             notes: Notes::default(),
         };
@@ -81,6 +98,36 @@ impl Builds {
                 Desired::new(&snapshot, config, |pool| caches.node_architectures(pool));
         }
         Ok(snapshot)
+    }
+
+    pub(crate) async fn signer(
+        &self,
+        config: &MachineOSConfig,
+        policy: Option<&MachineOSPolicy>,
+    ) -> Result<Option<Signer>, Verdict> {
+        let secret = |name: &str| self.caches.secrets.last_good(&self.caches.key(name));
+        self.keyrings.signer(config, policy, secret).await
+    }
+
+    async fn signing(
+        &self,
+        config: &MachineOSConfig,
+        policy: Option<&MachineOSPolicy>,
+        pool: Option<&MachineConfigPool>,
+        builds: &[Arc<MachineOSBuild>],
+    ) -> SigningInputs {
+        let mut inputs =
+            SigningInputs { signer: self.signer(config, policy).await, ..SigningInputs::default() };
+        if let (Some(pool), Some(_)) = (pool, inputs.signer()) {
+            let keys = pool.spec.configuration.source.iter().map(|it| Key::cluster(&it.name));
+            inputs.sources = keys.filter_map(|key| self.caches.renders.last_good(&key)).collect();
+        }
+        let refusing = builds.iter().filter(|it| inputs.refusing_keys(config, it).is_some());
+        let digests = Vec::from_iter(refusing.filter_map(|build| build.image().map(digest_of)));
+        if !digests.is_empty() {
+            inputs.users = self.caches.users_of(&digests);
+        }
+        inputs
     }
 
     pub(crate) fn access(&self, pull: Login, push: Login) -> Access {

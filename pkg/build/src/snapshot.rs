@@ -19,6 +19,7 @@ use crate::job::InputKind;
 use crate::objects::{Job, Pod};
 use crate::options::Options;
 use crate::registry::{Access, TaskKey, TaskResult};
+use crate::signing::SigningInputs;
 use crate::state::BaseRecord;
 
 /// All that a decision may depend on. The executor keeps it current with its own writes.
@@ -37,6 +38,7 @@ pub(crate) struct Snapshot {
     pub(crate) renders: HashMap<String, Arc<MachineConfig>>,
     /// By the name of the build.
     pub(crate) jobs: HashMap<String, JobObjects>,
+    pub(crate) signing: SigningInputs,
     pub(crate) desired: Result<Desired, Verdict>,
     /// Access with only the push Secret, which is enough to check our own images.
     pub(crate) push_access: Result<Access, Verdict>,

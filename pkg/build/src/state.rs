@@ -33,6 +33,8 @@ pub(crate) const OBSOLETE_ANNOTATIONS: [&str; 3] =
     ["machinist/rebuilding", "machinist/retired-images", FOUNDATION];
 
 const BASE: &str = "machinist/base";
+const SIGNED_WITH: &str = "machinist/signed-with";
+const VERIFIED_BASES: &str = "machinist/verified-bases";
 const UNNAMED_INPUTS: &str = "machinist/unnamed-inputs";
 
 /// Annotations to set, or with `None` to remove.
@@ -98,6 +100,38 @@ impl BaseRecord {
     }
 }
 
+/// The keys that have signed all of a config's earlier images in a repository.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct SignedWith {
+    pub(crate) repository: String,
+    /// By their IDs.
+    pub(crate) keys: BTreeSet<String>,
+}
+
+impl SignedWith {
+    pub(crate) fn of(config: &MachineOSConfig) -> Option<Self> {
+        read(config, SIGNED_WITH)
+    }
+
+    pub(crate) fn annotations(record: Option<&Self>) -> Annotations {
+        [(SIGNED_WITH, record.map(|record| json!(record).to_string()))].into()
+    }
+}
+
+/// For each base digest whose signature was verified, the ID of the key that made it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct VerifiedBases(pub(crate) BTreeMap<String, String>);
+
+impl VerifiedBases {
+    pub(crate) fn of(config: &MachineOSConfig) -> Self {
+        Self(read(config, VERIFIED_BASES).unwrap_or_default())
+    }
+
+    pub(crate) fn annotations(&self) -> Annotations {
+        [(VERIFIED_BASES, Some(json!(self.0).to_string()))].into()
+    }
+}
+
 /// What one build is made from. It is written when the build is created, and never changes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -119,6 +153,9 @@ pub(crate) struct BuildRecord {
     pub(crate) job_files: Option<String>,
     /// The kernel arguments, as the image spells them. The first release did not record them.
     pub(crate) kernel_arguments: Option<Vec<String>>,
+    /// The IDs of the keys whose signatures the image makes its nodes require.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) trust: BTreeSet<String>,
     /// What a Job would run for, such as `a change of /etc/motd`.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(crate) job_reason: String,

@@ -22,6 +22,8 @@ pub(crate) const BUILD_INTERRUPTED: &str = "BuildInterrupted";
 pub(crate) const WAITING_FOR_POOL: &str = "WaitingForPool";
 pub(crate) const POOL_DEGRADED: &str = "PoolDegraded";
 pub(crate) const API_UNAVAILABLE: &str = "ApiUnavailable";
+pub(crate) const BASE_UNVERIFIED: &str = "BaseUnverified";
+pub(crate) const SIGNATURE_REFUSED: &str = "SignatureRefused";
 
 /// Conditions may hold 32 KiB, but the pool's and the config's quote the build's.
 const MAX_MESSAGE: usize = 8192;

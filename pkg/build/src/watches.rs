@@ -1,15 +1,17 @@
 //! What the build controller watches, and what wakes it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1;
 use kube::ResourceExt;
 use kube::core::{ObjectMeta, PartialObjectMeta, Selector, SelectorExt};
+use machinist_api::bootc::BootcNodePool;
 use machinist_api::conditions::Verdict;
 use machinist_api::keys;
 use machinist_api::machineconfiguration::{ControllerConfig, MachineConfig, MachineConfigPool};
-use machinist_api::os_build::{MachineOSBuild, MachineOSConfig};
+use machinist_api::meta::annotation;
+use machinist_api::os_build::{MachineOSBuild, MachineOSConfig, digest_of};
 use machinist_api::policy::MachineOSPolicy;
 use machinist_osconfig::build_names;
 use machinist_runtime::{
@@ -41,6 +43,7 @@ pub(crate) struct Caches {
     pub(crate) config_maps: Informer<ConfigMap>,
     pub(crate) jobs: Informer<Job>,
     nodes: Informer<Node>,
+    bootc_pools: Informer<BootcNodePool>,
     pods: Informer<Pod>,
     pods_by_owner: Index<Pod>,
 }
@@ -63,6 +66,11 @@ fn name(metadata: &ObjectMeta) -> &str {
     metadata.name.as_deref().unwrap_or_default()
 }
 
+/// The image that a node runs, and the one that it is moving to.
+fn images_of(node: &Node) -> [Option<&str>; 2] {
+    [keys::NODE_CURRENT_IMAGE, keys::NODE_DESIRED_IMAGE].map(|key| annotation(node, key))
+}
+
 impl Caches {
     pub(crate) fn new(context: &ControllerContext) -> Self {
         let factories = context.factories();
@@ -82,6 +90,7 @@ impl Caches {
             renders: factories.custom.informer(),
             cluster: factories.custom.informer(),
             nodes: factories.kube.informer(),
+            bootc_pools: factories.custom.informer(),
             secrets: factories.kube_namespaced.informer(),
             config_maps: ephemeral.informer(),
             jobs: ephemeral.informer(),
@@ -108,16 +117,27 @@ impl Caches {
             let pull = pull.map_or(DEFAULT_PULL_SECRET, |secret| &secret.name);
             vec![pull.to_owned(), config.spec.rendered_image_push_secret.name.clone()]
         });
+        let by_pool = self.configs_by_pool.clone();
+        let signing_with = self.policies.index(|policy| {
+            policy.spec.signing.iter().map(|signing| signing.secret_name.clone()).collect()
+        });
         let secrets = Filter::all().to_keys_by_metadata(move |secret| {
-            [keys_in(&by_secret, name(secret)), made_for(secret)].concat()
+            let policies = signing_with.get(name(secret));
+            let signed = policies.iter().flat_map(|it| keys_in(&by_pool, &it.name_any())).collect();
+            [keys_in(&by_secret, name(secret)), signed, made_for(secret)].concat()
         });
 
-        // A pool's architecture can depend on its nodes.
+        // A pool's architecture can depend on its nodes, and the keys that it needs on their images.
         let by_pool = self.configs_by_pool.clone();
         let by_node = SelectorIndex::new(&self.pools, |pool| pool.spec.node_selector.as_ref());
         let nodes = Filter::all()
-            .on_update(|old: &Node, new| old.labels() != new.labels())
+            .on_update(|old: &Node, new| {
+                old.labels() != new.labels() || images_of(old) != images_of(new)
+            })
             .to_keys_by_metadata(move |node| configs_of(&by_pool, &by_node.candidates(node)));
+        let bootc_pools = Filter::all().to_keys(|pool: &BootcNodePool| {
+            annotation(pool, keys::FOLLOWS).map(Key::cluster).into_iter().collect()
+        });
         let cluster = Filter::by_names(&[ControllerConfig::NAME]).to_key(EVERY_CONFIG);
 
         builder
@@ -131,6 +151,7 @@ impl Caches {
             .informer(&self.config_maps, Filter::all().to_keys_by_metadata(made_for))
             .informer(&self.nodes, nodes)
             .optional_informer(&self.policies, self.named_after_pool())
+            .optional_informer(&self.bootc_pools, bootc_pools)
             .optional_informer(&self.cluster, cluster)
     }
 
@@ -160,6 +181,27 @@ impl Caches {
             }
         }
         counts
+    }
+
+    /// For each of `digests` that nodes run or are moving to, words that name some of those nodes.
+    pub(crate) fn users_of(&self, digests: &[&str]) -> HashMap<String, String> {
+        let mut users = HashMap::<String, String>::new();
+        let mut note = |image: &str, user: &dyn Fn() -> String| {
+            if digests.contains(&digest_of(image)) {
+                // The first by name, so that the condition's message does not flap.
+                let first = users.entry(digest_of(image).to_owned()).or_insert_with(user);
+                *first = user().min(std::mem::take(first));
+            }
+        };
+        for node in self.nodes.list() {
+            let user = || format!("Node {}", node.name_any());
+            images_of(&node).into_iter().flatten().for_each(|image| note(image, &user));
+        }
+        for pool in self.bootc_pools.list() {
+            let user = || format!("The nodes of BootcNodePool {}", pool.name_any());
+            pool.images_in_use().into_iter().for_each(|image| note(image, &user));
+        }
+        users
     }
 
     pub(crate) fn job_objects(&self, build: &str) -> JobObjects {

@@ -13,6 +13,7 @@ use crate::input::Files;
 use crate::pools::Pools;
 use crate::progress::Meter;
 use crate::registry::RegistryOptions;
+use crate::signing::Signatures;
 use crate::target::Target;
 use crate::terminal;
 
@@ -25,6 +26,8 @@ pub struct Build {
     /// Replaces the policy's. With neither, the image has all of the base's.
     pub architectures: Vec<String>,
     pub output: Output,
+    /// Files of the private keys that sign a pushed image.
+    pub sign_keys: Vec<PathBuf>,
     /// Replaces the user's and the system's `registries.conf`.
     pub registries_conf: Option<PathBuf>,
     pub registry: RegistryOptions,
@@ -68,6 +71,7 @@ impl Build {
                 Destination::Layout { path: folder.clone(), tag: tag.clone() }
             }
         };
+        let signatures = Signatures::new(&target, &self.sign_keys, &destination)?;
         terminal::note(format!("building {name} on {}", spec.os_image_url));
         let meter = Meter::new()?;
         let architectures = match &target.policy {
@@ -82,6 +86,7 @@ impl Build {
         if let Some(folder) = cache_folder() {
             client = client.with_index_store(IndexStore::Folder(folder));
         }
+        let (client, base) = signatures.apply(client, base, &pools).await?;
         let content = machinist_image::Content {
             pool: self.pool.clone(),
             name,

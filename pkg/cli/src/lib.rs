@@ -17,6 +17,7 @@ mod prune;
 mod registry;
 mod render;
 mod secrets;
+mod signing;
 mod status;
 mod target;
 mod terminal;

@@ -8,6 +8,7 @@ use machinist_api::machineconfiguration::{
 use machinist_api::os_build::MachineOSConfig;
 use machinist_api::policy::MachineOSPolicy;
 use machinist_ignition::Selection;
+use machinist_image::PublicKey;
 use machinist_osconfig::{
     Defaults, FoundationInputs, JobReason, RenderError, selected_architecture,
 };
@@ -91,10 +92,17 @@ impl Target {
         })
     }
 
-    /// Reports the globs that the API server or the controller would refuse.
+    /// Reports the globs and keys that the API server or the controller would refuse.
     fn check_policy(&self, manifests: &Manifests, report: &mut Report) {
         let Some(policy) = &self.policy else { return };
         let Some(manifest) = manifests.get(Kind::Policy, &policy.name_any()) else { return };
+        for (index, pem) in policy.spec.base_public_keys().iter().enumerate() {
+            if let Err(cause) = PublicKey::parse_all(pem) {
+                report
+                    .errors
+                    .push(manifest.finding(&format!("spec.base.publicKeys[{index}]"), cause));
+            }
+        }
         for (index, glob) in policy.spec.job_inputs.iter().flatten().enumerate() {
             let is_clean = glob.trim() == glob
                 && glob.strip_prefix('/').is_some_and(|path| {

@@ -32,6 +32,7 @@ mod job_inputs;
 mod provenance;
 mod render;
 mod select;
+mod spec_hashes;
 #[cfg(test)]
 mod tests;
 
@@ -44,3 +45,4 @@ pub use job_inputs::JobFiles;
 pub use machinist_ignition::{FieldPath, Segment};
 pub use render::{Defaults, MAX_RENDERED_BYTES, Rendered, render};
 pub use select::{is_render, parse_selector, rendered_for, select, selector, selects};
+pub use spec_hashes::spec_hashes;

@@ -32,6 +32,9 @@ pub(crate) struct Args {
     /// The image's name in the layout
     #[arg(long, default_value = "latest", conflicts_with = "push")]
     tag: String,
+    /// Sign the image with the private key in this file, whose password is $COSIGN_PASSWORD; repeatable
+    #[arg(long, value_name = "FILE", conflicts_with = "oci_layout")]
+    sign_key: Vec<PathBuf>,
     /// Take the base image's mirrors from this file [default: Podman's registries.conf]
     #[arg(long, value_name = "FILE")]
     registries_conf: Option<PathBuf>,
@@ -50,6 +53,7 @@ impl From<Args> for cli::Build {
                 Some(folder) => cli::Output::Layout { folder, tag: flags.tag },
                 None => cli::Output::Push(flags.push.unwrap_or_default()),
             },
+            sign_keys: flags.sign_key,
             registries_conf: flags.registries_conf,
             registry: flags.registry.into(),
         }

@@ -9,7 +9,7 @@ use machinist_api::os_build::{ImageHistory, MachineOSBuild};
 use machinist_image::Reference;
 use machinist_osconfig::{build_names, ignored_containerfiles};
 
-use super::{Action, Decision, Step, View, create, job, result_of};
+use super::{Action, Decision, Step, View, create, job, result_of, signatures};
 use crate::job::{Steps, progress};
 use crate::registry::{Assembly, Source, Tags, Task, TaskResult, Work};
 use crate::state::BuildRecord;
@@ -29,7 +29,9 @@ pub(super) fn advance(view: &View, build: &Arc<MachineOSBuild>) -> Step<Decision
     let to = |transition| Action::Transition(build.clone(), transition);
     let fail = |cause| Decision::from(to(BuildTransition::Failed { cause }));
     if let Some(seed) = annotation(&**build, keys::PRE_BUILT) {
-        return Ok(to(BuildTransition::Seeded { image: without_tag(seed) }).into());
+        let image = without_tag(seed);
+        signatures::sign_seed(view, &image)?;
+        return Ok(to(BuildTransition::Seeded { image }).into());
     }
     let record = BuildRecord::of(build).unwrap_or_default();
     if let Some(image) = record.reused_image {
@@ -76,6 +78,7 @@ pub(super) fn advance(view: &View, build: &Arc<MachineOSBuild>) -> Step<Decision
         rebuild: record.rebuild.id.clone(),
         tags: checked.tags.clone(),
         source,
+        provenance: signatures::provenance(view, build),
     };
     let task = Task { work: Work::Assemble(Box::new(assembly)), access: access.clone() };
     let activity = format!("MachineOSBuild {} is in progress", build.name_any());

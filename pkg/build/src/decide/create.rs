@@ -99,6 +99,7 @@ fn record(view: &View) -> BuildRecord {
         rebuild: base.rebuild.clone(),
         job_files: Some(foundation.files.hash()),
         kernel_arguments: kargs::spell(&desired.render.spec.kernel_arguments).ok(),
+        trust: desired.trust.clone(),
         ..BuildRecord::default()
     };
     if !foundation.needs_job() && !snapshot.options.reuse_image_for_file_changes {
@@ -159,6 +160,7 @@ fn differs_only_in_files(view: &View, wanted: &BuildRecord, current: &Current) -
             record.stands_on(base)
                 && (&record.config_hash, &record.hash) == (&wanted.config_hash, &wanted.hash)
                 && record.architectures == wanted.architectures
+                && record.trust == wanted.trust
                 && (record.job_files.is_none() || record.job_files == wanted.job_files)
         }
         // A seeded build, or one that the Go original made. Its name is a hash of its spec.
@@ -167,6 +169,7 @@ fn differs_only_in_files(view: &View, wanted: &BuildRecord, current: &Current) -
                 snapshot.pool.iter().flat_map(|it| &it.status).map(|it| &it.configuration);
             let mut known = rolled_out.chain(snapshot.pool.iter().map(|it| &it.spec.configuration));
             view.unnamed_inputs().are_those_of(current.build)
+                && wanted.trust.is_empty()
                 && known.any(|Configuration { source, .. }| {
                     let then =
                         Configuration { name: current.render.name_any(), source: source.clone() };

@@ -9,6 +9,7 @@ mod build;
 mod cleanup;
 mod create;
 mod job;
+mod signatures;
 #[cfg(test)]
 mod tests;
 mod verify;
@@ -105,6 +106,7 @@ pub(crate) fn decide(snapshot: &Snapshot, config: &MachineOSConfig) -> Decision 
 
 fn pursue(view: &View) -> Step<Verdict> {
     base::record(view)?;
+    signatures::check(view)?;
     let Some(build) = wanted::find(view) else { return Err(create::next_build(view)?) };
     let name = build.name_any();
     let Some((state, end)) = build.state_condition().filter(|(state, _)| state.has_ended()) else {

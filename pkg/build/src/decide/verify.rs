@@ -8,9 +8,9 @@ use machinist_api::keys;
 use machinist_api::os_build::MachineOSBuild;
 
 use super::wanted::pending_seed;
-use super::{Action, Decision, Step, View, result_of};
+use super::{Action, Decision, Step, View, result_of, signatures};
 use crate::registry::{Task, TaskResult, Work};
-use crate::status::IMAGE_BUILT;
+use crate::status::{IMAGE_BUILT, SIGNATURE_REFUSED};
 
 pub(super) fn confirm_image(view: &View, build: &Arc<MachineOSBuild>) -> Step<Verdict> {
     let (snapshot, name) = (view.snapshot, build.name_any());
@@ -28,10 +28,14 @@ pub(super) fn confirm_image(view: &View, build: &Arc<MachineOSBuild>) -> Step<Ve
     if is_trusted || snapshot.notes.confirmed_build == build.metadata.uid {
         return Ok(ready);
     }
-    let is_complete = is_complete(view, build).map_err(|waiting| match is_current {
-        // No answer is no proof of absence.
-        true => Decision { verdict: Some(ready), ..waiting },
-        false => waiting,
+    let is_complete = is_complete(view, build).map_err(|waiting| {
+        // No answer is no proof of absence. A refused signature is known to be missing.
+        let is_unsigned = waiting.verdict.as_ref().is_some_and(|it| it.reason == SIGNATURE_REFUSED);
+        if is_current && !is_unsigned {
+            Decision { verdict: Some(ready), ..waiting }
+        } else {
+            waiting
+        }
     })?;
     if is_complete {
         return Err(
@@ -45,8 +49,8 @@ pub(super) fn confirm_image(view: &View, build: &Arc<MachineOSBuild>) -> Step<Ve
 }
 
 fn is_complete(view: &View, build: &MachineOSBuild) -> Step<bool> {
-    let Ok(image) = build.image().unwrap_or_default().parse() else { return Ok(false) };
-    let work = Work::CheckImage { image, build: build.uid() };
+    let Some(image) = signatures::signable(view, build) else { return Ok(false) };
+    let work = Work::CheckImage { image: Box::new(image), build: build.uid() };
     let task = Task { work, access: view.snapshot.push_access.clone()? };
     let activity = format!("Looking for the image of MachineOSBuild {}", build.name_any());
     Ok(matches!(result_of(view.snapshot, task, activity)?, TaskResult::Complete))

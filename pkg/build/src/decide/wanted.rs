@@ -51,6 +51,7 @@ fn serves(view: &View, build: &MachineOSBuild) -> bool {
         let is_by_digest = base.image.parse::<Reference>().is_ok_and(|it| it.digest().is_some());
         return (build.state().is_some_and(BuildState::has_ended) || is_restored)
             && view.unnamed_inputs().are_those_of(build)
+            && desired.trust.is_empty()
             && (is_in_place || is_by_digest || base.digest.is_empty());
     };
     let foundation = &desired.foundation;
@@ -67,5 +68,6 @@ fn serves(view: &View, build: &MachineOSBuild) -> bool {
     record.stands_on(base)
         && record.hash == foundation.hash(&base.digest)
         && record.architectures == desired.architectures
+        && record.trust == desired.trust
         && has_same_files
 }

@@ -3,16 +3,31 @@
 use machinist_api::conditions::Verdict;
 use machinist_api::machineconfiguration::{ControllerConfigSpec, MachineConfigSpec};
 use machinist_image::{
-    CertificateAuthority, Credentials, Error, Proxy, Reference, RegistriesConf, Remote, Settings,
+    CertificateAuthority, Credentials, Error, Proxy, PublicKey, Reference, RegistriesConf, Remote,
+    Settings,
 };
 use machinist_osconfig::build_names::sha256;
 
 use crate::job::pull_settings;
 use crate::objects::Secret;
 use crate::options::Options;
+use crate::signing::Signer;
 
 /// The pull Secret for the base image if the config names none. It need not exist.
 pub(crate) const DEFAULT_PULL_SECRET: &str = "global-pull-secret-copy";
+
+/// The Secret that `field` names, or the verdict that it is awaited. Another controller, or the same
+/// Helm release, may be about to create it.
+pub(crate) fn secret_or_missing<'a>(
+    field: &str,
+    name: &str,
+    secret: Option<&'a Secret>,
+) -> Result<&'a Secret, Verdict> {
+    secret.ok_or_else(|| {
+        let message = format!("{field}: Secret {name} does not exist in the manager's namespace");
+        Verdict::reconciling("SecretMissing", message)
+    })
+}
 
 /// Credentials, and the Secret that they are from.
 #[derive(Clone, Default)]
@@ -24,12 +39,7 @@ pub(crate) struct Login {
 impl Login {
     /// Reads the Secret that `field` names.
     pub(crate) fn new(field: &str, name: &str, secret: Option<&Secret>) -> Result<Self, Verdict> {
-        // Another controller, or the same Helm release, may be about to create it.
-        let secret = secret.ok_or_else(|| {
-            let message =
-                format!("{field}: Secret {name} does not exist in the manager's namespace");
-            Verdict::reconciling("SecretMissing", message)
-        })?;
+        let secret = secret_or_missing(field, name, secret)?;
         let credentials = Credentials::from_secret(&secret.type_, |key| secret.value(key))
             .map_err(|error| {
                 Verdict::stalled(
@@ -54,6 +64,10 @@ pub(crate) struct Access {
     pub(crate) job_proxy: Proxy,
     /// The manager's `registries.conf`, which overrides that of a render.
     pub(crate) registries_conf: Vec<u8>,
+    /// `None` if images are not signed.
+    pub(crate) signer: Option<Signer>,
+    /// One of these must have signed the base. With none, it is not verified.
+    pub(crate) base_keys: Vec<PublicKey>,
 }
 
 impl Access {
@@ -79,6 +93,8 @@ impl Access {
         Self {
             pull,
             push,
+            signer: None,
+            base_keys: Vec::new(),
             registries_conf: options.registries_conf.clone(),
             job_proxy: proxy.clone().unwrap_or_else(|| options.proxy.clone()),
             settings: Settings {
@@ -109,6 +125,10 @@ impl Access {
         let authorities = self.settings.certificate_authorities.iter();
         let authorities: Vec<_> = authorities.map(|a| (&a.host, sha256(&a.pem))).collect();
         let Proxy { http, https, no_proxy } = &self.job_proxy;
-        sha256(serde_json::json!([logins, authorities, http, https, no_proxy]).to_string())
+        let signer = self.signer.as_ref().map(|signer| (signer.key_ids(), signer.is_trusted));
+        let base_keys = Vec::from_iter(self.base_keys.iter().map(PublicKey::id));
+        let all =
+            serde_json::json!([logins, authorities, http, https, no_proxy, signer, base_keys]);
+        sha256(all.to_string())
     }
 }

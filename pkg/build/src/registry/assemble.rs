@@ -14,7 +14,7 @@ use machinist_osconfig::FoundationInputs;
 use machinist_osconfig::build_names::{self, sha256};
 use serde_json::json;
 
-use super::{Access, TaskResult};
+use super::{Access, DraftProvenance, TaskResult};
 
 /// Where a build's images go.
 #[derive(Clone, Debug)]
@@ -55,6 +55,8 @@ pub(crate) struct Assembly {
     pub(crate) rebuild: String,
     pub(crate) tags: Tags,
     pub(crate) source: Source,
+    /// `None` if images are not signed.
+    pub(crate) provenance: Option<DraftProvenance>,
 }
 
 /// Where the foundation comes from.
@@ -75,6 +77,12 @@ impl Assembly {
         let mut client = client.clone().with_architectures(self.architectures.clone());
         if let Some(secret) = self.config_uid.clone() {
             client = client.with_index_store(IndexStore::Repository { secret });
+        }
+        if let Some(signer) = &access.signer {
+            client = client.with_signing(signer.signing(self.provenance.clone()).await?);
+            if signer.is_trusted {
+                client = client.with_trust(&signer.repository, &signer.keys);
+            }
         }
         let copies = self.base_copies.iter().map(|image| access.push.at(image.clone())).collect();
         let mut outcome = self.build(&client.clone().with_base_copies(copies), access).await;

@@ -2,6 +2,7 @@
 
 mod access;
 mod assemble;
+mod sign;
 
 use std::sync::Arc;
 
@@ -10,8 +11,10 @@ use machinist_api::machineconfiguration::MachineConfig;
 use machinist_image::{Client, Digest, Error, ErrorKind, Images, Reference};
 use machinist_runtime::RetryableError;
 
-pub(crate) use self::access::{Access, DEFAULT_PULL_SECRET, Login};
+pub(crate) use self::access::{Access, DEFAULT_PULL_SECRET, Login, secret_or_missing};
 pub(crate) use self::assemble::{Assembly, Source, Tags};
+pub(crate) use self::sign::{DraftProvenance, RenderInputs, Signable};
+use crate::status::{BASE_UNVERIFIED, SIGNATURE_REFUSED};
 
 #[derive(Clone)]
 pub(crate) struct Task {
@@ -21,17 +24,24 @@ pub(crate) struct Task {
 
 #[derive(Clone)]
 pub(crate) enum Work {
-    /// Looks up a tag, anew for each rebuild request.
+    /// Looks up a tag, anew for each rebuild request. It gives no digest that fails verification.
     ResolveBase {
         base: Reference,
         /// The render, whose files may name mirrors.
         render: Arc<MachineConfig>,
         rebuild: String,
     },
+    /// Verifies a base, by digest.
+    VerifyBase {
+        base: Reference,
+        render: Arc<MachineConfig>,
+    },
     Assemble(Box<Assembly>),
-    /// Asks for every part of the image of the build with this UID.
+    /// Signs those of the images that the registry has.
+    Sign(Vec<Signable>),
+    /// Asks for every part of the image of the build with this UID, and restores its signatures.
     CheckImage {
-        image: Reference,
+        image: Box<Signable>,
         build: Option<String>,
     },
     /// Deletes the image that a Job started from, and the one that it pushed.
@@ -48,6 +58,8 @@ pub(crate) struct TaskKey {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Subject {
     Base { image: String, render: String, rebuild: String },
+    Verification { base: Reference, render: String },
+    Signatures(Vec<Reference>),
     Assembly { build: Option<String>, job: Option<String> },
     Image { build: Option<String> },
     Scratch(Vec<String>),
@@ -56,6 +68,10 @@ enum Subject {
 #[derive(Clone, Debug)]
 pub(crate) enum TaskResult {
     Resolved(Digest),
+    Verified {
+        key_id: String,
+    },
+    Signed,
     Built {
         digest: Digest,
         warnings: Vec<String>,
@@ -91,8 +107,8 @@ pub(crate) fn retryable(error: Error) -> RetryableError {
         ErrorKind::Refused | ErrorKind::TagTaken => "RegistryRefused",
         ErrorKind::Unavailable => "RegistryUnavailable",
         ErrorKind::Invalid => "RegistrySettingsInvalid",
-        ErrorKind::Unverified => "BaseUnverified",
-        ErrorKind::SignatureRefused => "SignatureRefused",
+        ErrorKind::Unverified => BASE_UNVERIFIED,
+        ErrorKind::SignatureRefused => SIGNATURE_REFUSED,
         ErrorKind::SourceRefused => "SourceRefused",
         ErrorKind::SourceUnavailable => "SourceUnavailable",
     };
@@ -107,6 +123,12 @@ impl Task {
                 render: render.name_any(),
                 rebuild: rebuild.clone(),
             },
+            Work::VerifyBase { base, render } => {
+                Subject::Verification { base: base.clone(), render: render.name_any() }
+            }
+            Work::Sign(images) => {
+                Subject::Signatures(images.iter().map(|it| it.image.clone()).collect())
+            }
             Work::Assemble(assembly) => Subject::Assembly {
                 build: assembly.build.metadata.uid.clone(),
                 job: match &assembly.source {
@@ -143,14 +165,24 @@ impl Task {
         match &self.work {
             Work::ResolveBase { base, render, .. } => {
                 let pinned = client.resolve(&self.access.base(base.clone(), &render.spec)?).await?;
+                if !self.access.base_keys.is_empty() {
+                    self.access.verify_base(client, &pinned, &render.spec).await?;
+                }
                 pinned.digest().map_or("", Digest::as_str).parse().map(TaskResult::Resolved)
             }
+            Work::VerifyBase { base, render } => {
+                let key = self.access.verify_base(client, base, &render.spec).await?;
+                Ok(TaskResult::Verified { key_id: key.id() })
+            }
             Work::Assemble(assembly) => assembly.run(client, &self.access).await,
+            Work::Sign(images) => {
+                self.access.sign_all(client, images).await.map(|()| TaskResult::Signed)
+            }
             Work::CheckImage { image, .. } => {
-                Ok(match client.is_complete(&push.at(image.clone())).await? {
-                    true => TaskResult::Complete,
-                    false => TaskResult::Incomplete,
-                })
+                if !client.is_complete(&push.at(image.image.clone())).await? {
+                    return Ok(TaskResult::Incomplete);
+                }
+                self.access.sign(client, image).await.map(|()| TaskResult::Complete)
             }
             Work::RemoveScratch(images) => {
                 for image in images {

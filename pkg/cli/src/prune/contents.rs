@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use futures::{StreamExt, TryStreamExt, stream};
-use machinist_image::{Origin, SavedIndex};
+use machinist_image::{Origin, SavedIndex, is_our_signature};
 use machinist_registry::net::Http;
 use machinist_registry::{
     Access, Digest, Reference, Registries, Remote, Repository, Result, oci, unless_absent,
@@ -35,6 +35,8 @@ pub(super) enum Manifest {
     },
     /// The list of a foundation's files, which spares the manager from reading its layers.
     SavedIndex(SavedIndex),
+    /// An image's signatures, of which machinist made at least one.
+    OurSignatures,
 }
 
 /// Keeps the [`Contents`] of a repository up to date, asking only for what can have changed.
@@ -100,6 +102,12 @@ impl Survey {
         self.open(self.reference().clone())?.delete_image(digest, tags, parts).await
     }
 
+    /// Asks the registry for a manifest, without adding it to the contents.
+    pub(super) async fn has(&self, digest: &Digest) -> Result<bool> {
+        let repository = self.open(self.reference().with_digest(digest.clone()))?;
+        Ok(unless_absent(repository.current_manifest().await)?.is_some())
+    }
+
     /// Drops manifests that have been deleted. They are read anew if a tag names them again.
     pub(super) fn forget<'a>(&mut self, digests: impl IntoIterator<Item = &'a Digest>) {
         for digest in digests {
@@ -146,6 +154,7 @@ impl Survey {
         #[derive(Deserialize)]
         struct Part {
             digest: Digest,
+            annotations: Option<oci::Labels>,
         }
 
         let repository = self.open(reference.clone())?;
@@ -157,12 +166,14 @@ impl Survey {
         }
         let fields: Fields = oci::parse("manifest", &bytes)?;
         let layers = Vec::<Part>::deserialize(&fields.layers).unwrap_or_default();
+        let has_our_signature = layers.iter().flat_map(|it| &it.annotations).any(is_our_signature);
         let layers = layers.into_iter().map(|layer| layer.digest).collect();
         let manifest = match fields {
             Fields { manifests: Some(parts), annotations, .. } => Manifest::Index {
                 parts: parts.into_iter().map(|part| part.digest).collect(),
                 is_ours: annotations.is_some_and(|annotations| Origin::marks_index(&annotations)),
             },
+            _ if has_our_signature => Manifest::OurSignatures,
             Fields { config: Some(config), annotations, .. } => {
                 match annotations.as_ref().and_then(SavedIndex::of) {
                     Some(index) => Manifest::SavedIndex(index),
@@ -174,7 +185,7 @@ impl Survey {
         Ok(Some((digest, manifest, layers)))
     }
 
-    fn open(&self, reference: Reference) -> Result<Repository> {
+    pub(super) fn open(&self, reference: Reference) -> Result<Repository> {
         let remote = Remote::new(reference, self.remote.credentials.clone());
         Repository::open(&remote, self.access, self.http.clone(), self.registries.clone())
     }
@@ -193,7 +204,7 @@ impl Manifest {
     pub(super) fn parts(&self) -> &[Digest] {
         match self {
             Self::Index { parts, .. } => parts,
-            Self::Image(_) | Self::SavedIndex(_) => &[],
+            Self::Image(_) | Self::SavedIndex(_) | Self::OurSignatures => &[],
         }
     }
 }

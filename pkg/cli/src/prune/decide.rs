@@ -191,7 +191,7 @@ impl<'a> Facts<'a> {
                 Some(pool) => pool == self.rules.pool,
                 None => self.has_our_tag(digest),
             }),
-            Manifest::Index { .. } | Manifest::SavedIndex(_) => None,
+            Manifest::Index { .. } | Manifest::SavedIndex(_) | Manifest::OurSignatures => None,
         };
         let Manifest::Index { is_ours: true, .. } = self.contents.manifests.get(digest)? else {
             return of_pool(digest);

@@ -5,6 +5,7 @@
 //! is finished by the next.
 
 mod access;
+mod attachments;
 mod contents;
 mod decide;
 mod image_streams;
@@ -112,13 +113,23 @@ impl PoolPruner<'_> {
         let is_doomed = |decision: &&Decision| matches!(decision.verdict, Verdict::Delete { .. });
         let doomed: Vec<_> = decisions.iter().filter(is_doomed).collect();
         self.plan(&decisions).print()?;
-        if doomed.is_empty() {
+        let orphans = self.orphans().await?;
+        if !orphans.is_empty() {
+            say(format!(
+                "The signatures of {} that the registry lacks go too.",
+                images(orphans.len())
+            ))?;
+        }
+        if doomed.is_empty() && orphans.is_empty() {
             return say("Nothing to delete.");
         } else if !delete {
             return say(format!("Would delete {}. Add --delete to do so.", images(doomed.len())));
         }
 
         let (mut deleted, mut refused) = (0, 0);
+        for orphan in &orphans {
+            refused += self.delete_attachments(orphan).await?;
+        }
         for Decision { digest, .. } in doomed.into_iter().rev() {
             let image = self.survey.reference().with_digest(digest.clone());
             let decisions = self.look(Some(digest)).await?;
@@ -140,6 +151,9 @@ impl PoolPruner<'_> {
                     self.survey.forget(parts.iter().chain([digest]));
                     deleted += 1;
                     say(format!("deleted {image}"))?;
+                    for subject in parts.iter().chain([digest]) {
+                        refused += self.delete_attachments(subject).await?;
+                    }
                 }
                 // A rule of the registry, such as an immutable tag, may concern this image alone.
                 Err(error) if is_refusal(&error) => {
@@ -184,7 +198,9 @@ impl PoolPruner<'_> {
         if !decisions.is_empty() {
             page.table(["ACTION", "DIGEST", "TAGS", "REASON"], decisions.iter().map(row));
         }
-        let mut others: BTreeSet<_> = self.survey.contents.tags.values().collect();
+        let tagged = self.survey.contents.tags.iter();
+        let mut others: BTreeSet<_> =
+            tagged.filter(|(tag, _)| tags::subject_of(tag).is_none()).map(|it| it.1).collect();
         decisions.iter().for_each(|decision| _ = others.remove(&decision.digest));
         if !others.is_empty() {
             let others = images(others.len());

@@ -1,5 +1,7 @@
 //! The forms of the tags that the build controller writes.
 
+use machinist_registry::Digest;
+
 /// A longer name is cut, and ends in a hash.
 const LONGEST: usize = 120;
 /// A longer number after a build's name is more likely a user's date than a count of rebuilds.
@@ -16,9 +18,16 @@ pub(super) fn is_build_tag(config: &str, tag: &str) -> bool {
 }
 
 /// Whether the tag has the form of any config's finished image, or holds a digest as the tags of
-/// signatures do. Such a tag is never moved to another image.
+/// signatures do. Such a tag never comes to name another of a pool's images.
 pub(super) fn is_fixed(tag: &str) -> bool {
     config_of(tag).is_some() || tag.split_once("sha256-").is_some_and(|(_, rest)| rest.len() >= 64)
+}
+
+/// The image whose signatures, attestations, SBOM or list of referrers this tag names.
+pub(super) fn subject_of(tag: &str) -> Option<Digest> {
+    let (name, kind) = tag.split_once('.').unwrap_or((tag, "sig"));
+    let sum = name.strip_prefix("sha256-")?;
+    if matches!(kind, "sig" | "att" | "sbom") { format!("sha256:{sum}").parse().ok() } else { None }
 }
 
 fn config_of(tag: &str) -> Option<&str> {

@@ -4,6 +4,7 @@ mod architectures;
 mod cleanup;
 mod jobs;
 mod life_cycle;
+mod signatures;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -49,6 +50,7 @@ impl World {
             builds: Vec::new(),
             renders: HashMap::new(),
             jobs: HashMap::new(),
+            signing: Default::default(),
             desired: Err(status::building(String::new())),
             push_access: Ok(access.clone()),
             access: Ok(access),
@@ -268,7 +270,11 @@ fn describe(action: &Action) -> String {
         Action::ProbeDigestForm(_) => "probe the CRD".into(),
         Action::RunTask(task) => match &task.work {
             Work::ResolveBase { .. } => "resolve".into(),
-            Work::CheckImage { image, .. } => format!("check {}", number(image)),
+            Work::CheckImage { image, .. } => format!("check {}", number(&image.image)),
+            Work::VerifyBase { base, .. } => format!("verify {}", number(base)),
+            Work::Sign(all) => {
+                format!("sign {}", numbers(&Vec::from_iter(all.iter().map(|it| it.image.clone()))))
+            }
             Work::RemoveScratch(images) => format!("remove {} scratch images", images.len()),
             Work::Assemble(it) => match &it.source {
                 Source::Base => format!("assemble on the base in [{}]", numbers(&it.base_copies)),
