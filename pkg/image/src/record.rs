@@ -23,8 +23,8 @@ pub(crate) const JOB: &str = "machinist.job";
 /// On a provisional image, and so on most Jobs' results: the UID and creation time of its build.
 pub(crate) const JOB_UID: &str = "machinist.job.uid";
 pub(crate) const JOB_STARTED: &str = "machinist.job.started";
-/// On the same images: the UID of the build's MachineOSConfig.
-pub(crate) const JOB_CONFIG_UID: &str = "machinist.job.config-uid";
+/// On the same images: a hash of the UID of the build's MachineOSConfig.
+pub(crate) const JOB_CONFIG: &str = "machinist.job.config";
 const BASE_CONFIG: &str = "machinist.base.config";
 const ARCHITECTURES: &str = "machinist.base.architectures";
 const JOB_FILES: &str = "machinist.foundation.files";

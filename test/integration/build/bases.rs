@@ -100,6 +100,10 @@ async fn jobs_go_on_after_upstream_drops_the_digest_and_start_from_the_bare_base
     site.worker.set_motd("two").await;
     let job = site.job().await;
     let start = site.starting_image(&job).await;
+    let seal = site.get("MachineOSConfig", "worker").await["metadata"]["uid"].clone();
+    let labels = start.config["config"]["Labels"].to_string();
+    assert!(labels.contains("machinist.job.config"), "{labels}");
+    assert!(!labels.contains(seal.as_str().unwrap()), "the UID seals saved indexes: {labels}");
     assert_eq!(
         ["/old", "/made", PATCHED].map(|path| start.files.contains_key(path)),
         [true, false, false]

@@ -147,7 +147,8 @@ impl Assembly {
                 let created = self.build.creation_timestamp().map(|time| time.0.to_string());
                 let owner = JobOwner {
                     uid: self.build.uid().unwrap_or_default(),
-                    config_uid: self.config_uid.clone().unwrap_or_default(),
+                    // The UID itself seals saved indexes, so it must not reach the registry.
+                    config: sha256(self.config_uid.as_deref().unwrap_or_default()),
                     created: created.unwrap_or_default(),
                 };
                 let pushed = client.push_provisional(&content, &base, &inputs, owner, &to).await?;

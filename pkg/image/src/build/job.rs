@@ -24,8 +24,8 @@ pub struct JobOwner {
     /// The build's UID. It makes the digests of the Job's images unique, so they are safe to
     /// delete.
     pub uid: String,
-    /// The UID of its MachineOSConfig, which tells its images from another cluster's.
-    pub config_uid: String,
+    /// A hash that stands for its MachineOSConfig, and tells its images from another cluster's.
+    pub config: String,
     /// When the build was created, in RFC 3339 form. `machinist prune` uses it to tell whether an
     /// unknown Job ended long ago.
     pub created: String,
@@ -62,7 +62,7 @@ impl Client {
             (record::PROVISIONAL_FILES, files.fingerprint()),
             (record::JOB_UID, owner.uid),
             (record::JOB_STARTED, owner.created),
-            (record::JOB_CONFIG_UID, owner.config_uid),
+            (record::JOB_CONFIG, owner.config),
         ];
         let labels = labels.map(|(name, value)| (name.to_owned(), value)).into();
         let mut plan = Plan::of_base(self.pull_base(base, Some(&inputs.architecture)).await?);
@@ -75,7 +75,7 @@ impl Client {
     /// has moved, nothing could find that image.
     async fn delete_predecessor(&self, tag: &Remote, owner: &JobOwner) -> Result<()> {
         let Some(found) = unless_absent(self.inspect(tag).await)? else { return Ok(()) };
-        if found.labels.get(record::JOB_CONFIG_UID) == Some(&owner.config_uid)
+        if found.labels.get(record::JOB_CONFIG) == Some(&owner.config)
             && found.labels.get(record::JOB_UID) != Some(&owner.uid)
         {
             let reference = tag.reference.with_digest(found.digest);
