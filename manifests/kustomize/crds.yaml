@@ -53,7 +53,7 @@ spec:
                   one set in a pool wins.
                 type: string
               config:
-                description: An Ignition config, of version 2.2.0 or 3.0.0 to 3.5.0.
+                description: An Ignition config, of version 2.2.0 or 3.0.0 to 3.6.0.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               extensions:

@@ -54,7 +54,8 @@ impl Resource {
 
     /// The bytes in an inline source, still compressed.
     pub fn stored(&self) -> Result<Option<Vec<u8>>, ContentsError> {
-        match self.source.as_deref().filter(|_| self.remote().is_none()) {
+        match self.source.as_deref() {
+            Some(_) if self.remote().is_some() => Ok(None),
             None => Ok(None),
             Some("") => Ok(Some(Vec::new())),
             Some(url) => data_url::decode(url).map(Some).map_err(ContentsError::DataUrl),

@@ -3,12 +3,33 @@
 use base64::Engine;
 use base64::alphabet::STANDARD;
 use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &STANDARD,
     GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true),
 );
+
+/// All but the unreserved characters of RFC 2396.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'!')
+    .remove(b'~')
+    .remove(b'*')
+    .remove(b'\'')
+    .remove(b'(')
+    .remove(b')');
+
+/// A `data:` URL of these bytes: escaped or in base64, whichever is shorter.
+///
+/// The names of renders depend on this spelling, which is also Butane's.
+pub fn encode(bytes: &[u8]) -> String {
+    let escaped = format!("data:,{}", percent_encode(bytes, ESCAPED));
+    let base64 = format!("data:;base64,{}", BASE64.encode(bytes));
+    if base64.len() < escaped.len() { base64 } else { escaped }
+}
 
 /// The bytes of a URL that starts with `data:`, or what is wrong with it.
 pub(crate) fn decode(url: &str) -> Result<Vec<u8>, String> {

@@ -9,14 +9,14 @@ use std::collections::{HashMap, HashSet};
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
-use crate::problem::{Report, Segment};
+use crate::report::{FieldReport, Segment};
 
 /// A value that can be read from JSON.
 pub(crate) trait Read: Default {
     /// Reads a value that is not `null`. After an error, the result is only a placeholder.
-    fn read(value: Value, report: &mut Report) -> Self;
+    fn read(value: Value, report: &mut FieldReport) -> Self;
 
-    fn read_nullable(value: Value, report: &mut Report) -> Self {
+    fn read_nullable(value: Value, report: &mut FieldReport) -> Self {
         if value.is_null() { Self::default() } else { Self::read(value, report) }
     }
 }
@@ -25,7 +25,7 @@ pub(crate) trait Read: Default {
 pub(crate) trait Field: Read {
     fn is_unset(&self) -> bool;
 
-    fn check(&self, _key: Key, _report: &mut Report) {}
+    fn check(&self, _key: Key, _report: &mut FieldReport) {}
 
     /// Merges what several configs say here, earliest first. Taking them all at once, where a
     /// fold would index the growing result again for each, keeps the merge linear.
@@ -36,7 +36,7 @@ pub(crate) trait Field: Read {
 
 /// What an object needs beyond the treatment of its fields one by one.
 pub(crate) trait Rules: Sized {
-    fn validate(&self, _report: &mut Report) {}
+    fn validate(&self, _report: &mut FieldReport) {}
 
     /// Removes from earlier layers what later ones make void.
     fn before_merge(_layers: &mut [Self]) {}
@@ -77,7 +77,7 @@ impl Key {
     }
 }
 
-fn wrong_type<T: Default>(wanted: &str, found: &Value, report: &mut Report) -> T {
+fn wrong_type<T: Default>(wanted: &str, found: &Value, report: &mut FieldReport) -> T {
     let found = match found {
         Value::Null => "null",
         Value::Bool(_) => "a boolean",
@@ -91,7 +91,7 @@ fn wrong_type<T: Default>(wanted: &str, found: &Value, report: &mut Report) -> T
 }
 
 impl Read for String {
-    fn read(value: Value, report: &mut Report) -> Self {
+    fn read(value: Value, report: &mut FieldReport) -> Self {
         match value {
             Value::String(text) => text,
             other => wrong_type("a string", &other, report),
@@ -100,12 +100,12 @@ impl Read for String {
 }
 
 impl Read for bool {
-    fn read(value: Value, report: &mut Report) -> Self {
+    fn read(value: Value, report: &mut FieldReport) -> Self {
         value.as_bool().unwrap_or_else(|| wrong_type("true or false", &value, report))
     }
 }
 
-fn integer<T: TryFrom<i64> + Default>(value: &Value, report: &mut Report) -> T {
+fn integer<T: TryFrom<i64> + Default>(value: &Value, report: &mut FieldReport) -> T {
     let Value::Number(number) = value else { return wrong_type("an integer", value, report) };
     // The API server stores 420.0 as 420, and a file must mean the same without it.
     let whole = || number.as_f64().filter(|n| n.fract() == 0.0 && n.abs() < 1e15).map(|n| n as i64);
@@ -116,25 +116,25 @@ fn integer<T: TryFrom<i64> + Default>(value: &Value, report: &mut Report) -> T {
 }
 
 impl Read for i64 {
-    fn read(value: Value, report: &mut Report) -> Self {
+    fn read(value: Value, report: &mut FieldReport) -> Self {
         integer(&value, report)
     }
 }
 
 impl Read for u32 {
-    fn read(value: Value, report: &mut Report) -> Self {
+    fn read(value: Value, report: &mut FieldReport) -> Self {
         integer(&value, report)
     }
 }
 
 impl<T: Read> Read for Option<T> {
-    fn read(value: Value, report: &mut Report) -> Self {
+    fn read(value: Value, report: &mut FieldReport) -> Self {
         Some(T::read(value, report))
     }
 }
 
 impl<T: Read> Read for Vec<T> {
-    fn read(value: Value, report: &mut Report) -> Self {
+    fn read(value: Value, report: &mut FieldReport) -> Self {
         let Value::Array(items) = value else { return wrong_type("a list", &value, report) };
         let read = |(index, item)| report.at(Segment::Index(index), |r| T::read_nullable(item, r));
         items.into_iter().enumerate().map(read).collect()
@@ -170,7 +170,7 @@ impl<T: Entry> Field for Vec<T> {
         self.is_empty()
     }
 
-    fn check(&self, key: Key, report: &mut Report) {
+    fn check(&self, key: Key, report: &mut FieldReport) {
         let unique = self.len() > 1 && !key.repeats && !report.allow_repeats;
         let mut seen = HashSet::new();
         for (index, entry) in self.iter().enumerate() {
@@ -208,8 +208,8 @@ impl<T: Entry> Field for Vec<T> {
 pub(crate) fn read_object(
     value: Value,
     keys: &[Key],
-    report: &mut Report,
-    read_field: &mut dyn FnMut(&str, Value, &mut Report),
+    report: &mut FieldReport,
+    read_field: &mut dyn FnMut(&str, Value, &mut FieldReport),
 ) {
     let object: Map<_, _> = match value {
         Value::Object(object) => object,
@@ -222,14 +222,27 @@ pub(crate) fn read_object(
                 report.at(Segment::Key(step), |report| read_field(key.name, value, report));
                 continue;
             }
+            _ if is_harmless(&name, &value) => continue,
             Some(key) => format!("ignored: it needs ignition.version 3.{}.0 or later", key.since),
             None => match closest(&name, keys) {
                 Some(meant) => format!("unknown key, ignored: did you mean {meant:?}?"),
                 None => "unknown key, ignored".to_owned(),
             },
         };
-        report.at(Segment::Key(name.into()), |report| report.warn(ignored));
+        report.at(Segment::Key(name.into()), |report| report.ignore_key(ignored));
     }
+}
+
+/// Whether a key asks for nothing, as those left over from Ignition 2 often do.
+fn is_harmless(name: &str, value: &Value) -> bool {
+    fn is_empty(value: &Value) -> bool {
+        match value {
+            Value::Object(fields) => fields.values().all(is_empty),
+            Value::Array(items) => items.is_empty(),
+            other => other.is_null(),
+        }
+    }
+    is_empty(value) || (name.eq_ignore_ascii_case("filesystem") && value == "root")
 }
 
 fn closest(name: &str, keys: &[Key]) -> Option<&'static str> {
@@ -243,8 +256,11 @@ fn closest(name: &str, keys: &[Key]) -> Option<&'static str> {
 }
 
 /// Declares structs that are only read. Each field is `name: Type = "jsonKey".option(..)`.
+/// `struct Name via function` is read by that function, which calls `Name::read_fields`.
 macro_rules! readable {
-    ($($(#[$meta:meta])* $vis:vis struct $name:ident {
+    (@reader) => { Self::read_fields };
+    (@reader $reader:path) => { $reader };
+    ($($(#[$meta:meta])* $vis:vis struct $name:ident $(via $reader:path)? {
         $($field:ident: $type:ty = $key:literal $(.$option:ident($($argument:expr)?))*,)*
     })*) => {$(
         $(#[$meta])*
@@ -254,7 +270,17 @@ macro_rules! readable {
         }
 
         impl $crate::field::Read for $name {
-            fn read(value: serde_json::Value, report: &mut $crate::problem::Report) -> Self {
+            fn read(value: serde_json::Value, report: &mut $crate::report::FieldReport) -> Self {
+                let read = $crate::field::readable!(@reader $($reader)?);
+                read(value, report)
+            }
+        }
+
+        impl $name {
+            pub(crate) fn read_fields(
+                value: serde_json::Value,
+                report: &mut $crate::report::FieldReport,
+            ) -> Self {
                 use $crate::field::{Key, Read, read_object};
                 const KEYS: &[Key] = &[$(Key::new($key)$(.$option($($argument)?))*),*];
                 let mut object = Self::default();
@@ -270,13 +296,13 @@ macro_rules! readable {
 
 /// Declares the structs of a config, which are also checked, merged and written.
 macro_rules! objects {
-    ($($(#[$meta:meta])* pub struct $name:ident {
+    ($($(#[$meta:meta])* pub struct $name:ident $(via $reader:path)? {
         $($field:ident: $type:ty = $key:literal $(.$option:ident($($argument:expr)?))*,)*
     })*) => {$(
         $crate::field::readable! {
             $(#[$meta])*
             #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-            pub struct $name { $($field: $type = $key $(.$option($($argument)?))*,)* }
+            pub struct $name $(via $reader)? { $($field: $type = $key $(.$option($($argument)?))*,)* }
         }
 
         impl Field for $name {
@@ -284,7 +310,7 @@ macro_rules! objects {
                 $(self.$field.is_unset())&&*
             }
 
-            fn check(&self, _: Key, report: &mut Report) {
+            fn check(&self, _: Key, report: &mut FieldReport) {
                 $(if !self.$field.is_unset() {
                     let key = Key::new($key)$(.$option($($argument)?))*;
                     report.at($key, |report| self.$field.check(key, report));

@@ -6,9 +6,9 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use crate::field::{Field, Key, Read, readable};
-use crate::problem::Report;
-use crate::types as v3;
-use crate::validate::clean;
+use crate::report::FieldReport;
+use crate::validate::{clean, is_set};
+use crate::{shorthand, types as v3};
 
 readable! {
     struct Config {
@@ -45,7 +45,7 @@ readable! {
     }
 
     /// A file, a directory or a link.
-    struct Entry {
+    struct Entry via read_entry {
         append: bool = "append",
         contents: v3::Resource = "contents",
         filesystem: String = "filesystem",
@@ -91,6 +91,15 @@ readable! {
     }
 }
 
+fn read_entry(value: Value, report: &mut FieldReport) -> Entry {
+    report.last_unknown_key = None;
+    let entry = Entry::read_fields(value, report);
+    if report.is_item_of("files") && !is_set(&entry.contents.source) {
+        shorthand::refuse_unknown_key(report);
+    }
+    entry
+}
+
 /// The position in the text of each file and unit, since conversion reorders them.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Origins {
@@ -98,7 +107,7 @@ pub(crate) struct Origins {
     pub(crate) units: Vec<usize>,
 }
 
-pub(crate) fn read(json: Value, report: &mut Report) -> (v3::Config, Origins) {
+pub(crate) fn read(json: Value, report: &mut FieldReport) -> (v3::Config, Origins) {
     let old = Config::read(json, report);
     if report.has_errors() {
         return Default::default();
@@ -117,7 +126,7 @@ pub(crate) fn read(json: Value, report: &mut Report) -> (v3::Config, Origins) {
 }
 
 /// Refuses what has no counterpart in Ignition 3.
-fn check(old: &Config, report: &mut Report) {
+fn check(old: &Config, report: &mut FieldReport) {
     let storage = &old.storage;
     let has_networkd = !old.networkd.units.is_empty();
     report.require("networkd", !has_networkd, "is not supported: write the units as files");

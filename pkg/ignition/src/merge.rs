@@ -3,20 +3,29 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use crate::VERSION;
 use crate::field::{Entry, Field, Key};
 use crate::types::*;
+use crate::{VERSION, VERSION_3_6};
 
 /// Merges configs, each over the ones before it, in time linear in their size.
 ///
 /// Valid configs can contradict one another, so [validate](Config::validate) the result.
-pub fn merge(configs: Vec<Config>) -> Config {
+pub fn merge(mut configs: Vec<Config>) -> Config {
     let is_merge = configs.len() > 1;
+    let has_3_6 = configs.iter().any(Config::keeps_special_mode_bits);
+    if has_3_6 {
+        // The bits that an older config ignores must not start to count in the result.
+        let older = configs.iter_mut().filter(|config| !config.keeps_special_mode_bits());
+        older.for_each(Config::clear_special_mode_bits);
+    }
     let mut merged = Config::merge(configs, Key::default());
-    merged.ignition.version = VERSION.to_owned();
-    for file in merged.storage.files.iter_mut().filter(|_| is_merge) {
-        // It means what unset means, but the names of renders depend on the spelling.
-        file.contents.compression.take_if(|compression| compression.is_empty());
+    merged.ignition.version =
+        if has_3_6 && merged.uses_3_6() { VERSION_3_6 } else { VERSION }.to_owned();
+    if is_merge {
+        for file in &mut merged.storage.files {
+            // An empty compression means none, but the names of renders depend on the spelling.
+            file.contents.compression.take_if(|compression| compression.is_empty());
+        }
     }
     merged
 }

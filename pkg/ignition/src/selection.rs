@@ -69,6 +69,7 @@ impl Selection {
     /// Nothing else of the config is kept: no SSH key, no disk, no kernel argument.
     pub fn apply(&self, config: &Config) -> Config {
         let mut selected = Config::default();
+        selected.ignition.version.clone_from(&config.ignition.version);
         let (all, storage) = (&config.storage, &mut selected.storage);
         storage.files = self.pick(&all.files, |file| file.path.clone());
         storage.directories = self.pick(&all.directories, |directory| directory.path.clone());
@@ -124,7 +125,13 @@ impl Config {
             entries.insert(name, json!([kind, entry]));
         };
         storage.files.iter().for_each(|it| add(it.path.clone(), "file", json!(it)));
-        storage.directories.iter().for_each(|it| add(it.path.clone(), "directory", json!(it)));
+        for directory in &storage.directories {
+            // The same mode gives another directory when its special bits count.
+            let is_special = self.keeps_special_mode_bits()
+                && directory.mode.is_some_and(|mode| mode & crate::SPECIAL_MODE_BITS != 0);
+            let kind = if is_special { "special directory" } else { "directory" };
+            add(directory.path.clone(), kind, json!(directory));
+        }
         storage.links.iter().for_each(|it| add(it.path.clone(), "link", json!(it)));
         passwd.users.iter().for_each(|it| add(format!("user {}", it.name), "user", json!(it)));
         passwd.groups.iter().for_each(|it| add(format!("group {}", it.name), "group", json!(it)));

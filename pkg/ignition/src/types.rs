@@ -1,9 +1,9 @@
-//! The Ignition 3.5 model. `None`, an empty list and an empty object all mean "unset".
+//! The Ignition 3.6 model. `None`, an empty list and an empty object all mean "unset".
 //!
 //! Fields are declared, and so written, in the order of their keys. A render relies on that.
 
 use crate::field::{Field, Key, Rules, objects};
-use crate::problem::Report;
+use crate::report::FieldReport;
 
 objects! {
     /// A whole config. It serializes without its unset fields.
@@ -54,7 +54,7 @@ objects! {
     }
 
     /// Bytes, given inline or by URL. A `source` of `""` stands for no bytes.
-    pub struct Resource {
+    pub struct Resource via crate::shorthand::read_resource {
         compression: Option<String> = "compression",
         http_headers: Vec<HttpHeader> = "httpHeaders".since(1),
         source: Option<String> = "source",
@@ -143,7 +143,7 @@ objects! {
     }
 
     /// A regular file.
-    pub struct File {
+    pub struct File via crate::shorthand::read_file {
         append: Vec<Resource> = "append".repeats(),
         contents: Resource = "contents",
         group: Owner = "group",

@@ -141,7 +141,7 @@ pub fn write(
 fn apply(tree: &mut Tree, inputs: &Inputs, supplied: &Supplied) -> Result<(), LayerError> {
     let config = inputs.config;
     let mut accounts = accounts::Accounts::new(&config.passwd);
-    let listed = storage::apply(tree, &config.storage, supplied, &mut accounts)?;
+    let listed = storage::apply(tree, config, supplied, &mut accounts)?;
     units::apply(tree, &config.systemd.units)?;
     mounts::make_optional(tree, &config.storage)?;
     let homes = sysusers::make_homes(tree, &mut accounts)?;

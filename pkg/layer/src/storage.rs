@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use machinist_ignition::{Directory, File, Link, Owner, Storage};
+use machinist_ignition::{Config, Directory, File, Link, Owner, SPECIAL_MODE_BITS};
 
 use super::accounts::{self, Accounts, Database};
 use super::contents::{Contents, Supplied};
@@ -48,10 +48,11 @@ enum StorageKind<'a> {
 
 pub(super) fn apply(
     tree: &mut Tree,
-    storage: &Storage,
+    config: &Config,
     supplied: &Supplied,
     accounts: &mut Accounts,
 ) -> Result<ConfiguredPaths, LayerError> {
+    let storage = &config.storage;
     let directories = storage.directories.iter().map(StorageEntry::directory);
     let files = storage.files.iter().map(StorageEntry::file);
     let links = storage.links.iter().map(StorageEntry::link);
@@ -62,7 +63,9 @@ pub(super) fn apply(
         let is_database = accounts::is_source(&place) && matches!(item.kind, StorageKind::File(_));
         (matches!(item.kind, StorageKind::HardLink(_)), place.iter().count(), !is_database)
     });
-    let mut writer = StorageWriter { tree, supplied, accounts, listed: ConfiguredPaths::new() };
+    let ignored_bits = if config.keeps_special_mode_bits() { 0 } else { SPECIAL_MODE_BITS };
+    let mut writer =
+        StorageWriter { tree, supplied, accounts, listed: ConfiguredPaths::new(), ignored_bits };
     for item in &items {
         let kind = match item.kind {
             StorageKind::Directory => "directory",
@@ -139,6 +142,8 @@ struct StorageWriter<'a, 'b, 'c> {
     supplied: &'a Supplied,
     accounts: &'a mut Accounts<'c>,
     listed: ConfiguredPaths,
+    /// The bits of a mode that the config's version of Ignition ignores.
+    ignored_bits: u32,
 }
 
 impl StorageWriter<'_, '_, '_> {
@@ -290,12 +295,12 @@ impl StorageWriter<'_, '_, '_> {
     }
 
     fn metadata(&mut self, item: &StorageEntry, defaults: Metadata) -> StepResult<Metadata> {
-        if item.mode.is_some_and(|mode| mode & 0o7000 != 0) {
+        if item.mode.is_some_and(|mode| mode & self.ignored_bits != 0) {
             let path = item.path;
             self.tree.warn(format!("{path}: the setuid, setgid and sticky bits are dropped"));
         }
         Ok(Metadata {
-            mode: item.mode.map_or(defaults.mode, |mode| mode & 0o777),
+            mode: item.mode.map_or(defaults.mode, |mode| mode & !self.ignored_bits),
             uid: self.id(Database::Users, item.user, item.path)?.unwrap_or(defaults.uid),
             gid: self.id(Database::Groups, item.group, item.path)?.unwrap_or(defaults.gid),
         })

@@ -27,7 +27,7 @@ impl Diagnostic {
         Self { machine_config: None, path: FieldPath::default(), message: message.to_string() }
     }
 
-    pub(crate) fn in_config(problem: ignition::Problem) -> Self {
+    pub(crate) fn in_config(problem: ignition::FieldError) -> Self {
         let path = ["spec".into(), "config".into()].into_iter().chain(problem.path.0).collect();
         Self { path: FieldPath(path), ..Self::general(problem.message) }
     }

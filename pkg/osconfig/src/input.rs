@@ -40,8 +40,9 @@ pub(crate) fn read(machine_config: &MachineConfig, found: &mut RenderError) -> O
     let (config, warnings) = match spec.config.as_ref().map(|raw| ignition::parse(raw.get())) {
         None => (None, Vec::new()),
         Some(Ok(parsed)) => {
-            errors.extend(special_modes(&parsed).take(MAX_REPORTED));
-            (Some(parsed.config), parsed.warnings)
+            let (refused, doubtful) = parsed.check_modes();
+            errors.extend(refused.into_iter().map(Diagnostic::in_config));
+            (Some(parsed.config), [parsed.warnings, doubtful].concat())
         }
         Some(Err(invalid)) => {
             errors.extend(invalid.errors.into_iter().map(Diagnostic::in_config));
@@ -62,19 +63,4 @@ pub(crate) fn reread(machine_config: &MachineConfig) -> Option<Parsed> {
 
 fn not_among(value: &str, known: &[&str]) -> String {
     format!("{value:?} is not one of {}", known.join(", "))
-}
-
-/// Ignition lets a file's mode have the setuid, setgid and sticky bits. A MachineConfig does not.
-fn special_modes(parsed: &Parsed) -> impl Iterator<Item = Diagnostic> {
-    parsed.config.storage.files.iter().filter_map(|file| {
-        let mode = file.mode.filter(|&mode| mode > 0o777)?;
-        let hint = match u32::from_str_radix(&mode.to_string(), 8) {
-            Ok(meant @ ..=0o777) => format!("; for octal 0{mode}, write {meant}"),
-            _ => String::new(),
-        };
-        Some(Diagnostic::in_config(ignition::Problem {
-            path: parsed.locate(&file.path)?.join("mode"),
-            message: format!("{mode} is octal 0{mode:o}, but a file's mode is at most 0777{hint}"),
-        }))
-    })
 }

@@ -24,11 +24,11 @@ const SECTIONS: [Section; 4] = [
 
 /// Hosts make accounts with `systemd-sysusers`, which adds users, groups and members, and never
 /// changes or removes one.
-fn account_changes(old: &Passwd, new: &Passwd, current: &str) -> Vec<ignition::Problem> {
+fn account_changes(old: &Passwd, new: &Passwd, current: &str) -> Vec<ignition::FieldError> {
     let mut problems = Vec::new();
     let mut refuse = |list: &'static str, index: usize, field: &'static str, message: String| {
         let path = FieldPath::default().join("passwd").join(list).join(index).join(field);
-        problems.push(ignition::Problem { path, message });
+        problems.push(ignition::FieldError { path, message });
     };
     let cannot_change = |kind: &str, name: &str| {
         format!(
@@ -158,7 +158,7 @@ pub(crate) fn changes(
             let path = FieldPath(keys.iter().map(|&key| key.into()).collect());
             let culprits = parsed.0.iter().filter(|(_, input)| differs(&unset, &input.config));
             let problem =
-                Diagnostic::in_config(ignition::Problem { path, message: message.clone() });
+                Diagnostic::in_config(ignition::FieldError { path, message: message.clone() });
             report(problem, culprits.map(|(input, _)| *input).collect());
         }
     }
@@ -171,7 +171,7 @@ pub(crate) fn changes(
     if let Some(index) = new.storage.files.iter().position(|file| file.path == FORCE_FILE) {
         let path = FieldPath::default().join("storage").join("files").join(index).join("path");
         let message = format!("{FORCE_FILE} is reserved for the node's own use");
-        problems.push(parsed.attribute(new, ignition::Problem { path, message }));
+        problems.push(parsed.attribute(new, ignition::FieldError { path, message }));
     }
     problems
 }

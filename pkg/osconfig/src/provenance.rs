@@ -15,7 +15,7 @@ impl<'a> Inputs<'a> {
     }
 
     /// Moves a problem in the merged config to the last input that declares the entry at fault.
-    pub(crate) fn attribute(&self, merged: &Config, problem: ignition::Problem) -> Diagnostic {
+    pub(crate) fn attribute(&self, merged: &Config, problem: ignition::FieldError) -> Diagnostic {
         let culprit = || {
             let [_, Segment::Key(list), Segment::Index(index), rest @ ..] = &problem.path.0[..]
             else {
@@ -36,9 +36,9 @@ impl<'a> Inputs<'a> {
         let message = format!("once merged, {}", problem.message);
         match culprit() {
             Some((input, path)) => {
-                Diagnostic::in_config(ignition::Problem { path, message }).of(input)
+                Diagnostic::in_config(ignition::FieldError { path, message }).of(input)
             }
-            None => Diagnostic::in_config(ignition::Problem { message, ..problem }),
+            None => Diagnostic::in_config(ignition::FieldError { message, ..problem }),
         }
     }
 
@@ -47,7 +47,7 @@ impl<'a> Inputs<'a> {
     pub(crate) fn attribute_account(
         &self,
         merged: &Config,
-        problem: ignition::Problem,
+        problem: ignition::FieldError,
     ) -> Diagnostic {
         let culprit = || {
             let [_, Segment::Key(list), Segment::Index(index), Segment::Key(field)] =

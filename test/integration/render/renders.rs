@@ -18,7 +18,13 @@ async fn a_pool_gets_its_render_and_then_nothing_is_written_even_after_a_restart
         "lastTransitionTime": "2020-01-01T00:00:00Z"});
     cluster.patch_status(POOL, "worker", json!({"conditions": [theirs], "machineCount": 3})).await;
     cluster.create(argument("b", "worker", "quiet")).await;
-    cluster.create(file("a", "worker", json!({"path": "/etc/a", "mdoe": 420}))).await;
+    cluster
+        .create(file(
+            "a",
+            "worker",
+            json!({"path": "/etc/a", "mdoe": 420, "contents": {"inline": "a"}}),
+        ))
+        .await;
     let mut machinist = start(&cluster).await;
 
     let render = wait_arguments(&cluster, "worker", &["quiet"]).await;

@@ -69,7 +69,7 @@ pub struct MachineConfigSpec {
     /// The image that holds the extensions' packages. The last one set in a pool wins.
     #[serde(rename = "baseOSExtensionsContainerImage", deserialize_with = "or_default")]
     pub base_os_extensions_container_image: String,
-    /// An Ignition config, of version 2.2.0 or 3.0.0 to 3.5.0.
+    /// An Ignition config, of version 2.2.0 or 3.0.0 to 3.6.0.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "any_object")]
     pub config: Option<RawConfig>,

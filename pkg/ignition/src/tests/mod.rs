@@ -1,5 +1,6 @@
 mod contents;
 mod merging;
+mod modes;
 mod parsing;
 mod properties;
 

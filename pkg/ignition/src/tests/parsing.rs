@@ -14,10 +14,10 @@ fn assert_refused(version: &str, sections: Value, field: &str) {
 
 #[test]
 fn only_released_versions_are_read() {
-    for version in ["2.0.0", "2.2.0", "3.0.0", "3.5.0"] {
+    for version in ["2.0.0", "2.2.0", "3.0.0", "3.5.0", "3.6.0"] {
         assert_eq!(versioned(version, json!({})).unwrap().config.ignition.version, "3.5.0");
     }
-    for version in ["", "3", "3.2", "3.2.1", "2.3.0", "3.6.0", "3.6.0-experimental", "v3.2.0"] {
+    for version in ["", "3", "3.2", "3.2.1", "2.3.0", "3.7.0", "3.6.0-experimental", "v3.2.0"] {
         assert_refused(version, json!({}), "ignition.version");
     }
     for text in ["", "[]", "null", "{}", r#"{"ignition": 3}"#, &"[".repeat(100_000)] {
@@ -130,9 +130,9 @@ fn errors_quote_no_contents_or_urls() {
 
 #[test]
 fn a_misspelt_key_is_reported_beside_the_error_that_it_causes() {
-    let invalid = versioned("3.5.0", storage("files", json!({"paht": "/a"}))).unwrap_err();
-    assert_eq!(invalid.to_string(), "storage.files[0].path: is required");
-    let warning = "storage.files[0].paht: unknown key, ignored: did you mean \"path\"?";
+    let invalid = versioned("3.5.0", storage("directories", json!({"paht": "/a"}))).unwrap_err();
+    assert_eq!(invalid.to_string(), "storage.directories[0].path: is required");
+    let warning = "storage.directories[0].paht: unknown key, ignored: did you mean \"path\"?";
     assert_eq!(invalid.warnings[0].to_string(), warning);
 }
 
@@ -186,4 +186,63 @@ fn a_wrong_type_in_any_field_is_refused_by_name() {
             }
         }
     }
+}
+
+#[test]
+fn inline_text_is_a_source_in_every_version_and_place() {
+    for (version, text, url) in [
+        ("2.2.0", "a b\n", "data:,a%20b%0A"),
+        ("3.0.0", "", "data:,"),
+        ("3.6.0", "ééééé#", "data:;base64,w6nDqcOpw6nDqSM="),
+    ] {
+        let read = |contents: Value| {
+            let file = json!({"filesystem": "root", "path": "/a", "contents": contents});
+            versioned(version, storage("files", file)).unwrap()
+        };
+        let parsed = read(json!({"inline": text}));
+        assert_eq!(parsed.warnings, []);
+        assert_eq!(parsed.config, read(json!({"source": url})).config);
+    }
+    let appended = config(storage("files", json!({"path": "/a", "append": [{"Inline": "x"}]})));
+    assert_eq!(appended.storage.files[0].append[0].source.as_deref(), Some("data:,x"));
+    let wrong_hash = json!({"hash": format!("sha256-{}", "0".repeat(64))});
+    for (contents, field) in [
+        (json!({"inline": "a", "source": "data:,b"}), "inline"),
+        (json!({"inline": 1}), "inline"),
+        (json!({"inline": "a", "compression": "gzip"}), "compression"),
+        (json!({"inline": "a", "verification": wrong_hash}), "verification.hash"),
+    ] {
+        let file = storage("files", json!({"path": "/a", "contents": contents}));
+        assert_refused("3.5.0", file, &format!("storage.files[0].contents.{field}"));
+    }
+}
+
+#[test]
+fn a_file_that_an_unknown_key_leaves_empty_is_refused() {
+    for (version, key, value, field) in [
+        ("3.4.0", "source", json!("data:,a"), "source"),
+        ("2.2.0", "source", json!("data:,a"), "source"),
+        ("3.4.0", "inline", json!("a"), "inline"),
+        ("3.4.0", "content", json!({"source": "data:,a"}), "content"),
+        ("3.4.0", "contents", json!({"local": "a.conf"}), "contents.local"),
+        ("3.4.0", "append", json!([{"inline": "a"}, {"sorce": "data:,a"}]), "append[1].sorce"),
+    ] {
+        let file = storage("files", json!({"filesystem": "root", "path": "/a", key: value}));
+        assert_refused(version, file, &format!("storage.files[0].{field}"));
+    }
+    let files = json!([{"path": "/a", "mod": 1, "contents": {"inline": "a"}}, {"path": "/b"}]);
+    assert_eq!(versioned("3.4.0", json!({"storage": {"files": files}})).unwrap().warnings.len(), 1);
+}
+
+#[test]
+fn leftovers_that_ask_for_nothing_give_no_warning() {
+    let warnings = |filesystem: &str, networkd: Value| {
+        let link = json!({"filesystem": filesystem, "path": "/a", "target": "b"});
+        let sections = json!({"ignition": {"config": {"append": []}}, "networkd": networkd,
+            "kernelArguments": {}, "storage": {"links": [link]}});
+        versioned("3.2.0", sections).unwrap().warnings.len()
+    };
+    assert_eq!(warnings("root", json!({})), 0);
+    assert_eq!(warnings("root", json!({"units": []})), 0);
+    assert_eq!(warnings("var", json!({"units": [{"name": "a.network"}]})), 2);
 }

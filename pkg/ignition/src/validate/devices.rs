@@ -8,7 +8,7 @@ use super::entries::check_path;
 use super::is_set;
 use super::sources::is_http;
 use crate::field::Rules;
-use crate::problem::Report;
+use crate::report::FieldReport;
 use crate::types::*;
 
 /// Each format, and the longest label that it takes.
@@ -16,7 +16,7 @@ const FORMATS: [(&str, usize); 6] =
     [("ext4", 16), ("btrfs", 256), ("xfs", 12), ("swap", 15), ("vfat", 11), ("none", usize::MAX)];
 
 impl Rules for Disk {
-    fn validate(&self, report: &mut Report) {
+    fn validate(&self, report: &mut FieldReport) {
         check_path("device", &self.device, report);
         let mut labels = HashSet::new();
         let mut extents = Vec::new();
@@ -38,7 +38,7 @@ impl Rules for Disk {
 }
 
 impl Rules for Partition {
-    fn validate(&self, report: &mut Report) {
+    fn validate(&self, report: &mut FieldReport) {
         let is_described = self.label.is_some()
             || is_set(&self.guid)
             || is_set(&self.type_guid)
@@ -65,13 +65,13 @@ fn is_guid(text: &str) -> bool {
         && text.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit())
 }
 
-fn check_label(label: &Option<String>, limit: usize, report: &mut Report) {
+fn check_label(label: &Option<String>, limit: usize, report: &mut FieldReport) {
     let fits = label.as_ref().is_none_or(|label| label.len() <= limit);
     report.require("label", fits, format_args!("must be at most {limit} bytes long"));
 }
 
 impl Rules for Filesystem {
-    fn validate(&self, report: &mut Report) {
+    fn validate(&self, report: &mut FieldReport) {
         check_path("device", &self.device, report);
         if let Some(path) = self.path.as_deref().filter(|path| !path.is_empty()) {
             check_path("path", path, report);
@@ -95,7 +95,7 @@ impl Rules for Filesystem {
 }
 
 impl Rules for Raid {
-    fn validate(&self, report: &mut Report) {
+    fn validate(&self, report: &mut FieldReport) {
         let level = self.level.as_deref().unwrap_or_default();
         let number = level.strip_prefix("raid").unwrap_or(level);
         if matches!(level, "linear" | "stripe") || number == "0" {
@@ -111,7 +111,7 @@ impl Rules for Raid {
 }
 
 impl Rules for Luks {
-    fn validate(&self, report: &mut Report) {
+    fn validate(&self, report: &mut FieldReport) {
         report.require("name", !self.name.contains('/'), "must hold no slash");
         check_label(&self.label, 47, report);
         check_path("device", self.device.as_deref().unwrap_or_default(), report);
@@ -125,18 +125,25 @@ impl Rules for Luks {
     }
 }
 
+impl ClevisCustom {
+    pub(crate) fn has_other_pin(&self) -> bool {
+        !matches!(self.pin.as_deref(), None | Some("" | "tpm2" | "tang" | "sss"))
+    }
+}
+
 impl Rules for ClevisCustom {
-    fn validate(&self, report: &mut Report) {
+    fn validate(&self, report: &mut FieldReport) {
         if is_set(&self.pin) || is_set(&self.config) || self.needs_network == Some(true) {
-            let is_known = matches!(self.pin.as_deref(), Some("tpm2" | "tang" | "sss"));
-            report.require("pin", is_known, "must be tpm2, tang or sss");
+            report.require("pin", is_set(&self.pin), "is required");
+            let is_allowed = report.minor >= 6 || !self.has_other_pin();
+            report.require("pin", is_allowed, "must be tpm2, tang or sss before version 3.6.0");
             report.require("config", is_set(&self.config), "is required");
         }
     }
 }
 
 impl Rules for Tang {
-    fn validate(&self, report: &mut Report) {
+    fn validate(&self, report: &mut FieldReport) {
         report.require("url", is_http(&self.url), "must be an http or https URL");
         report.require("thumbprint", is_set(&self.thumbprint), "is required");
         let is_json =

@@ -6,7 +6,7 @@ use std::fmt::Display;
 use super::is_set;
 use crate::field::Rules;
 use crate::merge;
-use crate::problem::Report;
+use crate::report::FieldReport;
 use crate::types::*;
 
 /// Linux's PATH_MAX, which also bounds the work of looking up a path's parents.
@@ -20,7 +20,7 @@ pub(super) struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    pub(super) fn error(&self, report: &mut Report, message: impl Display) {
+    pub(super) fn error(&self, report: &mut FieldReport, message: impl Display) {
         report.at(self.list, |report| report.at(self.index, |r| r.error_at("path", message)));
     }
 }
@@ -37,7 +37,7 @@ impl Storage {
 }
 
 impl Rules for Storage {
-    fn validate(&self, report: &mut Report) {
+    fn validate(&self, report: &mut FieldReport) {
         if self.links.is_empty() && self.directories.is_empty() {
             return;
         }
@@ -69,7 +69,7 @@ impl Rules for Storage {
 }
 
 impl Rules for File {
-    fn validate(&self, report: &mut Report) {
+    fn validate(&self, report: &mut FieldReport) {
         check_path("path", &self.path, report);
         check_mode(self.mode, report);
         let has_contents = self.overwrite != Some(true) || self.contents.source.is_some();
@@ -82,21 +82,21 @@ impl Rules for File {
 }
 
 impl Rules for Directory {
-    fn validate(&self, report: &mut Report) {
+    fn validate(&self, report: &mut FieldReport) {
         check_path("path", &self.path, report);
         check_mode(self.mode, report);
     }
 }
 
 impl Rules for Link {
-    fn validate(&self, report: &mut Report) {
+    fn validate(&self, report: &mut FieldReport) {
         check_path("path", &self.path, report);
         report.require("target", is_set(&self.target), "is required");
     }
 }
 
 impl Rules for Owner {
-    fn validate(&self, report: &mut Report) {
+    fn validate(&self, report: &mut FieldReport) {
         if self.id.is_some() && is_set(&self.name) {
             report.error("cannot have both id and name");
         }
@@ -107,13 +107,15 @@ impl Rules for Owner {
     }
 }
 
-fn check_mode(mode: Option<u32>, report: &mut Report) {
+fn check_mode(mode: Option<u32>, report: &mut FieldReport) {
     if let Some(mode) = mode.filter(|&mode| mode > 0o7777) {
-        report.error_at("mode", format_args!("{mode} is octal 0{mode:o}, which is not a mode"));
+        let hint = crate::mode::decimal_hint(mode);
+        report
+            .error_at("mode", format_args!("{mode} is octal 0{mode:o}, which is not a mode{hint}"));
     }
 }
 
-pub(super) fn check_path(key: &'static str, path: &str, report: &mut Report) {
+pub(super) fn check_path(key: &'static str, path: &str, report: &mut FieldReport) {
     let is_dirty = |name| matches!(name, "" | "." | "..");
     match path.strip_prefix('/') {
         _ if path.is_empty() => report.error_at(key, "is required"),

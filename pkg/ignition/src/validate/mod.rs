@@ -7,7 +7,7 @@ mod sources;
 use std::collections::HashSet;
 
 use crate::field::Rules;
-use crate::problem::Report;
+use crate::report::FieldReport;
 use crate::types::*;
 use crate::{merge, unit};
 
@@ -39,7 +39,7 @@ impl Rules for Timeouts {}
 impl Rules for User {}
 
 impl Rules for Config {
-    fn validate(&self, report: &mut Report) {
+    fn validate(&self, report: &mut FieldReport) {
         let mut unit_files = HashSet::new();
         for unit in &self.systemd.units {
             if is_set(&unit.contents) {
@@ -59,7 +59,7 @@ impl Rules for Config {
 }
 
 impl Rules for KernelArguments {
-    fn validate(&self, report: &mut Report) {
+    fn validate(&self, report: &mut FieldReport) {
         let wanted: HashSet<_> = self.should_exist.iter().collect();
         for (index, argument) in self.should_not_exist.iter().enumerate() {
             if wanted.contains(argument) {
@@ -74,18 +74,23 @@ impl Rules for KernelArguments {
 }
 
 impl Rules for Unit {
-    fn validate(&self, report: &mut Report) {
+    fn validate(&self, report: &mut FieldReport) {
         check_unit_file(&self.name, &UNIT_TYPES, &self.contents, report);
     }
 }
 
 impl Rules for Dropin {
-    fn validate(&self, report: &mut Report) {
+    fn validate(&self, report: &mut FieldReport) {
         check_unit_file(&self.name, &["conf"], &self.contents, report);
     }
 }
 
-fn check_unit_file(name: &str, suffixes: &[&str], contents: &Option<String>, report: &mut Report) {
+fn check_unit_file(
+    name: &str,
+    suffixes: &[&str],
+    contents: &Option<String>,
+    report: &mut FieldReport,
+) {
     if !name.rsplit_once('.').is_some_and(|(_, suffix)| suffixes.contains(&suffix)) {
         report.error_at("name", format_args!("{name:?} must end in .{}", suffixes.join(" or .")));
     }
@@ -97,6 +102,6 @@ fn check_unit_file(name: &str, suffixes: &[&str], contents: &Option<String>, rep
     }
 }
 
-fn is_set(text: &Option<String>) -> bool {
+pub(crate) fn is_set(text: &Option<String>) -> bool {
     text.as_ref().is_some_and(|text| !text.is_empty())
 }

@@ -7,7 +7,7 @@ use url::Url;
 use super::is_set;
 use crate::contents::{ContentsError, Hash};
 use crate::field::Rules;
-use crate::problem::Report;
+use crate::report::FieldReport;
 use crate::types::*;
 use crate::{MAX_CONTENT_BYTES, merge};
 
@@ -20,8 +20,8 @@ impl Resource {
         self.remote().is_some_and(is_http)
     }
 
-    fn check_hash(&self, stored: &[u8], report: &mut Report) {
-        let Some(budget) = report.hash_budget.filter(|_| self.verification.hash.is_some()) else {
+    fn check_hash(&self, stored: &[u8], report: &mut FieldReport) {
+        let (Some(budget), Some(_)) = (report.hash_budget, &self.verification.hash) else {
             return;
         };
         let mut decoded = Counter(0);
@@ -57,7 +57,7 @@ impl io::Write for Counter {
 }
 
 impl Rules for Resource {
-    fn validate(&self, report: &mut Report) {
+    fn validate(&self, report: &mut FieldReport) {
         let is_known = matches!(self.compression.as_deref(), None | Some("" | "gzip"));
         report.require("compression", is_known, "must be \"gzip\" or empty");
         let is_verifiable = self.verification.hash.is_none() || self.source.is_some();
@@ -118,7 +118,7 @@ pub(super) fn is_http(url: &str) -> bool {
 }
 
 impl Rules for Verification {
-    fn validate(&self, report: &mut Report) {
+    fn validate(&self, report: &mut FieldReport) {
         match self.hash.as_deref().map(Hash::parse) {
             Some(Err(error)) => report.error_at("hash", error),
             Some(Ok(Hash::Sha256(..))) if report.minor < 1 => {
@@ -130,25 +130,25 @@ impl Rules for Verification {
 }
 
 impl Rules for HttpHeader {
-    fn validate(&self, report: &mut Report) {
+    fn validate(&self, report: &mut FieldReport) {
         report.require("name", !self.name.is_empty(), "is required");
         report.require("value", self.value.as_deref() != Some(""), "must not be empty");
     }
 }
 
 impl Rules for References {
-    fn validate(&self, report: &mut Report) {
+    fn validate(&self, report: &mut FieldReport) {
         report.at("merge", |report| require_sources(&self.merge, report));
     }
 }
 
 impl Rules for Tls {
-    fn validate(&self, report: &mut Report) {
+    fn validate(&self, report: &mut FieldReport) {
         report.at("certificateAuthorities", |r| require_sources(&self.certificate_authorities, r));
     }
 }
 
-fn require_sources(resources: &[Resource], report: &mut Report) {
+fn require_sources(resources: &[Resource], report: &mut FieldReport) {
     for (index, resource) in resources.iter().enumerate() {
         report
             .at(index, |report| report.require("source", is_set(&resource.source), "is required"));
@@ -156,7 +156,7 @@ fn require_sources(resources: &[Resource], report: &mut Report) {
 }
 
 impl Rules for Proxy {
-    fn validate(&self, report: &mut Report) {
+    fn validate(&self, report: &mut FieldReport) {
         for (key, url) in [("httpProxy", &self.http_proxy), ("httpsProxy", &self.https_proxy)] {
             report.require(key, url.as_deref().is_none_or(is_http), "must be an http or https URL");
         }

@@ -24,6 +24,8 @@ const PAYLOADS: &str = "/usr/lib/machinist/files";
 const STATE: &str = "/var/lib/machinist/delivery";
 /// A host checks each line at every boot, with a few processes.
 const MAX_LINES: usize = 10_000;
+/// The setuid and setgid bits.
+const SET_ID_BITS: u32 = 0o6000;
 
 pub(super) type Lines = BTreeMap<PathBuf, Line>;
 
@@ -108,8 +110,16 @@ fn line(
         None => "-".into(),
     };
     let record = format!("{kind}-{}", hex::encode(Sha256::digest(text)));
-    let fields = [action, &record, &format!("{mode:o}"), &user, &group, &enforced, &sha256, text];
-    Ok(Some(Line { is_directory, text: fields.join("\t") + "\n" }))
+    let octal = format!("{mode:o}");
+    let line = |enforced: &str| {
+        [action, &record, &octal, &user, &group, enforced, &sha256, text].join("\t") + "\n"
+    };
+    let mut lines = line(&enforced);
+    // A host gives a new file its owner last, which clears these bits. A second line sets them again.
+    if kind == "file" && stated.mode && mode & SET_ID_BITS != 0 {
+        lines += &line("m");
+    }
+    Ok(Some(Line { is_directory, text: lines }))
 }
 
 fn check_path(path: &Path) -> StepResult<&str> {

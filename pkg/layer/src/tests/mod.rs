@@ -57,7 +57,9 @@ struct Case<'a> {
 
 impl Case<'_> {
     fn new(base: &[&str], mut config: Value) -> Self {
-        config["ignition"]["version"] = "3.5.0".into();
+        if config["ignition"]["version"].is_null() {
+            config["ignition"]["version"] = "3.5.0".into();
+        }
         Self {
             layers: vec![tar(SKELETON), tar(base)],
             spec: json!({"config": config}),

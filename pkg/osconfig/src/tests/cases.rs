@@ -61,7 +61,7 @@ fn names_and_specs_equal_the_go_originals() {
         }
         compared += 1;
     }
-    assert_eq!(compared, 46);
+    assert_eq!(compared, 45);
 }
 
 #[test]
@@ -81,7 +81,6 @@ fn each_invalid_case_fails_on_the_field_at_fault() {
         ("unit-syntax", "spec.config.systemd.units[0].contents"),
         ("update-disks", "spec.config.storage.disks"),
         ("update-fips", "spec.fips"),
-        ("version", "spec.config.ignition.version"),
     ] {
         let errors = Case::load(&format!("invalid-{case}")).render().unwrap_err().errors;
         assert_eq!(
@@ -91,6 +90,11 @@ fn each_invalid_case_fails_on_the_field_at_fault() {
         );
         assert_eq!(errors[0].machine_config.is_none(), case == "nothing-selected", "{case}");
     }
+}
+
+#[test]
+fn version_3_6_gives_a_render_of_version_3_5_unless_it_needs_more() {
+    assert_eq!(rendered_config("quirk-version-3-6").ignition.version, "3.5.0");
 }
 
 #[test]
@@ -141,8 +145,6 @@ fn ignored_keys_are_reported() {
         warnings.iter().map(|w| format!("{}: {}", w.path, w.message)).collect::<Vec<_>>(),
         [
             "spec.config.kernelArguments: ignored: it needs ignition.version 3.3.0 or later",
-            "spec.config.networkd: unknown key, ignored",
-            "spec.config.storage.files[0].filesystem: unknown key, ignored",
             "spec.config.systemd.units[0].enable: unknown key, ignored: did you mean \"enabled\"?",
         ]
     );

@@ -194,3 +194,21 @@ fn the_early_pass_delivers_what_early_units_need() {
     host.run("all").unwrap();
     assert_eq!(host.list("var"), ["late = 2", "usrlocal/bin/tool = 1"]);
 }
+
+#[test]
+fn the_special_bits_of_ignition_3_6_reach_the_host() {
+    let version = |mode: u32| {
+        let files = [cores(with(file("/var/app/tool", "a"), "mode", mode))];
+        let directories = [json!({"path": "/var/app/drop", "mode": 0o3777})];
+        let storage = json!({"files": files, "directories": directories});
+        image(json!({"ignition": {"version": "3.6.0"}, "storage": storage}))
+    };
+    let host = Host::new();
+    for mode in [0o6755, 0o755, 0o4750] {
+        host.boot(&version(mode));
+        assert_eq!(host.stat("var/app/tool"), (mode, host.core));
+        assert_eq!(host.stat("var/app/drop").0, 0o3777);
+    }
+    host.boot(&image(json!({})));
+    assert!(!host.path("var/app").exists());
+}

@@ -48,14 +48,14 @@ impl fmt::Display for FieldPath {
 
 /// An error or a warning about one field. It never quotes contents, URLs or password hashes.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Problem {
+pub struct FieldError {
     /// The field, from the root of the config.
     pub path: FieldPath,
     /// The cause.
     pub message: String,
 }
 
-impl fmt::Display for Problem {
+impl fmt::Display for FieldError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if !self.path.0.is_empty() {
             write!(f, "{}: ", self.path)?;
@@ -66,31 +66,33 @@ impl fmt::Display for Problem {
 
 /// A config that cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{}", .errors.iter().map(Problem::to_string).collect::<Vec<_>>().join("; "))]
+#[error("{}", .errors.iter().map(FieldError::to_string).collect::<Vec<_>>().join("; "))]
 pub struct Invalid {
     /// The first 100 errors.
-    pub errors: Vec<Problem>,
+    pub errors: Vec<FieldError>,
     /// The first 100 warnings. A misspelt key often explains an error.
-    pub warnings: Vec<Problem>,
+    pub warnings: Vec<FieldError>,
 }
 
-const MAX_PROBLEMS: usize = 100;
+pub(crate) const MAX_REPORTED: usize = 100;
 
 /// Collects problems during a walk over a config.
 #[derive(Default)]
-pub(crate) struct Report {
+pub(crate) struct FieldReport {
     /// The minor version of Ignition 3 that the config declares, and 0 for Ignition 2.
     pub(crate) minor: u8,
     /// Set while a 2.2 config still holds the repeats that its conversion folds.
     pub(crate) allow_repeats: bool,
     /// How many more bytes may be decoded to compare hashes. With `None`, no source is decoded.
     pub(crate) hash_budget: Option<u64>,
+    /// The latest key that was ignored.
+    pub(crate) last_unknown_key: Option<FieldPath>,
     here: FieldPath,
-    errors: Vec<Problem>,
-    warnings: Vec<Problem>,
+    errors: Vec<FieldError>,
+    warnings: Vec<FieldError>,
 }
 
-impl Report {
+impl FieldReport {
     pub(crate) fn at<T>(
         &mut self,
         step: impl Into<Segment>,
@@ -106,8 +108,19 @@ impl Report {
         record(&mut self.errors, &self.here, message);
     }
 
-    pub(crate) fn warn(&mut self, message: impl fmt::Display) {
+    pub(crate) fn error_in(&mut self, path: &FieldPath, message: impl fmt::Display) {
+        record(&mut self.errors, path, message);
+    }
+
+    /// Warns that the current key is ignored.
+    pub(crate) fn ignore_key(&mut self, message: impl fmt::Display) {
         record(&mut self.warnings, &self.here, message);
+        self.last_unknown_key = Some(self.here.clone());
+    }
+
+    /// Whether the current value is an item of the list with this key.
+    pub(crate) fn is_item_of(&self, list: &str) -> bool {
+        matches!(&self.here.0[..], [.., Segment::Key(key), Segment::Index(_)] if key.eq_ignore_ascii_case(list))
     }
 
     pub(crate) fn error_at(&mut self, step: impl Into<Segment>, message: impl fmt::Display) {
@@ -126,14 +139,14 @@ impl Report {
     }
 
     /// The warnings, if there was no error.
-    pub(crate) fn finish(self) -> Result<Vec<Problem>, Invalid> {
+    pub(crate) fn finish(self) -> Result<Vec<FieldError>, Invalid> {
         let Self { errors, warnings, .. } = self;
         if errors.is_empty() { Ok(warnings) } else { Err(Invalid { errors, warnings }) }
     }
 }
 
-fn record(problems: &mut Vec<Problem>, path: &FieldPath, message: impl fmt::Display) {
-    if problems.len() < MAX_PROBLEMS {
-        problems.push(Problem { path: path.clone(), message: message.to_string() });
+fn record(problems: &mut Vec<FieldError>, path: &FieldPath, message: impl fmt::Display) {
+    if problems.len() < MAX_REPORTED {
+        problems.push(FieldError { path: path.clone(), message: message.to_string() });
     }
 }
