@@ -30,7 +30,8 @@ spec:
           mode: 0644
           overwrite: true
           contents:
-            source: data:,This%20image%20was%20built%20by%20machinist.%0A
+            inline: |
+              This image was built by machinist.
 ---
 apiVersion: machineconfiguration.openshift.io/v1
 kind: MachineConfig

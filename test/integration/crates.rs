@@ -61,7 +61,17 @@ fn pure_crates_import_no_runtime_and_image_crates_no_kubernetes() {
     let actual = actual_imports();
     for (names, banned) in [
         (
-            &["api", "ignition", "layer", "osconfig", "quantity", "signature", "sizing", "yaml"][..],
+            &[
+                "api",
+                "butane",
+                "ignition",
+                "layer",
+                "osconfig",
+                "quantity",
+                "signature",
+                "sizing",
+                "yaml",
+            ][..],
             ["tokio", "reqwest"],
         ),
         (&["ignition", "image", "layer", "registry"], ["kube", "k8s-openapi"]),

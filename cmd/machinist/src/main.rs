@@ -7,8 +7,8 @@ mod flags;
 mod start;
 mod webhook;
 
+use std::io;
 use std::process::ExitCode;
-use std::{io, panic};
 
 use clap::{CommandFactory, Parser, Subcommand};
 
@@ -57,7 +57,6 @@ enum Command {
 // The work is mostly waiting. A thread for each core of a large node would only cost memory.
 #[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {
-    hide_caught_panics();
     let outcome = match Cli::parse().command {
         Command::Start(args) => start::run(*args).await,
         Command::Webhook(args) => webhook::run(*args).await,
@@ -74,16 +73,6 @@ async fn main() -> ExitCode {
     }
     // Returning would wait for blocking tasks, such as the reading of an image.
     std::process::exit(1)
-}
-
-/// The YAML parser refuses one slip by panicking, which reaches the user as an ordinary error.
-fn hide_caught_panics() {
-    let report = panic::take_hook();
-    panic::set_hook(Box::new(move |info| {
-        if !info.location().is_some_and(|at| at.file().contains("libyaml-safer")) {
-            report(info);
-        }
-    }));
 }
 
 fn completions(shell: clap_complete::Shell) -> Vec<u8> {

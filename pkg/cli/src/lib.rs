@@ -7,6 +7,7 @@
 mod blame;
 mod build;
 mod cluster;
+mod convert;
 mod diff;
 mod entries;
 mod finding;
@@ -25,6 +26,7 @@ mod terminal;
 pub use blame::Blame;
 pub use build::{Build, Output};
 pub use cluster::Connection;
+pub use convert::Convert;
 pub use diff::{Comparison, Diff, DiffFormat};
 pub use finding::print_error;
 pub use input::Files;

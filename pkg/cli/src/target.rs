@@ -41,6 +41,7 @@ impl Target {
         let Pools { manifests, configs } = pools;
         let target = Self::unrendered(manifests, pool, report)?;
         target.check_policy(manifests, report);
+        manifests.warn_of_unapplied(&target.pool, report);
         if manifests.get(Kind::Pool, pool).is_none() && pools.inputs(&target.pool).is_empty() {
             // An unreadable file is the likelier cause, and has been reported.
             if report.errors.is_empty() {

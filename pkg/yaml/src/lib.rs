@@ -9,16 +9,22 @@
 //! # Ok::<(), machinist_yaml::Error>(())
 //! ```
 
+#![warn(missing_docs)]
+
+mod document;
 mod emit;
+mod error;
 mod key_order;
 mod name;
-mod node;
+mod parse;
 mod read;
 mod resolve;
 #[cfg(test)]
 mod tests;
 mod tree;
 
+pub use document::{Document, Node, Size};
 pub use emit::{from_json, to_string};
+pub use error::Error;
 pub use name::name_hash;
-pub use read::{Document, Error, MAX_BYTES, from_str, read, read_each};
+pub use read::{MAX_BYTES, from_str, read, read_each};

@@ -1,73 +1,53 @@
 //! Files of YAML or JSON documents, read as kubectl reads them.
 
+use std::{panic, thread};
+
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use crate::node::{Builder, Placed, Spent, whole_or_float};
+use crate::parse::Allowance;
+use crate::{Document, Error};
 
 /// The largest input that is read.
 pub const MAX_BYTES: usize = 64 << 20;
 /// A file with this many broken documents is read no further.
 const MAX_ERRORS: usize = 20;
-
-/// Why a text could not be read.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("line {line}: {cause}")]
-#[non_exhaustive]
-pub struct Error {
-    /// Counted from 1.
-    pub line: usize,
-    pub cause: String,
-}
-
-impl Error {
-    pub(crate) fn at(line: usize, cause: impl Into<String>) -> Self {
-        Self { line, cause: cause.into() }
-    }
-}
-
-/// One document of a file.
-#[derive(Debug)]
-pub struct Document {
-    pub value: Value,
-    /// The line and name of each key that replaced an equal key of its mapping.
-    pub repeated_keys: Vec<(usize, String)>,
-    line: usize,
-    root: Option<Placed>,
-}
-
-impl Document {
-    /// The line of a field such as `spec.files[2].path`, or else of its nearest parent that is there.
-    pub fn line_of(&self, field: &str) -> usize {
-        let Some(mut node) = self.root.as_ref() else { return self.line };
-        const SEPARATORS: [char; 3] = ['.', '[', ']'];
-        let mut rest = field.trim_start_matches(SEPARATORS);
-        // The last key may itself hold dots, as a label's does.
-        while node.child(rest).is_none()
-            && let Some((name, after)) = rest.split_once(SEPARATORS)
-            && let Some(child) = node.child(name)
-        {
-            (node, rest) = (child, after.trim_start_matches(SEPARATORS));
-        }
-        node.child(rest).unwrap_or(node).line
-    }
-}
+const MAX_DOCUMENTS: usize = 100_000;
+/// Each level of nesting takes up to 30 kB of stack, and the caller's thread may have only 2 MiB.
+const STACK_BYTES: usize = 8 << 20;
+const NO_COMMENTS: &str = "// and /* do not start a comment";
 
 /// Reads every document of a file that is not empty. The file is UTF-8, or UTF-16 with a
 /// byte-order mark, and holds YAML or a series of JSON objects.
 ///
-/// Refused: more than [`MAX_BYTES`], 100,000 documents or 4 million keys and values; YAML with more
-/// than 100 levels, or aliases that add more than 32 MiB; JSON with 128 levels.
+/// Refused: more than [`MAX_BYTES`], 100,000 documents, 4 million keys and values or 100 levels,
+/// and aliases that add more than 32 MiB, or 250,000 keys and values to one document.
 pub fn read(bytes: &[u8]) -> Result<Vec<Document>, Error> {
     read_each(bytes).into_iter().collect()
 }
 
 /// As [`read`], but a YAML document with a syntax error does not hide those around it.
 pub fn read_each(bytes: &[u8]) -> Vec<Result<Document, Error>> {
+    thread::scope(|scope| {
+        let thread = thread::Builder::new().stack_size(STACK_BYTES);
+        match thread.spawn_scoped(scope, || documents(bytes)) {
+            Ok(reader) => reader.join().unwrap_or_else(|cause| panic::resume_unwind(cause)),
+            Err(error) => vec![Err(Error::at(1, format!("cannot start reading: {error}")))],
+        }
+    })
+}
+
+fn documents(bytes: &[u8]) -> Vec<Result<Document, Error>> {
     if bytes.len() > MAX_BYTES {
         return vec![Err(Error::at(1, format!("larger than {} MiB", MAX_BYTES >> 20)))];
     }
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    // YAML has three line ends, and lines are counted and cut at one.
+    let text = if text.contains('\r') {
+        text.replace("\r\n", "\n").replace('\r', "\n").into()
+    } else {
+        text
+    };
     // NULs are how UTF-16 without its mark shows.
     if let Some(at) = text.find(|c| c == '\0' || (is_malformed && c == char::REPLACEMENT_CHARACTER))
     {
@@ -76,11 +56,16 @@ pub fn read_each(bytes: &[u8]) -> Vec<Result<Document, Error>> {
     }
     let documents = match text.trim_start().strip_prefix('{') {
         None => yaml_documents(&text),
-        Some(rest) => match json_documents(&text) {
-            Ok(documents) => documents.into_iter().map(Ok).collect(),
+        Some(rest) => match json_ends(&text) {
+            Ok(ends) => match json_documents(&text, ends) {
+                Ok(documents) => documents.into_iter().map(Ok).collect(),
+                Err(error) => vec![Err(error)],
+            },
+            // YAML would take a comment for a part of the next key.
+            Err(error) if error.cause == NO_COMMENTS => return vec![Err(error)],
             // A brace also opens YAML's flow style, whose keys are seldom quoted.
             Err(error) => {
-                let is_json = rest.trim_start().starts_with(['"', '/']);
+                let is_json = rest.trim_start().starts_with('"');
                 let yaml = yaml_documents(&text);
                 let fails_at_once = yaml.first().is_none_or(Result::is_err);
                 if is_json && fails_at_once { vec![Err(error)] } else { yaml }
@@ -94,18 +79,23 @@ pub fn read_each(bytes: &[u8]) -> Vec<Result<Document, Error>> {
 fn with_hint(mut error: Error, text: &str) -> Error {
     let is_json = text.trim_start().starts_with('{');
     let is_comment = |line: &&str| ["//", "/*"].iter().any(|c| line.trim_start().starts_with(c));
+    let has_tab = |line: &str| line.trim_start_matches(' ').starts_with('\t');
+    if error.cause.contains("found a tab") {
+        // The parser gives the line of the value that the tab would continue.
+        error.line += text.lines().skip(error.line - 1).position(has_tab).unwrap_or(0);
+    }
     let near = text.lines().take(error.line).skip(error.line.saturating_sub(2));
     let hint = near.chain(text.lines().next().filter(is_comment)).find_map(|line| {
         if line.contains('\u{a0}') {
             Some("replace the no-break space (U+00A0) with a plain one")
         } else if line.contains('\u{feff}') {
             Some("remove the byte-order mark (U+FEFF) from the middle of the file")
-        } else if line.trim_start_matches(' ').starts_with('\t') && !is_json {
+        } else if has_tab(line) && !is_json {
             Some("indent with spaces, not tabs")
         } else if line.starts_with("```") {
             Some("remove the Markdown fence")
         } else if is_comment(&line) {
-            Some("// and /* do not start a comment")
+            Some(NO_COMMENTS)
         } else if line.starts_with('%') {
             Some("remove the directive, which kubectl cannot read either")
         } else if line.trim_end() == "..." {
@@ -122,26 +112,30 @@ fn with_hint(mut error: Error, text: &str) -> Error {
 pub fn from_str(text: &str) -> Result<Value, Error> {
     let mut documents = read(text.as_bytes())?.into_iter();
     match (documents.next(), documents.next()) {
-        (_, Some(second)) => Err(Error::at(second.line, "expected one document, found another")),
-        (first, None) => Ok(first.map_or(Value::Null, |document| document.value)),
+        (_, Some(second)) => {
+            Err(Error::at(second.root().line(), "expected one document, found another"))
+        }
+        (first, None) => Ok(first.map_or(Value::Null, |document| document.value())),
     }
 }
 
 fn yaml_documents(text: &str) -> Vec<Result<Document, Error>> {
     let (mut documents, mut errors) = (Vec::new(), 0);
-    let mut spent = Spent::default();
+    let mut allowance = Allowance::for_file(text);
     // kubectl cuts the file at separators before it parses, and ends every line with LF.
     let mut lines = text.lines().enumerate().peekable();
-    let mut part = String::new();
-    while let Some(&(lines_before, _)) = lines.peek()
-        && errors < MAX_ERRORS
-        && !spent.is_over_a_limit()
-    {
-        part.clear();
-        for (_, line) in lines.by_ref().take_while(|(_, line)| !is_separator(line)) {
-            part.extend([line, "\n"]);
+    for count in 1.. {
+        let Some(&(lines_before, _)) = lines.peek() else { break };
+        if errors == MAX_ERRORS || allowance.is_exceeded {
+            break;
         }
-        let document = yaml_document(&part, lines_before, &mut spent);
+        if count > MAX_DOCUMENTS {
+            documents.push(Err(too_many_documents(lines_before)));
+            break;
+        }
+        let part = lines.by_ref().take_while(|(_, line)| !is_separator(line));
+        let part = part.flat_map(|(_, line)| [line, "\n"]).collect();
+        let document = yaml_document(part, lines_before, &mut allowance);
         errors += usize::from(document.is_err());
         documents.extend(document.transpose());
     }
@@ -149,28 +143,24 @@ fn yaml_documents(text: &str) -> Vec<Result<Document, Error>> {
 }
 
 fn yaml_document(
-    text: &str,
+    text: String,
     lines_before: usize,
-    spent: &mut Spent,
+    allowance: &mut Allowance,
 ) -> Result<Option<Document>, Error> {
-    spent.add_document(lines_before + 1)?;
-    // The parser refuses these too, but without a line.
-    let is_refused = |c: char| {
-        (c.is_control() && !matches!(c, '\t' | '\n' | '\r' | '\u{85}'))
-            || matches!(c, '\u{fffe}' | '\u{ffff}')
-    };
-    if let Some((at, c)) = text.char_indices().find(|&(_, c)| is_refused(c)) {
+    // The parser refuses these too, but does not always say where.
+    if let Some((at, c)) = text.char_indices().find(|&(_, c)| is_unprintable(c)) {
         let cause = format!("control character U+{:04X} is not allowed", u32::from(c));
         return Err(Error::at(lines_before + count_lines(&text[..at]) + 1, cause));
     }
     if text.is_empty() {
         return Ok(None);
     }
-    let mut builder = Builder::new(text.trim_start_matches('\u{feff}'), lines_before, spent);
-    let Some(root) = builder.document()? else { return Ok(None) };
-    let (value, line) = (root.to_value(), root.line);
-    let repeated_keys = builder.repeated_keys;
-    Ok((!value.is_null()).then_some(Document { value, repeated_keys, line, root: Some(root) }))
+    let document = Document::parse(text.trim_start_matches('\u{feff}'), lines_before, allowance)?;
+    Ok((!document.root().is_null()).then_some(document))
+}
+
+fn too_many_documents(lines_before: usize) -> Error {
+    Error::at(lines_before + 1, format!("more than {MAX_DOCUMENTS} documents"))
 }
 
 fn is_separator(line: &str) -> bool {
@@ -179,48 +169,59 @@ fn is_separator(line: &str) -> bool {
         .is_some_and(|rest| rest.is_empty() || rest.starts_with('#'))
 }
 
-fn json_documents(text: &str) -> Result<Vec<Document>, Error> {
-    let mut documents = Vec::new();
-    // This finds where each value ends, and keeps nothing.
+/// Where each value of a series of JSON values ends.
+fn json_ends(text: &str) -> Result<Vec<usize>, Error> {
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
-    let (mut start, mut lines_before) = (0, 0);
-    let mut spent = Spent::default();
+    let mut ends = Vec::new();
     while let Some(found) = stream.next() {
-        found.map_err(|error| json_error(&error, 0))?;
-        spent.add_document(lines_before + 1)?;
-        let source = &text[start..stream.byte_offset()];
-        // JSON is nearly all valid YAML, whose parser tells lines. Without it they are less exact.
-        let mut builder = Builder::new(source, lines_before, &mut spent);
-        let (root, repeated_keys) = (builder.document(), builder.repeated_keys);
-        let root = if spent.is_over_a_limit() { root? } else { root.ok().flatten() };
-        let mut value: Value =
-            serde_json::from_str(source).map_err(|error| json_error(&error, lines_before))?;
-        make_numbers_whole(&mut value);
-        let line = root.as_ref().map_or(lines_before + 1, |root| root.line);
-        if !value.is_null() {
-            documents.push(Document { value, repeated_keys, line, root });
+        found.map_err(|error| {
+            let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+            if let Some([b'/', b'/' | b'*', ..]) =
+                line.as_bytes().get(error.column().saturating_sub(1)..)
+            {
+                return Error::at(error.line(), NO_COMMENTS);
+            }
+            let cause = error.to_string();
+            let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
+            Error::at(error.line(), cause)
+        })?;
+        if ends.len() == MAX_DOCUMENTS {
+            return Err(too_many_documents(count_lines(&text[..stream.byte_offset()])));
         }
-        lines_before += count_lines(source);
-        start = stream.byte_offset();
+        ends.push(stream.byte_offset());
     }
+    Ok(ends)
+}
+
+/// A JSON value is a YAML document too.
+fn json_documents(text: &str, ends: Vec<usize>) -> Result<Vec<Document>, Error> {
+    let mut allowance = Allowance::for_file(text);
+    let (mut documents, mut start, mut lines_before) = (Vec::new(), 0, 0);
+    for end in ends {
+        let value = text[start..end].trim_start();
+        lines_before += count_lines(&text[start..end - value.len()]);
+        documents.push(Document::parse(&escape_unprintable(value), lines_before, &mut allowance)?);
+        (start, lines_before) = (end, lines_before + count_lines(value));
+    }
+    documents.retain(|document| !document.root().is_null());
     Ok(documents)
 }
 
-fn json_error(error: &serde_json::Error, lines_before: usize) -> Error {
-    let cause = error.to_string();
-    let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
-    Error::at(lines_before + error.line(), cause)
+fn is_unprintable(c: char) -> bool {
+    (c.is_control() && !matches!(c, '\t' | '\n' | '\u{85}')) || matches!(c, '\u{fffe}' | '\u{ffff}')
 }
 
-fn make_numbers_whole(value: &mut Value) {
-    match value {
-        Value::Number(number) if number.is_f64() => {
-            *value = number.as_f64().and_then(whole_or_float).into()
+/// A JSON string may hold some characters that YAML takes only as escapes.
+fn escape_unprintable(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for c in json.chars() {
+        if is_unprintable(c) {
+            escaped += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            escaped.push(c);
         }
-        Value::Array(items) => items.iter_mut().for_each(make_numbers_whole),
-        Value::Object(map) => map.values_mut().for_each(make_numbers_whole),
-        _ => {}
     }
+    escaped
 }
 
 fn count_lines(text: &str) -> usize {

@@ -1,5 +1,7 @@
 //! What go-yaml takes an unquoted scalar to be. The reader follows it and the emitter avoids it.
 
+use serde_json::Number;
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Plain {
     Null,
@@ -35,6 +37,15 @@ pub(crate) fn resolve(text: &str) -> Plain {
 /// Whether some YAML 1.1 reader would take `text`, unquoted, for anything but a string.
 pub(crate) fn needs_quotes(text: &str) -> bool {
     resolve(text) != Plain::Text || is_base_60(text) || timestamp(text).is_some()
+}
+
+/// kubectl sends `1e3` and `420.0` as integers.
+pub(crate) fn whole_or_float(number: f64) -> Option<Number> {
+    if number.fract() == 0.0 && number.abs() < i64::MAX as f64 {
+        Some((number as i64).into())
+    } else {
+        Number::from_f64(number)
+    }
 }
 
 fn underscores_part_digits(text: &str) -> bool {

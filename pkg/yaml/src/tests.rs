@@ -88,6 +88,29 @@ fn scalars_mean_what_they_mean_to_kubectl() {
 }
 
 #[test]
+fn scalars_that_serde_saphyr_would_take_differently_follow_kubectl() {
+    let text = "a: [nO, tRUE, nULL, 1e999, 1__0, &x 0644, *x, !!int '7', !Ref b, \"\\L\\L\", é, 1]\n\
+                on: |-\n  12\nempty:\nanchored: &y\n? bare\nflow: {k, l: }\n";
+    let a =
+        json!(["nO", "tRUE", "nULL", "1e999", 10, 420, 420, 7, "b", "\u{2028}\u{2028}", "é", 1]);
+    let expected = json!({"a": a, "true": "12", "empty": null, "anchored": null, "bare": null,
+        "flow": {"k": null, "l": null}});
+    assert_eq!(from_str(text), Ok(expected));
+    assert_eq!(from_str("# only a comment\n"), Ok(Value::Null));
+    assert_eq!(from_str(r#"{"a":"\ud83d\ude00\/","b":1.0}"#), Ok(json!({"a": "😀/", "b": 1})));
+}
+
+#[test]
+fn any_line_end_gives_the_same_values_and_lines() {
+    for end in ["\n", "\r\n", "\r"] {
+        let text = "a: 1\n---\n# note\nb: |\n  x\n  y\nc: 2\n".replace('\n', end);
+        let document = read(text.as_bytes()).unwrap().remove(1);
+        assert_eq!(document.value(), json!({"b": "x\ny\n", "c": 2}));
+        assert_eq!(document.root().line_of("c"), 7);
+    }
+}
+
+#[test]
 fn syntax_that_only_yaml_1_1_allows_is_read() {
     let value = from_str("a: [\nx\n]\nb: 'x\ny'\nc:\td\ne: |\n  last");
     assert_eq!(value, Ok(json!({"a": ["x"], "b": "x y", "c": "d", "e": "last\n"})));
@@ -108,8 +131,8 @@ fn fields_know_their_lines() {
     let json = "{}\n\n{\n\t\"spec\": {\n\t\t\"files\": [\n{},\n\n{\n\"path\": 1}]}}";
     for text in [yaml, json] {
         let document = read(text.as_bytes()).unwrap().pop().unwrap();
-        assert_eq!(document.line_of("spec.files[1].path"), 9, "{text}");
-        assert_eq!(document.line_of("spec.files[1].absent"), 8, "{text}");
+        assert_eq!(document.root().line_of("spec.files[1].path"), 9, "{text}");
+        assert_eq!(document.root().line_of("spec.files[1].absent"), 8, "{text}");
     }
 }
 
@@ -121,8 +144,8 @@ fn null_is_an_empty_document_in_json_too() {
 #[test]
 fn a_repeated_key_wins_and_is_reported() {
     let document = read(b"a: 1\nb: 2\na: 3\n").unwrap().remove(0);
-    assert_eq!(document.value, json!({"a": 3, "b": 2}));
-    assert_eq!(document.repeated_keys, [(3, "a".to_owned())]);
+    assert_eq!(document.value(), json!({"a": 3, "b": 2}));
+    assert_eq!(document.root().repeated_keys(), [(3, "a".to_owned())]);
 }
 
 #[test]
@@ -130,6 +153,7 @@ fn bad_input_is_refused_with_its_line_and_cause() {
     let bomb: String =
         (1..40).map(|n| format!("a{n}: &a{n} [*a{m}, *a{m}, *a{m}]\n", m = n - 1)).collect();
     let tower: String = (1..200).map(|n| format!("a{n}: &a{n} [*a{}]\n", n - 1)).collect();
+    let mut wrong = Vec::new();
     for (input, line, cause) in [
         (format!("a0: &a0 x\n{bomb}").into_bytes(), 12, "aliases expand"),
         (format!("a0: &a0 x\n{tower}").into_bytes(), 101, "levels deep"),
@@ -142,6 +166,7 @@ fn bad_input_is_refused_with_its_line_and_cause() {
         (b"a: {{ b }}\n".to_vec(), 1, "template"),
         (b"a: 1\nb: \x1b\n".to_vec(), 2, "U+001B"),
         (b"a:\n\tb: 1\n".to_vec(), 2, "not tabs"),
+        (b"a:\n  b: 1\n\n\tc: 2\n".to_vec(), 4, "not tabs"),
         ("a:\u{a0}1\nb: 2\n".into(), 2, "no-break space"),
         (b"```yaml\na: 1\n```\n".to_vec(), 1, "Markdown fence"),
         (b"{\n// note\n\"a\": 1}".to_vec(), 2, "not start a comment"),
@@ -151,19 +176,23 @@ fn bad_input_is_refused_with_its_line_and_cause() {
         ("a:\n  b: 1\n\u{feff}---\nc: 2\n".into(), 3, "byte-order mark"),
         ("a: 1\nb: \u{fffe}\n".into(), 2, "U+FFFE"),
         ("---\n".repeat(200_000).into_bytes(), 100_001, "100000 documents"),
-        (b"a: [!b, c]\n".to_vec(), 1, "tag"),
+        (b"{\"a\": 1, // one, two\n\"b\": 2}".to_vec(), 1, "not start a comment"),
         (b"a: 1\n--- {b: 2}\n".to_vec(), 2, "holds only ---"),
     ] {
-        let error = read(&input).unwrap_err();
-        assert!(error.line == line && error.cause.contains(cause), "{cause}: {error}");
+        let error = read(&input).err();
+        if !error.as_ref().is_some_and(|e| e.line == line && e.cause.contains(cause)) {
+            wrong.push(format!("line {line}: {cause}, not {error:?}"));
+        }
     }
+    assert!(wrong.is_empty(), "{wrong:#?}");
 }
 
 #[test]
 fn a_broken_document_hides_no_other() {
     let lines = |text: &str| -> Vec<_> {
         let each = read_each(text.as_bytes()).into_iter();
-        each.map(|read| read.map(|document| document.line_of("a")).map_err(|e| e.line)).collect()
+        each.map(|read| read.map(|document| document.root().line_of("a")).map_err(|e| e.line))
+            .collect()
     };
     assert_eq!(lines("a: 1\n---\na: b: c\n---\na: 3\n---\n\u{1}"), [Ok(1), Err(3), Ok(5), Err(7)]);
     assert_eq!(lines(&"a: b: c\n---\n".repeat(1000)).len(), 20);
@@ -215,7 +244,7 @@ proptest! {
     #[test]
     fn whatever_is_read_can_be_written(text in "([-?:,#&*!|>'\"%\\[\\]{} \\\\\n\r\ta0xé]|<<|---){0,24}") {
         for document in read(text.as_bytes()).unwrap_or_default() {
-            let value = json!({"root": document.value});
+            let value = json!({"root": document.value()});
             prop_assert_eq!(from_str(&to_string(&value)), Ok(value));
         }
     }

@@ -4,6 +4,7 @@
 #![allow(clippy::expect_used, reason = "a panic is how a check fails")]
 #![warn(missing_docs)]
 
+mod butane;
 mod image;
 
 use machinist_ignition::{merge, parse, unit::Install};
@@ -14,7 +15,8 @@ use serde_json::json;
 pub type Check = fn(&[u8]);
 
 /// The checks, by the name of their folder of inputs.
-pub const TARGETS: [(&str, Check); 5] = [
+pub const TARGETS: [(&str, Check); 6] = [
+    ("butane", butane::butane),
     ("ignition", ignition),
     ("layer", image::layer),
     ("quantity", quantity),
@@ -54,8 +56,13 @@ fn unit(input: &[u8]) {
     }
 }
 
-/// What was read means the same when it is written and read again.
+/// What was read means the same when it is written and read again, and has its lines in the file.
 fn yaml(input: &[u8]) {
+    for document in machinist_yaml::read_each(input).into_iter().flatten() {
+        let line = document.root().line_of("spec.files[0].path");
+        assert!((1..=input.len() + 1).contains(&line));
+        document.root().repeated_keys();
+    }
     let Ok(value) = machinist_yaml::from_str(&String::from_utf8_lossy(input)) else { return };
     let written = machinist_yaml::to_string(&value);
     assert_eq!(machinist_yaml::from_str(&written).expect("what was written is YAML"), value);

@@ -68,6 +68,13 @@ fn every_form_of_a_file_gives_the_same_render() {
         ("JSON", format!("{object:#}").replace("  ", "\t")),
         ("JSON stream", format!("{other}\n{object}\n")),
         ("CRLF", PLAIN.replace('\n', "\r\n")),
+        ("CR", format!("# note\n---\n{PLAIN}---\n").replace('\n', "\r")),
+        ("inline", PLAIN.replace("source: 'data:,a'", "inline: a")),
+        ("Ignition 3.6", PLAIN.replace("3.4.0", "3.6.0")),
+        (
+            "leftovers of Ignition 2",
+            PLAIN.replace("mode:", "filesystem: root\n        mode:") + "    networkd: {}\n",
+        ),
         ("byte-order mark", format!("\u{feff}{PLAIN}")),
         ("no last newline", PLAIN.trim_end().to_owned()),
         ("nulls", format!("{PLAIN}  fips:\n  kernelArguments: null\n")),
@@ -135,8 +142,7 @@ fn a_folder_gives_its_manifests_and_nothing_else() {
     desk.write_yaml("config/deeper/d.yaml", &argument("d"));
     desk.write_yaml("config/e.yaml.orig", &argument("e"));
     desk.write("config/README.md", "# Not: [YAML");
-    desk.write("config/kustomization.yaml", "resources: [a.yaml]");
-    desk.write("config/a.bu", "variant: openshift\nversion: 4.18.0\n");
+    desk.write("config/values.yaml", "items: [a]");
     desk.write("config/empty.yaml", "");
     for (args, arguments) in [
         ("--strict -f config", json!(["a", "b", "c"])),
@@ -165,14 +171,82 @@ fn the_later_of_two_objects_of_one_name_wins_with_a_warning() {
 }
 
 #[test]
-fn butane_source_that_was_not_transpiled_is_pointed_out() {
+fn a_kustomization_that_only_lists_resources_gives_what_kustomize_gives() {
     let desk = Desk::offline();
-    desk.write("config/a.yaml", PLAIN);
-    desk.write("config/b.bu", "variant: openshift\nversion: 4.18.0\n");
-    desk.run("render --pool worker -f config/b.bu")
-        .fails(1, "error: config/b.bu:1: this is Butane source: transpile it");
-    desk.run("render --pool worker --strict -f config")
-        .fails(1, "warning: config/b.bu: this is Butane source");
+    let argument = |name: &str| machine_config(name, json!({"kernelArguments": [name]}));
+    let mut for_kustomize = argument("local");
+    for_kustomize["metadata"]["annotations"] = json!({"config.kubernetes.io/local-config": "true"});
+    desk.write_yaml("all/site/a.yaml", &[argument("a"), for_kustomize]);
+    desk.write_yaml("all/site/retired.yaml", &[argument("retired")]);
+    desk.write_yaml("all/site/deeper/retired.yaml", &[argument("deeper")]);
+    desk.write_yaml("all/base/b.manifest", &[argument("b")]);
+    desk.write("all/base/Kustomization", "resources: [b.manifest]");
+    let listing = "kind: Kustomization\npatches: []\nresources:\n- a.yaml\n- ../base\n";
+    desk.write("all/site/kustomization.yml", listing);
+    desk.write("built.yaml", desk.kubectl("kustomize all/site"));
+    let expected = desk.rendered("-f built.yaml");
+    assert_eq!(expected["spec"]["kernelArguments"], json!(["a", "b"]));
+    for args in ["-f all/site", "-R -f all/site", "-R -f all", "-f all/site/kustomization.yml"] {
+        assert_eq!(desk.rendered(&format!("--strict {args}")), expected, "{args}");
+    }
+
+    for (rest, message) in [
+        ("- https://example.com/c.yaml", ":6: this resource is no local file or folder. "),
+        ("- deeper", ":6: the folder deeper has no kustomization. "),
+        ("namePrefix: x", ":6: namePrefix needs kustomize. "),
+        ("patchesStrategicMerge: [retired.yaml]", ":6: patchesStrategicMerge needs kustomize. "),
+    ] {
+        desk.write("all/site/kustomization.yml", format!("{listing}{rest}"));
+        let run = desk.run("render --pool worker -f all/site");
+        run.fails(1, &format!("error: all/site/kustomization.yml{message}"));
+        run.fails(1, "`kubectl kustomize all/site | machinist … -f -`");
+    }
+    desk.write("all/site/kustomization.yml", format!("{listing}- ."));
+    desk.run("render --pool worker -f all/site").fails(1, "includes itself");
+}
+
+#[test]
+fn a_kubelet_or_runtime_config_for_the_pool_is_pointed_out() {
+    let desk = Desk::offline();
+    let own = |pool: &str| format!("pools.operator.machineconfiguration.openshift.io/{pool}");
+    let labelled = |label: &str| {
+        let mut pool = pool("worker", &["worker"]);
+        pool["metadata"]["labels"] = json!({label: ""});
+        vec![pool]
+    };
+    for (kind, label, pools, is_for_the_pool) in [
+        ("KubeletConfig", own("worker"), vec![], true),
+        ("KubeletConfig", own("master"), vec![], false),
+        ("KubeletConfig", "large".into(), vec![], true),
+        ("ContainerRuntimeConfig", "large".into(), labelled("large"), true),
+        ("ContainerRuntimeConfig", "large".into(), labelled("small"), false),
+    ] {
+        let spec = json!({"machineConfigPoolSelector": {"matchLabels": {&label: ""}}});
+        let object =
+            json!({"apiVersion": API, "kind": kind, "metadata": {"name": "x"}, "spec": spec});
+        desk.write_yaml("a.yaml", &[vec![object, motd("data:,a")], pools].concat());
+        let run = desk.run("render --pool worker -f a.yaml");
+        run.exits(0);
+        let warning = format!("warning: a.yaml:1: {kind} x: machinist does not apply");
+        assert_eq!(run.stderr.starts_with(&warning), is_for_the_pool, "{label}: {}", run.stderr);
+    }
+}
+
+#[tokio::test]
+async fn inline_contents_and_special_bits_give_the_same_render_in_the_cluster() {
+    let cluster = Cluster::lease().await;
+    let desk = Desk::at(&cluster);
+    let text = PLAIN.replace("source: 'data:,a'", "inline: a b").replace("3.4.0", "3.6.0");
+    desk.write("config/a.yaml", text.replace("420", "04755"));
+    desk.write_yaml("config/pool.yaml", &[pool("worker", &["worker"])]);
+    let _manager = renderer(&cluster).await;
+    desk.kubectl("apply -f config");
+    let rendered = desk.rendered("-f config");
+    let config = &rendered["spec"]["config"];
+    assert_eq!(config["ignition"]["version"], "3.6.0");
+    assert_eq!(config["storage"]["files"][0]["contents"], json!({"source": "data:,a%20b"}));
+    assert_eq!(config["storage"]["files"][0]["mode"], 0o4755);
+    wait_render(&cluster, &rendered["metadata"]["name"]).await;
 }
 
 #[test]
@@ -182,7 +256,10 @@ fn a_file_that_cannot_be_used_is_refused_with_the_cause() {
     let desk = Desk::offline();
     for (text, message) in [
         (format!("a0: &a0 x\n{bomb}"), "bad.yaml:7: aliases expand to more than 32 MiB"),
-        (PLAIN.replace("  labels", "\tlabels"), "bad.yaml:5: found a tab character"),
+        (
+            PLAIN.replace("  labels", "\tlabels"),
+            "bad.yaml:5: while scanning a plain scalar, found a tab; indent with spaces",
+        ),
         (
             PLAIN.replace("/v1", "/v2"),
             "bad.yaml:1: MachineConfig 50-time: apiVersion: must be machineconfiguration.openshift.io/v1",
@@ -213,9 +290,14 @@ fn a_file_that_cannot_be_used_is_refused_with_the_cause() {
         ),
         (format!("{PLAIN}  kernelArguments: [3]\n"), "expected a string; put it in quotes"),
         (
-            format!("{PLAIN}  extensions: [!a, b]\n"),
-            "bad.yaml:28: a tag must be followed by a space",
+            PLAIN.replace("420", "444"),
+            "bad.yaml:14: MachineConfig 50-time: spec.config.storage.files[0].mode: 444 is octal 0674; for octal 0444, write 292",
         ),
+        (
+            PLAIN.replace("contents: {source: 'data:,a'}", "source: 'data:,a'"),
+            "bad.yaml:16: MachineConfig 50-time: spec.config.storage.files[0].source: the file would be empty",
+        ),
+        (format!("{PLAIN}  kernelType: {}\n", "a".repeat(3 << 20)), "over the limit of 3 MiB"),
         (String::new(), "the files hold no MachineConfig"),
     ] {
         desk.write("bad.yaml", text);

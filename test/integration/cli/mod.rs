@@ -2,6 +2,7 @@
 
 mod blame;
 mod build;
+mod butane;
 mod diff;
 mod files;
 pub(crate) mod prune;

@@ -60,7 +60,7 @@ fn every_invalid_machine_config_is_reported_with_file_line_and_field() {
         format!("{} relative: spec.config.storage.files[0].path: ", place("a.yaml", "path: etc")),
         format!("{} tools: spec.extensions[1]: ", place("b.json", "htop")),
         format!("{} typed: spec.fips: ", place("c.yaml", "fips")),
-        "error: ./d.yaml:2: ".to_owned(),
+        "error: ./d.yaml:1: ".to_owned(),
         format!("{} Odd: metadata.name: ", place("d.yaml", "Odd")),
         format!("{} Odd: spec.kernelType: ", place("d.yaml", "kernelType")),
     ];
@@ -81,7 +81,7 @@ fn what_the_controller_would_overlook_is_a_warning_and_fails_strict() {
             "MachineConfig typo: spec.kernelArgs: unknown field",
         ),
         (
-            with_file("typo", json!({"path": "/a", "mod": 420})),
+            with_file("typo", json!({"path": "/a", "mod": 420, "contents": {"inline": "a"}})),
             "MachineConfig typo: spec.config.storage.files[0].mod: ",
         ),
         (foreign, "(not in pool worker)"),

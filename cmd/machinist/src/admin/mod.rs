@@ -2,6 +2,7 @@
 
 mod blame;
 mod build;
+mod convert;
 mod diff;
 mod prune;
 mod render;
@@ -24,6 +25,9 @@ pub(crate) enum Command {
     /// Show what applying files would change, or compare two renders
     Diff(diff::Args),
 
+    /// Print the MachineConfigs that Butane files stand for, for kubectl or Git
+    Convert(convert::Args),
+
     /// Say which MachineConfig supplied a path or unit, and which were overridden
     Blame(blame::Args),
 
@@ -42,6 +46,7 @@ impl Command {
             Self::Render(flags) => cli::Render::from(flags).run().map(|()| 0),
             Self::Build(flags) => cli::Build::from(flags).run().await.map(|()| 0),
             Self::Diff(flags) => cli::Diff::from(flags).run().await.map(u8::from),
+            Self::Convert(flags) => cli::Convert::from(flags).run().map(|()| 0),
             Self::Blame(flags) => cli::Blame::from(flags).run().await.map(|()| 0),
             Self::Status(flags) => cli::Status::from(flags).run().await.map(|()| 0),
             Self::Prune(flags) => cli::Prune::from(flags).run().await.map(|()| 0),

@@ -13,11 +13,14 @@ pub(super) struct Files {
     /// Read folders inside folders too
     #[arg(short = 'R', long)]
     recursive: bool,
+    /// The folder of the local files that Butane names [default: the Butane file's own]
+    #[arg(short = 'd', long, value_name = "FOLDER", value_hint = clap::ValueHint::DirPath)]
+    files_dir: Option<PathBuf>,
 }
 
 impl From<Files> for cli::Files {
-    fn from(Files { filename, recursive }: Files) -> Self {
-        Self { paths: filename, recursive }
+    fn from(Files { filename, recursive, files_dir }: Files) -> Self {
+        Self { paths: filename, recursive, files_dir }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Manifest, Manifests};
+use super::{Kind, Manifests};
 use crate::finding::Report;
 
 pub(super) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -11,17 +11,18 @@ impl Manifests {
     /// These objects once `files` have been applied to them.
     pub(crate) fn after_applying(&self, files: &Self, report: &mut Report) -> Self {
         let mut result = self.clone();
-        for file in files.0.values() {
+        result.ignored.extend_from_slice(files.ignored());
+        for file in files.known.values() {
             let mut applied = file.clone();
-            if let Some(live) = self.get(file.kind, &file.name) {
-                applied.value = merge(&live.value, &last_applied(live), &file.value);
-                let as_written = merge(&Value::Null, &Value::Null, &file.value);
-                if file.kind == super::Kind::MachineConfig
-                    && applied.value["spec"] != as_written["spec"]
-                {
+            if let Some(live) = self.get(file.kind(), file.name()) {
+                let (live, written) = (live.value(), file.value());
+                let merged = merge(&live, &last_applied(&live), &written);
+                let as_written = merge(&Value::Null, &Value::Null, &written);
+                if file.kind() == Kind::MachineConfig && merged["spec"] != as_written["spec"] {
                     let cause = "the cluster's object has fields that kubectl apply did not set, and they would stay";
                     report.warnings.push(file.finding("spec", cause));
                 }
+                applied.live = Some(merged);
             }
             result.insert(applied);
         }
@@ -30,8 +31,8 @@ impl Manifests {
 }
 
 /// The fields that an apply removes if the file no longer has them.
-fn last_applied(live: &Manifest) -> Value {
-    let metadata = &live.value["metadata"];
+fn last_applied(live: &Value) -> Value {
+    let metadata = &live["metadata"];
     if let Some(text) = metadata["annotations"][LAST_APPLIED].as_str() {
         return serde_json::from_str(text).unwrap_or_default();
     }

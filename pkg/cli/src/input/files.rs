@@ -1,5 +1,6 @@
-//! `-f`: finds the files that kubectl would read, and the objects of our kinds in them.
+//! `-f`: finds the files to read, and the objects in them.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
@@ -9,107 +10,172 @@ use std::sync::Arc;
 use machinist_yaml::{Document, MAX_BYTES};
 use walkdir::WalkDir;
 
-use super::{Manifests, Origin};
+use super::butane::{self, Preference, Translated};
+use super::files_dir::FilesDir;
+use super::{FileObject, documents, kustomization};
 use crate::finding::{Finding, Report};
 
-const EXTENSIONS: [&str; 3] = ["json", "yaml", "yml"];
-const NOTHING_FOUND: &str = "the files hold no MachineConfig; in a folder, .yaml, .yml and .json files are read, and subfolders with -R";
+const EXTENSIONS: [&str; 5] = ["bu", "butane", "json", "yaml", "yml"];
 const URL: &str = "URLs are not read: pipe the file in, with `curl URL | machinist … -f -`";
-pub(super) const TRANSPILE: &str =
-    "this is Butane source: transpile it first, with `butane FILE.bu -o FILE.yaml`";
 
-/// Files, folders, and `-` for stdin.
+/// The files and folders that a command reads.
 #[derive(Debug, Clone, Default)]
 pub struct Files {
+    /// Files, folders, and `-` for stdin.
     pub paths: Vec<PathBuf>,
     /// Whether folders inside folders are read.
     pub recursive: bool,
+    /// The folder of the local files that Butane names. By default it is the Butane file's own.
+    pub files_dir: Option<PathBuf>,
 }
 
 impl Files {
-    pub(crate) fn load(&self, report: &mut Report) -> Manifests {
-        let mut loader = Loader { manifests: Manifests::default(), report, in_folder: false };
+    /// Every object, of any kind. Lists are flattened, and Butane is translated.
+    pub(crate) fn objects(&self, report: &mut Report) -> Vec<FileObject> {
+        self.read(Preference::Output, report)
+    }
+
+    pub(super) fn read(&self, preference: Preference, report: &mut Report) -> Vec<FileObject> {
+        let mut objects = Vec::new();
         for path in &self.paths {
-            loader.in_folder = path != Path::new("-") && path.is_dir();
-            if loader.in_folder { loader.folder(path, self.recursive) } else { loader.file(path) }
+            let mut reader = Reader {
+                files: self,
+                report,
+                objects: Vec::new(),
+                translated: Vec::new(),
+                following: Vec::new(),
+                followed: HashSet::new(),
+            };
+            if path != Path::new("-") && path.is_dir() {
+                reader.folder(path);
+            } else if kustomization::is_named_so(path) {
+                reader.kustomization(path);
+            } else {
+                reader.file(path, Listing::Named);
+            }
+            let Reader { objects: mut found, translated, .. } = reader;
+            butane::add_translated(&mut found, translated, preference, report);
+            objects.append(&mut found);
         }
-        if loader.manifests.0.is_empty() && loader.report.errors.is_empty() {
-            loader.report.errors.push(Finding::new(NOTHING_FOUND));
-        }
-        loader.manifests
+        objects
     }
 }
 
-pub(super) struct Loader<'a> {
-    pub(super) manifests: Manifests,
-    pub(super) report: &'a mut Report,
-    /// A folder may hold anything. A file that the user named must hold Kubernetes objects.
-    pub(super) in_folder: bool,
+/// How a file came to be read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Listing {
+    /// The user or a kustomization named it, so it must hold Kubernetes objects.
+    Named,
+    /// It lies in a folder, which may hold anything.
+    Found,
 }
 
-impl Loader<'_> {
-    fn folder(&mut self, folder: &Path, recursive: bool) {
-        let depth = if recursive { usize::MAX } else { 1 };
-        for entry in WalkDir::new(folder).max_depth(depth).sort_by_file_name() {
-            let path = match entry {
-                Ok(entry) => entry.into_path(),
-                Err(error) => {
-                    self.report.errors.push(Finding::new(error));
-                    continue;
+/// Reads one of the paths.
+struct Reader<'a> {
+    files: &'a Files,
+    report: &'a mut Report,
+    objects: Vec<FileObject>,
+    translated: Vec<Translated>,
+    /// The kustomizations that are being read, outermost first.
+    following: Vec<PathBuf>,
+    followed: HashSet<PathBuf>,
+}
+
+impl Reader<'_> {
+    fn folder(&mut self, folder: &Path) {
+        if let Some(file) = kustomization::in_folder(folder) {
+            return self.kustomization(&file);
+        }
+        for entry in WalkDir::new(folder).min_depth(1).max_depth(1).sort_by_file_name() {
+            match entry {
+                Err(error) => self.report.errors.push(Finding::new(error)),
+                Ok(entry) if entry.file_type().is_dir() => {
+                    if self.files.recursive {
+                        self.folder(entry.path());
+                    }
                 }
-            };
-            match path.extension().and_then(OsStr::to_str) {
-                Some(extension) if EXTENSIONS.contains(&extension) && !path.is_dir() => {
-                    self.file(&path)
+                Ok(entry) => {
+                    let extension = entry.path().extension().and_then(OsStr::to_str);
+                    if extension.is_some_and(|it| EXTENSIONS.contains(&it))
+                        && !entry.path().is_dir()
+                    {
+                        self.file(entry.path(), Listing::Found);
+                    }
                 }
-                Some("bu" | "butane")
-                    if !EXTENSIONS.iter().any(|other| path.with_extension(other).exists()) =>
-                {
-                    self.report.warnings.push(Finding::in_file(
-                        &path.to_string_lossy(),
-                        None,
-                        TRANSPILE,
-                    ));
-                }
-                _ => {}
             }
         }
     }
 
-    fn file(&mut self, path: &Path) {
+    fn kustomization(&mut self, path: &Path) {
+        let identity = path.canonicalize().unwrap_or_else(|_| path.into());
+        if self.following.contains(&identity) {
+            let cause = "this kustomization includes itself";
+            return self.report.errors.push(Finding::in_file(&path.to_string_lossy(), None, cause));
+        }
+        if !self.followed.insert(identity.clone()) {
+            return;
+        }
+        let (_, documents) = self.documents(path);
+        let resources = kustomization::resources(path, &documents, self.report);
+        self.following.push(identity);
+        for resource in resources {
+            if kustomization::is_named_so(&resource) {
+                self.kustomization(&resource);
+            } else {
+                let earlier = self.objects.len();
+                self.file(&resource, Listing::Named);
+                let listed = self.objects.split_off(earlier);
+                self.objects.extend(listed.into_iter().filter(kustomization::is_in_output));
+            }
+        }
+        self.following.pop();
+    }
+
+    fn file(&mut self, path: &Path, listing: Listing) {
+        let (file, documents) = self.documents(path);
+        let own_folder = (path != Path::new("-")).then(|| folder_of(path));
+        let mut files_dir = FilesDir::new(self.files.files_dir.as_deref().or(own_folder));
+        for document in documents {
+            let root = document.root();
+            if !machinist_butane::is_butane(root) {
+                if listing == Listing::Named || documents::may_be_meant(root) {
+                    documents::flatten(&file, document, &mut self.objects, self.report);
+                }
+            } else if listing == Listing::Named || machinist_butane::is_openshift(root) {
+                self.translated.push(butane::translate(&file, root, &mut files_dir));
+            } else {
+                let cause =
+                    "passed over, since only Butane's openshift variant gives a MachineConfig";
+                self.report.warnings.push(Finding::in_file(&file, Some(root.line()), cause));
+            }
+        }
+    }
+
+    /// The name to show for a file, and those of its documents that can be read.
+    fn documents(&mut self, path: &Path) -> (Arc<str>, Vec<Document>) {
         let (file, bytes): (Arc<str>, _) = match path.to_string_lossy().as_ref() {
             "-" => ("<stdin>".into(), read_bounded(io::stdin())),
             // A URL may hold a login, so it is not repeated.
             name if name.starts_with("https://") || name.starts_with("http://") => {
-                return self.report.errors.push(Finding::new(URL));
+                self.report.errors.push(Finding::new(URL));
+                return Default::default();
             }
             name => (name.into(), File::open(path).and_then(read_bounded)),
         };
-        let bytes = match bytes {
-            Ok(bytes) => bytes,
-            Err(error) => return self.report.errors.push(Finding::in_file(&file, None, error)),
+        let errors = &mut self.report.errors;
+        let bytes = bytes.map_err(|error| errors.push(Finding::in_file(&file, None, error)));
+        let documents = machinist_yaml::read_each(&bytes.unwrap_or_default()).into_iter();
+        let mut report = |error: machinist_yaml::Error| {
+            errors.push(Finding::in_file(&file, Some(error.line), error.cause));
         };
-        for document in machinist_yaml::read_each(&bytes) {
-            match document {
-                Ok(document) => self.document(&file, document),
-                Err(error) => {
-                    self.report.errors.push(Finding::in_file(&file, Some(error.line), error.cause));
-                }
-            }
-        }
+        let documents = documents.filter_map(|each| each.map_err(&mut report).ok()).collect();
+        (file, documents)
     }
+}
 
-    fn document(&mut self, file: &Arc<str>, mut document: Document) {
-        let value = document.value.take();
-        let origin =
-            Origin { file: file.clone(), document: Arc::new(document), prefix: String::new() };
-        if self.object(value, &origin) {
-            for (line, key) in &origin.document.repeated_keys {
-                let cause = format!("{key} is repeated, and only this last one counts");
-                self.report.warnings.push(Finding::in_file(file, Some(*line), cause));
-            }
-        }
-    }
+/// The folder that holds a file, which is `.` for a bare name.
+fn folder_of(file: &Path) -> &Path {
+    file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 /// Stops one byte past the limit, which the YAML reader then reports.

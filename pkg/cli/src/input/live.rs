@@ -73,7 +73,7 @@ impl Manifests {
             let name = object.name_any();
             let value =
                 serde_json::to_value(object).with_context(|| format!("cannot read {name}"))?;
-            self.insert(Manifest { kind, name, value, origin: None });
+            self.insert(Manifest { kind, name, live: Some(value), file: None });
         }
         Ok(())
     }

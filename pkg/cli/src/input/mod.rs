@@ -1,24 +1,29 @@
 //! The objects that a command works on, from files, from the cluster, or from one laid over the other.
 
+mod admit;
 mod apply;
+mod butane;
+mod documents;
 mod files;
+mod files_dir;
+mod kustomization;
 mod live;
-mod objects;
+mod object;
 mod prune;
+mod unapplied;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use kube::api::ApiResource;
 use machinist_api::machineconfiguration::{ControllerConfig, MachineConfig, MachineConfigPool};
 use machinist_api::os_build::MachineOSConfig;
 use machinist_api::policy::MachineOSPolicy;
-use machinist_yaml::Document;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::finding::{Finding, Place, Report};
 pub use files::Files;
+pub(crate) use object::FileObject;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Kind {
@@ -44,35 +49,37 @@ impl Kind {
     }
 }
 
-/// Where in a file an object stands.
-#[derive(Debug, Clone)]
-struct Origin {
-    file: Arc<str>,
-    document: Arc<Document>,
-    /// The object's own field, if it is an item of a list.
-    prefix: String,
-}
-
-impl Origin {
-    fn place(&self, field: &str) -> Place {
-        let line = self.document.line_of(&format!("{}.{field}", self.prefix));
-        Place { file: self.file.to_string(), line: Some(line) }
-    }
-}
-
-/// One object, not yet decoded.
+/// One object of a kind that commands use, not yet decoded.
 #[derive(Debug, Clone)]
 pub(crate) struct Manifest {
     kind: Kind,
     name: String,
-    value: Value,
-    /// `None` for an object of the cluster.
-    origin: Option<Origin>,
+    /// What the cluster holds, or would hold once the file is applied.
+    live: Option<Value>,
+    /// `None` for an object that only the cluster has.
+    file: Option<FileObject>,
 }
 
 impl Manifest {
+    fn of_file(kind: Kind, object: FileObject) -> Self {
+        Self { kind, name: object.name().to_owned(), live: None, file: Some(object) }
+    }
+
+    pub(crate) fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Builds the whole object as JSON.
+    pub(crate) fn value(&self) -> Value {
+        self.live.clone().or_else(|| self.file.as_ref().map(FileObject::value)).unwrap_or_default()
+    }
+
     pub(crate) fn place(&self, field: &str) -> Option<Place> {
-        self.origin.as_ref().map(|origin| origin.place(field))
+        self.file.as_ref().map(|file| file.place(field))
     }
 
     pub(crate) fn finding(&self, field: &str, cause: impl ToString) -> Finding {
@@ -87,14 +94,14 @@ impl Manifest {
 
     /// The object as the API server would store it: without nulls and unknown fields.
     pub(crate) fn decode<K: DeserializeOwned>(&self, report: &mut Report) -> Option<K> {
-        let mut value = self.value.clone();
+        let mut value = self.value();
         drop_nulls(&mut value);
         let mut warn_of_unknown = |path: serde_ignored::Path<'_>| {
             // A step into an Option shows as "?".
             let field = path.to_string().replace("?.", "");
             // Of the other kinds we know only the fields that we use.
             let is_ours =
-                matches!(self.kind, Kind::MachineConfig | Kind::Policy) && self.origin.is_some();
+                matches!(self.kind, Kind::MachineConfig | Kind::Policy) && self.file.is_some();
             if is_ours && !["apiVersion", "kind", "status"].contains(&field.as_str()) {
                 report.warnings.push(self.finding(
                     &field,
@@ -133,15 +140,28 @@ fn drop_nulls(value: &mut Value) {
 }
 
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Manifests(BTreeMap<(Kind, String), Manifest>);
+pub(crate) struct Manifests {
+    known: BTreeMap<(Kind, String), Manifest>,
+    ignored: Vec<FileObject>,
+}
 
 impl Manifests {
     pub(crate) fn get(&self, kind: Kind, name: &str) -> Option<&Manifest> {
-        self.0.get(&(kind, name.to_owned()))
+        self.known.get(&(kind, name.to_owned()))
     }
 
     pub(crate) fn all(&self, kind: Kind) -> impl Iterator<Item = &Manifest> {
-        self.0.values().filter(move |manifest| manifest.kind == kind)
+        self.known.values().filter(move |manifest| manifest.kind == kind)
+    }
+
+    /// The objects in the files whose kinds commands do not use.
+    pub(crate) fn ignored(&self) -> &[FileObject] {
+        &self.ignored
+    }
+
+    /// The number of objects, of any kind.
+    pub(crate) fn len(&self) -> usize {
+        self.known.len() + self.ignored.len()
     }
 
     pub(crate) fn names(&self, kind: Kind) -> impl Iterator<Item = &str> {
@@ -155,7 +175,7 @@ impl Manifests {
     /// The MachineOSConfig that builds this pool. Older CRDs let it have a name of its own.
     pub(crate) fn os_config_of(&self, pool: &str) -> Option<&Manifest> {
         self.all(Kind::OsConfig).find(|config| {
-            config.value["spec"]["machineConfigPool"]["name"].as_str().unwrap_or(&config.name)
+            config.value()["spec"]["machineConfigPool"]["name"].as_str().unwrap_or(&config.name)
                 == pool
         })
     }
@@ -170,6 +190,6 @@ impl Manifests {
     }
 
     fn insert(&mut self, manifest: Manifest) {
-        self.0.insert((manifest.kind, manifest.name.clone()), manifest);
+        self.known.insert((manifest.kind, manifest.name.clone()), manifest);
     }
 }

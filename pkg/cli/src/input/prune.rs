@@ -23,7 +23,7 @@ impl Manifests {
         // Files with only MachineConfigs say nothing about the pools and their settings.
         let is_in_scope = |kind| kind == Kind::MachineConfig || holds(Kind::Pool) || holds(kind);
         let mut kept = Vec::new();
-        self.0.retain(|(kind, name), manifest| {
+        self.known.retain(|(kind, name), manifest| {
             let metadata = metadata(manifest);
             if files.get(*kind, name).is_some() || !is_in_scope(*kind) || is_generated(&metadata) {
                 return true;

@@ -10,6 +10,7 @@ mod handover;
 mod image;
 mod job;
 mod observer;
+mod reading;
 mod render;
 mod scale;
 mod sources;
@@ -25,6 +26,8 @@ pub(crate) enum Measure {
     Cache,
     /// CPU to render 100 and 1,000 MachineConfigs
     Render,
+    /// Peak memory of `machinist render` for 8 MB of YAML
+    Reading,
     /// CPU and latency of an admission review
     Admission,
     /// From an observed change to the roll, and from start to ready
@@ -55,6 +58,7 @@ impl Measure {
             Self::Footprint => footprint::measure(bench, figures).await,
             Self::Cache => cache::measure(bench, figures).await,
             Self::Render => render::measure(bench, figures).await,
+            Self::Reading => reading::measure(bench, figures),
             Self::Admission => admission::measure(bench, figures).await,
             Self::Observer => observer::measure(bench, figures).await,
             Self::Handover => handover::measure(bench, figures).await,

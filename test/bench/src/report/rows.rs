@@ -113,6 +113,8 @@ const ALONE: &[Row] = &[
     row("Growth from 100 to 1,000", Times, "render.growth", &[], AtMost(10.0)),
     row("JSON of 1,000 MachineConfigs and their renders", Bytes, "cache.json", &[], NONE),
     row("Memory that they add, over that JSON", Times, "cache.to_json", &[], AtMost(1.2)),
+    row("`render` on 8 MB of MachineConfigs: peak memory", Bytes, "reading.configs", &[], AtMost(150e6)),
+    row("`render` on 8 MB of one-letter values: peak memory", Bytes, "reading.dense", &[], AtMost(150e6)),
     row("Hand-over", Seconds, "handover", &[], NONE),
     row("Hand-over, in API round trips", Count, "handover.round_trips", &[], AtMost(10.0)),
     row("CPU at rest, of one core", Share, "rest.cpu", &[], AtMost(0.001)),

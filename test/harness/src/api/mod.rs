@@ -109,5 +109,5 @@ async fn send(request: reqwest::RequestBuilder) -> Result<Value, ApiError> {
 pub fn parse_yaml(text: &str) -> Vec<Value> {
     let documents =
         machinist_yaml::read(text.as_bytes()).unwrap_or_else(|error| panic!("bad YAML: {error}"));
-    documents.into_iter().map(|document| document.value).filter(|value| !value.is_null()).collect()
+    documents.iter().map(machinist_yaml::Document::value).collect()
 }
