@@ -236,21 +236,27 @@ impl Reconcile<'_, '_> {
         Ok(())
     }
 
-    /// Probes a route that is new, or whose retry is due. Nothing is sent at rest.
+    /// Probes a new route until the result is conclusive, and a failed route when its retry is due.
     async fn probe(&mut self) -> Result<()> {
         if self.check_objects().is_err() {
             self.state.probe = None;
             return Ok(());
         }
-        let is_due = |probe: &Probe| probe.retry_at().is_some_and(|at| at <= Instant::now());
-        if self.current_probe().is_none_or(is_due) {
+        loop {
+            if let Some(probe) = self.current_probe() {
+                let Some(due) = probe.retry_at() else { return Ok(()) };
+                if probe.is_conclusive() && due > Instant::now() {
+                    return Ok(());
+                }
+                self.objects.require_live()?;
+                tokio::time::sleep_until(due.into()).await;
+            }
             let label = self.enforcement().probe_label();
             let patch = json!({"metadata": {"labels": {PROBE_LABEL: label}}});
             let error = ProbeError::of(self.objects.dry_run(CONFIGURATION, patch).await?);
             let earlier = self.state.probe.take();
             self.state.probe = Some(Probe::new(earlier, self.route(), error, Instant::now()));
         }
-        Ok(())
     }
 
     async fn exempt_system_namespaces(&mut self) -> Result<()> {
@@ -306,7 +312,7 @@ impl Reconcile<'_, '_> {
 
     /// How long until a rotation's next step, a probe's retry or a postponed repair is due.
     pub(super) fn next_due(&self) -> Option<Duration> {
-        let retry = self.check_objects().ok().and_then(|()| self.current_probe()?.retry_at());
+        let retry = self.current_probe().and_then(Probe::retry_at);
         let times = self.postponed.iter().map(|postponed| postponed.until).chain(retry);
         let delays = times.map(|time| time.saturating_duration_since(Instant::now()));
         delays.chain(self.waiting.as_ref().map(|waiting| waiting.next_step_in)).min()

@@ -63,9 +63,9 @@ impl Probe {
         Some(self.ended + (self.ended - self.began).clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
     }
 
-    /// Whether probes of this route have failed for longer than a working route can.
-    pub(super) fn keeps_failing(&self) -> bool {
-        self.error.is_some() && self.ended - self.began >= GRACE
+    /// Whether the probe has passed, or has failed for longer than it can on a working route.
+    pub(super) fn is_conclusive(&self) -> bool {
+        self.error.is_none() || self.ended - self.began >= GRACE
     }
 
     pub(super) fn check(&self) -> Result<(), String> {
@@ -95,7 +95,7 @@ mod tests {
         let (mut probe, mut pauses) = (failed(None, 1, began), Vec::new());
         while pauses.len() < 13 {
             let next = probe.retry_at().unwrap();
-            assert_eq!(probe.keeps_failing(), pauses.len() >= 7);
+            assert_eq!(probe.is_conclusive(), pauses.len() >= 7);
             pauses.push((next - probe.ended).as_millis());
             probe = failed(Some(probe), 1, next);
         }
@@ -104,7 +104,7 @@ mod tests {
 
         let now = probe.ended;
         let rerouted = failed(Some(probe), 2, now);
-        assert!(!rerouted.keeps_failing());
+        assert!(!rerouted.is_conclusive());
         let passed = Probe::new(Some(rerouted), json!(2), None, now + GRACE);
         assert_eq!((passed.check(), passed.retry_at()), (Ok(()), None));
     }

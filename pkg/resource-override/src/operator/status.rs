@@ -45,7 +45,7 @@ impl Reconcile<'_, '_> {
             };
         }
         let generation = self.owner.metadata.generation;
-        let stays_available = is_true(&status.conditions, AVAILABLE) && self.is_in_doubt();
+        let stays_available = is_true(&status.conditions, AVAILABLE) && self.may_have_old_pods();
         let why_not = if stays_available { None } else { unavailable };
         conditions::set_available(&mut status.conditions, why_not, generation);
         let type_ = "InstallReadinessFailure";
@@ -72,7 +72,7 @@ impl Reconcile<'_, '_> {
         let message = match (self.rollout().pending, &self.pod_trouble) {
             (Some(counts), Some(trouble)) => format!("{counts}; {trouble}"),
             (Some(counts), None) => counts,
-            (None, _) if self.current_probe().is_some_and(Probe::keeps_failing) => {
+            (None, _) if self.current_probe().is_some_and(|probe| probe.error.is_some()) => {
                 return Some(ConditionCause::new(NOT_AVAILABLE, unavailable?));
             }
             (None, _) => unavailable?.into(),
@@ -115,19 +115,18 @@ impl Reconcile<'_, '_> {
         self.current_probe().ok_or("no dry run has been sent to the webhook yet")?.check()
     }
 
-    /// Whether the probe's failure is too little to say that an available webhook no longer is.
-    fn is_in_doubt(&self) -> bool {
-        let Some(probe) = self.current_probe() else { return false };
-        // During an upgrade, the pods that still serve may be too old to know the probe.
-        let may_be_old_pods =
-            matches!(probe.error, Some(ProbeError::Unchanged)) && self.rollout().pending.is_some();
-        self.check_objects().is_ok()
+    /// During an upgrade, the pods that still serve may be too old to know the probe. They let it
+    /// pass unchanged, which is no sign of an outage.
+    fn may_have_old_pods(&self) -> bool {
+        let error = self.current_probe().and_then(|probe| probe.error.as_ref());
+        matches!(error, Some(ProbeError::Unchanged))
             && self.enforcement() == Enforcement::Strict
-            && (may_be_old_pods || !probe.keeps_failing())
+            && self.rollout().pending.is_some()
     }
 
     pub(super) fn current_probe(&self) -> Option<&Probe> {
-        self.state.probe.as_ref().filter(|probe| probe.route == self.route())
+        let probe = self.state.probe.as_ref()?;
+        (probe.route == self.route() && self.check_objects().is_ok()).then_some(probe)
     }
 
     /// All that decides how a request gets to the webhook. It includes pods that are ending, since
