@@ -6,8 +6,10 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use kube::Client;
 use kube::api::{Api, ApiResource, DynamicObject, ListParams, ObjectList, ObjectMeta};
+use kube::core::Request;
 use kube::error::DiscoveryError;
 use machinist_runtime::load_kubeconfig;
+use serde_json::value::RawValue;
 
 const PAGE_SIZE: u32 = 500;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -107,6 +109,26 @@ impl Cluster {
         let api = &self.api(query);
         let page = |params| async move { api.list_metadata(&params).await };
         self.pages(query, page, |object| visit(object.metadata)).await.map(drop)
+    }
+
+    /// Like [`Self::for_each`], but gives each object's JSON, for a caller that reads few fields.
+    pub(crate) async fn for_each_json(
+        &self,
+        query: &Query,
+        visit: &mut dyn FnMut(&str) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let list = &Request::new(self.api(query).resource_url());
+        let page = |params| async move {
+            self.client.request(list.list(&params).map_err(kube::Error::BuildRequest)?).await
+        };
+        let mut outcome = Ok(());
+        let until_error = |json: Box<RawValue>| {
+            if outcome.is_ok() {
+                outcome = visit(json.get());
+            }
+        };
+        self.pages(query, page, until_error).await?;
+        outcome
     }
 
     /// The kinds that the server serves in a group, each in its most stable version.

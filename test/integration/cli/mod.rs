@@ -5,6 +5,7 @@ mod build;
 mod butane;
 mod diff;
 mod files;
+mod preview;
 pub(crate) mod prune;
 mod render;
 mod status;

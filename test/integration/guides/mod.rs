@@ -4,6 +4,7 @@
 mod customize;
 mod disconnected;
 mod gitops;
+mod overcommit;
 mod reader;
 mod rotate_a_ca;
 mod steps;

@@ -1,15 +1,16 @@
-//! Seeded random pods, with the API server itself as the judge of what is valid.
+//! Seeded random pods. The API server judges what is valid, and what `machinist preview` must say.
 
 use fastrand::Rng;
-use machinist_harness::Cluster;
+use machinist_harness::{Cluster, Machinist, output, scratch_dir};
+use machinist_quantity::Quantity;
 use serde_json::{Value, json};
 
 use super::helpers::*;
 
 /// Each in rising order.
 const AMOUNTS: [(&str, [&str; 7]); 2] = [
-    ("cpu", ["0", "10m", "250m", "0.5", "1", "2e0", "6"]),
-    ("memory", ["0", "512Ki", "100M", "256Mi", "1e9", "1.5Gi", "8Gi"]),
+    ("cpu", ["0", "9500u", "250m", "0.5", "1", "2e0", "6"]),
+    ("memory", ["0", "512Ki", "100M", "256Mi", "1e9", "1.1Gi", "8Gi"]),
 ];
 const POLICIES: usize = 16;
 
@@ -57,7 +58,7 @@ fn random_policy(random: &mut Rng) -> Value {
 }
 
 #[tokio::test]
-async fn a_pod_that_the_server_takes_is_still_taken_and_a_second_pass_changes_nothing() {
+async fn a_valid_pod_stays_valid_a_second_pass_changes_nothing_and_the_preview_agrees() {
     let cluster = Cluster::lease().await;
     let (_machinist, _) = start_in_process(&cluster).await;
     let mut random = Rng::with_seed(1);
@@ -69,6 +70,8 @@ async fn a_pod_that_the_server_takes_is_still_taken_and_a_second_pass_changes_no
         json!([{"type": "Pod", "maxLimitRequestRatio": {"cpu": "4", "memory": "3"}}]),
     ];
     let (mut valid, mut overridden) = (0, 0);
+    let keeps_pod_level = has_pod_level_resources(&cluster).await;
+    let (mut files, mut admissions) = (Vec::new(), Vec::new());
     for (index, limits) in limit_ranges.into_iter().enumerate() {
         let plain = cluster.create_namespace(&format!("plain-{index}")).await;
         let apps = opted_in(&cluster, &format!("apps-{index}")).await;
@@ -85,7 +88,11 @@ async fn a_pod_that_the_server_takes_is_still_taken_and_a_second_pass_changes_no
         apps.wait_condition("ResourceOverride", &(POLICIES - 1).to_string(), "Ignored", "False")
             .await;
 
-        for submitted in (0..80).map(|_| random_pod(&mut random)) {
+        for mut submitted in (0..80).map(|_| random_pod(&mut random)) {
+            submitted["metadata"]["name"] = format!("pod-{valid:03}").into();
+            if !keeps_pod_level {
+                submitted["spec"]["resources"].take();
+            }
             let Ok(untouched) = plain.dry_run(submitted.clone()).await else { continue };
             let taken = async |pod: &Value| {
                 apps.dry_run(pod.clone()).await.unwrap_or_else(|error| panic!("{error}: {pod}"))
@@ -94,8 +101,43 @@ async fn a_pod_that_the_server_takes_is_still_taken_and_a_second_pass_changes_no
             assert_eq!(taken(&first).await["spec"], first["spec"], "{submitted}");
             valid += 1;
             overridden += usize::from(first["spec"] != untouched["spec"]);
+            submitted["metadata"]["namespace"] = apps.namespace().into();
+            files.push(submitted);
+            admissions.push([("before", untouched), ("after", first)]);
         }
     }
     assert!(overridden > 100 && overridden < valid, "{overridden} of {valid} were overridden");
     println!("{overridden} of {valid} were overridden");
+
+    let folder = scratch_dir();
+    let file = folder.path().join("pods.json");
+    std::fs::write(&file, json!({"apiVersion": "v1", "kind": "List", "items": files}).to_string())
+        .unwrap();
+    let mut preview = Machinist::command(BIN);
+    preview.args(["preview", "-o", "json", "-f"]).arg(file).env("KUBECONFIG", cluster.kubeconfig());
+    let preview: Value = output(&mut preview).parse().unwrap();
+    let workloads = preview["workloads"].as_array().unwrap();
+    assert_eq!(workloads.len(), valid);
+    for ((workload, admission), file) in workloads.iter().zip(admissions).zip(files) {
+        for (stage, pod) in admission {
+            let foreseen = workload["containers"].as_array().unwrap().iter().map(|it| &it[stage]);
+            let lists = ["initContainers", "containers"].map(|list| pod["spec"][list].as_array());
+            let parts = lists.into_iter().flatten().flatten().chain([&pod["spec"]]);
+            let mut real: Vec<_> = parts.map(|part| by_value(&part["resources"])).collect();
+            real.pop_if(|pod_level| *pod_level == [None; 4]);
+            assert_eq!(foreseen.map(by_value).collect::<Vec<_>>(), real, "{stage} {file}");
+            // Kubernetes 1.34 takes a pod with an empty `spec.resources` for BestEffort.
+            if pod["spec"]["resources"] != json!({}) {
+                assert_eq!(
+                    workload["qosClass"][stage], pod["status"]["qosClass"],
+                    "{stage} {file}"
+                );
+            }
+        }
+    }
+}
+
+fn by_value(resources: &Value) -> [Option<Quantity>; 4] {
+    ["/requests/cpu", "/limits/cpu", "/requests/memory", "/limits/memory"]
+        .map(|pointer| Some(resources.pointer(pointer)?.as_str()?.parse().unwrap()))
 }

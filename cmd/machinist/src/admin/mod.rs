@@ -4,6 +4,7 @@ mod blame;
 mod build;
 mod convert;
 mod diff;
+mod preview;
 mod prune;
 mod render;
 mod shared;
@@ -31,6 +32,9 @@ pub(crate) enum Command {
     /// Say which MachineConfig supplied a path or unit, and which were overridden
     Blame(blame::Args),
 
+    /// Show what a resource override policy would do to workloads, and what it would free
+    Preview(preview::Args),
+
     /// Show pools, builds, the override, the observer and the leader
     Status(status::Args),
 
@@ -48,6 +52,7 @@ impl Command {
             Self::Diff(flags) => cli::Diff::from(flags).run().await.map(u8::from),
             Self::Convert(flags) => cli::Convert::from(flags).run().map(|()| 0),
             Self::Blame(flags) => cli::Blame::from(flags).run().await.map(|()| 0),
+            Self::Preview(flags) => cli::Preview::from(flags).run().await.map(|()| 0),
             Self::Status(flags) => cli::Status::from(flags).run().await.map(|()| 0),
             Self::Prune(flags) => cli::Prune::from(flags).run().await.map(|()| 0),
         };

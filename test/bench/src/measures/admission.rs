@@ -42,7 +42,7 @@ pub(super) async fn measure(bench: &Bench, figures: &mut Figures) {
 pub(super) struct Reviewer {
     wire: Wire,
     pod: Value,
-    body: String,
+    pub(super) body: String,
 }
 
 impl Reviewer {
@@ -93,10 +93,10 @@ impl Reviewer {
     }
 }
 
-async fn client_config(stage: &Stage) -> Value {
+pub(super) async fn client_config(stage: &Stage) -> Value {
     stage.get("MutatingWebhookConfiguration", WEBHOOK).await["webhooks"][0]["clientConfig"].take()
 }
 
-fn decoded(field: &Value) -> Vec<u8> {
+pub(super) fn decoded(field: &Value) -> Vec<u8> {
     BASE64_STANDARD.decode(field.as_str().expect("base64")).unwrap()
 }

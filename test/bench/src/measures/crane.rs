@@ -64,7 +64,7 @@ fn write_inputs(home: &Path, motd: &str) {
 
 /// The wall, user and system seconds of a run that must succeed. Bash gives them to the
 /// millisecond, and `/proc` only to the tick.
-fn time(home: &Path, program: &Path, arguments: &str) -> [f64; 3] {
+pub(super) fn time(home: &Path, program: &Path, arguments: &str) -> [f64; 3] {
     let script =
         r#"TIMEFORMAT='%3R %3U %3S'; { time "$@" &>log; } 2>&1 || { cat log >&2; exit 1; }"#;
     let mut command = Command::new("/bin/bash");

@@ -2,6 +2,7 @@
 
 mod admission;
 mod bootc;
+mod burst;
 mod cache;
 mod crane;
 mod disk;
@@ -10,6 +11,7 @@ mod handover;
 mod image;
 mod job;
 mod observer;
+mod preview;
 mod reading;
 mod render;
 mod scale;
@@ -30,6 +32,10 @@ pub(crate) enum Measure {
     Reading,
     /// CPU and latency of an admission review
     Admission,
+    /// Peak memory for 100 large admission reviews at once
+    Burst,
+    /// CPU of `machinist preview` for 10,000 pods
+    Preview,
     /// From an observed change to the roll, and from start to ready
     Observer,
     /// From SIGTERM to the successor's first sync
@@ -60,6 +66,8 @@ impl Measure {
             Self::Render => render::measure(bench, figures).await,
             Self::Reading => reading::measure(bench, figures),
             Self::Admission => admission::measure(bench, figures).await,
+            Self::Burst => burst::measure(bench, figures).await,
+            Self::Preview => preview::measure(bench, figures).await,
             Self::Observer => observer::measure(bench, figures).await,
             Self::Handover => handover::measure(bench, figures).await,
             Self::Image => image::measure(bench, figures).await,

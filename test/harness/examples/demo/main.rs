@@ -54,7 +54,7 @@ async fn run(binary: &Path, keep: Option<&Path>) {
     let machinist = Machinist::start(binary, &cluster, &flags.each_ref().map(String::as_str)).await;
 
     results::os_image(&cluster, &registry).await;
-    results::resource_override(&cluster).await;
+    results::resource_override(&cluster, binary).await;
     results::config_observer(&cluster).await;
 
     let Some(folder) = keep else {

@@ -1,8 +1,11 @@
 //! Each example, and what the manager makes of it.
 
 use std::fs;
+use std::path::Path;
 
-use machinist_harness::{Api, EntryKind, RegistryClient, eventually, parse_yaml, repository_root};
+use machinist_harness::{
+    Api, EntryKind, Machinist, RegistryClient, output, parse_yaml, repository_root,
+};
 use serde_json::Value;
 
 use crate::heading;
@@ -34,20 +37,18 @@ pub(crate) async fn os_image(api: &Api, registry: &RegistryClient) {
     show("Its /etc/motd", image.text("/etc/motd"));
 }
 
-pub(crate) async fn resource_override(api: &Api) {
+pub(crate) async fn resource_override(api: &Api, binary: &Path) {
     heading("2. A pod's requests follow its limits (manifests/examples/resource-override.yaml)");
+    let arguments = "preview -f sample-pod.yaml --policy resource-override.yaml";
+    let mut preview = Machinist::command(fs::canonicalize(binary).unwrap());
+    preview.args(arguments.split(' ')).current_dir(repository_root().join("manifests/examples"));
+    show(&format!("Before anything is applied, `machinist {arguments}`"), &output(&mut preview));
+
     api.apply_yaml(&example("resource-override.yaml")).await;
     api.wait_condition("ClusterResourceOverride", "cluster", "Available", "True").await;
 
     let pod = parse_yaml(&example("sample-pod.yaml")).remove(0);
     let resources = |pod: &Value| pod["spec"]["containers"][0]["resources"].clone();
-    // The API server takes a moment to load a new webhook configuration.
-    eventually("the webhook changes the pod", async || {
-        let admitted =
-            resources(&api.dry_run(pod.clone()).await.map_err(|error| error.to_string())?);
-        if admitted["requests"] == admitted["limits"] { Err(admitted.to_string()) } else { Ok(()) }
-    })
-    .await;
     show("As written in sample-pod.yaml", &machinist_yaml::to_string(&resources(&pod)));
     show("As admitted", &machinist_yaml::to_string(&resources(&api.create(pod).await)));
 }
