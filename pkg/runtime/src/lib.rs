@@ -37,7 +37,7 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 
-pub use client::{ApiErrorExt, ClientBuilder, Writer, Written, load_kubeconfig};
+pub use client::{ApiErrorExt, ClientBuilder, Impersonation, Writer, Written, load_kubeconfig};
 pub use context::{ContextOptions, ControllerContext, Factories};
 pub use controller::{
     Controller, ControllerBuilder, Filter, Requeue, SyncContext, Syncer, Terminal,
@@ -46,7 +46,7 @@ pub use election::{ElectionOptions, Leadership, NotLeading};
 pub use endpoints::{Health, Server, ServingCertificate, TlsOptions};
 pub use events::Recorder;
 pub use informer::{
-    AvailableResources, CacheState, Event, Factory, Index, Informer, LabelIndex, Object,
+    AvailableResources, CacheState, Event, Factory, Index, Informer, LabelIndex, Object, OnDemand,
     SelectorIndex, Subscription, Undecodable,
 };
 pub use key::Key;

@@ -21,11 +21,18 @@ pub use self::error::ApiErrorExt;
 pub use self::kubeconfig::load_kubeconfig;
 use self::origin::Origin;
 pub use self::writer::{Writer, Written};
-use crate::Leadership;
+use crate::{Key, Leadership};
 
 const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
 const THROTTLED_RETRIES: u32 = 3;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(5);
+
+/// Somebody else's rights. See [`ClientBuilder::impersonating`].
+pub struct Impersonation {
+    /// Sends each request as that user, and writes only while this process leads.
+    pub client: Client,
+    pub(crate) name: String,
+}
 
 /// Makes the clients for one cluster.
 ///
@@ -73,6 +80,23 @@ impl ClientBuilder {
         self.transport(user, self.pool.clone(), None).into_client()
     }
 
+    /// As [`client`](Self::client), but with the rights of a ServiceAccount, which this process
+    /// must be allowed to `impersonate`.
+    pub fn impersonating(&self, user: &str, account: &Key) -> anyhow::Result<Impersonation> {
+        // kube would put the kubeconfig's user in the place of ours, or add its groups.
+        let own = &self.config.auth_info;
+        anyhow::ensure!(
+            own.impersonate.is_none() && own.impersonate_groups.is_none(),
+            "the manager's kubeconfig already impersonates somebody"
+        );
+        let name = format!("system:serviceaccount:{}:{}", account.namespace, account.name);
+        let transport = Transport {
+            impersonated: Some(HeaderValue::from_str(&name)?),
+            ..self.transport(user, self.pool.clone(), Some(self.leadership.clone()))
+        };
+        Ok(Impersonation { client: transport.into_client(), name })
+    }
+
     /// A client with connections of its own and no retries, so that nothing delays a lease renewal.
     pub(crate) fn dedicated_client(&self, user: &str, deadline: Duration) -> kube::Result<Client> {
         let pool = Client::try_from(Config::clone(&self.config))?;
@@ -84,6 +108,7 @@ impl ClientBuilder {
             pool,
             origin: Arc::clone(&self.origin),
             user_agent: format!("{} ({user})", self.program),
+            impersonated: None,
             host: self.config.cluster_url.authority().map(ToString::to_string).unwrap_or_default(),
             fence,
             deadline: REQUEST_DEADLINE,
@@ -97,6 +122,7 @@ struct Transport {
     pool: Client,
     origin: Arc<Origin>,
     user_agent: String,
+    impersonated: Option<HeaderValue>,
     host: String,
     fence: Option<Leadership>,
     deadline: Duration,
@@ -117,6 +143,9 @@ impl Transport {
     async fn call(self: Arc<Self>, request: Request<Body>) -> Result<Response<Body>, BoxError> {
         let (mut head, body) = request.into_parts();
         head.headers.insert(USER_AGENT, HeaderValue::from_str(&self.user_agent)?);
+        if let Some(user) = &self.impersonated {
+            head.headers.insert("impersonate-user", user.clone());
+        }
         let exchange = self.send_with_retries(&head, body.collect_bytes().await?);
         match &self.fence {
             // The guard covers connecting and retries, either of which can outlast the deadline.

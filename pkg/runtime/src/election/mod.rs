@@ -133,6 +133,7 @@ impl Elector {
                 metadata_only: false,
             },
             watch_timeout: context.process.options.watch_timeout,
+            turns: Default::default(),
         };
         let watch = AbortOnDropHandle::new(tokio::spawn(async move {
             source.run_while_served(&mut sink).await

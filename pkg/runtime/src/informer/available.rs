@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::sync::watch;
 
-use super::list_watch::{Collection, ListWatch, RetryDelay, Sink};
+use super::list_watch::{Collection, ListWatch, RetryDelay, Sink, Turns};
 use crate::ApiErrorExt;
 
 const LONGEST_POLL: Duration = Duration::from_secs(30);
@@ -67,7 +67,7 @@ impl AvailableResources {
     }
 
     /// Watches the CRDs from the moment that a kind is first found missing.
-    pub(crate) async fn watch_crds(self, watch_timeout: Duration) {
+    pub(crate) async fn watch_crds(self, watch_timeout: Duration, turns: Turns) {
         self.wanted.notified().await;
         let collection = Collection {
             path: "/apis/apiextensions.k8s.io/v1/customresourcedefinitions".into(),
@@ -76,7 +76,7 @@ impl AvailableResources {
             metadata_only: true,
         };
         let mut sink = CrdVersions { crds: &self.crds, listed: BTreeMap::new() };
-        ListWatch { client: self.client.clone(), collection, watch_timeout }
+        ListWatch { client: self.client.clone(), collection, watch_timeout, turns }
             .run_while_served(&mut sink)
             .await;
     }

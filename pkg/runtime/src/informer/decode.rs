@@ -7,8 +7,7 @@ use kube::core::{ApiResource, ObjectMeta};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::Object;
-use super::cache::Cached;
+use super::object::{Cached, Object};
 use crate::Key;
 
 /// `kubectl apply` keeps a second copy of the object here.

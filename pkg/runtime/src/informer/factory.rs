@@ -13,8 +13,10 @@ use kube::core::ApiResource;
 use parking_lot::Mutex;
 
 use super::feed::Feed;
+use super::list_watch::Turns;
+use super::on_demand::{Identity, OnDemand, Registry};
 use super::{AvailableResources, CacheStatus, Collection, Informer, ListWatch, Object};
-use crate::Metrics;
+use crate::{Impersonation, Metrics};
 
 type Task = BoxFuture<'static, ()>;
 
@@ -56,9 +58,11 @@ impl Informers {
 /// What the factories of one cluster share.
 pub(crate) struct Cluster {
     informers: Arc<Informers>,
-    shared: Mutex<HashMap<(TypeId, Collection), Box<dyn Any + Send>>>,
+    shared: Mutex<HashMap<Identity, Box<dyn Any + Send>>>,
+    on_demand: Registry,
     available: AvailableResources,
     watch_timeout: Duration,
+    turns: Turns,
     remote: bool,
 }
 
@@ -69,8 +73,10 @@ impl Cluster {
         watch_timeout: Duration,
         remote: bool,
     ) -> Arc<Self> {
-        informers.unstarted.lock().push(available.clone().watch_crds(watch_timeout).boxed());
-        Arc::new(Self { informers, shared: Mutex::default(), available, watch_timeout, remote })
+        let (shared, on_demand, turns): (_, _, Turns) = Default::default();
+        let crds = available.clone().watch_crds(watch_timeout, turns.clone());
+        informers.unstarted.lock().push(crds.boxed());
+        Arc::new(Self { informers, shared, on_demand, available, watch_timeout, turns, remote })
     }
 }
 
@@ -81,6 +87,8 @@ impl Cluster {
 pub struct Factory {
     cluster: Arc<Cluster>,
     client: Client,
+    /// Whom `client` impersonates.
+    user: Option<String>,
     resync: Option<Duration>,
     namespace: Option<String>,
     /// The value that each label must have, or `None` if it only must exist.
@@ -95,6 +103,7 @@ impl Factory {
         Self {
             cluster,
             client,
+            user: None,
             resync,
             namespace: None,
             labels: BTreeMap::new(),
@@ -130,6 +139,11 @@ impl Factory {
         self.with_field("metadata.name", name)
     }
 
+    /// Lists and watches as another user. No cache is shared between users.
+    pub fn acting_as(&self, user: &Impersonation) -> Self {
+        Self { client: user.client.clone(), user: Some(user.name.clone()), ..self.clone() }
+    }
+
     /// The informer for `K` in this scope. It is made on the first request, and fills once
     /// [`ControllerContext::start_informers`](crate::ControllerContext::start_informers) has been called.
     pub fn informer<K: Object<DynamicType = ()>>(&self) -> Informer<K> {
@@ -139,40 +153,51 @@ impl Factory {
     /// As [`informer`](Self::informer), for a kind that is chosen at run time, as with `DynamicObject`.
     /// Such a kind is taken to be namespaced if the factory has a namespace.
     pub fn informer_with<K: Object>(&self, kind: &K::DynamicType) -> Informer<K> {
-        let namespaced = TypeId::of::<K::Scope>() != TypeId::of::<ClusterResourceScope>();
-        let resource = ApiResource::erase::<K>(kind);
-        let path = K::url_path(kind, self.namespace.as_deref().filter(|_| namespaced));
-        let collection = self.collection(path, K::metadata_api());
-        let identity = (TypeId::of::<K>(), collection.clone());
-
-        let cluster = &self.cluster;
-        let mut shared = cluster.shared.lock();
+        let identity = self.identity::<K>(kind);
+        let mut shared = self.cluster.shared.lock();
         if let Some(informer) =
             shared.get(&identity).and_then(|any| any.downcast_ref::<Informer<K>>())
         {
             return informer.clone();
         }
-        let informer = Informer::<K>::new(CacheStatus::new(&collection.path, cluster.remote));
+        let (informer, task) = self.prepare::<K>(kind, &identity);
         shared.insert(identity, Box::new(informer.clone()));
 
-        let counted = informer.clone();
-        cluster.informers.entries.lock().push(Entry {
+        let (informers, counted) = (&self.cluster.informers, informer.clone());
+        informers.entries.lock().push(Entry {
             status: informer.status().clone(),
-            kind: resource.kind.clone(),
+            kind: K::kind(kind).into_owned(),
             count_undecodable: Box::new(move || counted.cache.store.read().undecodable.len()),
         });
+        informers.unstarted.lock().push(task);
+        informer
+    }
+
+    /// An informer that starts now, and stops when the last handle to it is dropped. Until then,
+    /// requests for the same type, scope and user share it.
+    ///
+    /// The manager does not wait for such an informer, so one that cannot list holds back nothing.
+    pub fn on_demand<K: Object>(&self, kind: &K::DynamicType) -> OnDemand<K> {
+        let identity = self.identity::<K>(kind);
+        self.cluster.on_demand.join_or_start(&identity, || self.prepare(kind, &identity))
+    }
+
+    /// An empty informer, and the task that fills it.
+    fn prepare<K: Object>(
+        &self,
+        kind: &K::DynamicType,
+        identity: &Identity,
+    ) -> (Informer<K>, Task) {
+        let Cluster { available, watch_timeout, turns, remote, .. } = &*self.cluster;
+        let informer = Informer::new(CacheStatus::new(&identity.collection.path, *remote));
         let source = ListWatch {
             client: self.client.clone(),
-            collection,
-            watch_timeout: cluster.watch_timeout,
+            collection: identity.collection.clone(),
+            watch_timeout: *watch_timeout,
+            turns: turns.clone(),
         };
-        let task = Feed::new(informer.clone(), resource).run(
-            source,
-            cluster.available.clone(),
-            self.resync,
-        );
-        cluster.informers.unstarted.lock().push(task.boxed());
-        informer
+        let feed = Feed::new(informer.clone(), ApiResource::erase::<K>(kind));
+        (informer, feed.run(source, available.clone(), self.resync).boxed())
     }
 
     fn selecting(&self, label: &str, value: Option<&str>) -> Self {
@@ -182,7 +207,14 @@ impl Factory {
         narrowed
     }
 
-    fn collection(&self, path: String, metadata_only: bool) -> Collection {
+    fn identity<K: Object>(&self, kind: &K::DynamicType) -> Identity {
+        let namespaced = TypeId::of::<K::Scope>() != TypeId::of::<ClusterResourceScope>();
+        let path = K::url_path(kind, if namespaced { self.namespace.as_deref() } else { None });
+        let collection = Collection { metadata_only: K::metadata_api(), ..self.collection(path) };
+        Identity { object_type: TypeId::of::<K>(), collection, user: self.user.clone() }
+    }
+
+    fn collection(&self, path: String) -> Collection {
         let selector = |terms: Vec<String>| (!terms.is_empty()).then(|| terms.join(","));
         let labels = self.labels.iter().map(|(label, value)| match value {
             Some(value) => format!("{label}={value}"),
@@ -192,7 +224,7 @@ impl Factory {
             path,
             labels: selector(labels.collect()),
             fields: selector(self.fields.clone()),
-            metadata_only,
+            metadata_only: false,
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube::core::ApiResource;
+use kube::core::{ApiResource, Status};
 use serde_json::value::RawValue;
 use tokio::time::sleep;
 
@@ -63,13 +63,14 @@ impl Feed {
         // First, so that a controller that needs the kind does not act on the deletes.
         self.advance(CacheState::NotServed, "");
         self.cache.update(|store, events| store.replace(BTreeMap::new(), events));
+        self.cache.wake_all_followers();
     }
 
     fn advance(&self, state: CacheState, version: &str) {
-        self.cache.status.progress.send_modify(|progress| {
-            progress.state = state;
-            progress.last_error = None;
-            version.clone_into(&mut progress.version);
+        self.cache.status.watch.send_modify(|watch| {
+            watch.state = state;
+            (watch.last_error, watch.refusal) = (None, None);
+            version.clone_into(&mut watch.version);
         });
     }
 }
@@ -89,6 +90,8 @@ impl Sink for Feed {
         let is_relist = self.cache.status.state() == CacheState::Synced;
         self.cache.update(|store, events| store.replace(std::mem::take(&mut self.listed), events));
         self.advance(CacheState::Synced, version);
+        // A follower may have read an object that came and went before this list.
+        self.cache.wake_all_followers();
         if is_relist {
             self.cache.status.relisted.send_replace(());
         }
@@ -107,16 +110,19 @@ impl Sink for Feed {
     }
 
     fn watching(&mut self) {
-        self.cache
-            .status
-            .progress
-            .send_if_modified(|progress| progress.last_error.take().is_some());
+        self.cache.status.watch.send_modify(|watch| {
+            (watch.has_watched, watch.last_error, watch.refusal) = (true, None, None);
+        });
     }
 
-    fn failed(&mut self, error: &str) {
-        self.cache
-            .status
-            .progress
-            .send_modify(|progress| progress.last_error = Some(error.to_owned()));
+    fn failed(&mut self, error: &str, refusal: Option<Box<Status>>) {
+        let mut begins_refusal = false;
+        self.cache.status.watch.send_modify(|watch| {
+            begins_refusal = refusal.is_some() && watch.refusal.is_none();
+            (watch.last_error, watch.refusal) = (Some(error.to_owned()), refusal);
+        });
+        if begins_refusal {
+            self.cache.wake_all_followers();
+        }
     }
 }

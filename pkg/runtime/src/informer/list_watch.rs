@@ -4,6 +4,7 @@
 //! backup accepts such a watch and stays silent, so this loop looks at how each watch ends.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{AsyncBufReadExt, StreamExt};
@@ -23,16 +24,27 @@ const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
 /// How long after the timeout that it was given a server may take to end a watch.
 const WATCH_MARGIN: Duration = Duration::from_secs(5);
-
-/// Lists that start together would each open a connection, at the cost of a signature by the
-/// server. A few at a time share connections, and let later ones resume their TLS sessions.
-static OPENING: Semaphore = Semaphore::const_new(4);
-/// A distant or silent server must not make the others queue for long.
+/// A distant or silent server must not make other requests queue for long.
 const LONGEST_QUEUING: Duration = Duration::from_millis(250);
 
-async fn in_turn<F: Future>(request: F) -> F::Output {
-    let _turn = timeout(LONGEST_QUEUING, OPENING.acquire()).await;
-    request.await
+/// Lets a few lists and watches of one cluster start at a time. Clones share the turns.
+///
+/// Requests that start together would each open a connection, at the cost of a signature by the
+/// server. A few at a time share connections, and let later ones resume their TLS sessions.
+#[derive(Clone)]
+pub(crate) struct Turns(Arc<Semaphore>);
+
+impl Default for Turns {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(4)))
+    }
+}
+
+impl Turns {
+    async fn take<F: Future>(&self, request: F) -> F::Output {
+        let _turn = timeout(LONGEST_QUEUING, self.0.acquire()).await;
+        request.await
+    }
 }
 
 /// Receives a collection's objects as JSON.
@@ -45,7 +57,8 @@ pub(crate) trait Sink: Send {
     fn changed(&mut self, object: &RawValue, version: &str);
     fn deleted(&mut self, object: &RawValue, version: &str);
     fn watching(&mut self) {}
-    fn failed(&mut self, _error: &str) {}
+    /// `refusal` is the server's answer, unless that only asks for another list or a later try.
+    fn failed(&mut self, _error: &str, _refusal: Option<Box<Status>>) {}
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -60,6 +73,7 @@ pub(crate) struct ListWatch {
     pub(crate) client: Client,
     pub(crate) collection: Collection,
     pub(crate) watch_timeout: Duration,
+    pub(crate) turns: Turns,
 }
 
 enum Step {
@@ -133,13 +147,19 @@ impl ListWatch {
                 Err(error) if error.is_not_found() => return,
                 Err(error) => {
                     let next = step.after(&error);
+                    let refusal = match &error {
+                        Error::Api(status) if !matches!(status.code, 410 | 429 | 504) => {
+                            Some(status.clone())
+                        }
+                        _ => None,
+                    };
                     let error = format!("{:#}", anyhow::Error::from(error));
                     tracing::warn!(
                         collection = self.collection.path,
                         error,
                         "cannot list or watch; retrying"
                     );
-                    sink.failed(&error);
+                    sink.failed(&error, refusal);
                     sleep(delay.next()).await;
                     next
                 }
@@ -178,7 +198,7 @@ impl ListWatch {
         let request = Request::new(path);
         let request =
             if metadata_only { request.list_metadata(&params) } else { request.list(&params) };
-        in_turn(self.client.request_text(request.map_err(Error::BuildRequest)?)).await
+        self.turns.take(self.client.request_text(request.map_err(Error::BuildRequest)?)).await
     }
 
     async fn check_server(&self, version: &str) -> kube::Result<Step> {
@@ -212,7 +232,7 @@ impl ListWatch {
         let due = Instant::now() + Duration::from_secs(seconds);
         let follow = async {
             let opening = self.client.request_stream(request.map_err(Error::BuildRequest)?);
-            let mut lines = pin!(in_turn(opening).await?.lines());
+            let mut lines = pin!(self.turns.take(opening).await?.lines());
             sink.watching();
             while let Some(line) = lines.next().await {
                 deliver(&line.map_err(Error::ReadEvents)?, version, sink)?;

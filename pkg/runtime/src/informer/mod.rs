@@ -7,6 +7,9 @@ mod factory;
 mod feed;
 mod labels;
 mod list_watch;
+mod object;
+mod on_demand;
+mod status;
 mod store;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -16,98 +19,26 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube::Resource;
-use serde::de::DeserializeOwned;
-use tokio::sync::watch;
+use kube::core::ObjectMeta;
 
 pub use self::available::AvailableResources;
-use self::cache::{Cache, typed, typed_event};
+pub use self::cache::Subscription;
+use self::cache::{Cache, Follower, typed_event};
 pub use self::decode::Undecodable;
 pub use self::factory::Factory;
 pub(crate) use self::factory::{Cluster, Informers};
 pub use self::labels::{LabelIndex, SelectorIndex};
 pub(crate) use self::list_watch::{Collection, ListWatch, Sink};
+pub use self::object::Object;
+use self::object::typed;
+pub use self::on_demand::OnDemand;
+pub use self::status::CacheState;
+pub(crate) use self::status::CacheStatus;
 pub use self::store::Event;
 use crate::Key;
 
 /// How long [`Informer::wait_for_version`] waits.
 const LONGEST_CACHE_LAG: Duration = Duration::from_secs(2);
-
-/// A type that an informer can cache.
-///
-/// Use `PartialObjectMeta<K>` to watch metadata only, or a struct with just the fields you need and
-/// `#[derive(kube::Resource)] #[resource(inherit = K)]`.
-pub trait Object: Resource<Scope: 'static> + DeserializeOwned + Send + Sync + 'static {}
-
-impl<K: Resource<Scope: 'static> + DeserializeOwned + Send + Sync + 'static> Object for K {}
-
-/// How far a cache can be trusted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CacheState {
-    /// Nothing is known yet.
-    Pending,
-    /// The server does not serve the kind, so the cache is empty. It fills when the CRD appears.
-    NotServed,
-    /// The cache holds a whole list. It may lag, and keeps its content while the server is away.
-    Synced,
-}
-
-/// What is known of an informer without knowing its type.
-#[derive(Clone)]
-pub(crate) struct Progress {
-    pub(crate) state: CacheState,
-    version: String,
-    last_error: Option<String>,
-}
-
-#[derive(Clone)]
-pub(crate) struct CacheStatus {
-    pub(crate) name: Arc<str>,
-    /// A cache of another cluster holds back neither readiness nor the election.
-    pub(crate) remote: bool,
-    pub(crate) progress: watch::Sender<Progress>,
-    /// Fires when a list has replaced a watch that could not be resumed.
-    pub(crate) relisted: watch::Sender<()>,
-}
-
-impl CacheStatus {
-    fn new(name: &str, remote: bool) -> Self {
-        let progress =
-            Progress { state: CacheState::Pending, version: String::new(), last_error: None };
-        let (progress, relisted) = (watch::Sender::new(progress), watch::Sender::new(()));
-        Self { name: name.into(), remote, progress, relisted }
-    }
-
-    pub(crate) fn state(&self) -> CacheState {
-        self.progress.borrow().state
-    }
-
-    pub(crate) async fn wait_for(&self, reached: impl Fn(&Progress) -> bool) {
-        // `self` holds a sender, so the channel cannot close.
-        drop(self.progress.subscribe().wait_for(reached).await);
-    }
-
-    /// Waits until none of this cluster's `caches` is pending, or says which are and why.
-    pub(crate) async fn settle(caches: &[Self], limit: Duration) -> anyhow::Result<()> {
-        let local = || caches.iter().filter(|cache| !cache.remote);
-        let settled =
-            local().map(|cache| cache.wait_for(|progress| progress.state != CacheState::Pending));
-        if tokio::time::timeout(limit, futures::future::join_all(settled)).await.is_ok() {
-            return Ok(());
-        }
-        let pending = local().filter(|cache| cache.state() == CacheState::Pending).map(|cache| {
-            format!(
-                "{}: {}",
-                cache.name,
-                cache.progress.borrow().last_error.as_deref().unwrap_or("no answer")
-            )
-        });
-        anyhow::bail!(
-            "caches did not sync within {limit:?}: {}",
-            pending.collect::<Vec<_>>().join("; ")
-        )
-    }
-}
 
 /// A cache of one kind in one scope, shared by everyone who asks a [`Factory`] for it.
 ///
@@ -179,6 +110,20 @@ impl<K: Object> Informer<K> {
         self.cache.subscribe(Box::new(move |event| typed_event(event).iter().for_each(&handler)))
     }
 
+    /// Calls `wake` whenever a reader of the object `key` should read it again: when it appears or
+    /// goes, when an update passes `is_relevant`, after each list, and when the server begins to
+    /// [refuse](Self::refusal) the watch. A change costs nothing for the followers of other objects.
+    ///
+    /// `wake` runs on the informer's task, under the same rules as a [handler](Self::subscribe).
+    pub fn follow(
+        &self,
+        key: Key,
+        is_relevant: fn(old: &ObjectMeta, new: &ObjectMeta) -> bool,
+        wake: impl Fn() + Send + 'static,
+    ) -> Subscription {
+        self.cache.follow(key, Follower { is_relevant, wake: Box::new(wake) })
+    }
+
     /// How far the cache can be trusted.
     pub fn state(&self) -> CacheState {
         self.cache.status.state()
@@ -186,29 +131,40 @@ impl<K: Object> Informer<K> {
 
     /// Whether the cache is synced and its watch is not known to be broken.
     pub fn is_current(&self) -> bool {
-        let progress = self.cache.status.progress.borrow();
-        progress.state == CacheState::Synced && progress.last_error.is_none()
+        let watch = self.cache.status.watch.borrow();
+        watch.state == CacheState::Synced && watch.last_error.is_none()
     }
 
     /// Why the cache cannot be listed or watched at present.
     pub fn error(&self) -> Option<String> {
-        self.cache.status.progress.borrow().last_error.clone()
+        self.cache.status.watch.borrow().last_error.clone()
+    }
+
+    /// The server's answer while it refuses to list or watch, for example for lack of a right.
+    pub fn refusal(&self) -> Option<kube::Error> {
+        self.cache.status.watch.borrow().refusal.clone().map(kube::Error::Api)
+    }
+
+    /// Waits until the first watch has opened, or it is clear that it cannot open now.
+    pub async fn first_attempt(&self) {
+        let has_ended = |watch: &status::WatchState| {
+            watch.has_watched || watch.last_error.is_some() || watch.state == CacheState::NotServed
+        };
+        self.cache.status.wait_for(has_ended).await;
     }
 
     /// Waits until the cache is no longer [`CacheState::Pending`].
     pub async fn settled(&self) {
-        self.cache.status.wait_for(|progress| progress.state != CacheState::Pending).await;
+        self.cache.status.wait_for(|watch| watch.state != CacheState::Pending).await;
     }
 
     /// Waits until the cache shows a write of ours to an object in its scope, so that the next sync
     /// does not repeat it. Gives up after 2 s and returns `false`: this saves requests, and preconditions
     /// are what makes a stale cache safe.
-    pub async fn wait_for_version(&self, written: &kube::core::ObjectMeta) -> bool {
+    pub async fn wait_for_version(&self, written: &ObjectMeta) -> bool {
         let version = written.resource_version.as_deref().unwrap_or_default();
-        let seen = self
-            .cache
-            .status
-            .wait_for(|progress| list_watch::is_at_least(&progress.version, version));
+        let seen =
+            self.cache.status.wait_for(|watch| list_watch::is_at_least(&watch.version, version));
         tokio::time::timeout(LONGEST_CACHE_LAG, seen).await.is_ok()
     }
 
@@ -239,17 +195,5 @@ impl<K: Object> Index<K> {
     /// The objects filed under `value`, sorted by key.
     pub fn get(&self, value: &str) -> Vec<Arc<K>> {
         self.informer.cache.store.read().by_index(self.position, value).filter_map(typed).collect()
-    }
-}
-
-/// Keeps a handler attached to its informer.
-#[must_use = "dropping the subscription removes the handler"]
-pub struct Subscription(Option<Box<dyn FnOnce() + Send + Sync>>);
-
-impl Drop for Subscription {
-    fn drop(&mut self) {
-        if let Some(unsubscribe) = self.0.take() {
-            unsubscribe();
-        }
     }
 }

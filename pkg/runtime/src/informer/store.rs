@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use kube::core::ObjectMeta;
 
-use super::Undecodable;
-use super::cache::Cached;
-use super::decode::Decoded;
+use super::decode::{Decoded, Undecodable};
+use super::object::Cached;
 use crate::Key;
 
 /// A change to an informer's cache. The cache already shows it when a handler is told.

@@ -113,6 +113,35 @@ fn a_late_handler_sees_every_object_until_it_is_dropped() {
 }
 
 #[test]
+fn a_follower_wakes_for_its_own_object_for_a_list_and_for_a_new_refusal() {
+    let (informer, mut feed) = informer();
+    let wakes = Arc::new(Mutex::new(0));
+    let counted = Arc::clone(&wakes);
+    let is_fourth = |_: &ObjectMeta, new: &ObjectMeta| new.resource_version.as_deref() == Some("4");
+    let subscription = informer.follow(Key::cluster("a"), is_fourth, move || *counted.lock() += 1);
+    let refuse = |feed: &mut Feed| feed.failed("forbidden", Some(Box::default()));
+    type Step<'a> = &'a dyn Fn(&mut Feed);
+    let steps: [(Step, u32); 9] = [
+        (&|feed| list(feed, &[object("a", 1, 1, "x")]), 1),
+        (&|feed| feed.changed(&object("b", 2, 2, "x"), "2"), 0),
+        (&|feed| feed.changed(&object("a", 1, 3, "x"), "3"), 0),
+        (&|feed| feed.changed(&object("a", 1, 4, "x"), "4"), 1),
+        (&|feed| feed.deleted(&object("a", 1, 5, "x"), "5"), 1),
+        (&|feed| feed.failed("connection reset", None), 0),
+        (&refuse, 1),
+        (&refuse, 0),
+        (&|feed| list(feed, &[]), 1),
+    ];
+    for (index, (step, expected)) in steps.into_iter().enumerate() {
+        step(&mut feed);
+        assert_eq!(std::mem::take(&mut *wakes.lock()), expected, "step {index}");
+    }
+    drop(subscription);
+    feed.changed(&object("a", 3, 6, "x"), "6");
+    assert_eq!(*wakes.lock(), 0);
+}
+
+#[test]
 fn the_cache_changes_before_handlers_are_told() {
     let (informer, mut feed) = informer();
     let (reader, sizes) = (informer.clone(), Arc::new(Mutex::new(Vec::new())));
@@ -160,8 +189,7 @@ fn bulky_metadata_is_not_cached() {
 #[tokio::test(start_paused = true)]
 async fn waiting_for_our_own_write_ends_when_it_is_seen_or_gives_up() {
     let (informer, mut feed) = informer();
-    let written =
-        kube::core::ObjectMeta { resource_version: Some("10".into()), ..Default::default() };
+    let written = ObjectMeta { resource_version: Some("10".into()), ..Default::default() };
     feed.changed(&object("a", 1, 9, "x"), "9");
     assert!(!informer.wait_for_version(&written).await);
     let (seen, ()) = tokio::join!(informer.wait_for_version(&written), async {
@@ -173,7 +201,7 @@ async fn waiting_for_our_own_write_ends_when_it_is_seen_or_gives_up() {
 #[tokio::test(start_paused = true)]
 async fn a_cache_that_never_syncs_is_named_with_its_error() {
     let (informer, mut feed) = informer();
-    feed.failed("forbidden");
+    feed.failed("forbidden", None);
     let caches = [informer.status().clone(), CacheStatus::new("remote", true)];
     let error = CacheStatus::settle(&caches, Duration::from_secs(120)).await.unwrap_err();
     assert_eq!(error.to_string(), "caches did not sync within 120s: configmaps: forbidden");
