@@ -16,7 +16,7 @@ crds:
   # Switch these two off where OpenShift supplies them. Each also needs one of its controllers.
   machineConfiguration: true
   resourceOverride: true
-  # MachineOSPolicy, which OpenShift does not supply. It also needs the build controller.
+  # MachineOSPolicy and ConfigObserver, which OpenShift does not supply. Each also needs its controller.
   machinist: true
   # Image, Build and Network of config.openshift.io. Much software takes that group as proof of
   # OpenShift.
@@ -78,7 +78,13 @@ resourceOverride:
 
 configObserver:
   enabled: true
-  # A Secret with a kubeconfig for the cluster to observe. Empty is this cluster.
+  # Serve ConfigObserver resources. Only one release in a cluster may. A targetKubeconfig switches it off.
+  declared: true
+  # The ServiceAccounts that observers may use in a namespace that has opted in.
+  serviceAccountNames: [config-observer]
+  # Let the roles admin and edit manage ConfigObservers, and view read them.
+  aggregateRoles: true
+  # A Secret with a kubeconfig for the cluster whose OpenShift settings are observed. Empty is this cluster.
   targetKubeconfig:
     secretName: ""
     key: kubeconfig

@@ -1951,3 +1951,294 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/name: machinist
+    app.kubernetes.io/instance: "machinist"
+    app.kubernetes.io/version: "0.1.0"
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  name: configobservers.machinist.dev
+spec:
+  group: machinist.dev
+  names:
+    kind: ConfigObserver
+    plural: configobservers
+    singular: configobserver
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Copies fields of other objects into a file in a ConfigMap, and
+          rolls workloads when they change.
+        properties:
+          spec:
+            description: Which fields go where, and what rolls when they change.
+            properties:
+              configMap:
+                description: The file that gets the values. Any change of its text
+                  rolls the workloads.
+                nullable: true
+                properties:
+                  key:
+                    description: The file's key in the ConfigMap's `data`, such as
+                      `config.yaml` or `settings.json`.
+                    maxLength: 253
+                    pattern: ^[-._a-zA-Z0-9]+$
+                    type: string
+                  name:
+                    description: The ConfigMap's name.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                required:
+                - key
+                - name
+                type: object
+              roll:
+                description: The workloads of this namespace to roll.
+                items:
+                  description: A workload whose pods are replaced when what it depends
+                    on changes.
+                  properties:
+                    kind:
+                      description: Its kind.
+                      enum:
+                      - Deployment
+                      - StatefulSet
+                      - DaemonSet
+                      type: string
+                    name:
+                      description: Its name.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a lowercase RFC 1123 subdomain, as in a-1.b
+                        rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                  required:
+                  - kind
+                  - name
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - kind
+                - name
+                x-kubernetes-list-type: map
+              rollOn:
+                description: |-
+                  The names of sources that roll the workloads when anything but their metadata or status
+                  changes. Nothing is copied from them, so they may be Secrets.
+                items:
+                  maxLength: 63
+                  type: string
+                maxItems: 16
+                type: array
+                x-kubernetes-list-type: set
+              serviceAccountName:
+                description: The ServiceAccount of this namespace with whose rights
+                  every object is read and written.
+                maxLength: 253
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: must be a lowercase RFC 1123 subdomain, as in a-1.b
+                  rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+              sources:
+                description: The objects to read.
+                items:
+                  description: One object of any kind.
+                  properties:
+                    apiVersion:
+                      description: The object's group and version, such as `v1` or
+                        `apps/v1`.
+                      maxLength: 317
+                      pattern: ^([a-z0-9][-a-z0-9.]*/)?[a-z0-9]+$
+                      type: string
+                    kind:
+                      description: The object's kind, such as `Service`.
+                      maxLength: 63
+                      pattern: ^[A-Za-z][-A-Za-z0-9]*$
+                      type: string
+                    name:
+                      description: What `from` and `rollOn` call this source.
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    namespace:
+                      description: The object's namespace, if its kind has one. The
+                        default is the observer's.
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a lowercase RFC 1123 label, as in a-1
+                        rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                    objectName:
+                      description: The object's name.
+                      maxLength: 253
+                      pattern: ^[A-Za-z0-9][-A-Za-z0-9._:@]*$
+                      type: string
+                  required:
+                  - apiVersion
+                  - kind
+                  - name
+                  - objectName
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              values:
+                description: The fields to copy.
+                items:
+                  description: A field of a source, and its place in the file.
+                  properties:
+                    from:
+                      description: The name of a source.
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    jsonPath:
+                      description: The field, as kubectl writes it, such as `.spec.clusterIP`.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    path:
+                      description: Keys of the file joined by dots, such as `database.host`.
+                        A dot in a key is written `\.`.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                  required:
+                  - from
+                  - jsonPath
+                  - path
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - path
+                x-kubernetes-list-type: map
+            required:
+            - serviceAccountName
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .values
+              message: each `from` must be the name of an entry of sources
+              rule: '!has(self.values) || self.values.all(v, has(self.sources) &&
+                self.sources.exists(s, s.name == v.from))'
+            - fieldPath: .values
+              message: nothing of a Secret is copied into a ConfigMap; mount the Secret,
+                and name it in rollOn
+              rule: '!has(self.values) || !has(self.sources) || !self.sources.exists(s,
+                s.apiVersion == ''v1'' && s.kind == ''Secret'' && self.values.exists(v,
+                v.from == s.name))'
+            - fieldPath: .configMap
+              message: values need a configMap to go into
+              rule: '!has(self.values) || size(self.values) == 0 || has(self.configMap)'
+            - fieldPath: .rollOn
+              message: each must be the name of an entry of sources
+              rule: '!has(self.rollOn) || self.rollOn.all(name, has(self.sources)
+                && self.sources.exists(s, s.name == name))'
+            - fieldPath: .roll
+              message: rollOn needs a workload to roll
+              rule: '!has(self.rollOn) || size(self.rollOn) == 0 || (has(self.roll)
+                && size(self.roll) > 0)'
+          status:
+            default:
+              observedGeneration: -1
+            description: Whether the file and the workloads are up to date.
+            properties:
+              conditions:
+                description: Ready, Reconciling and Stalled.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition
+                        transitioned from one status to another. This should be when
+                        the underlying condition changed.  If that is not known, then
+                        using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating
+                        details about the transition. This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation
+                        that the condition was set based upon. For instance, if .metadata.generation
+                        is currently 12, but the .status.conditions[x].observedGeneration
+                        is 9, the condition is out of date with respect to the current
+                        state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating
+                        the reason for the condition's last transition. Producers
+                        of specific condition types may define expected values and
+                        meanings for this field, and whether the values are considered
+                        a guaranteed API. The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      pattern: ^[A-Za-z][A-Za-z0-9_,:]*$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^[A-Za-z0-9]([A-Za-z0-9./_-]*[A-Za-z0-9])?$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                description: The generation that the conditions describe, or -1 until
+                  the controller has seen the observer.
+                format: int64
+                nullable: true
+                type: integer
+            type: object
+        required:
+        - spec
+        title: ConfigObserver
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -78,6 +78,50 @@ rules:
     resources: [nodes]
     verbs: [list, watch]
 ---
+# Not bound here. A namespace that binds it to the manager lets ConfigObservers use these accounts.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: machinist-observer-opt-in
+  labels:
+    app.kubernetes.io/name: machinist
+    app.kubernetes.io/instance: "machinist"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: ["config-observer"]
+    verbs: [get, impersonate]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: machinist-configobservers-admin-edit
+  labels:
+    app.kubernetes.io/name: machinist
+    app.kubernetes.io/instance: "machinist"
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - apiGroups: [machinist.dev]
+    resources: [configobservers]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: machinist-configobservers-view
+  labels:
+    app.kubernetes.io/name: machinist
+    app.kubernetes.io/instance: "machinist"
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [machinist.dev]
+    resources: [configobservers]
+    verbs: [get, list, watch]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -94,6 +138,12 @@ rules:
   - apiGroups: [operator.openshift.io]
     resources: [openshiftcontrollermanagers/status]
     resourceNames: [cluster]
+    verbs: [patch]
+  - apiGroups: [machinist.dev]
+    resources: [configobservers]
+    verbs: [get, list, watch]
+  - apiGroups: [machinist.dev]
+    resources: [configobservers/status]
     verbs: [patch]
   - apiGroups: [config.openshift.io]
     resources: [apiservers, builds, featuregates, images, networks]
@@ -383,6 +433,10 @@ rules:
     resources: [deployments]
     resourceNames: [openshift-controller-manager]
     verbs: [list, watch, patch]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [machinist-checksum-key]
+    verbs: [get, create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -639,3 +693,40 @@ spec:
               port: health
             periodSeconds: 20
             timeoutSeconds: 5
+---
+# An observer shows its author what its account can read, so the author must already have that power.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: machinist-observer-account
+  labels:
+    app.kubernetes.io/name: machinist
+    app.kubernetes.io/instance: "machinist"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [machinist.dev]
+        apiVersions: ["*"]
+        resources: [configobservers]
+        operations: [CREATE, UPDATE]
+  validations:
+    - expression: >-
+        (oldObject != null && oldObject.spec == object.spec) ||
+        authorizer.group('').resource('serviceaccounts').namespace(request.namespace).name(object.spec.serviceAccountName).check('impersonate').allowed()
+      messageExpression: >-
+        'spec.serviceAccountName: you need the right to impersonate the ServiceAccount ' + object.spec.serviceAccountName
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: machinist-observer-account
+  labels:
+    app.kubernetes.io/name: machinist
+    app.kubernetes.io/instance: "machinist"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: machinist-observer-account
+  validationActions: [Deny]

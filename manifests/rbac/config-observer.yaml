@@ -71,3 +71,29 @@ rules:
 - apiGroups: [events.k8s.io]
   resources: [events]
   verbs: [create, patch]
+---
+# For ConfigObserver resources, in the manager's cluster. The right to impersonate their
+# ServiceAccounts comes from each namespace: see docs/reference/config-observer.md.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: machinist-observer-declared}
+rules:
+- apiGroups: [machinist.dev]
+  resources: [configobservers]
+  verbs: [get, list, watch]
+- apiGroups: [machinist.dev]
+  resources: [configobservers/status]
+  verbs: [patch]
+- apiGroups: [events.k8s.io]
+  resources: [events]
+  verbs: [create, patch]
+---
+# For ConfigObserver resources, in the manager's namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: machinist-observer-checksum-key}
+rules:
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [machinist-checksum-key]
+  verbs: [get, create, patch]

@@ -13,6 +13,10 @@ pub(crate) struct Args {
     /// Only the CRDs of this API group, such as machineconfiguration.openshift.io; repeatable
     #[arg(long, value_name = "GROUP")]
     group: Vec<String>,
+
+    /// Only the CRD of this kind, such as ConfigObserver; repeatable
+    #[arg(long, value_name = "KIND")]
+    kind: Vec<String>,
 }
 
 pub(crate) fn text(args: &Args) -> anyhow::Result<String> {
@@ -30,9 +34,14 @@ pub(crate) fn text(args: &Args) -> anyhow::Result<String> {
             groups.join(", ")
         );
     }
-    let wanted =
-        crds.iter().filter(|crd| args.group.is_empty() || args.group.contains(&crd.spec.group));
-    wanted
+    for kind in &args.kind {
+        let is_known = crds.iter().any(|crd| crd.spec.names.kind == *kind);
+        ensure!(is_known, "--kind: no CRD is of the kind {kind:?}");
+    }
+    let selects = |flag: &[String], value| flag.is_empty() || flag.contains(value);
+    crds.iter()
+        .filter(|crd| selects(&args.group, &crd.spec.group))
+        .filter(|crd| selects(&args.kind, &crd.spec.names.kind))
         .map(|crd| Ok(format!("---\n{}", machinist_yaml::to_string(&serde_json::to_value(crd)?))))
         .collect()
 }

@@ -16,6 +16,13 @@
 {{- end }}
 {{- end }}
 
+{{/* Not empty if the release serves ConfigObservers. An upgrade with --reuse-values leaves `declared` unset. */}}
+{{- define "machinist.declaredObservers" -}}
+{{- with .Values.configObserver }}
+{{- if and .enabled (dig "declared" true .) (not .targetKubeconfig.secretName) }}true{{ end }}
+{{- end }}
+{{- end }}
+
 {{- define "machinist.quantities" -}}
 {{- $pairs := list }}
 {{- range $name, $quantity := . }}
@@ -87,6 +94,9 @@ operand-image-pull-secret:
   {{- range .Values.imagePullSecrets }}
   - {{ .name | quote }}
   {{- end }}
+{{- end }}
+{{- if and .Values.configObserver.enabled (not (include "machinist.declaredObservers" .)) }}
+declared-observers: "false"
 {{- end }}
 {{- if and .Values.configObserver.enabled .Values.configObserver.targetKubeconfig.secretName }}
 target-kubeconfig: /etc/machinist/target/{{ .Values.configObserver.targetKubeconfig.key }}

@@ -52,3 +52,7 @@ pub const LOST_KEYS: &str = "machinist/lost-keys";
 pub const FOLLOWS: &str = "machinist/follows";
 /// On the config observer's ConfigMap: why its contents are not up to date.
 pub const OBSERVATION_ERRORS: &str = "machinist/observation-errors";
+/// On a ConfigMap: which ConfigObserver owns each path of each file, as JSON.
+pub const OBSERVED_PATHS: &str = "machinist/observed-paths";
+/// Begins the annotations of a pod template that hold the checksums of what a ConfigObserver follows.
+pub const CHECKSUM_PREFIX: &str = "checksum.machinist.dev/";

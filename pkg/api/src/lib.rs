@@ -10,6 +10,7 @@ pub mod config;
 pub mod keys;
 pub mod machineconfiguration;
 pub mod meta;
+pub mod observer;
 pub mod originals;
 pub mod os_build;
 pub mod period;
@@ -19,8 +20,9 @@ mod schema;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
 /// The kinds whose status has `observedGeneration` and the conditions of a [`conditions::Verdict`].
-const KINDS_WITH_VERDICT: [&str; 6] = [
+const KINDS_WITH_VERDICT: [&str; 7] = [
     "ClusterResourceOverride",
+    "ConfigObserver",
     "MachineConfig",
     "MachineConfigPool",
     "MachineOSConfig",
@@ -33,6 +35,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
     let mut crds = [
         machineconfiguration::crds(),
         os_build::crds(),
+        observer::crds(),
         policy::crds(),
         autoscaling::crds(),
         config::crds(),

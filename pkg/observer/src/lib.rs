@@ -1,63 +1,59 @@
-//! Derives openshift-controller-manager's configuration from cluster objects.
+//! Derives a workload's configuration from cluster objects, and rolls the workload when it changes.
 //!
-//! Observers are pure functions from the source objects to parts of the config. One controller for
-//! each sink merges those parts and writes what differs.
+//! | Module | Job |
+//! |---|---|
+//! | `engine` | Runs observers, edits the file, and writes the ConfigMap and the workloads |
+//! | `declared` | Gives the engine the observers that ConfigObserver resources declare |
+//! | `openshift` | Gives it the built-in observers of openshift-controller-manager |
 
-mod config;
-mod diff;
-mod framework;
-mod observers;
-mod sink;
-mod sources;
-mod watched;
+#![warn(missing_docs)]
 
-use std::sync::Arc;
+mod declared;
+mod engine;
+mod openshift;
 
-use machinist_runtime::{Controller, ControllerContext};
-use prometheus::{IntGaugeVec, Opts};
+use std::time::Duration;
 
-use crate::framework::Sink;
-use crate::sink::Observing;
-use crate::watched::SourceCaches;
+use machinist_runtime::{
+    Backoff, Controller, ControllerBuilder, ControllerContext, Manager, Rival,
+};
 
 const COMPONENT: &str = "config-observer";
 
-/// The controllers of both sinks, which are in the cluster of `context`. The sources are in that
-/// of `target`, which may be the same.
-///
-/// `release` selects the feature gates. Without it, the ClusterVersion does.
-pub fn controllers(
-    context: &ControllerContext,
-    target: &ControllerContext,
-    release: Option<String>,
-) -> anyhow::Result<[Controller; 2]> {
-    let observing = observing(context, target, release)?;
-    Ok([
-        sink::config_map::controller(context, observing(Sink::ConfigMap)),
-        sink::resource::controller(context, observing(Sink::Resource)),
-    ])
+/// No event says that a refused request is allowed again, or that the target cluster is back.
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+
+/// Which observers run, and where.
+pub struct Options {
+    /// Whether to serve the ConfigObserver resources of the manager's cluster.
+    pub serves_declared: bool,
+    /// How many ConfigObservers may sync at once, if not the default.
+    pub workers: Option<usize>,
+    /// The cluster of the built-in observers' sources, which may be the manager's.
+    pub target: ControllerContext,
+    /// Set to keep the OpenShiftControllerManager of the manager's cluster up to date.
+    pub resource_sink: Option<ResourceSinkOptions>,
 }
 
-/// The first of [`controllers`] alone, for a cluster whose OpenShiftControllerManager is not the
-/// target's.
-pub fn config_map_controller(
-    context: &ControllerContext,
-    target: &ControllerContext,
-) -> anyhow::Result<Controller> {
-    Ok(sink::config_map::controller(context, observing(context, target, None)?(Sink::ConfigMap)))
+/// Settings of the sink that is OpenShift's operator resource.
+pub struct ResourceSinkOptions {
+    /// The release whose feature gates count. Without it, the ClusterVersion's do.
+    pub release: Option<String>,
+    /// OpenShift's own operator. The sink is idle while that runs.
+    pub original: Rival,
 }
 
-fn observing(
-    context: &ControllerContext,
-    target: &ControllerContext,
-    release: Option<String>,
-) -> anyhow::Result<impl Fn(Sink) -> Observing> {
-    let sources = Arc::new(SourceCaches::new(target, release));
-    let help = "1 while a source of this sink is in error or out of reach, or the sink cannot be read or written";
-    let degraded =
-        IntGaugeVec::new(Opts::new("machinist_config_observer_degraded", help), &["sink"])?;
-    let degraded = context.metrics().register(degraded)?;
-    Ok(move |sink| Observing::new(context, sink, &sources, &degraded))
+/// Adds the config observer's controllers.
+pub async fn register(manager: &mut Manager, options: Options) -> anyhow::Result<()> {
+    if options.serves_declared {
+        manager.add(declared::controller(manager.context(), options.workers)?);
+    }
+    openshift::register(manager, &options.target, options.resource_sink).await
+}
+
+fn controller_builder(context: &ControllerContext, name: &str) -> ControllerBuilder {
+    Controller::builder(context, name)
+        .rate_limiter(Backoff::new(Duration::from_millis(5), LONGEST_RETRY))
 }
 
 #[cfg(test)]

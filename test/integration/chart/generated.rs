@@ -57,7 +57,7 @@ fn crds_come_with_their_controllers_unless_left_out() {
             vec![config, machines, ours],
         ),
         (only("build"), vec![machines, ours]),
-        (only("configObserver"), vec![]),
+        (only("configObserver"), vec![ours]),
     ] {
         let release = Release::new("machinist", &values);
         let crds = release.all("CustomResourceDefinition");

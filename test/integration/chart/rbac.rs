@@ -78,6 +78,17 @@ fn nothing_is_granted_by_wildcard_and_secrets_only_at_home() {
 }
 
 #[test]
+fn only_a_namespace_can_let_the_manager_impersonate_and_only_by_name() {
+    let release = Release::new("machinist", &json!({}));
+    let impersonations = |rights: BTreeSet<String>| -> Vec<_> {
+        rights.into_iter().filter(|right| right.contains(" impersonate ")).collect()
+    };
+    let offered = impersonations(rights(&release.0));
+    assert_eq!(offered, ["ClusterRole impersonate /serviceaccounts config-observer"]);
+    assert_eq!(impersonations(rights_of(&release, "machinist")), [""; 0]);
+}
+
+#[test]
 fn build_jobs_have_an_account_with_no_rights() {
     let release = Release::new("machinist", &json!({}));
     assert!(release.manager_args().contains(&"--build-service-account=machinist-build"));
@@ -101,7 +112,9 @@ fn releases_in_two_namespaces_share_no_object() {
     let names = |namespace| -> BTreeSet<String> {
         let name =
             |it: &Value| json!([it["kind"], it["metadata"]["namespace"], it["metadata"]["name"]]);
-        let release = Release::new(namespace, &only("configObserver"));
+        let mut values = only("configObserver");
+        values["configObserver"]["declared"] = json!(namespace == "one");
+        let release = Release::new(namespace, &values);
         release.0.iter().map(|object| name(object).to_string()).collect()
     };
     assert_eq!(&names("one") & &names("two"), BTreeSet::new());

@@ -6,6 +6,7 @@ mod disconnected;
 mod gitops;
 mod overcommit;
 mod reader;
+mod roll_a_workload;
 mod rotate_a_ca;
 mod steps;
 mod walkthrough;

@@ -12,7 +12,7 @@ const ERRORS: &str = "machinist/observation-errors";
 async fn the_manuals_example_works() {
     let cluster = Cluster::lease().await;
     let _machinist = observer(&cluster).start().await;
-    let page = crate::manual::page("reference/config-observer.md");
+    let page = crate::manual::page("reference/openshift-observer.md");
     let mut blocks = crate::manual::blocks(&page).map(|(_, text)| parse_yaml(&format!("{text}\n")));
     let (example, result) = (blocks.next().unwrap(), blocks.next().unwrap());
     for object in example {

@@ -1,5 +1,6 @@
 mod config_map;
 mod crds;
+mod declared;
 pub(crate) mod helpers;
 mod interruptions;
 mod resource;

@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use machinist_api::originals::CONTROLLER_MANAGER_OPERATOR;
+use machinist_observer::{Options, ResourceSinkOptions};
 use machinist_runtime::{Manager, load_kubeconfig};
 
 use super::Args;
@@ -13,7 +14,11 @@ const UNRELEASED: &str = "0.0.1-snapshot";
 #[group(id = "observer")]
 #[command(next_help_heading = "Config observer")]
 pub(super) struct Flags {
-    /// The cluster whose objects are observed [default: the one that holds the sinks]
+    /// Serve this cluster's ConfigObserver resources. Only one manager in a cluster should
+    #[arg(long, action = clap::ArgAction::Set, default_value_t = true, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    declared_observers: bool,
+
+    /// The cluster whose OpenShift settings are observed [default: the one that holds the sinks]
     #[arg(long, value_name = "PATH")]
     target_kubeconfig: Option<PathBuf>,
 
@@ -27,26 +32,23 @@ pub(super) struct Flags {
 }
 
 pub(super) async fn register(manager: &mut Manager, args: &Args) -> anyhow::Result<()> {
-    let Flags { target_kubeconfig, observer_resource_sink, operator_image_version } =
-        &args.observer;
+    let Flags {
+        declared_observers,
+        target_kubeconfig,
+        observer_resource_sink,
+        operator_image_version,
+    } = &args.observer;
     let context = manager.context().clone();
     let target = match target_kubeconfig {
         Some(path) => context
             .for_cluster(load_kubeconfig(Some(path), None).await.context("--target-kubeconfig")?)?,
         None => context.clone(),
     };
-    if !observer_resource_sink {
-        manager.add(machinist_observer::config_map_controller(&context, &target)?);
-        return Ok(());
-    }
-    let release =
-        operator_image_version.clone().filter(|version| !["", UNRELEASED].contains(&&**version));
-    let [config_map, resource] = machinist_observer::controllers(&context, &target, release)?;
-    manager.add(config_map);
-    let original = super::rival(CONTROLLER_MANAGER_OPERATOR, context.namespace());
-    let add = async |manager: &mut Manager| {
-        manager.add(resource);
-        Ok(())
-    };
-    manager.yielding_to(&original, add).await
+    let resource_sink = observer_resource_sink.then(|| ResourceSinkOptions {
+        release: operator_image_version.clone().filter(|it| !["", UNRELEASED].contains(&&**it)),
+        original: super::rival(CONTROLLER_MANAGER_OPERATOR, context.namespace()),
+    });
+    let serves_declared = *declared_observers;
+    let options = Options { serves_declared, workers: args.workers(), target, resource_sink };
+    machinist_observer::register(manager, options).await
 }

@@ -40,3 +40,26 @@ subjects:
 {{- $rules := include (printf "machinist.rules.%s.%s" $name $kind) $root }}
 {{- include "machinist.grant" (dict "root" $root "kind" $kind "name" $name "rules" $rules) }}
 {{- end }}
+
+{{/* Adds a namespaced kind to the roles admin, edit and view. Takes the root, its group and its plural. */}}
+{{- define "machinist.aggregatedRoles" }}
+{{- $root := index . 0 }}
+{{- $group := index . 1 }}
+{{- $resource := index . 2 }}
+{{- range $name, $roles := dict "admin-edit" (list "admin" "edit") "view" (list "view") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "machinist.clusterName" $root }}-{{ $resource }}-{{ $name }}
+  labels:
+    {{- include "machinist.labels" $root | nindent 4 }}
+    {{- range $roles }}
+    rbac.authorization.k8s.io/aggregate-to-{{ . }}: "true"
+    {{- end }}
+rules:
+  - apiGroups: [{{ $group }}]
+    resources: [{{ $resource }}]
+    verbs: [get, list, watch{{ if ne $name "view" }}, create, update, patch, delete, deletecollection{{ end }}]
+{{- end }}
+{{- end }}

@@ -7,6 +7,14 @@
   resources: [openshiftcontrollermanagers/status]
   resourceNames: [cluster]
   verbs: [patch]
+{{- if include "machinist.declaredObservers" . }}
+- apiGroups: [machinist.dev]
+  resources: [configobservers]
+  verbs: [get, list, watch]
+- apiGroups: [machinist.dev]
+  resources: [configobservers/status]
+  verbs: [patch]
+{{- end }}
 {{- if not .Values.configObserver.targetKubeconfig.secretName }}
 - apiGroups: [config.openshift.io]
   resources: [apiservers, builds, featuregates, images, networks]
@@ -37,6 +45,12 @@
   resources: [deployments]
   resourceNames: [openshift-controller-manager]
   verbs: [list, watch, patch]
+{{- if include "machinist.declaredObservers" . }}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [machinist-checksum-key]
+  verbs: [get, create, patch]
+{{- end }}
 {{- end }}
 
 {{- if .Values.configObserver.enabled }}

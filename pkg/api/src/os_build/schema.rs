@@ -51,7 +51,7 @@ pub(crate) fn object_name(_: &mut SchemaGenerator) -> Schema {
     )
 }
 
-pub(super) fn namespace(_: &mut SchemaGenerator) -> Schema {
+pub(crate) fn namespace(_: &mut SchemaGenerator) -> Schema {
     matching(LABEL, 63, "must be a lowercase RFC 1123 label, as in a-1")
 }
 

@@ -1,7 +1,7 @@
 //! Where the cluster's registry is, and which images run builds and deployments.
 
-use crate::config::Config;
-use crate::framework::{Hold, Input};
+use crate::engine::Config;
+use crate::openshift::framework::{Hold, Input};
 
 pub(super) const INTERNAL_HOSTNAME: &str = "dockerPullSecret.internalRegistryHostname";
 pub(super) const EXTERNAL_HOSTNAMES: &str = "dockerPullSecret.registryURLs";

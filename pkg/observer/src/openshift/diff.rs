@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use similar::TextDiff;
 
-use crate::config::Config;
+use crate::engine::Config;
 
 /// Past this, the diff is still right, only longer than it need be.
 const DEADLINE: Duration = Duration::from_millis(100);

@@ -14,16 +14,16 @@ use machinist_runtime::{
 };
 use serde_json::{Value, json};
 
-use super::{Content, DEGRADED, Observing, WRITE_ERROR, change_note, is_outdated, write_failure};
+use super::observing::{Content, DEGRADED, Observing, WRITE_ERROR, change_note, write_failure};
 use crate::COMPONENT;
-use crate::config::Config;
-use crate::framework::Notice;
-use crate::watched::Watched;
+use crate::engine::{Config, is_outdated};
+use crate::openshift::framework::Notice;
+use crate::openshift::watched::Watched;
 
 /// The Go operator's, so that either can take over the other's condition.
 const FIELD_MANAGER: &str = "openshift-controller-manager-ConfigObserver";
 
-pub(crate) fn controller(context: &ControllerContext, observing: Observing) -> Controller {
+pub(super) fn controller(context: &ControllerContext, observing: Observing) -> Controller {
     let sink = ResourceSink {
         operator: Watched::new(context, Key::cluster(SINGLETON_NAME)),
         writer: Writer::new(context.clients().client(COMPONENT), FIELD_MANAGER),

@@ -2,8 +2,8 @@
 
 use machinist_api::config::{ClusterVersion, Feature};
 
-use crate::config::Config;
-use crate::framework::{Hold, Input};
+use crate::engine::Config;
+use crate::openshift::framework::{Hold, Input};
 
 pub(super) const PATH: &str = "featureGates";
 

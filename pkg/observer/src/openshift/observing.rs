@@ -1,44 +1,34 @@
-//! The two places where an observed config is written, and what their controllers share.
-
-pub(crate) mod config_map;
-mod document;
-pub(crate) mod resource;
+//! What the controllers of the two sinks share.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use anyhow::Context;
-use machinist_runtime::{
-    ApiErrorExt, Backoff, Controller, ControllerBuilder, ControllerContext, Recorder, Requeue,
-};
+use machinist_runtime::{ApiErrorExt, ControllerBuilder, ControllerContext, Recorder, Requeue};
 use parking_lot::Mutex;
 use prometheus::IntGaugeVec;
 
 use crate::COMPONENT;
-use crate::config::Config;
-use crate::framework::{self, Notice, Sink};
-use crate::observers::OBSERVERS;
-use crate::watched::SourceCaches;
+use crate::engine::Config;
+use crate::openshift::framework::{self, Notice, Sink};
+use crate::openshift::observers::OBSERVERS;
+use crate::openshift::watched::SourceCaches;
 
-const DEGRADED: &str = "ConfigObservationDegraded";
-const WRITE_ERROR: &str = "ObservedConfigWriteError";
-const WRITE_FAILED: &str = "error writing updated observed config";
-
-/// No event says that a refused write is allowed again, or that the target is back.
-const LONGEST_RETRY: Duration = Duration::from_secs(30);
+pub(super) const DEGRADED: &str = "ConfigObservationDegraded";
+pub(super) const WRITE_ERROR: &str = "ObservedConfigWriteError";
+pub(super) const WRITE_FAILED: &str = "error writing updated observed config";
 
 /// What a sink holds, or should hold.
 #[derive(Clone, Debug, PartialEq)]
-struct Content {
-    config: Config,
+pub(super) struct Content {
+    pub(super) config: Config,
     /// One error a line. `None` if the sink says neither that there are errors nor that there are none.
-    errors: Option<String>,
+    pub(super) errors: Option<String>,
 }
 
 /// Decides what one sink should hold.
-pub(crate) struct Observing {
+pub(super) struct Observing {
     sink: Sink,
     sources: Arc<SourceCaches>,
     /// The last content known to stem from sources no newer than the cached ones.
@@ -46,11 +36,11 @@ pub(crate) struct Observing {
     /// The failure that the last sync reported, so that retries do not repeat its event.
     last_failure: Mutex<Option<String>>,
     is_degraded: Arc<AtomicBool>,
-    recorder: Recorder,
+    pub(super) recorder: Recorder,
 }
 
 impl Observing {
-    pub(crate) fn new(
+    pub(super) fn new(
         context: &ControllerContext,
         sink: Sink,
         sources: &Arc<SourceCaches>,
@@ -77,14 +67,12 @@ impl Observing {
         }
     }
 
-    fn controller(&self, context: &ControllerContext, name: &str) -> ControllerBuilder {
-        let controller = Controller::builder(context, name)
-            .rate_limiter(Backoff::new(Duration::from_millis(5), LONGEST_RETRY));
-        self.sources.wake(self.sink, controller)
+    pub(super) fn controller(&self, context: &ControllerContext, name: &str) -> ControllerBuilder {
+        self.sources.wake(self.sink, crate::controller_builder(context, name))
     }
 
     /// What should replace `stored`, and the events to record if it does.
-    async fn desired(&self, stored: &Content) -> anyhow::Result<(Content, Vec<Notice>)> {
+    pub(super) async fn desired(&self, stored: &Content) -> anyhow::Result<(Content, Vec<Notice>)> {
         let observe = || {
             let observed =
                 framework::observe(OBSERVERS, self.sink, &self.sources.snapshot(), &stored.config);
@@ -106,17 +94,17 @@ impl Observing {
         Ok(desired)
     }
 
-    fn now_holds(&self, content: &Content) {
+    pub(super) fn now_holds(&self, content: &Content) {
         *self.accounted_for.lock() = Some(content.clone());
     }
 
     /// Ends a sync that wrote all it had to.
-    fn finish(&self, errors: Option<&str>) {
+    pub(super) fn finish(&self, errors: Option<&str>) {
         *self.last_failure.lock() = None;
         self.is_degraded.store(errors.is_some_and(|errors| !errors.is_empty()), Relaxed);
     }
 
-    fn report_failure(
+    pub(super) fn report_failure(
         &self,
         sink: &impl kube::Resource<DynamicType = ()>,
         reason: &str,
@@ -129,18 +117,10 @@ impl Observing {
     }
 }
 
-/// Whether a write failed only because the object changed or went since it was cached.
-fn is_outdated(error: &kube::Error) -> bool {
-    // This is all that the server says when a JSON patch's `test` fails.
-    let test_failed = matches!(error, kube::Error::Api(status)
-        if status.code == 422 && status.message.starts_with("the server rejected our request"));
-    error.is_conflict() || error.is_not_found() || test_failed
-}
-
-fn write_failure(error: &kube::Error) -> String {
+pub(super) fn write_failure(error: &kube::Error) -> String {
     format!("{WRITE_FAILED}: {}", error.message().replace('\n', " "))
 }
 
-fn change_note(old: &Config, new: &Config) -> String {
-    format!("Writing updated observed config: {}", crate::diff::between(old, new))
+pub(super) fn change_note(old: &Config, new: &Config) -> String {
+    format!("Writing updated observed config: {}", crate::openshift::diff::between(old, new))
 }

@@ -4,12 +4,12 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::OBSERVERS;
-use crate::config::Config;
-use crate::framework::{self, Observation, Sink};
-use crate::sources::*;
+use crate::engine::Config;
+use crate::openshift::framework::{self, Sink, SinkObservation};
+use crate::openshift::sources::*;
 
 fn cases() -> Vec<Value> {
-    let lines = include_str!("../../../../test/data/observer/cases.jsonl").lines();
+    let lines = include_str!("../../../../../test/data/observer/cases.jsonl").lines();
     let cases: Vec<Value> = lines.map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!(cases.len(), 32);
     cases
@@ -44,7 +44,7 @@ fn config(value: &Value) -> Config {
     Config(value.as_object().unwrap().clone())
 }
 
-fn observe(sources: &Sources, previous: &Value) -> Observation {
+fn observe(sources: &Sources, previous: &Value) -> SinkObservation {
     framework::observe(OBSERVERS, Sink::Resource, sources, &config(previous))
 }
 

@@ -2,8 +2,8 @@
 
 use machinist_api::config::ApiServer;
 
-use crate::config::Config;
-use crate::framework::{Hold, Input};
+use crate::engine::Config;
+use crate::openshift::framework::{Hold, Input};
 
 pub(super) const MIN_VERSION: &str = "servingInfo.minTLSVersion";
 pub(super) const CIPHER_SUITES: &str = "servingInfo.cipherSuites";

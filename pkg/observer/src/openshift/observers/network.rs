@@ -2,8 +2,8 @@
 
 use std::net::IpAddr;
 
-use crate::config::Config;
-use crate::framework::{Hold, Input};
+use crate::engine::Config;
+use crate::openshift::framework::{Hold, Input};
 
 pub(super) const CIDR: &str = "ingress.ingressIPNetworkCIDR";
 

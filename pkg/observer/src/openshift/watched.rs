@@ -12,8 +12,9 @@ use machinist_runtime::{
 };
 
 use crate::COMPONENT;
-use crate::framework::Sink;
-use crate::sources::*;
+use crate::engine::ConfigMap;
+use crate::openshift::framework::Sink;
+use crate::openshift::sources::*;
 
 pub(crate) struct Watched<K> {
     pub(crate) informer: Informer<K>,

@@ -5,8 +5,8 @@ use machinist_quantity::Quantity;
 use serde_json::json;
 
 use super::controllers;
-use crate::config::Config;
-use crate::framework::{Hold, Input, Sink};
+use crate::engine::Config;
+use crate::openshift::framework::{Hold, Input, Sink};
 
 pub(super) const PATHS: &[&str] = &[
     "build.buildDefaults.env",

@@ -7,37 +7,52 @@ fn config(value: Value) -> Config {
     Config(serde_json::from_value(value).unwrap())
 }
 
-fn run(observers: &[Observer], previous: Value) -> (Value, Vec<String>) {
-    let observed = observe(observers, Sink::Resource, &Sources::default(), &config(previous));
+struct Fixed(&'static [&'static str], fn() -> Result<Config, Hold<&'static str>>);
+
+impl Observer<()> for Fixed {
+    type Error = &'static str;
+
+    fn paths(&self) -> &[&str] {
+        self.0
+    }
+
+    fn observe(&self, _: &()) -> Result<Config, Hold<&'static str>> {
+        self.1()
+    }
+}
+
+fn run(observers: &[Fixed], previous: Value) -> (Value, Vec<&'static str>) {
+    let mut observed = observe(observers, &(), &config(previous));
+    observed.errors.extend(observed.has_disagreement.then_some("disagreement"));
     (json!(observed.config), observed.errors)
 }
 
-const SETS_A: Observer = Observer::new(&["top.a"], |_| Ok(Config::default().with("top.a", "new")));
-const FAILS_B: Observer = Observer::new(&["top.b"], |_| Err("b is\nbroken".to_owned().into()));
+const SETS_A: Fixed = Fixed(&["top.a"], || Ok(Config::default().with("top.a", "new")));
+const FAILS_B: Fixed = Fixed(&["top.b"], || Err("broken".into()));
 
 #[test]
 fn a_failure_holds_exactly_that_observers_paths() {
     let previous = json!({"top": {"a": "old", "b": "old", "c": "old"}, "stray": 1});
     let expected = json!({"top": {"a": "new", "b": "old"}});
-    assert_eq!(run(&[FAILS_B, SETS_A], previous), (expected, vec!["b is broken".into()]));
+    assert_eq!(run(&[FAILS_B, SETS_A], previous), (expected, vec!["broken"]));
 }
 
 #[test]
 fn an_observer_cannot_set_what_it_does_not_own() {
-    let greedy = Observer::new(&["a"], |_| Ok(config(json!({"a": 1, "b": 2}))));
+    let greedy = Fixed(&["a"], || Ok(config(json!({"a": 1, "b": 2}))));
     assert_eq!(run(&[greedy], json!({})), (json!({"a": 1}), vec![]));
 }
 
 #[test]
 fn observers_that_disagree_are_reported_and_the_first_wins() {
-    let rival = Observer::new(&["top.a"], |_| Ok(Config::default().with("top.a", "other")));
-    let errors = vec!["non-deterministic config observation detected".into()];
+    let rival = Fixed(&["top.a"], || Ok(Config::default().with("top.a", "other")));
+    let errors = vec!["disagreement"];
     assert_eq!(run(&[SETS_A, rival], json!({})), (json!({"top": {"a": "new"}}), errors));
 }
 
 #[test]
 fn an_empty_or_equal_value_is_no_disagreement() {
-    let empty = Observer::new(&["top.a"], |_| Ok(Config::default().with("top.a", "")));
+    let empty = Fixed(&["top.a"], || Ok(Config::default().with("top.a", "")));
     assert_eq!(run(&[empty, SETS_A, SETS_A], json!({})), (json!({"top": {"a": "new"}}), vec![]));
 }
 
@@ -45,17 +60,6 @@ fn an_empty_or_equal_value_is_no_disagreement() {
 fn lists_are_not_joined() {
     let fragments = [config(json!({"list": [1]})), config(json!({"list": [2]}))];
     assert_eq!(Config::merged(fragments.iter()), fragments[0]);
-}
-
-#[test]
-fn only_a_change_is_announced() {
-    let notices = |previous| {
-        let observers = [SETS_A.announced_as("Changed")];
-        observe(&observers, Sink::Resource, &Sources::default(), &config(previous)).notices
-    };
-    let message = r#"top.a changed to "new""#.into();
-    assert_eq!(notices(json!({})), [Notice { warning: false, reason: "Changed", message }]);
-    assert_eq!(notices(json!({"top": {"a": "new"}})), []);
 }
 
 fn any_json() -> impl Strategy<Value = Value> {

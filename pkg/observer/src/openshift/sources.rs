@@ -1,14 +1,12 @@
 //! The objects that observers read, at one moment.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1 as core;
-use kube::core::ObjectMeta;
 use machinist_api::config::{
     ApiServer, Build, ClusterOperator, ClusterVersion, FeatureGate, Image, Network,
 };
-use serde::Deserialize;
+
+use crate::engine::ConfigMap;
 
 pub(crate) const IMAGES_NAMESPACE: &str = "openshift-controller-manager-operator";
 pub(crate) const IMAGES_NAME: &str = "openshift-controller-manager-images";
@@ -48,13 +46,4 @@ impl<K> Source<K> {
             Self::Broken(error) => Err(error.clone()),
         }
     }
-}
-
-/// A ConfigMap's text entries.
-#[derive(Clone, Debug, Default, Deserialize, kube::Resource)]
-#[resource(inherit = core::ConfigMap)]
-pub(crate) struct ConfigMap {
-    pub(crate) metadata: ObjectMeta,
-    #[serde(default)]
-    pub(crate) data: BTreeMap<String, String>,
 }

@@ -1,0 +1,185 @@
+//! From what one sync has read to what it writes and reports. No I/O.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use machinist_api::keys::OBSERVED_PATHS;
+use machinist_api::observer::{ConfigMapFile, ConfigObserver, ObservedValue, WorkloadKind};
+use serde_json::Value;
+
+use super::checksum_key::ChecksumKey;
+use super::claims::Claims;
+use super::json_path::JsonPath;
+use super::obstacle::{Obstacle, Reason};
+use super::reference::Reference;
+use crate::engine::{
+    self, Config, ConfigMap, Document, Format, Hold, Observer, Plan, Workload, checksum, path,
+};
+
+/// The sources that could be read, by the names that the spec gives them.
+pub(super) type Sources = BTreeMap<String, (Reference, Value)>;
+
+/// The objects that the observer's ServiceAccount could read.
+#[derive(Default)]
+pub(super) struct Snapshot {
+    pub(super) sources: Sources,
+    pub(super) config_map: Option<ConfigMap>,
+    pub(super) workloads: Vec<(WorkloadKind, Workload)>,
+}
+
+/// `peers` are the observers of the same ConfigMap. `key` is needed for `rollOn`.
+pub(super) fn decide(
+    observer: &ConfigObserver,
+    snapshot: &Snapshot,
+    peers: &[Arc<ConfigObserver>],
+    key: Option<&ChecksumKey>,
+) -> (Plan, Vec<Obstacle>) {
+    let (mut plan, mut obstacles, mut checksums) = (Plan::default(), Vec::new(), Vec::new());
+    if let Some(file) = &observer.spec.config_map {
+        // New pods might not start without their file, so nothing rolls while it is missing or broken.
+        let Some(config_map) = &snapshot.config_map else { return (plan, obstacles) };
+        let sink = FileSink { observer, file, config_map, peers };
+        let reference = Reference::config_map(file);
+        match sink.update(&snapshot.sources, &mut plan, &mut obstacles) {
+            Ok(sum) => checksums.push((reference.checksum_annotation(Some(&file.key)), sum)),
+            Err(cause) => {
+                let message = format!("{reference}: {}: {cause}", file.key);
+                obstacles.push(Obstacle::new(Reason::InvalidDocument, message));
+                return (plan, obstacles);
+            }
+        }
+    }
+    // A source that could not be read is left out, so the workloads keep its last checksum.
+    let namespace = observer.namespace().unwrap_or_default();
+    checksums.extend(observer.spec.roll_on.iter().filter_map(|name| {
+        let (source, object) = snapshot.sources.get(name)?;
+        Some((source.checksum_annotation(None), key?.checksum(&namespace, source, object)))
+    }));
+    for (kind, workload) in &snapshot.workloads {
+        plan.roll(*kind, workload, &checksums);
+    }
+    (plan, obstacles)
+}
+
+struct FileSink<'a> {
+    observer: &'a ConfigObserver,
+    file: &'a ConfigMapFile,
+    config_map: &'a ConfigMap,
+    peers: &'a [Arc<ConfigObserver>],
+}
+
+impl FileSink<'_> {
+    /// Plans the ConfigMap's write. Returns the checksum of the file's text after it.
+    fn update(
+        &self,
+        sources: &Sources,
+        plan: &mut Plan,
+        obstacles: &mut Vec<Obstacle>,
+    ) -> Result<String, String> {
+        let (name, key) = (self.observer.name_any(), self.file.key.as_str());
+        let old_text = self.config_map.text(key);
+        let document = Document::parse(old_text, Format::of(key, old_text))?;
+
+        let mut claims = Claims::of(self.config_map, key);
+        let released = claims.release(&name);
+        let mut owned: Vec<&str> = released.iter().map(String::as_str).collect();
+        let foreign = document.config.replaced(&owned, &Config::default());
+        let mut fields = Vec::new();
+        for value in &self.observer.spec.values {
+            match self.check(&value.path, &claims, &foreign) {
+                Ok(()) => {
+                    claims.claim(&value.path, &name);
+                    fields.push(Field { value, paths: [&value.path] });
+                }
+                Err(obstacle) => obstacles.push(obstacle),
+            }
+        }
+
+        // A refused path may be a slip for a former one. Until it is mended, no value is removed.
+        if fields.len() < self.observer.spec.values.len() {
+            let is_dropped = |old: &mut &str| claims.overlapping(old).next().is_none();
+            let dropped: Vec<_> = owned.extract_if(.., is_dropped).collect();
+            dropped.into_iter().for_each(|path| claims.claim(path, &name));
+        }
+        owned.extend(fields.iter().flat_map(|field| field.paths));
+        let observation = engine::observe(&fields, sources, &document.config);
+        obstacles.extend(observation.errors);
+
+        let new_text = document.text_with(&owned, &observation.config)?;
+        let claims = claims.into_annotation();
+        plan.write(
+            self.config_map,
+            (key, new_text.as_deref()),
+            (OBSERVED_PATHS, claims.as_deref()),
+        );
+        Ok(checksum(new_text.as_deref().unwrap_or(old_text)))
+    }
+
+    /// Whether the observer may own `path`. `foreign` is the part of the file that it does not own.
+    fn check(&self, path: &str, claims: &Claims, foreign: &Config) -> Result<(), Obstacle> {
+        let refuse = |reason, cause: String| Obstacle::new(reason, format!("path {path} {cause}"));
+        path::validate(path).map_err(|cause| refuse(Reason::InvalidPath, cause))?;
+        let name = self.observer.name_any();
+        for (claimed, owner) in claims.overlapping(path) {
+            if *owner == name {
+                return Err(refuse(Reason::InvalidPath, format!("overlaps path {claimed}")));
+            }
+            if self.is_still_declared(claimed, owner) {
+                let cause = format!(
+                    "of ConfigObserver {name} is not written: ConfigObserver {owner} owns {claimed}"
+                );
+                return Err(refuse(Reason::PathConflict, cause));
+            }
+        }
+        if foreign.blocks(path) {
+            let cause = format!("leads through a value of {} that is not a mapping", self.file.key);
+            return Err(refuse(Reason::InvalidPath, cause));
+        }
+        Ok(())
+    }
+
+    fn is_still_declared(&self, path: &str, owner: &str) -> bool {
+        self.peers.iter().any(|peer| {
+            peer.metadata.name.as_deref() == Some(owner)
+                && peer.spec.config_map.as_ref() == Some(self.file)
+                && peer.spec.values.iter().any(|value| value.path == path)
+        })
+    }
+}
+
+/// The observer that one entry of `spec.values` declares.
+struct Field<'a> {
+    value: &'a ObservedValue,
+    paths: [&'a str; 1],
+}
+
+impl Observer<Sources> for Field<'_> {
+    type Error = Obstacle;
+
+    fn paths(&self) -> &[&str] {
+        &self.paths
+    }
+
+    fn observe(&self, sources: &Sources) -> Result<Config, Hold<Obstacle>> {
+        let ObservedValue { path, from, json_path } = self.value;
+        let refuse = |reason, cause: String| {
+            Hold::from(Obstacle::new(reason, format!("path {path}: jsonPath {json_path}{cause}")))
+        };
+        let query = JsonPath::parse(json_path)
+            .map_err(|cause| refuse(Reason::InvalidPath, format!(": {cause}")))?;
+        // The reader has already reported a source that is not here.
+        let (source, object) = sources.get(from).ok_or_else(Hold::<Obstacle>::default)?;
+        // The CRD refuses this too. Even a Secret's metadata can hold its values.
+        if source.is_secret() {
+            return Err(refuse(Reason::InvalidSource, ": nothing of a Secret is copied".into()));
+        }
+        let value = query
+            .select(object)
+            .map_err(|it| refuse(it.reason, format!(" of {source} {}", it.message)))?;
+        Ok(Config::default().with(path, value))
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,206 @@
+//! The text of a configuration file, of which an observer owns some paths.
+
+use md5::{Digest, Md5};
+use serde_json::{Value, json};
+
+use super::config::Config;
+use super::edit;
+
+/// How a file is read and written.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Format {
+    /// Comments, order and the spelling of other entries stay.
+    Yaml,
+    /// Written afresh with sorted keys, as OpenShift's own observer does.
+    SortedYaml,
+    Json,
+}
+
+impl Format {
+    /// Goes by the file's name or, failing that, by its first character.
+    pub(crate) fn of(name: &str, text: &str) -> Self {
+        match name.rsplit('.').next() {
+            Some("json") => Self::Json,
+            Some("yaml" | "yml") => Self::Yaml,
+            _ if without_mark(text).trim_start().starts_with('{') => Self::Json,
+            _ => Self::Yaml,
+        }
+    }
+
+    fn parse(self, text: &str) -> Result<Config, String> {
+        let value = match self {
+            Self::Json if text.trim().is_empty() => Value::Null,
+            Self::Json => serde_json::from_str(text).map_err(|error| error.to_string())?,
+            _ => machinist_yaml::from_str(text).map_err(|error| error.to_string())?,
+        };
+        match value {
+            Value::Null => Ok(Config::default()),
+            Value::Object(fields) => Ok(Config(fields)),
+            _ => Err("the top level is not a mapping".into()),
+        }
+    }
+}
+
+pub(crate) struct Document<'a> {
+    text: &'a str,
+    format: Format,
+    pub(crate) config: Config,
+}
+
+impl<'a> Document<'a> {
+    pub(crate) fn parse(text: &'a str, format: Format) -> Result<Self, String> {
+        let text = without_mark(text);
+        Ok(Self { text, format, config: format.parse(text)? })
+    }
+
+    /// The text in which each of the `owned` paths is as in `observed`, or gone if that lacks it.
+    /// `None` if the text is right as it is.
+    pub(crate) fn text_with(
+        &self,
+        owned: &[&str],
+        observed: &Config,
+    ) -> Result<Option<String>, String> {
+        let new = self.config.replaced(owned, observed);
+        if new == self.config {
+            return Ok(None);
+        }
+        let whole = match self.format {
+            Format::Json => edit::json(self.text, &self.config.0, &new.0, "") + "\n",
+            _ => machinist_yaml::to_string(&json!(new)),
+        };
+        // A text that is too deep to read back would stop every later change. And YAML reads the
+        // number 1.0 back as 1, which must not count as a difference.
+        let read_back = self.format.parse(&whole);
+        let new =
+            read_back.map_err(|cause| format!("the new text would be unreadable: {cause}"))?;
+        if new == self.config {
+            return Ok(None);
+        }
+        let edited = if self.format == Format::Yaml { self.edited_yaml(&new) } else { None };
+        Ok(Some(edited.unwrap_or(whole)))
+    }
+
+    /// `None` if the change is one that lines cannot express, as within an anchor or `{…}`.
+    fn edited_yaml(&self, new: &Config) -> Option<String> {
+        let mut text = self.text.replace("\r\n", "\n");
+        if !text.is_empty() && !text.ends_with('\n') {
+            text.push('\n');
+        }
+        let lines: Vec<_> = text.split_inclusive('\n').collect();
+        let mut edited = edit::yaml(&lines, &self.config.0, &new.0);
+        if self.text.contains("\r\n") {
+            edited = edited.replace('\n', "\r\n");
+        }
+        (self.format.parse(&edited).as_ref() == Ok(new)).then_some(edited)
+    }
+}
+
+fn without_mark(text: &str) -> &str {
+    text.strip_prefix('\u{feff}').unwrap_or(text)
+}
+
+/// What a pod template carries, so that a new text gives new pods.
+pub(crate) fn checksum(text: &str) -> String {
+    hex::encode(Md5::digest(text))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::Format::*;
+    use super::*;
+
+    /// The text after `db.host` has been set, or removed.
+    fn with_host(text: &str, format: Format, host: impl Into<Value>) -> String {
+        let observed = Config::default().with_non_empty("db.host", host);
+        let new = Document::parse(text, format).unwrap().text_with(&["db.host"], &observed);
+        new.unwrap().unwrap_or(text.to_owned())
+    }
+
+    #[test]
+    fn sorted_yaml_keeps_what_other_keys_mean_to_go() {
+        let text = "zone: 'on'\r\nmode: 0644 # octal\r\ndb: {host: a}\r\n";
+        let expected = "db:\n  host: \"yes\"\nmode: 420\nzone: \"on\"\n";
+        assert_eq!(with_host(text, SortedYaml, "yes"), expected);
+    }
+
+    #[test]
+    fn yaml_keeps_the_text_of_other_entries() {
+        for (text, host, expected) in [
+            (
+                "# mine\non: no\nv: 1.10\ndb: # here\n    ssl: off\n\n    host: a\n\n# next\nz: 0644\n",
+                "b",
+                "# mine\non: no\nv: 1.10\ndb: # here\n    ssl: off\n\n    host: b\n\n# next\nz: 0644\n",
+            ),
+            (
+                "---\ndb:\n  ports:\n  - 1\n  - a: no\nz: no",
+                "b",
+                "---\ndb:\n  ports:\n  - 1\n  - a: no\n  host: b\nz: no\n",
+            ),
+            ("z: no\r\ndb:\r\n", "b", "z: no\r\ndb:\r\n  host: b\r\n"),
+            ("a: &x no\nb: *x\n", "b", "a: &x no\nb: *x\ndb:\n  host: b\n"),
+            ("\"db\":\n  host: |\n    a\n    # b\nz: no\n", "b", "\"db\":\n  host: b\nz: no\n"),
+            ("db: {host: a, port: 1}\nz: no\n", "b", "db:\n  host: b\n  port: 1\nz: no\n"),
+            ("db:\n  host: a\n  ssl: no\n", "", "db:\n  ssl: no\n"),
+            ("db:\n  host: a\n# next\nz: no\n", "", "# next\nz: no\n"),
+            // An alias of the edited mapping keeps its value.
+            ("db: &x\n  host: a\nz: *x\n", "b", "db:\n  host: b\nz:\n  host: a\n"),
+        ] {
+            assert_eq!(with_host(text, Yaml, host), expected);
+        }
+    }
+
+    #[test]
+    fn json_stays_json_and_keeps_the_text_of_other_values() {
+        let text = "\u{feff}{\"z\": [1.10, 123456789012345678901234], \"db\": {\"port\": 1e3}}";
+        assert_eq!(Format::of("settings", text), Json);
+        let expected = "{\n  \"db\": {\n    \"host\": \"b\",\n    \"port\": 1e3\n  },\n  \"z\": [1.10, 123456789012345678901234]\n}\n";
+        assert_eq!(with_host(text, Json, "b"), expected);
+        let written = with_host("", Format::of("a.json", ""), "b");
+        assert_eq!(written, "{\n  \"db\": {\n    \"host\": \"b\"\n  }\n}\n");
+    }
+
+    #[test]
+    fn a_text_without_content_is_an_empty_mapping() {
+        for text in ["", "\n", "# later\n", "---\n", "null", "{}", "\u{feff}"] {
+            assert_eq!(with_host(text, SortedYaml, "d"), "db:\n  host: d\n", "{text:?}");
+            let edited = Yaml.parse(&with_host(text, Yaml, "d"));
+            assert_eq!(edited, Ok(Config::default().with("db.host", "d")), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_text_that_would_lose_content_is_refused() {
+        for text in ["- a", "words", "a: [", "a: 1\n---\nb: 2\n", "a=1\nb=2\n"] {
+            for format in [Yaml, SortedYaml, Json] {
+                assert!(Document::parse(text, format).is_err(), "{text:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_value_that_could_not_be_read_back_is_refused() {
+        let deep = Config::default().with("a", (0..130).fold(json!(1), |inner, _| json!([inner])));
+        assert!(Document::parse("", Json).unwrap().text_with(&["a"], &deep).is_err());
+    }
+
+    #[test]
+    fn the_checksum_is_lower_case_md5() {
+        assert_eq!(checksum("abc"), "900150983cd24fb0d6963f7d28e17f72");
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        /// Otherwise each sync would find a difference.
+        #[test]
+        fn any_string_reads_back_as_written(value in r"(?s)(.|[ \n\t\r:#'-]|---|yes|0644){1,60}") {
+            for (text, format) in [("db:\n  a: 1\nz: 2\n", Yaml), ("", SortedYaml), ("", Json)] {
+                let expected = format.parse(text).unwrap().with("db.host", value.as_str());
+                let written = with_host(text, format, value.as_str());
+                prop_assert_eq!(format.parse(&written).unwrap(), expected);
+            }
+        }
+    }
+}
