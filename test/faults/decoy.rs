@@ -61,6 +61,7 @@ fn content(kind: &str, labels: &Value) -> Value {
             "renderedImagePushSpec": "registry.invalid/decoy:latest",
         }),
         "ClusterResourceOverride" => json!({"podResourceOverride": {"spec": {}}}),
+        "ConfigObserver" => json!({"serviceAccountName": "app"}),
         "ResourceOverride" => json!({"podResourceOverride": {}}),
         _ => json!({}),
     };

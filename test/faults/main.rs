@@ -9,6 +9,7 @@
 
 mod backup;
 mod cases;
+mod declared;
 mod decoy;
 mod invariants;
 #[path = "../integration/build/job_result.rs"]

@@ -145,6 +145,10 @@ impl Writer {
                         "machinist/image-history" => {
                             self.set(path, &without_times(field.as_str().unwrap()))
                         }
+                        // The manager draws its key at random.
+                        key if key.starts_with("checksum.machinist.dev/secret.") => {
+                            self.set(path, "set")
+                        }
                         key if OPAQUE.contains(&key) => self.set(path, "set"),
                         _ => self.add(&path, field, generation),
                     }

@@ -13,7 +13,7 @@ use crate::resource_override::{self as overrides, CRO, NEXT_SECRET, OPERAND, SEC
 use crate::state::BOOTC_POOLS;
 use crate::store::{BASE, BASE_VERSION, HOST, REPOSITORY, is_scratch, local};
 use crate::world::{World, schemaless_crd};
-use crate::{kubelet, observer};
+use crate::{declared, kubelet, observer};
 
 const WORKER: &str = "worker";
 const BOOTC: &str = "node.bootc.dev/v1alpha1";
@@ -53,6 +53,11 @@ pub(crate) enum Step {
     SetHostname(&'static str),
     CreateResourceSink,
     SetEverySource,
+    PrepareObserver,
+    DeclareObserver,
+    ChangeSetting,
+    ChangePassword,
+    MoveObservedPath,
 }
 
 impl Step {
@@ -125,6 +130,11 @@ impl Step {
             Self::CreateConfigMapSink => observer::create_sink(api, "kind: Config\n").await,
             Self::SetHostname(hostname) => set_hostname(world, hostname).await,
             Self::CreateResourceSink => _ = api.create(observer::operator(&json!({}))).await,
+            Self::PrepareObserver => declared::prepare(api).await,
+            Self::DeclareObserver => declared::declare(api, "old").await,
+            Self::ChangeSetting => declared::set_setting(api, "two").await,
+            Self::ChangePassword => declared::set_password(api, "two").await,
+            Self::MoveObservedPath => declared::declare(api, "new").await,
             Self::SetEverySource => {
                 api.create_namespace(observer::IMAGES_NAMESPACE).await;
                 for source in every_source()["objects"].as_array().unwrap() {
@@ -204,7 +214,11 @@ impl Step {
                 api.wait_for("Secret", SECRET, |secret| authorities(secret) == 2).await;
                 api.wait_gone("Secret", NEXT_SECRET).await;
             }
-            Self::CreateConfigMapSink => {}
+            Self::CreateConfigMapSink | Self::PrepareObserver => {}
+            Self::DeclareObserver => declared::wait_rolled(api, "old: one", 1).await,
+            Self::ChangeSetting => declared::wait_rolled(api, "old: two", 2).await,
+            Self::ChangePassword => declared::wait_rolled(api, "old: two", 3).await,
+            Self::MoveObservedPath => declared::wait_rolled(api, "new: two", 4).await,
             Self::SetHostname(hostname) => wait_hostname(world, hostname).await,
             Self::CreateResourceSink => {
                 api.wait_for(observer::OPERATOR, "cluster", |sink| sink["status"].is_object())

@@ -66,6 +66,9 @@ const OBSERVER: Controllers = Controllers {
     kinds: &["ConfigMap", "Deployment", "OpenShiftControllerManager"],
 };
 
+const DECLARED: Controllers =
+    Controllers { kinds: &["Deployment", "ConfigMap", "ConfigObserver"], ..OBSERVER };
+
 const BUILT: &[Step] = &[CreatePool, Configure, Start];
 const JOB_STARTED: &[Step] = &[CreatePool, NarrowJobInputs, ConfigureJob, Start];
 
@@ -154,5 +157,11 @@ pub(crate) const WORKLOADS: &[Workload] = &[
         controllers: &OBSERVER,
         prelude: &[&[Start]],
         stages: &[&[CreateResourceSink], &[SetEverySource]],
+    },
+    Workload {
+        name: "declared-observer",
+        controllers: &DECLARED,
+        prelude: &[&[PrepareObserver, Start]],
+        stages: &[&[DeclareObserver], &[ChangeSetting], &[ChangePassword], &[MoveObservedPath]],
     },
 ];

@@ -11,6 +11,7 @@ mod handover;
 mod image;
 mod job;
 mod observer;
+mod observers;
 mod preview;
 mod reading;
 mod render;
@@ -38,6 +39,8 @@ pub(crate) enum Measure {
     Preview,
     /// From an observed change to the roll, and from start to ready
     Observer,
+    /// 1,000 ConfigObservers: time to roll against one, memory, and watches left
+    Observers,
     /// From SIGTERM to the successor's first sync
     Handover,
     /// From a change to its image, with no Job
@@ -69,6 +72,7 @@ impl Measure {
             Self::Burst => burst::measure(bench, figures).await,
             Self::Preview => preview::measure(bench, figures).await,
             Self::Observer => observer::measure(bench, figures).await,
+            Self::Observers => observers::measure(bench, figures).await,
             Self::Handover => handover::measure(bench, figures).await,
             Self::Image => image::measure(bench, figures).await,
             Self::Bootc => bootc::measure(bench, "bootc", 1, figures).await,

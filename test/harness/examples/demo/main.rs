@@ -56,6 +56,7 @@ async fn run(binary: &Path, keep: Option<&Path>) {
     results::os_image(&cluster, &registry).await;
     results::resource_override(&cluster, binary).await;
     results::config_observer(&cluster).await;
+    results::declared_observer(&cluster).await;
 
     let Some(folder) = keep else {
         return heading("Done. Stopping everything; `make dev` leaves it running");

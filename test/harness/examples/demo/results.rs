@@ -71,6 +71,24 @@ pub(crate) async fn config_observer(api: &Api) {
     println!("\nDeployment {SINK} rolls, with config-checksum {}", text(&checksum(&deployment)));
 }
 
+pub(crate) async fn declared_observer(api: &Api) {
+    heading("4. Any workload follows its sources (manifests/examples/roll-a-workload.yaml)");
+    api.apply_yaml(&example("roll-a-workload.yaml")).await;
+    let shop = api.in_namespace("shop");
+    shop.wait_condition("ConfigObserver", "app", "Ready", "True").await;
+    let config_map = shop.get("ConfigMap", "app").await;
+    show("config.yaml, with the Service's address", text(&config_map["data"]["config.yaml"]));
+
+    let checksums = |deployment: &Value| {
+        machinist_yaml::to_string(&deployment["spec"]["template"]["metadata"]["annotations"])
+    };
+    let before = checksums(&shop.get("Deployment", "app").await);
+    show("The annotations of the Deployment's pods", &before);
+    shop.patch("Secret", "db-login", serde_json::json!({"stringData": {"password": "new"}})).await;
+    let rolled = shop.wait_for("Deployment", "app", |it| checksums(it) != before).await;
+    show("After a change of the Secret's password, which rolls them", &checksums(&rolled));
+}
+
 fn example(name: &str) -> String {
     fs::read_to_string(repository_root().join("manifests/examples").join(name)).expect(name)
 }
