@@ -123,7 +123,7 @@ pub struct Client {
 }
 
 impl Client {
-    /// Has `report` called, from any thread, as builds get through their foundation's layers.
+    /// Calls `report`, from any thread, as builds read their foundation's layers.
     pub fn with_progress(self, report: impl Fn(LayerProgress) + Send + Sync + 'static) -> Self {
         Self { reporter: Some(Arc::new(report)), ..self }
     }

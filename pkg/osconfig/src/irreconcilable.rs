@@ -129,7 +129,8 @@ pub fn refused_changes(
     changes(current, &config.unwrap_or_default(), inputs)
 }
 
-/// What keeps `new`, merged from `inputs`, from following `current`.
+/// The changes from `current` to `new` that installed machines cannot follow. `new` was merged from
+/// `inputs`.
 pub(crate) fn changes(
     current: &MachineConfig,
     new: &Config,

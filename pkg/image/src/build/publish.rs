@@ -102,8 +102,8 @@ impl<'a> Assembled<'a> {
 
     /// The tag comes last, so it never names an image that lacks a part.
     async fn put_image(&self, store: &Store, transfer: &Transfer) -> Result<Digest> {
-        // The foundation's layers are taken to be where they were last seen. Most registries
-        // refuse a manifest if one is gone; a probe of one layer catches the others being wiped.
+        // Assume that the foundation's layers are still where they were last seen. Most registries
+        // refuse a manifest that lacks a layer. For the rest, probe one layer to detect a wipe.
         let probes = self
             .foundations
             .iter()

@@ -188,7 +188,7 @@ impl Transfer {
         let read = tokio::spawn(async move {
             let _slot = slot;
             this.read(&layer, objects, index, is_stored).await.map_err(|failure| match failure {
-                // The next in line may have better credentials.
+                // Do not share a denial with waiting builds, which may have better credentials.
                 CopyFailure::Source(error) if error.kind() != ErrorKind::Denied => {
                     turn.insert((Instant::now(), error)).1.clone()
                 }

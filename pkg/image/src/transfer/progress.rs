@@ -10,7 +10,7 @@ use crate::image::Layer;
 /// Compressed bytes of a foundation's layers. Those that need no reading count as done.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct LayerProgress {
-    /// Never falls.
+    /// The bytes done so far. It never decreases.
     pub done: u64,
     /// The same in every report of a build.
     pub total: u64,
