@@ -27,6 +27,7 @@ fn redact(value: &Value) -> Value {
             _ if is_secret_key(key) => return None,
             // The text of a unit or a drop-in.
             Value::String(_) if key.eq_ignore_ascii_case("contents") => return None,
+            Value::String(_) if key.eq_ignore_ascii_case("inline") => return None,
             Value::String(url) if is_url_key(key) => without_credentials(url)?.into(),
             _ => redact(value),
         };

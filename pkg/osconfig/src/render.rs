@@ -90,6 +90,13 @@ pub fn render<'a>(
     let config = merge_configs(configs);
     let mut spec = merge_settings(&inputs, defaults);
     found.errors = contradictions(pool, &inputs, &config, &spec, defaults);
+    // Naming a render takes ten times its size, so one that cannot fit is refused first.
+    if inputs.iter().map(|input| config_bytes(input)).sum::<usize>() > MAX_RENDERED_BYTES
+        && let Some(too_large) = check_size(&config, &inputs)
+    {
+        found.errors.push(too_large);
+        return Err(found);
+    }
     let hash = encode(&config, &mut spec).map_err(Diagnostic::general)?;
     let name = format!("rendered-{}-{hash}", pool.name_any());
     // An unchanged name means an unchanged spec, even if someone has edited the stored render.
@@ -218,13 +225,16 @@ fn object(
     rendered
 }
 
-fn check_size(rendered: &MachineConfig, inputs: &[&MachineConfig]) -> Option<Diagnostic> {
+fn config_bytes(input: &MachineConfig) -> usize {
+    input.spec.config.as_ref().map_or(0, |raw| raw.get().len())
+}
+
+fn check_size(rendered: &impl serde::Serialize, inputs: &[&MachineConfig]) -> Option<Diagnostic> {
     let size = serde_json::to_vec(rendered).ok()?.len();
     if size <= MAX_RENDERED_BYTES {
         return None;
     }
-    let weight = |input: &&&MachineConfig| input.spec.config.as_ref().map(|raw| raw.get().len());
-    let largest = inputs.iter().max_by_key(weight)?.name_any();
+    let largest = inputs.iter().max_by_key(|input| config_bytes(input))?.name_any();
     Some(Diagnostic::general(format_args!(
         "the render takes {size} bytes, over the limit of {MAX_RENDERED_BYTES}; its largest input \
          is MachineConfig {largest}. Compress large files, or give them an https source"

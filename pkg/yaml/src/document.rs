@@ -13,18 +13,18 @@ use crate::resolve::{Plain, resolve, whole_or_float};
 /// One document of a file.
 #[derive(Debug)]
 pub struct Document {
-    text: Arc<str>,
+    text: Arc<String>,
     lines_before: usize,
     root: Stored,
 }
 
 impl Document {
     pub(crate) fn parse(
-        text: &str,
+        text: String,
         lines_before: usize,
         allowance: &mut Allowance,
     ) -> Result<Self, Error> {
-        let root = parse(text, allowance)
+        let root = parse(&text, allowance)
             .map_err(|error| Error { line: lines_before + error.line, ..error })?;
         let document = Self { text: text.into(), lines_before, root };
         let size = document.root().size();

@@ -224,8 +224,8 @@ mod tests {
     #[test]
     fn a_document_may_use_only_what_the_earlier_ones_left() {
         let allowance = &mut Allowance { nodes: 3, ..Allowance::for_file("") };
-        assert!(crate::Document::parse("[a]\n", 0, allowance).is_ok());
-        let error = crate::Document::parse("[a]\n", 2, allowance).unwrap_err();
+        assert!(crate::Document::parse("[a]\n".into(), 0, allowance).is_ok());
+        let error = crate::Document::parse("[a]\n".into(), 2, allowance).unwrap_err();
         assert_eq!(error, Error::at(3, "more than 4000000 keys and values"));
     }
 }

@@ -143,7 +143,7 @@ fn yaml_documents(text: &str) -> Vec<Result<Document, Error>> {
 }
 
 fn yaml_document(
-    text: String,
+    mut text: String,
     lines_before: usize,
     allowance: &mut Allowance,
 ) -> Result<Option<Document>, Error> {
@@ -155,7 +155,8 @@ fn yaml_document(
     if text.is_empty() {
         return Ok(None);
     }
-    let document = Document::parse(text.trim_start_matches('\u{feff}'), lines_before, allowance)?;
+    text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
+    let document = Document::parse(text, lines_before, allowance)?;
     Ok((!document.root().is_null()).then_some(document))
 }
 
@@ -200,7 +201,7 @@ fn json_documents(text: &str, ends: Vec<usize>) -> Result<Vec<Document>, Error> 
     for end in ends {
         let value = text[start..end].trim_start();
         lines_before += count_lines(&text[start..end - value.len()]);
-        documents.push(Document::parse(&escape_unprintable(value), lines_before, &mut allowance)?);
+        documents.push(Document::parse(escape_unprintable(value), lines_before, &mut allowance)?);
         (start, lines_before) = (end, lines_before + count_lines(value));
     }
     documents.retain(|document| !document.root().is_null());
