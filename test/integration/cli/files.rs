@@ -308,3 +308,12 @@ fn a_file_that_cannot_be_used_is_refused_with_the_cause() {
     desk.run("render --pool worker -f absent.yaml").fails(1, "absent.yaml: No such file");
     desk.run("render --pool worker -f https://files.example/a.yaml").fails(1, "URLs are not read");
 }
+
+#[test]
+fn the_example_drop_ins_render_without_a_warning() {
+    let desk = Desk::offline();
+    desk.write("a.yaml", include_str!("../../../manifests/examples/drop-ins.yaml"));
+    let files = desk.rendered("--strict -f a.yaml")["spec"]["config"]["storage"]["files"].take();
+    assert_eq!(files[0]["path"], "/etc/crio/crio.conf.d/70-log-level.conf");
+    assert_eq!(files[1]["path"], "/etc/kubernetes/kubelet.conf.d/70-max-pods.conf");
+}

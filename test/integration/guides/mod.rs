@@ -1,6 +1,7 @@
 //! The walk-through and the guides, run from their own pages. docs/internals/development.md says
 //! how under "Testing a guide".
 
+mod butane;
 mod customize;
 mod disconnected;
 mod gitops;
