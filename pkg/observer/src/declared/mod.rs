@@ -175,8 +175,10 @@ impl DeclaredObservers {
                 for (kind, key, written) in executed.rolls {
                     let workload = format!("{} {}", kind.as_str(), key.name);
                     match written {
-                        Ok(_) => {
-                            self.recorder.normal(observer, "Rolled", format!("Rolled {workload}"))
+                        Ok(rolled) => {
+                            let generation = rolled.generation.unwrap_or_default();
+                            let note = format!("Rolled {workload} to generation {generation}");
+                            self.recorder.normal(observer, "Rolled", note);
                         }
                         Err(error) => failures.push((format!("roll {workload}"), error)),
                     }

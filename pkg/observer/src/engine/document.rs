@@ -82,7 +82,7 @@ impl<'a> Document<'a> {
 
     /// `None` if the change is one that lines cannot express, as within an anchor or `{…}`.
     fn edited_yaml(&self, new: &Config) -> Option<String> {
-        let mut text = self.text.replace("\r\n", "\n");
+        let mut text = self.text.replace("\r\n", "\n").replace('\r', "\n");
         if !text.is_empty() && !text.ends_with('\n') {
             text.push('\n');
         }
@@ -144,6 +144,12 @@ mod tests {
             ("db: {host: a, port: 1}\nz: no\n", "b", "db:\n  host: b\n  port: 1\nz: no\n"),
             ("db:\n  host: a\n  ssl: no\n", "", "db:\n  ssl: no\n"),
             ("db:\n  host: a\n# next\nz: no\n", "", "# next\nz: no\n"),
+            ("z: no\rdb:\r  host: a\r", "b", "z: no\ndb:\n  host: b\n"),
+            (
+                "x: &x {host: a, ssl: no}\ndb:\n  <<: *x\n",
+                "b",
+                "x: &x {host: a, ssl: no}\ndb:\n  <<: *x\n  host: b\n",
+            ),
             // An alias of the edited mapping keeps its value.
             ("db: &x\n  host: a\nz: *x\n", "b", "db:\n  host: b\nz:\n  host: a\n"),
         ] {

@@ -3,7 +3,7 @@
 //! Programs disagree on what `no`, `0644` or `1.10` means, so an entry that was read and written
 //! again might no longer say the same to the program that owns the file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
@@ -32,7 +32,7 @@ pub(super) fn json(text: &str, old: &Fields, new: &Fields, indent: &str) -> Stri
 /// It goes by indentation alone, so the caller must check what the result means.
 pub(super) fn yaml(mut lines: &[&str], old: &Fields, new: &Fields) -> String {
     let indent = lines.iter().find(|line| has_content(line)).map_or(0, |line| indent_of(line));
-    let mut edited = String::new();
+    let (mut edited, mut written) = (String::new(), BTreeSet::new());
     while let [first, rest @ ..] = lines {
         let (body, rest) = rest.split_at(body_length(first, rest, indent));
         lines = rest;
@@ -48,8 +48,11 @@ pub(super) fn yaml(mut lines: &[&str], old: &Fields, new: &Fields) -> String {
             Some((key, Some(old), Some(new))) if old != new => edited += &entry(key, new, indent),
             _ => edited.extend([*first].into_iter().chain(body.iter().copied())),
         }
+        written.extend(key);
     }
-    let added = new.iter().filter(|(key, _)| !old.contains_key(*key));
+    // A key may have a value and no line, if `<<` merges it in.
+    let added =
+        new.iter().filter(|(key, value)| !written.contains(*key) && old.get(*key) != Some(value));
     edited.extend(added.map(|(key, value)| entry(key, value, indent)));
     edited
 }
