@@ -29,7 +29,7 @@ pub(crate) const CERTIFICATE_KEY: &str = "tls.crt";
 pub(crate) const PRIVATE_KEY_KEY: &str = "tls.key";
 pub(crate) const BUNDLE_KEY: &str = "ca.crt";
 
-/// An API server whose clock is behind ours still accepts a new certificate.
+/// Certificates are backdated by this much, for API servers whose clocks are behind ours.
 const BACKDATING_SECONDS: i64 = 3600;
 
 /// The content of a certificate's Secret, as PEM.
@@ -37,7 +37,7 @@ const BACKDATING_SECONDS: i64 = 3600;
 pub(crate) struct Material {
     pub(crate) certificate: Vec<u8>,
     pub(crate) key: Vec<u8>,
-    /// The certificate's CA, then any that it takes over from.
+    /// The certificate's CA, then the former CAs that are still trusted.
     pub(crate) bundle: Vec<u8>,
 }
 

@@ -29,7 +29,7 @@ pub(crate) fn controller(context: &ControllerContext, workers: usize) -> Control
         .informer(&namespaces, Filter::all().on_update(run_level_changed).to_keys(policies_in))
         .workers(workers)
         .recorder(context.recorder(NAME))
-        .build(Status {
+        .build(StatusSyncer {
             policies,
             namespaces,
             own_namespace: context.namespace().into(),
@@ -37,14 +37,14 @@ pub(crate) fn controller(context: &ControllerContext, workers: usize) -> Control
         })
 }
 
-struct Status {
+struct StatusSyncer {
     policies: Informer<NamespacedPolicy>,
     namespaces: Informer<OptedIn>,
     own_namespace: String,
     writer: Writer,
 }
 
-impl Status {
+impl StatusSyncer {
     /// Why the webhook is not called for the pods of `namespace`.
     fn obstacle(&self, namespace: &str, is_opted_in: bool) -> Option<ConditionCause> {
         let cached = self.namespaces.last_good(&Key::cluster(namespace));
@@ -59,7 +59,7 @@ impl Status {
     }
 }
 
-impl Syncer for Status {
+impl Syncer for StatusSyncer {
     async fn sync(&self, context: SyncContext) -> anyhow::Result<()> {
         let key = &context.key;
         let Some(policy) = self.policies.get(key)? else { return Ok(()) };

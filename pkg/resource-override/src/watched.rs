@@ -44,7 +44,7 @@ pub(crate) struct NamespacedPolicy {
     pub(crate) metadata: ObjectMeta,
     pub(crate) spec: ResourceOverrideSpec,
     pub(crate) status: ResourceOverrideStatus,
-    /// When this process last said that another one was used instead.
+    /// When this process last recorded an `OverrideConflict` event for this object.
     #[serde(skip)]
     pub(crate) conflict_reported: Mutex<Option<Instant>>,
 }
@@ -74,7 +74,7 @@ impl OptedIn {
         context.factories().kube.with_label(OPT_IN_LABEL, "true").informer()
     }
 
-    /// Asks the API server.
+    /// Asks the API server whether the namespace has opted in.
     pub(crate) async fn is_so(reader: &Writer, namespace: &str) -> kube::Result<bool> {
         let found = reader.get::<PartialObjectMeta<Namespace>>(&Key::cluster(namespace)).await?;
         let labels = found.and_then(|namespace| namespace.metadata.labels).unwrap_or_default();
@@ -85,9 +85,8 @@ impl OptedIn {
         self.labels().get(RUN_LEVEL_LABEL).map(String::as_str)
     }
 
-    /// Counts a review, and says whether it is among the first few of the first few seconds. A
-    /// namespace often arrives together with its LimitRanges, policies and pods, and each of
-    /// those kinds has a watch of its own.
+    /// Whether the caches may still lack this namespace's LimitRanges and policies, which are often
+    /// created with it and arrive on other watches. True for up to 10 calls in the first 5 s.
     pub(crate) fn is_settling(&self) -> bool {
         let count = |reviews| (reviews < 10).then(|| reviews + 1);
         self.seen.elapsed() < Duration::from_secs(5)

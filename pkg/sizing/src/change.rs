@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::pod::{Containers, Pod, Resources};
 use crate::size::{Resource, Size, Sizes};
 
-/// The part of a pod that a [`Change`] is about.
+/// The part of a pod that a [`SizeChange`] is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Role {
     /// An init container that ends before the next container starts.
@@ -20,7 +20,7 @@ pub enum Role {
 }
 
 /// What a policy does to one container, or to the pod-level resources.
-pub struct Change<'a> {
+pub struct SizeChange<'a> {
     /// The container's name. It is empty for the pod-level resources.
     pub name: &'a str,
     /// Which part of the pod this is.
@@ -39,10 +39,10 @@ pub struct Change<'a> {
 
 /// Every part of a pod, not yet changed: containers in the order in which they start, and then
 /// the pod-level resources if there are any. `None` if a quantity is too large to compute with.
-pub(crate) fn unchanged<'a>(pod: &'a Pod) -> Option<Vec<Change<'a>>> {
+pub(crate) fn unchanged<'a>(pod: &'a Pod) -> Option<Vec<SizeChange<'a>>> {
     let part = |name, role, index, submitted: Option<&'a Resources>| {
         let before = submitted.map_or(Some(Sizes::default()), Resources::sizes)?;
-        Some(Change { name, role, before, after: before, index, submitted, annotation: None })
+        Some(SizeChange { name, role, before, after: before, index, submitted, annotation: None })
     };
     let items = |list: &'a Option<Containers<'a>>| list.iter().flat_map(|it| &it.0).enumerate();
     let mut changes = Vec::new();
@@ -78,7 +78,7 @@ pub(crate) fn pod_level_defaulted(own: Sizes, totals: Sizes) -> Sizes {
 }
 
 /// The most that a pod's containers request, and may use, at one time.
-pub(crate) fn container_totals(changes: &[Change], sizes: fn(&Change) -> Sizes) -> Sizes {
+pub(crate) fn container_totals(changes: &[SizeChange], sizes: fn(&SizeChange) -> Sizes) -> Sizes {
     Sizes::from_fn(|resource| Size {
         request: peak(changes, &|change| sizes(change).get(resource).defaulted().request),
         limit: peak(changes, &|change| sizes(change).get(resource).limit),
@@ -87,7 +87,10 @@ pub(crate) fn container_totals(changes: &[Change], sizes: fn(&Change) -> Sizes) 
 
 /// What runs at once is all containers and sidecars, or one init container with the sidecars that
 /// start before it.
-fn peak(changes: &[Change], amount: &dyn Fn(&Change) -> Option<Quantity>) -> Option<Quantity> {
+fn peak(
+    changes: &[SizeChange],
+    amount: &dyn Fn(&SizeChange) -> Option<Quantity>,
+) -> Option<Quantity> {
     let (mut running, mut peak, mut format) = (0_i128, None, None);
     for change in changes.iter().filter(|change| change.role != Role::Pod) {
         let Some(amount) = amount(change) else { continue };
@@ -133,7 +136,7 @@ pub struct PodSummary {
 }
 
 impl PodSummary {
-    pub(crate) fn of(changes: &[Change], sizes: fn(&Change) -> Sizes) -> Self {
+    pub(crate) fn of(changes: &[SizeChange], sizes: fn(&SizeChange) -> Sizes) -> Self {
         let totals = container_totals(changes, sizes);
         let pod_level = changes.last().filter(|change| change.role == Role::Pod);
         let own = pod_level.map(sizes).unwrap_or_default();

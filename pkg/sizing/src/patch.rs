@@ -4,7 +4,7 @@ use std::fmt::{Display, Write};
 
 use serde_json::Value;
 
-use crate::change::{Change, Role};
+use crate::change::{Role, SizeChange};
 use crate::pod::Pod;
 use crate::size::{Resource, Size};
 
@@ -30,7 +30,7 @@ impl Patch {
         self.add("/spec/securityContext/seLinuxOptions", r#"{"type":"spc_t"}"#);
     }
 
-    pub(crate) fn annotate(&mut self, pod: &Pod, changes: &[Change]) {
+    pub(crate) fn annotate(&mut self, pod: &Pod, changes: &[SizeChange]) {
         for (index, (key, text)) in
             changes.iter().filter_map(|change| change.annotation.as_ref()).enumerate()
         {
@@ -47,7 +47,7 @@ impl Patch {
         }
     }
 
-    pub(crate) fn resize(&mut self, change: &Change) {
+    pub(crate) fn resize(&mut self, change: &SizeChange) {
         let path = match change.role {
             Role::Pod => "/spec/resources".to_owned(),
             Role::App => format!("/spec/containers/{}/resources", change.index),

@@ -5,11 +5,11 @@ use machinist_quantity::Quantity;
 use sha2::{Digest, Sha256};
 
 use crate::bounds::Bounds;
-use crate::change::{self, Change, PodSummary, Role, container_totals, pod_level_defaulted};
+use crate::change::{self, PodSummary, Role, SizeChange, container_totals, pod_level_defaulted};
 use crate::patch::Patch;
 use crate::pod::Pod;
 use crate::policy::validate_cluster;
-use crate::rules::{CpuBasis, Rules, at_least};
+use crate::rules::{CpuBasis, SizingRules, at_least};
 use crate::size::{Resource, Size, Sizes};
 use crate::validity;
 
@@ -31,17 +31,17 @@ pub enum Operation<'a> {
 ///
 /// A pod that the API server would take stays one that it takes, and a plan for the result
 /// changes nothing.
-pub struct Plan<'a> {
+pub struct SizingPlan<'a> {
     pod: &'a Pod<'a>,
     relabels: bool,
     /// Each container in the order of starting, then the pod-level resources if there are any.
     /// It is empty if a quantity is too large to compute with.
-    pub changes: Vec<Change<'a>>,
+    pub changes: Vec<SizeChange<'a>>,
     /// What was left undone, and why.
     pub warnings: Vec<String>,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> SizingPlan<'a> {
     /// `bounds` are those of the LimitRanges in the pod's namespace.
     pub fn new(
         pod: &'a Pod<'a>,
@@ -132,15 +132,19 @@ impl<'a> Plan<'a> {
         let (containers, pod_level) = self.changes.split_at_mut(count);
         let mut pod_level = pod_level.first_mut();
 
-        let mut pod_rules =
-            Rules { policy, ranges: &bounds.pod, least_cpu_limit: None, most_cpu_limit: None };
+        let mut pod_rules = SizingRules {
+            policy,
+            ranges: &bounds.pod,
+            least_cpu_limit: None,
+            most_cpu_limit: None,
+        };
         // A pod-level CPU limit that stays bounds the containers. A new one makes room for them.
         let most_cpu_limit = pod_level.as_ref().and_then(|whole| {
             let is_replaced = is_cpu_due(&pod_rules, whole.before, former_at(count))
                 && pod_rules.cpu_limit(whole.before.memory).is_some();
             if is_replaced { None } else { whole.before.cpu.limit }
         });
-        let rules = Rules { ranges: &bounds.container, most_cpu_limit, ..pod_rules };
+        let rules = SizingRules { ranges: &bounds.container, most_cpu_limit, ..pod_rules };
         for (index, change) in containers.iter_mut().enumerate() {
             let former = former_at(index);
             apply(&rules, self.pod, change, former);
@@ -193,7 +197,7 @@ impl<'a> Plan<'a> {
 
 /// Sets `change.after`. In a resize, `former` is what the part had before, and a resource that the
 /// resize leaves alone stays as it is: changing it could restart a container that nobody asked for.
-fn apply(rules: &Rules, pod: &Pod, change: &mut Change, former: Option<Sizes>) {
+fn apply(rules: &SizingRules, pod: &Pod, change: &mut SizeChange, former: Option<Sizes>) {
     if former.is_none_or(|former| former.memory != change.before.memory) {
         change.after.memory = rules.memory(change.after.memory);
     }
@@ -202,7 +206,7 @@ fn apply(rules: &Rules, pod: &Pod, change: &mut Change, former: Option<Sizes>) {
     }
 }
 
-fn is_cpu_due(rules: &Rules, submitted: Sizes, former: Option<Sizes>) -> bool {
+fn is_cpu_due(rules: &SizingRules, submitted: Sizes, former: Option<Sizes>) -> bool {
     former.is_none_or(|former| {
         former.cpu != submitted.cpu
             || former.memory.limit != submitted.memory.limit
@@ -213,7 +217,7 @@ fn is_cpu_due(rules: &Rules, submitted: Sizes, former: Option<Sizes>) -> bool {
 fn cpu_basis(
     policy: &OverridePolicy,
     pod: &Pod,
-    change: &Change,
+    change: &SizeChange,
     former: Option<Sizes>,
 ) -> CpuBasis {
     if policy.cpu_request_to_request_percent.is_none() {
@@ -236,7 +240,7 @@ fn cpu_basis(
 fn annotation(
     policy: &OverridePolicy,
     pod: &Pod,
-    change: &Change,
+    change: &SizeChange,
     former: Option<Sizes>,
 ) -> Option<(String, String)> {
     policy.cpu_request_to_request_percent?;
@@ -254,7 +258,7 @@ fn annotation(
 }
 
 /// The part of a key after its slash may have 63 characters, which leaves 42 for a name.
-fn annotation_key(stage: &str, change: &Change) -> String {
+fn annotation_key(stage: &str, change: &SizeChange) -> String {
     match change.name {
         _ if change.role == Role::Pod => format!("{ANNOTATION_DOMAIN}/{stage}-pod-cpu-request"),
         name if name.len() <= 42 => format!("{ANNOTATION_DOMAIN}/{stage}-cpu-request-{name}"),

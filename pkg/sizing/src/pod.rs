@@ -28,7 +28,7 @@ impl Borrow<str> for Text<'_> {
 #[derive(Deserialize)]
 pub struct Pod<'a> {
     #[serde(borrow)]
-    pub(crate) metadata: Option<Metadata<'a>>,
+    pub(crate) metadata: Option<PodMetadata<'a>>,
     pub(crate) spec: Spec<'a>,
 }
 
@@ -74,7 +74,7 @@ impl Pod<'_> {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Metadata<'a> {
+pub(crate) struct PodMetadata<'a> {
     #[serde(borrow)]
     name: Option<Text<'a>>,
     namespace: Option<Text<'a>>,

@@ -31,7 +31,7 @@ impl CpuBasis {
 }
 
 /// A policy, and the bounds on its results.
-pub(crate) struct Rules<'a> {
+pub(crate) struct SizingRules<'a> {
     pub(crate) policy: &'a OverridePolicy,
     pub(crate) ranges: &'a PerResource<Range>,
     /// A pod-level CPU limit must cover the containers.
@@ -40,7 +40,7 @@ pub(crate) struct Rules<'a> {
     pub(crate) most_cpu_limit: Option<Quantity>,
 }
 
-impl Rules<'_> {
+impl SizingRules<'_> {
     pub(crate) fn memory(&self, memory: Size) -> Size {
         let inputs = with(memory.enforced_limit(), self.policy.memory_request_to_limit_percent);
         let request = inputs.map(|(limit, percent)| {

@@ -1,7 +1,7 @@
 //! Finds what would make the API server refuse the overridden pod.
 
 use crate::bounds::Bounds;
-use crate::change::{Change, PodSummary, Role};
+use crate::change::{PodSummary, Role, SizeChange};
 use crate::pod::Pod;
 use crate::size::Resource;
 
@@ -10,8 +10,8 @@ const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 /// In a resize, `former` describes the pod as it was.
 pub(crate) fn check(
     pod: &Pod,
-    changes: &[Change],
-    former: Option<&[Change]>,
+    changes: &[SizeChange],
+    former: Option<&[SizeChange]>,
     bounds: &Bounds,
 ) -> Result<(), String> {
     let before = PodSummary::of(changes, |change| change.before);
@@ -38,7 +38,7 @@ pub(crate) fn check(
     Ok(())
 }
 
-fn check_part(change: &Change, resource: Resource, bounds: &Bounds) -> Result<(), String> {
+fn check_part(change: &SizeChange, resource: Resource, bounds: &Bounds) -> Result<(), String> {
     let name = resource.name();
     let [before, after] = [change.before, change.after].map(|it| it.get(resource).defaulted());
     if change.role == Role::Pod {
@@ -57,7 +57,7 @@ fn check_part(change: &Change, resource: Resource, bounds: &Bounds) -> Result<()
     Ok(())
 }
 
-fn check_annotations(pod: &Pod, changes: &[Change]) -> Result<(), String> {
+fn check_annotations(pod: &Pod, changes: &[SizeChange]) -> Result<(), String> {
     let added = changes.iter().filter_map(|change| change.annotation.as_ref());
     let added: usize = added.map(|(key, text)| key.len() + text.len()).sum();
     let present =

@@ -5,15 +5,14 @@ use std::collections::BTreeMap;
 use machinist_api::autoscaling::OverridePolicy;
 use machinist_quantity::Quantity;
 use machinist_sizing::{
-    Bounds, Change, Operation, PerResource, Plan, Pod, QosClass, Resource, Role, Size, Sizes,
-    choose_policy, exemption,
+    Bounds, Operation, PerResource, Pod, QosClass, Resource, Role, Size, SizeChange, Sizes,
+    SizingPlan, choose_policy, exemption,
 };
 use serde::{Serialize, Serializer};
 
 use super::Preview;
-use super::settings::{NamespaceSettings, Settings};
+use super::settings::{NamespaceSettings, PreviewInputs};
 use super::totals::Totals;
-use super::workloads::WorkloadName;
 
 /// All that the command prints.
 #[derive(Serialize)]
@@ -23,17 +22,24 @@ pub(super) struct Estimate {
     pub(super) total: Totals,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub(super) struct WorkloadName {
+    pub(super) namespace: String,
+    pub(super) kind: String,
+    pub(super) name: String,
+}
+
 #[derive(Serialize)]
 pub(super) struct CountedWorkload {
     #[serde(flatten)]
-    pub(super) workload: Workload,
+    pub(super) workload: WorkloadChange,
     pub(super) pods: u64,
 }
 
 /// Those pods of a workload that fare alike. A workload has several in the middle of a roll.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Workload {
+pub(super) struct WorkloadChange {
     #[serde(flatten)]
     pub(super) name: WorkloadName,
     /// The object whose policy applies, as `KIND/NAME`.
@@ -61,8 +67,8 @@ pub(super) struct ContainerChange {
     pub(super) rising_requests: Vec<&'static str>,
 }
 
-impl From<&Change<'_>> for ContainerChange {
-    fn from(change: &Change) -> Self {
+impl From<&SizeChange<'_>> for ContainerChange {
+    fn from(change: &SizeChange) -> Self {
         let (before, after) =
             (change.before, Sizes::from_fn(|it| change.after.get(it).defaulted()));
         let request = |sizes: Sizes, resource| sizes.get(resource).request.unwrap_or_default();
@@ -97,16 +103,16 @@ pub(super) struct NamespaceTotals {
 /// Keeps one entry for each workload, so that pods can be read a page at a time.
 pub(super) struct Estimator<'a> {
     options: &'a Preview,
-    settings: &'a Settings,
+    settings: &'a PreviewInputs,
     cluster_policy: OverridePolicy,
-    workloads: BTreeMap<Workload, u64>,
+    workloads: BTreeMap<WorkloadChange, u64>,
     namespaces: BTreeMap<String, Totals>,
 }
 
 impl<'a> Estimator<'a> {
     pub(super) fn new(
         options: &'a Preview,
-        settings: &'a Settings,
+        settings: &'a PreviewInputs,
         policy: OverridePolicy,
     ) -> Self {
         let (workloads, namespaces) = Default::default();
@@ -132,10 +138,10 @@ impl<'a> Estimator<'a> {
             let chosen = matching.first().map(|(name, _)| format!("ResourceOverride/{name}"));
             (policy, chosen.or(Some("ClusterResourceOverride/cluster".into())))
         };
-        let plan = Plan::new(&pod, Operation::Create, &policy, &bounds);
+        let plan = SizingPlan::new(&pod, Operation::Create, &policy, &bounds);
         let (before, after) = (plan.before(), plan.after());
         self.namespaces.entry(name.namespace.clone()).or_default().add(pods, &before, &after);
-        let workload = Workload {
+        let workload = WorkloadChange {
             name,
             policy: source,
             qos_class: QosChange { before: before.qos_class, after: after.qos_class },

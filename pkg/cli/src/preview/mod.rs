@@ -1,21 +1,22 @@
 //! `machinist preview`: what a resource override policy would do, by the webhook's own code.
 
+mod decode;
 mod estimate;
 mod settings;
 mod table;
 mod totals;
 mod workloads;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use kube::api::ApiResource;
 use machinist_sizing::Pod;
-use serde::Deserialize;
 
+use self::decode::decode;
 use self::estimate::{Estimate, Estimator};
-use self::settings::Settings;
-use crate::cluster::{Cluster, Connection, Query};
+use self::settings::{PreviewInputs, query_in};
+use crate::cluster::{Cluster, Connection};
 use crate::finding::{Finding, Report};
-use crate::input::{FileObject, Files};
+use crate::input::Files;
 use crate::terminal::{self, Format};
 
 const NO_POLICY: &str = "there is no ClusterResourceOverride named cluster, in the files or in \
@@ -48,7 +49,7 @@ impl Preview {
         let mut report = Report::default();
         let (objects, policies) =
             (self.files.objects(&mut report), self.policy.objects(&mut report));
-        let mut settings = Settings::default();
+        let mut settings = PreviewInputs::default();
         for object in objects.iter().chain(&policies) {
             report.errors.extend(settings.add_file_object(object, self.default_namespace()).err());
         }
@@ -92,7 +93,7 @@ impl Preview {
         self.live || self.connection.kubeconfig.is_some() || self.connection.context.is_some()
     }
 
-    async fn open_cluster(&self, settings: &mut Settings) -> anyhow::Result<Cluster> {
+    async fn open_cluster(&self, settings: &mut PreviewInputs) -> anyhow::Result<Cluster> {
         let opened = self.connection.open().await;
         let cluster = match settings.policy {
             None => opened.context("the files hold no ClusterResourceOverride (see --policy)")?,
@@ -130,41 +131,4 @@ impl Preview {
         }
         Ok(())
     }
-}
-
-fn query_in(resource: ApiResource, namespace: Option<&str>) -> Query {
-    match namespace {
-        Some(namespace) => Query::new(resource).within(namespace),
-        None => Query::new(resource),
-    }
-}
-
-/// A field of an object that cannot be read.
-struct BadField {
-    field: String,
-    cause: String,
-}
-
-impl BadField {
-    fn in_cluster(self, kind: &str) -> anyhow::Error {
-        anyhow!("cannot read a {kind} of the cluster: {}: {}", self.field, self.cause)
-    }
-
-    /// `prefix` is the path of the part of `object` that was decoded, with its last dot.
-    fn in_file(self, object: &FileObject, prefix: &str) -> Finding {
-        object.finding(format!("{prefix}{}", self.field).trim_end_matches('.'), self.cause)
-    }
-}
-
-/// Tracking the field's path is slow, so it is done only to word an error.
-fn decode<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, BadField> {
-    serde_json::from_str(json).or_else(|_| {
-        let input = &mut serde_json::Deserializer::from_str(json);
-        serde_path_to_error::deserialize(input).map_err(|error| {
-            // The line and column are those of the JSON, and not of the user's file.
-            let cause = error.inner().to_string();
-            let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause).into();
-            BadField { field: error.path().to_string().trim_start_matches('.').into(), cause }
-        })
-    })
 }

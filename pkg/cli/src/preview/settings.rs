@@ -17,7 +17,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{BadField, decode, query_in};
+use super::decode::{BadField, decode};
 use crate::cluster::{Cluster, Query, status_code};
 use crate::finding::Finding;
 use crate::input::{FileObject, drop_nulls};
@@ -25,11 +25,11 @@ use crate::terminal;
 
 const CLUSTER_OVERRIDE: &str = "ClusterResourceOverride";
 const OVERRIDE: &str = "ResourceOverride";
-const KINDS: [&str; 5] = [CLUSTER_OVERRIDE, OVERRIDE, "LimitRange", "Namespace", "Node"];
+const CORE_KINDS: [&str; 3] = ["LimitRange", "Namespace", "Node"];
 
 /// An object from a file replaces its namesake from the cluster, or from an earlier file.
 #[derive(Default)]
-pub(super) struct Settings {
+pub(super) struct PreviewInputs {
     pub(super) policy: Option<OverridePolicy>,
     pub(super) namespaces: BTreeMap<String, NamespaceSettings>,
     /// What each node can allocate.
@@ -57,28 +57,31 @@ impl NamespaceSettings {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Header {
-    metadata: Metadata,
+    metadata: ObjectName,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Metadata {
+struct ObjectName {
     name: String,
     namespace: Option<String>,
     labels: Option<BTreeMap<String, String>>,
 }
 
 pub(super) fn is_policy(object: &FileObject) -> bool {
+    // Other projects have kinds with these names too.
     [CLUSTER_OVERRIDE, OVERRIDE].contains(&object.kind())
+        && object.api_version().contains("openshift.io")
 }
 
-impl Settings {
+impl PreviewInputs {
     pub(super) fn add_file_object(
         &mut self,
         object: &FileObject,
         default_namespace: &str,
     ) -> Result<(), Finding> {
-        if !KINDS.contains(&object.kind()) {
+        let is_core = object.api_version() == "v1" && CORE_KINDS.contains(&object.kind());
+        if !is_core && !is_policy(object) {
             return Ok(());
         }
         let mut value = object.value();
@@ -145,7 +148,7 @@ impl Settings {
     }
 
     fn add(&mut self, kind: &str, json: &str, default_namespace: &str) -> Result<(), BadField> {
-        let Header { metadata: Metadata { name, namespace, labels } } = decode(json)?;
+        let Header { metadata: ObjectName { name, namespace, labels } } = decode(json)?;
         let namespace = namespace.unwrap_or_else(|| default_namespace.into());
         match kind {
             CLUSTER_OVERRIDE => {
@@ -167,6 +170,13 @@ impl Settings {
             _ => drop(self.nodes.insert(name, allocatable(json)?)),
         }
         Ok(())
+    }
+}
+
+pub(super) fn query_in(resource: ApiResource, namespace: Option<&str>) -> Query {
+    match namespace {
+        Some(namespace) => Query::new(resource).within(namespace),
+        None => Query::new(resource),
     }
 }
 

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use machinist_sizing::Pod;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::decode;
-use super::estimate::Estimator;
+use super::decode::decode;
+use super::estimate::{Estimator, WorkloadName};
 use crate::finding::{Finding, Report};
 use crate::input::FileObject;
 
@@ -23,13 +23,6 @@ fn layout(kind: &str) -> (&'static str, Option<&'static str>) {
         "DaemonSet" => ("/spec/template", Some("/status/desiredNumberScheduled")),
         _ => ("/spec/template", Some("/spec/replicas")),
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub(super) struct WorkloadName {
-    pub(super) namespace: String,
-    pub(super) kind: String,
-    pub(super) name: String,
 }
 
 #[derive(Deserialize)]

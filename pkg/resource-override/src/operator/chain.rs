@@ -14,8 +14,8 @@ use super::manifests::{self, Enforcement};
 use super::objects::{Objects, is_race};
 use super::parts::*;
 use super::probe::{Probe, ProbeError};
-use super::repairs::{Postponed, Repairs, Write};
-use super::rotation::{Rotation, RotationStep, Waiting};
+use super::repairs::{PlannedWrite, Postponed, Repairs};
+use super::rotation::{Rotation, RotationStep, RotationWait};
 use super::workload::{self, Workload};
 use crate::certificate::{Material, decode};
 use crate::conditions::NOT_AVAILABLE;
@@ -29,7 +29,7 @@ pub(super) const INVALID: &str = "InvalidParameters";
 #[derive(Default)]
 pub(super) struct OperatorState {
     /// With the time since which it has not changed.
-    trust: Option<(Trust, Instant)>,
+    trust: Option<(TrustState, Instant)>,
     /// The UID of the ClusterResourceOverride for which leftovers were removed.
     swept_for: Option<String>,
     pub(super) probe: Option<Probe>,
@@ -39,7 +39,7 @@ pub(super) struct OperatorState {
 }
 
 /// The served certificate, and the registered bundle.
-type Trust = (Option<Material>, Option<Vec<u8>>);
+type TrustState = (Option<Material>, Option<Vec<u8>>);
 
 /// A step that failed, with the reason that the status gives.
 pub(super) type StepFailure = (&'static str, anyhow::Error);
@@ -61,7 +61,7 @@ pub(super) struct Reconcile<'a, 'b> {
     pub(super) state: &'a mut OperatorState,
     pub(super) objects: &'a mut Objects<'b>,
     /// Set by the certificate's step.
-    pub(super) waiting: Option<Waiting>,
+    pub(super) waiting: Option<RotationWait>,
     /// The repairs that this pass has put off.
     pub(super) postponed: Vec<Postponed>,
 }
@@ -296,7 +296,7 @@ impl Reconcile<'_, '_> {
             return Ok(());
         }
         let stored = self.objects.get(part).cloned();
-        let write = Write { part, manifest, stored: stored.as_ref(), now: Instant::now() };
+        let write = PlannedWrite { part, manifest, stored: stored.as_ref(), now: Instant::now() };
         if let Some(postponed) = self.state.repairs.postpone(&write) {
             self.postponed.push(postponed);
             return Ok(());

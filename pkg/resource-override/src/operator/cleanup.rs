@@ -93,7 +93,7 @@ async fn stop_manager(
     Ok(true)
 }
 
-/// A workload's status leaves out pods that are terminating, and those still make requests.
+/// Lists pods, because a workload's status leaves out terminating pods that still make requests.
 async fn wait_for_pods(
     client: &Client,
     namespace: &str,
@@ -102,7 +102,7 @@ async fn wait_for_pods(
 ) -> Result<()> {
     let (pods, deadline) =
         (Request::new(Pod::url_path(&(), Some(namespace))), Instant::now() + timeout);
-    // A Job's pod that has the same labels may be the one that runs this.
+    // The cleanup Job's own pod may have the same labels, and must not wait for itself.
     let is_running = |pod: &&Value| {
         matches!(
             pod["metadata"]["ownerReferences"][0]["kind"].as_str(),

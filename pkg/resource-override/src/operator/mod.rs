@@ -40,7 +40,7 @@ use crate::watched::ClusterPolicy;
 use crate::webhook::Served;
 
 const NAME: &str = "resource-override";
-/// Timers stand still while a machine sleeps, and certificates do not.
+/// A timer stands still while the machine sleeps, but the certificate keeps ageing.
 const LONGEST_TIMER: Duration = Duration::from_secs(3600);
 
 pub(crate) fn controller(
@@ -57,7 +57,7 @@ pub(crate) fn controller(
         .initial_event(Key::cluster(CLUSTER))
         .recorder(context.recorder(NAME));
 
-    // Each of these names can have only one owner, even after its owner reference is stripped.
+    // Every event maps to `cluster`, so that an object is repaired even without its owner reference.
     let mut installed = Vec::new();
     for part in parts::all() {
         let factory = if part.namespace(namespace).is_some() {
@@ -123,7 +123,7 @@ impl Syncer for Operator {
         if !cached.wants_write {
             return outcome;
         }
-        // The owner is read last, so that objects which went with it are not made again.
+        // The owner is read last, so that we do not recreate objects that were deleted with it.
         let mut live = Objects::live(&self.namespace, &self.client).await?;
         self.converge(self.writer.get(&key).await?.as_ref(), &mut live, &context).await
     }

@@ -14,8 +14,8 @@ use super::parts::{self, CERTIFICATE, Part};
 
 pub(super) const FIELD_MANAGER: &str = "machinist-resource-override";
 
-/// A snapshot from the caches serves to find that nothing needs doing. Nothing is written from
-/// one, since a cache that lags behind our own writes could undo them.
+/// A snapshot from the caches can only show that no write is needed. Writes need a snapshot from
+/// the API server, since a cache that lags behind our own writes could make us undo them.
 pub(super) struct Objects<'a> {
     /// Only for a snapshot that was read from the server.
     client: Option<&'a Client>,

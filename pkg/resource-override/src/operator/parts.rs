@@ -11,7 +11,7 @@ use crate::names::{OPERAND, SERVING_SECRET, WEBHOOK};
 pub(super) struct Part {
     pub(super) kind: PartKind,
     pub(super) name: &'static str,
-    pub(super) place: Place,
+    pub(super) place: PartScope,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -22,7 +22,7 @@ pub(super) struct PartKind {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Place {
+pub(super) enum PartScope {
     Cluster,
     OwnNamespace,
     KubeSystem,
@@ -34,11 +34,11 @@ impl PartKind {
     }
 
     const fn local(self, name: &'static str) -> Part {
-        Part { kind: self, name, place: Place::OwnNamespace }
+        Part { kind: self, name, place: PartScope::OwnNamespace }
     }
 
     const fn global(self, name: &'static str) -> Part {
-        Part { kind: self, name, place: Place::Cluster }
+        Part { kind: self, name, place: PartScope::Cluster }
     }
 }
 
@@ -50,9 +50,9 @@ impl Part {
 
     pub(super) fn namespace<'a>(&self, own: &'a str) -> Option<&'a str> {
         match self.place {
-            Place::Cluster => None,
-            Place::OwnNamespace => Some(own),
-            Place::KubeSystem => Some("kube-system"),
+            PartScope::Cluster => None,
+            PartScope::OwnNamespace => Some(own),
+            PartScope::KubeSystem => Some("kube-system"),
         }
     }
 }
@@ -102,7 +102,7 @@ pub(super) const CLUSTER_ROLE: Part =
     CLUSTER_ROLES.global("default-aggregated-apiserver-clusterresourceoverride");
 pub(super) const CLUSTER_ROLE_BINDING: Part = CLUSTER_ROLE_BINDINGS.global(CLUSTER_ROLE.name);
 
-/// What only a webhook in pods of its own needs, in the order of removal.
+/// The parts that an in-process webhook does not need, in the order of removal.
 pub(super) const OPERAND_PARTS: [Part; 9] = [
     DEPLOYMENT,
     DAEMON_SET,
@@ -115,7 +115,7 @@ pub(super) const OPERAND_PARTS: [Part; 9] = [
     ACCOUNT,
 ];
 
-/// Everything, in the order of removal: first what makes API servers call the rest.
+/// All parts, in the order of removal. The registration goes first, so that no call fails.
 pub(super) fn all() -> impl Iterator<Item = Part> {
     let last = [NEXT_CERTIFICATE, CERTIFICATE, CONFIGURATION];
     [REGISTRATION, POLICY_BINDING, POLICY].into_iter().chain(OPERAND_PARTS).chain(last)
@@ -130,7 +130,7 @@ pub(super) const LEFTOVERS: [Part; 5] = [
     Part {
         kind: ROLE_BINDINGS,
         name: "extension-server-authentication-reader-clusterresourceoverride",
-        place: Place::KubeSystem,
+        place: PartScope::KubeSystem,
     },
     CONFIG_MAPS.local("clusterresourceoverride-service-serving"),
 ];

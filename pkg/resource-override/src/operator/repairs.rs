@@ -29,7 +29,7 @@ struct LastWrite {
 }
 
 /// A write that the operator is about to make.
-pub(super) struct Write<'a> {
+pub(super) struct PlannedWrite<'a> {
     pub(super) part: Part,
     pub(super) manifest: &'a Value,
     pub(super) stored: Option<&'a Value>,
@@ -44,7 +44,7 @@ pub(super) struct Postponed {
 
 impl Repairs {
     /// Holds back a repair that comes too soon. A change of the operator's own never waits.
-    pub(super) fn postpone(&self, write: &Write) -> Option<Postponed> {
+    pub(super) fn postpone(&self, write: &PlannedWrite) -> Option<Postponed> {
         let last = self.repeated_by(write)?;
         let doublings = last.repairs.checked_sub(PROMPT_REPAIRS)?;
         let pause = FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(doublings));
@@ -58,11 +58,11 @@ impl Repairs {
     }
 
     /// Whether `write` undoes someone else's change.
-    pub(super) fn is_repair(&self, write: &Write) -> bool {
+    pub(super) fn is_repair(&self, write: &PlannedWrite) -> bool {
         self.repeated_by(write).is_some()
     }
 
-    pub(super) fn record(&mut self, write: &Write) {
+    pub(super) fn record(&mut self, write: &PlannedWrite) {
         let recent = self.0.get(&write.part).filter(|last| write.now - last.at < FORGET_AFTER);
         let (mut repairs, mut rival) =
             recent.map_or((0, None), |it| (it.repairs, it.rival.clone()));
@@ -73,7 +73,7 @@ impl Repairs {
         self.0.insert(write.part, last);
     }
 
-    fn repeated_by(&self, write: &Write) -> Option<&LastWrite> {
+    fn repeated_by(&self, write: &PlannedWrite) -> Option<&LastWrite> {
         let last = self.0.get(&write.part)?;
         // A deleted registration comes back on trial, so its manifest differs from the last.
         let is_deleted = write.part == REGISTRATION && write.stored.is_none();
@@ -101,8 +101,12 @@ mod tests {
             {"manager": "kubectl", "time": "2026-01-01T00:00:00Z"},
             {"manager": FIELD_MANAGER, "time": "2026-01-03T00:00:00Z"},
         ]}});
-        let write =
-            |manifest, now| Write { part: REGISTRATION, manifest, stored: Some(&stored), now };
+        let write = |manifest, now| PlannedWrite {
+            part: REGISTRATION,
+            manifest,
+            stored: Some(&stored),
+            now,
+        };
         let (mut repairs, mut now, mut pauses) = (Repairs::default(), Instant::now(), Vec::new());
         for _ in 0..18 {
             let until = repairs.postpone(&write(&manifest, now)).map_or(now, |it| it.until);
@@ -117,7 +121,7 @@ mod tests {
         assert!(postponed.message.starts_with("enforcer keeps changing MutatingWebhook"));
 
         assert!(repairs.postpone(&write(&other, now)).is_none());
-        assert!(repairs.postpone(&Write { stored: None, ..write(&other, now) }).is_some());
+        assert!(repairs.postpone(&PlannedWrite { stored: None, ..write(&other, now) }).is_some());
 
         now += FORGET_AFTER;
         repairs.record(&write(&manifest, now));

@@ -14,7 +14,7 @@ use crate::certificate::{Identity, Material, first_certificates};
 
 const TRUST_DELAY: Duration = Duration::from_secs(5);
 const RETIREMENT_DELAY: Duration = Duration::from_secs(600);
-/// More than one only while rotations follow each other quickly.
+/// The bundle holds more than one former CA only while rotations follow each other quickly.
 const MAX_FORMER_AUTHORITIES: usize = 3;
 
 pub(super) struct Rotation<'a> {
@@ -33,10 +33,10 @@ pub(super) enum RotationStep {
     Serve(Material),
     Announce(Material),
     DropSuccessor,
-    Wait(Waiting),
+    Wait(RotationWait),
 }
 
-pub(super) struct Waiting {
+pub(super) struct RotationWait {
     /// What the webhook configuration must trust meanwhile.
     pub(super) bundle: Vec<u8>,
     pub(super) next_step_in: Duration,
@@ -49,10 +49,10 @@ impl Rotation<'_> {
         let serving = self.serving.zip(identity.as_ref());
         let rotate_at = identity.as_ref().map(|identity| self.rotate_at(identity));
         let wait = |bundle: &[u8], next_step_in| {
-            RotationStep::Wait(Waiting { bundle: bundle.into(), next_step_in, rotate_at })
+            RotationStep::Wait(RotationWait { bundle: bundle.into(), next_step_in, rotate_at })
         };
 
-        // With nobody calling, or a certificate that nobody can accept, there is nothing to disturb.
+        // A certificate is replaced at once if no API server calls the webhook, or none accepts it.
         let is_useless =
             identity.as_ref().is_some_and(|identity| !identity.is_good(self.host, self.now));
         let is_due = identity
@@ -76,7 +76,7 @@ impl Rotation<'_> {
             );
         }
 
-        let Some((serving, identity)) = serving.filter(|_| !is_due) else {
+        let Some((serving, identity)) = (if is_due { None } else { serving }) else {
             // Webhooks keep serving a certificate whose Secret is lost: its CA is in the caBundle.
             let trusted = serving
                 .map(|(material, _)| &*material.bundle)

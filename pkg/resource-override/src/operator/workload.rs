@@ -38,7 +38,7 @@ pub(super) fn is_of_go_operator(workload: &Value) -> bool {
 }
 
 impl Workload<'_> {
-    /// The policy and the certificate are not in it, so neither rolls the pods.
+    /// The manifest holds neither the policy nor the certificate, so neither rolls the pods.
     pub(super) fn manifest(&self) -> Value {
         let replicas = self.overrides.replicas.unwrap_or(DEFAULT_REPLICAS);
         // A new pod cannot share a node's port with an old one, and there may be no spare node.

@@ -12,27 +12,27 @@ use axum::response::IntoResponse;
 use axum::routing::post;
 use kube::ResourceExt;
 use machinist_runtime::{ControllerContext, Recorder};
-use machinist_sizing::{EXEMPT_NAMESPACES, Operation, Plan, choose_policy};
+use machinist_sizing::{EXEMPT_NAMESPACES, Operation, SizingPlan, choose_policy};
 use tower::{ServiceExt, service_fn};
 
 use super::byte_limit::{ByteLimit, LARGEST_BODY};
 use super::metrics::WebhookMetrics;
-use super::review::{Denial, Mutation, Review};
-use super::scope::Sources;
+use super::review::{AdmissionRequest, Denial, Mutation};
+use super::scope::RuleSources;
 use crate::names::WEBHOOK_PATH;
 use crate::watched::NamespacedPolicy;
 
 const CONFLICT_REPORT_PERIOD: Duration = Duration::from_secs(60);
 
-struct Handler {
-    sources: Sources,
+struct Reviewer {
+    sources: RuleSources,
     metrics: WebhookMetrics,
     recorder: Recorder,
 }
 
 pub(super) fn router(context: &ControllerContext) -> prometheus::Result<Router> {
-    let handler = Arc::new(Handler {
-        sources: Sources::new(context),
+    let handler = Arc::new(Reviewer {
+        sources: RuleSources::new(context),
         metrics: WebhookMetrics::register(context.metrics())?,
         recorder: context.unfenced_recorder(super::NAME),
     });
@@ -49,7 +49,7 @@ pub(super) fn router(context: &ControllerContext) -> prometheus::Result<Router> 
     Ok(Router::new().route(WEBHOOK_PATH, post(handle)))
 }
 
-impl Handler {
+impl Reviewer {
     async fn answer(
         self: Arc<Self>,
         mut request: Request,
@@ -60,7 +60,7 @@ impl Handler {
                 code @ StatusCode::PAYLOAD_TOO_LARGE => (code, "the body is over 7 MiB\n".into()),
                 code => (code, failure.body_text()),
             })?;
-        let review = Review::parse(&body).map_err(|cause| {
+        let review = AdmissionRequest::parse(&body).map_err(|cause| {
             (
                 StatusCode::BAD_REQUEST,
                 format!("the body is no AdmissionReview: {:.300}\n", cause.to_string()),
@@ -78,7 +78,7 @@ impl Handler {
             .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
     }
 
-    async fn review(&self, review: &Review<'_>) -> Result<Mutation, Denial> {
+    async fn review(&self, review: &AdmissionRequest<'_>) -> Result<Mutation, Denial> {
         let Some((pod, former)) = review.pods()? else { return Ok(Mutation::default()) };
         let namespace = &*review.namespace.0;
         if EXEMPT_NAMESPACES.contains(&namespace) {
@@ -90,7 +90,7 @@ impl Handler {
         };
         let (policy, matching) = choose_policy(&pod, cluster, &scope.overrides, |it| &it.spec);
         let operation = former.as_ref().map_or(Operation::Create, Operation::Resize);
-        let plan = Plan::new(&pod, operation, &policy, &scope.bounds);
+        let plan = SizingPlan::new(&pod, operation, &policy, &scope.bounds);
 
         if former.is_none() && review.dry_run != Some(true) {
             self.metrics.count_requests(&plan);

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use axum::http::StatusCode;
 use machinist_runtime::Metrics;
-use machinist_sizing::{PerResource, Plan, Resource};
+use machinist_sizing::{PerResource, Resource, SizingPlan};
 use prometheus::{Counter, CounterVec, Histogram, HistogramOpts, IntCounterVec, IntGauge, Opts};
 
 use super::review::Mutation;
@@ -74,7 +74,7 @@ impl WebhookMetrics {
     }
 
     /// Leaves out a pod whose requests stay, so that a second review of it counts nothing twice.
-    pub(super) fn count_requests(&self, plan: &Plan) {
+    pub(super) fn count_requests(&self, plan: &SizingPlan) {
         let [before, after] = [plan.before(), plan.after()].map(|pod| {
             Resource::ALL.map(|it| pod.sizes.get(it).request.unwrap_or_default().millis())
         });

@@ -14,18 +14,18 @@ const LONGEST_UID: usize = 256;
 #[derive(Deserialize)]
 struct Envelope<'a> {
     #[serde(borrow)]
-    request: Review<'a>,
+    request: AdmissionRequest<'a>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Review<'a> {
+pub(super) struct AdmissionRequest<'a> {
     #[serde(borrow)]
     uid: Text<'a>,
     #[serde(default)]
     pub(super) namespace: Text<'a>,
     operation: Text<'a>,
-    resource: Resource<'a>,
+    resource: RequestResource<'a>,
     #[serde(default)]
     sub_resource: Text<'a>,
     pub(super) dry_run: Option<bool>,
@@ -34,7 +34,7 @@ pub(super) struct Review<'a> {
 }
 
 #[derive(Deserialize)]
-struct Resource<'a> {
+struct RequestResource<'a> {
     #[serde(borrow, default)]
     group: Text<'a>,
     resource: Text<'a>,
@@ -79,13 +79,13 @@ pub(super) struct Denial {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Reply<'a> {
+struct AnsweredReview<'a> {
     api_version: &'static str,
     kind: &'static str,
     response: Answer<'a>,
 }
 
-impl<'a> Review<'a> {
+impl<'a> AdmissionRequest<'a> {
     pub(super) fn parse(body: &'a [u8]) -> serde_json::Result<Self> {
         let Envelope { request } = serde_json::from_slice(body)?;
         if request.uid.0.len() > LONGEST_UID {
@@ -140,7 +140,7 @@ impl<'a> Review<'a> {
             },
             Err(refusal) => Answer { uid, status: Some(refusal), ..Default::default() },
         };
-        serde_json::to_vec(&Reply {
+        serde_json::to_vec(&AnsweredReview {
             api_version: "admission.k8s.io/v1",
             kind: "AdmissionReview",
             response,

@@ -21,7 +21,7 @@ use crate::watched::{ClusterPolicy, Limits, NamespacedPolicy, OptedIn};
 const LOOKUP_LIMIT: Duration = Duration::from_secs(2);
 const MOST_LOOKUPS: usize = 16;
 
-pub(super) struct Scope {
+pub(super) struct NamespaceRules {
     pub(super) is_opted_in: bool,
     /// `None` while there is no ClusterResourceOverride, and so no overriding at all.
     pub(super) cluster: Option<OverridePolicy>,
@@ -31,7 +31,7 @@ pub(super) struct Scope {
 }
 
 /// Caches, and the API server for whatever they may have missed.
-pub(super) struct Sources {
+pub(super) struct RuleSources {
     cluster: Informer<ClusterPolicy>,
     namespaces: Informer<OptedIn>,
     overrides: Informer<NamespacedPolicy>,
@@ -41,7 +41,7 @@ pub(super) struct Sources {
     lookups: Semaphore,
 }
 
-impl Sources {
+impl RuleSources {
     pub(super) fn new(context: &ControllerContext) -> Self {
         Self {
             cluster: ClusterPolicy::informer(context),
@@ -54,9 +54,13 @@ impl Sources {
         }
     }
 
-    pub(super) async fn scope(&self, namespace: &str, pod: &Pod<'_>) -> Result<Scope, Denial> {
+    pub(super) async fn scope(
+        &self,
+        namespace: &str,
+        pod: &Pod<'_>,
+    ) -> Result<NamespaceRules, Denial> {
         let limits = self.limits.list_in(namespace);
-        let cached = Scope {
+        let cached = NamespaceRules {
             // API servers call only for namespaces that have opted in, and may know better than the cache.
             is_opted_in: true,
             cluster: self
@@ -96,7 +100,7 @@ impl Sources {
         }
     }
 
-    async fn look_up(&self, namespace: &str) -> anyhow::Result<Scope> {
+    async fn look_up(&self, namespace: &str) -> anyhow::Result<NamespaceRules> {
         let _turn = self.lookups.acquire().await?;
         let key = Key::cluster(CLUSTER);
         let (is_opted_in, cluster, overrides, limits) = tokio::try_join!(
@@ -105,7 +109,7 @@ impl Sources {
             self.list::<NamespacedPolicy>(namespace),
             self.list::<Limits>(namespace),
         )?;
-        Ok(Scope {
+        Ok(NamespaceRules {
             is_opted_in,
             cluster: cluster.map(|cluster| cluster.spec.policy()),
             overrides,

@@ -16,7 +16,7 @@ fn bounds_of(specs: &[Value]) -> Bounds {
     specs.iter().map(|spec| from_value::<LimitRangeSpec>(spec.clone()).unwrap().bounds()).collect()
 }
 
-fn patched(pod: &Value, plan: &Plan) -> Value {
+fn patched(pod: &Value, plan: &SizingPlan) -> Value {
     let patch: json_patch::Patch =
         serde_json::from_str(plan.patch().as_deref().unwrap_or("[]")).unwrap();
     let mut result = pod.clone();
@@ -29,7 +29,7 @@ fn pass(pod: &Value, policy: &Value, limit_ranges: &[Value]) -> (Value, Vec<Stri
     let text = pod.to_string();
     let policy = from_value(policy.clone()).unwrap();
     let parsed = serde_json::from_str(&text).unwrap();
-    let plan = Plan::new(&parsed, Operation::Create, &policy, &bounds_of(limit_ranges));
+    let plan = SizingPlan::new(&parsed, Operation::Create, &policy, &bounds_of(limit_ranges));
     (patched(pod, &plan), plan.warnings)
 }
 

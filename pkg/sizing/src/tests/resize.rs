@@ -6,7 +6,7 @@ fn resize(old: &Value, new: &Value, policy: &Value) -> (Value, Vec<String>) {
     let texts = [old, new].map(Value::to_string);
     let [old, parsed] = texts.each_ref().map(|text| serde_json::from_str::<Pod>(text).unwrap());
     let policy = from_value(policy.clone()).unwrap();
-    let plan = Plan::new(&parsed, Operation::Resize(&old), &policy, &Bounds::default());
+    let plan = SizingPlan::new(&parsed, Operation::Resize(&old), &policy, &Bounds::default());
     (patched(new, &plan), plan.warnings)
 }
 

@@ -1,4 +1,4 @@
-//! `machinist preview` on a cluster with many pods.
+//! `machinist preview` for many pods, in a cluster and in a file.
 
 use std::fs;
 
@@ -23,18 +23,23 @@ pub(super) async fn measure(bench: &Bench, figures: &mut Figures) {
     // No pod has an owner, so that each gets rows of its own.
     let pod = |index: usize| {
         let mut pod = objects::pod();
+        pod["metadata"]["name"] = json!(format!("web-{index}"));
         pod["metadata"]["namespace"] = json!(namespaces[index % NAMESPACES]);
         pod
     };
     stage.create_all((0..PODS).map(pod)).await;
 
     fs::write(home.path().join("policy.yaml"), objects::example("resource-override.yaml")).unwrap();
-    let kubeconfig = stage.cluster.kubeconfig().display();
+    let file = (0..PODS).map(|index| format!("---\n{:#}\n", pod(index)));
+    fs::write(home.path().join("pods.yaml"), file.collect::<String>()).unwrap();
+    let live = format!("--kubeconfig {}", stage.cluster.kubeconfig().display());
     for _ in 0..ROUNDS {
-        let arguments = format!("preview --policy policy.yaml --kubeconfig {kubeconfig}");
-        let [_, user, system] = time(home.path(), &bench.binary, &arguments);
-        figures.add("preview.cpu", user + system);
-        let table = fs::read_to_string(home.path().join("log")).unwrap();
-        assert_eq!(table.matches("Guaranteed -> Burstable").count(), PODS);
+        for (name, source) in [("preview.cluster", &*live), ("preview.file", "-f pods.yaml")] {
+            let arguments = format!("preview --policy policy.yaml {source}");
+            let [_, user, system] = time(home.path(), &bench.binary, &arguments);
+            figures.add(name, user + system);
+            let table = fs::read_to_string(home.path().join("log")).unwrap();
+            assert_eq!(table.matches("Guaranteed -> Burstable").count(), PODS);
+        }
     }
 }
