@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
 use kube::ResourceExt;
-use machinist_image::{
-    Credentials, Destination, Foundation, Images, IndexStore, Reference, RegistriesConf, Remote,
-};
+use machinist_image::{Destination, Foundation};
 
-use crate::finding::Report;
+use crate::bases::Bases;
+use crate::check::{check_image, check_objects};
+use crate::finding::{Finding, Report};
 use crate::input::Files;
 use crate::pools::Pools;
 use crate::progress::Meter;
@@ -31,6 +31,8 @@ pub struct Build {
     /// Replaces the user's and the system's `registries.conf`.
     pub registries_conf: Option<PathBuf>,
     pub registry: RegistryOptions,
+    /// Whether a warning fails the command before it writes anything.
+    pub strict: bool,
 }
 
 /// Where the image goes.
@@ -42,10 +44,12 @@ pub enum Output {
 
 impl Build {
     pub async fn run(&self) -> anyhow::Result<()> {
-        let mut report = Report::default();
+        let new_report = || Report { is_strict: self.strict, ..Report::default() };
+        let mut report = new_report();
         let pools = Pools::new(self.files.load(&mut report), &mut report);
         let target = Target::render(&pools, &self.pool, self.base_image.as_deref(), &mut report);
         pools.warn_of_others(&self.pool, &mut report);
+        check_objects(&pools.manifests, &mut report);
         let target = report.finish(target)?;
         if let Some(reasons) = target.job_reasons(None) {
             bail!(
@@ -55,14 +59,14 @@ impl Build {
         }
         let (name, spec) = (target.rendered.name_any(), &target.rendered.spec);
         ensure!(!spec.os_image_url.is_empty(), "no base image: give --base-image");
+        let mut report = new_report();
         if self.base_image.as_ref().is_some_and(|flag| *flag != spec.os_image_url) {
-            terminal::warn(format!(
+            report.warnings.push(Finding::new(format!(
                 "--base-image is not used, since the files name {}",
                 spec.os_image_url
-            ));
+            )));
         }
 
-        let base = self.base(spec.os_image_url.parse().context("the base image")?)?;
         let destination = match &self.output {
             Output::Push(reference) => {
                 Destination::Registry(self.registry.remote(reference.parse().context("--push")?)?)
@@ -71,51 +75,22 @@ impl Build {
                 Destination::Layout { path: folder.clone(), tag: tag.clone() }
             }
         };
-        let signatures = Signatures::new(&target, &self.sign_keys, &destination)?;
+        let signatures = Signatures::new(&target, &self.sign_keys, &destination, &mut report)?;
+        let bases =
+            Bases::new(&self.registry, self.registries_conf.as_deref(), &self.architectures);
+        // A build tells its own warnings only once it has pushed the image.
+        if self.strict {
+            report.append(check_image(&pools, &target, Some(&bases)).await?);
+        }
+        report.finish(Some(()))?;
         terminal::note(format!("building {name} on {}", spec.os_image_url));
         let meter = Meter::new()?;
-        let architectures = match &target.policy {
-            Some(policy) if self.architectures.is_empty() => {
-                policy.spec.architectures.clone().unwrap_or_default()
-            }
-            _ => self.architectures.clone(),
-        };
-        let mut client = (Images::new().client(self.registry.settings()?)?)
-            .with_progress(meter.reporter())
-            .with_architectures(architectures.into_iter().collect());
-        if let Some(folder) = cache_folder() {
-            client = client.with_index_store(IndexStore::Folder(folder));
-        }
+        let (client, base) = bases.open(&target, &meter)?;
         let (client, base) = signatures.apply(client, base, &pools).await?;
-        let content = machinist_image::Content {
-            pool: self.pool.clone(),
-            name,
-            spec: serde_json::json!(spec),
-        };
-        let built = client.build(&content, &Foundation::Base(base), &destination).await;
+        let built = client.build(&target.content(), &Foundation::Base(base), &destination).await;
         drop(meter);
         let built = built?;
         built.warnings.iter().for_each(terminal::warn);
         terminal::print(&format!("{}\n", built.digest)).map(drop)
     }
-
-    /// The base image with its mirrors, and a login for each.
-    fn base(&self, reference: Reference) -> anyhow::Result<Remote> {
-        let mirrors = match &self.registries_conf {
-            Some(path) => RegistriesConf::from_file(path),
-            None => RegistriesConf::from_environment(),
-        }?;
-        let mut credentials = Credentials::default();
-        for source in mirrors.sources(&reference)? {
-            credentials.merge(self.registry.remote(source.reference)?.credentials);
-        }
-        Ok(Remote::new(reference, credentials).with_mirrors(mirrors))
-    }
-}
-
-/// As the XDG Base Directory Specification has it, which ignores a relative path.
-fn cache_folder() -> Option<PathBuf> {
-    let absolute = |name| std::env::var_os(name).map(PathBuf::from).filter(|it| it.is_absolute());
-    let caches = absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")))?;
-    Some(caches.join("machinist"))
 }

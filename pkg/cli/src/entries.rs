@@ -83,7 +83,7 @@ impl Entry {
         let text = match value {
             Value::Null => return,
             Value::Object(fields) => {
-                let inline = inline_resource(value).filter(|_| class == Class::File);
+                let inline = if class == Class::File { inline_resource(value) } else { None };
                 let in_body = if inline.is_some() { &["source", "compression"][..] } else { &[] };
                 self.bodies.extend(inline.map(|data| (field.to_owned(), Body::Encoded(data))));
                 for (key, value) in fields.iter().filter(|(key, _)| !in_body.contains(&&***key)) {
@@ -104,10 +104,10 @@ impl Entry {
                 return;
             }
             Value::String(text) => text.clone(),
-            other => other
-                .as_u64()
-                .filter(|_| field == "mode")
-                .map_or(other.to_string(), |mode| format!("{mode:04o}")),
+            other => match other.as_u64() {
+                Some(mode) if field == "mode" => format!("{mode:04o}"),
+                _ => other.to_string(),
+            },
         };
         self.attributes.push(Attribute { name: field.to_owned(), value: text });
     }

@@ -24,6 +24,12 @@ impl Finding {
         Self { cause: cause.to_string(), ..Self::default() }
     }
 
+    /// A finding that no one object causes. `pool` is empty if it is not known.
+    pub(crate) fn of_pool(pool: &str, cause: impl ToString) -> Self {
+        let object = if pool.is_empty() { String::new() } else { format!("pool {pool}") };
+        Self { object, ..Self::new(cause) }
+    }
+
     pub(crate) fn in_file(file: &str, line: Option<usize>, cause: impl ToString) -> Self {
         Self { place: Some(Place { file: file.to_owned(), line }), ..Self::new(cause) }
     }
@@ -51,25 +57,44 @@ impl fmt::Display for Finding {
 #[derive(Debug, Default)]
 pub(crate) struct Report {
     pub(crate) errors: Vec<Finding>,
+    /// What is ignored or left out. These fail `check`.
     pub(crate) warnings: Vec<Finding>,
+    /// The private keys and logins that go into an image. These fail only `--strict`.
+    pub(crate) exposures: Vec<Finding>,
+    /// Whether any warning makes [`finish`](Self::finish) fail.
+    pub(crate) is_strict: bool,
 }
 
 impl Report {
     pub(crate) fn append(&mut self, other: Self) {
         self.errors.extend(other.errors);
         self.warnings.extend(other.warnings);
+        self.exposures.extend(other.exposures);
+    }
+
+    /// Makes warnings of the errors, for a command that can do its work in spite of them.
+    pub(crate) fn tolerated(mut self) -> Self {
+        self.warnings.append(&mut self.errors);
+        self
     }
 
     /// Prints the warnings, and fails with the errors if there are any. Whoever gave no `result`
     /// has reported why.
     pub(crate) fn finish<T>(mut self, result: Option<T>) -> anyhow::Result<T> {
+        self.warnings.append(&mut self.exposures);
         self.warnings.sort();
         self.warnings.dedup();
         self.warnings.iter().for_each(terminal::warn);
         self.errors.sort();
         self.errors.dedup();
         match result {
-            Some(result) if self.errors.is_empty() => Ok(result),
+            Some(result) if self.errors.is_empty() => {
+                anyhow::ensure!(
+                    !self.is_strict || self.warnings.is_empty(),
+                    "--strict allows no warning"
+                );
+                Ok(result)
+            }
             _ => Err(InputErrors(self.errors).into()),
         }
     }

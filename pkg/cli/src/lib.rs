@@ -4,8 +4,10 @@
 //! and build through the controllers' own code. None writes to a cluster, except that `prune`
 //! deletes the images of OpenShift's internal registry through their ImageStreamTags.
 
+mod bases;
 mod blame;
 mod build;
+mod check;
 mod cluster;
 mod convert;
 mod diff;
@@ -26,6 +28,7 @@ mod terminal;
 
 pub use blame::Blame;
 pub use build::{Build, Output};
+pub use check::{Check, CheckFormat};
 pub use cluster::Connection;
 pub use convert::Convert;
 pub use diff::{Comparison, Diff, DiffFormat};

@@ -143,17 +143,6 @@ impl Pools {
 }
 
 fn meant_pool<'a>(role: &str, pools: &'a BTreeSet<String>) -> Option<&'a str> {
-    nearest(role, pools.iter().map(String::as_str).chain(USUAL_POOLS))
-}
-
-/// The name that `written` is a misspelling of.
-pub(crate) fn nearest<'a>(
-    written: &str,
-    names: impl IntoIterator<Item = &'a str>,
-) -> Option<&'a str> {
-    let distance = |name: &str| strsim::osa_distance(&written.to_lowercase(), &name.to_lowercase());
-    let others = names.into_iter().filter(|name| *name != written);
-    let similar = others.filter(|name| name.len().abs_diff(written.len()) <= 2);
-    let (distance, name) = similar.map(|name| (distance(name), name)).min()?;
-    (distance <= 2 && distance * 2 < name.len()).then_some(name)
+    let names = pools.iter().map(String::as_str).chain(USUAL_POOLS);
+    machinist_ignition::nearest(role, names.filter(|name| *name != role))
 }

@@ -1,7 +1,6 @@
 //! `machinist render`.
 
-use anyhow::ensure;
-
+use crate::check::{check_image, check_objects};
 use crate::finding::Report;
 use crate::input::Files;
 use crate::pools::Pools;
@@ -20,14 +19,16 @@ pub struct Render {
 }
 
 impl Render {
-    pub fn run(&self) -> anyhow::Result<()> {
-        let mut report = Report::default();
+    pub async fn run(&self) -> anyhow::Result<()> {
+        let mut report = Report { is_strict: self.strict, ..Report::default() };
         let pools = Pools::new(self.files.load(&mut report), &mut report);
         let target = Target::render(&pools, &self.pool, self.base_image.as_deref(), &mut report);
         pools.warn_of_others(&self.pool, &mut report);
-        let has_warnings = !report.warnings.is_empty();
+        check_objects(&pools.manifests, &mut report);
+        if let Some(target) = &target {
+            report.append(check_image(&pools, target, None).await?.tolerated());
+        }
         let target = report.finish(target)?;
-        ensure!(!(self.strict && has_warnings), "--strict allows no warning");
         self.format.print(&target.rendered, false).map(drop)
     }
 }

@@ -10,11 +10,21 @@ use machinist_image::{
     Signing, SigningKey,
 };
 
+use crate::finding::{Finding, Report};
 use crate::pools::Pools;
 use crate::target::Target;
 use crate::terminal;
 
 const PASSWORD_VARIABLE: &str = "COSIGN_PASSWORD";
+
+/// The policy's `base.publicKeys`.
+pub(crate) fn base_keys(target: &Target) -> Result<Vec<PublicKey>, KeyError> {
+    let mut keys = Vec::new();
+    for pem in target.policy.iter().flat_map(|policy| policy.spec.base_public_keys()) {
+        keys.extend(PublicKey::parse_all(pem)?);
+    }
+    Ok(keys)
+}
 
 /// The keys of one build.
 pub(crate) struct Signatures<'a> {
@@ -31,11 +41,9 @@ impl<'a> Signatures<'a> {
         target: &'a Target,
         key_files: &[PathBuf],
         destination: &Destination,
+        report: &mut Report,
     ) -> anyhow::Result<Self> {
-        let mut base_keys = Vec::new();
-        for pem in target.policy.iter().flat_map(|policy| policy.spec.base_public_keys()) {
-            base_keys.extend(PublicKey::parse_all(pem)?);
-        }
+        let base_keys = base_keys(target)?;
         let password = std::env::var_os(PASSWORD_VARIABLE).unwrap_or_default();
         let read =
             |path: &PathBuf| match SigningKey::parse(&std::fs::read(path)?, password.as_bytes()) {
@@ -49,9 +57,9 @@ impl<'a> Signatures<'a> {
         let signing = target.policy.as_ref().and_then(|policy| policy.spec.signing.as_ref());
         let trusted = match (signing.map(|signing| signing.trust), destination) {
             (Some(true), Destination::Layout { .. }) => {
-                terminal::warn(
+                report.warnings.push(Finding::new(
                     "an OCI layout is not signed, so its image lacks the policy's signing.trust",
-                );
+                ));
                 None
             }
             (Some(true), _) if keys.is_empty() => bail!(

@@ -8,7 +8,7 @@ use machinist_api::machineconfiguration::{
 use machinist_api::os_build::MachineOSConfig;
 use machinist_api::policy::MachineOSPolicy;
 use machinist_ignition::Selection;
-use machinist_image::PublicKey;
+use machinist_image::{Content, PublicKey};
 use machinist_osconfig::{
     Defaults, FoundationInputs, JobReason, RenderError, selected_architecture,
 };
@@ -18,7 +18,6 @@ use crate::input::{Kind, Manifests};
 use crate::pools::Pools;
 
 const ARCHITECTURES: [&str; 4] = ["amd64", "arm64", "ppc64le", "s390x"];
-const CLEAN_GLOB: &str = "must be an absolute path or glob such as /etc/pki/**, with no slash or white space at its end, and no empty, '.' or '..' component";
 
 /// All that a pool's image is made from.
 #[derive(Debug, Default)]
@@ -98,23 +97,37 @@ impl Target {
         let Some(policy) = &self.policy else { return };
         let Some(manifest) = manifests.get(Kind::Policy, &policy.name_any()) else { return };
         for (index, pem) in policy.spec.base_public_keys().iter().enumerate() {
-            if let Err(cause) = PublicKey::parse_all(pem) {
-                report
-                    .errors
-                    .push(manifest.finding(&format!("spec.base.publicKeys[{index}]"), cause));
-            }
+            let field = format!("spec.base.publicKeys[{index}]");
+            let refusal = PublicKey::parse_all(pem).err();
+            report.errors.extend(refusal.map(|cause| manifest.finding(&field, cause)));
         }
         for (index, glob) in policy.spec.job_inputs.iter().flatten().enumerate() {
-            let is_clean = glob.trim() == glob
-                && glob.strip_prefix('/').is_some_and(|path| {
-                    path.split('/').all(|component| !matches!(component, "" | "." | ".."))
-                });
-            let cause = match Selection::new([glob.as_str()]) {
-                Err(error) => error.to_string(),
-                Ok(_) if !is_clean => CLEAN_GLOB.into(),
-                Ok(_) => continue,
-            };
-            report.errors.push(manifest.finding(&format!("spec.jobInputs[{index}]"), cause));
+            let refusal = Selection::new([glob.as_str()]).err();
+            let field = format!("spec.jobInputs[{index}]");
+            report.errors.extend(refusal.map(|cause| manifest.finding(&field, cause)));
+        }
+        let violations = manifest.violations().into_iter();
+        report.errors.extend(violations.filter(|it| it.field.starts_with("spec.jobInputs[")));
+    }
+
+    /// What goes into the config layer.
+    pub(crate) fn content(&self) -> Content {
+        Content {
+            pool: self.pool.name_any(),
+            name: self.rendered.name_any(),
+            spec: serde_json::json!(self.rendered.spec),
+        }
+    }
+
+    /// The architecture of the pool's nodes, or each that they may have if only they can tell.
+    pub(crate) fn architectures(&self) -> Vec<&str> {
+        let allowed = self.policy.as_ref().and_then(|policy| policy.spec.architectures.as_ref());
+        match (selected_architecture(&self.pool), allowed) {
+            (Some(only), _) => vec![only],
+            (None, Some(allowed)) if !allowed.is_empty() => {
+                allowed.iter().map(String::as_str).collect()
+            }
+            (None, _) => ARCHITECTURES.to_vec(),
         }
     }
 
@@ -128,9 +141,6 @@ impl Target {
 
     /// Why a Job would run, given an image of `earlier`. `None` if none would.
     pub(crate) fn job_reasons(&self, earlier: Option<&Self>) -> Option<String> {
-        let fixed = selected_architecture(&self.pool);
-        // If only its nodes can tell the pool's architecture, the answer covers each one.
-        let architectures = fixed.map_or(ARCHITECTURES.to_vec(), |architecture| vec![architecture]);
         let reasons_on = |architecture: &str| {
             let inputs = self.foundation_inputs(architecture);
             join(&match earlier {
@@ -138,7 +148,8 @@ impl Target {
                 None => inputs.job_reasons(),
             })
         };
-        let each: Vec<_> = architectures.into_iter().map(|name| (name, reasons_on(name))).collect();
+        let each: Vec<_> =
+            self.architectures().into_iter().map(|name| (name, reasons_on(name))).collect();
         let (_, first) = each.first()?;
         if each.iter().all(|(_, reasons)| reasons == first) {
             return Some(first.clone()).filter(|reasons| !reasons.is_empty());
@@ -162,7 +173,7 @@ impl Target {
         Some(join(&now.job_reasons_after(&earlier))).filter(|reasons| !reasons.is_empty())
     }
 
-    fn foundation_inputs(&self, architecture: &str) -> FoundationInputs {
+    pub(crate) fn foundation_inputs(&self, architecture: &str) -> FoundationInputs {
         let config = self.os_config.as_ref().map(|config| &config.spec);
         let inputs = FoundationInputs::new(&self.rendered.spec, config, architecture);
         self.with_job_files(inputs.with_trust_bundle(self.trust_bundle()))
@@ -211,26 +222,22 @@ pub(crate) fn report_failure(
     report.warnings.extend(placed(manifests, pool, failure.warnings));
 }
 
-/// Gives the controller's problems their files and lines.
+/// Gives the controller's diagnostics their files and lines.
 pub(crate) fn placed(
     manifests: &Manifests,
     pool: &str,
-    problems: Vec<machinist_osconfig::Diagnostic>,
+    diagnostics: Vec<machinist_osconfig::Diagnostic>,
 ) -> impl Iterator<Item = Finding> {
-    problems.into_iter().map(move |problem| {
-        let field = problem.path.to_string();
-        let manifest = match &problem.machine_config {
+    diagnostics.into_iter().map(move |diagnostic| {
+        let field = diagnostic.path.to_string();
+        let manifest = match &diagnostic.machine_config {
             Some(name) => manifests.get(Kind::MachineConfig, name),
-            None => {
-                manifests.get(Kind::Pool, pool).filter(|_| field == "spec.machineConfigSelector")
-            }
+            None if field == "spec.machineConfigSelector" => manifests.get(Kind::Pool, pool),
+            None => None,
         };
         match manifest {
-            Some(manifest) => manifest.finding(&field, problem.message),
-            None => {
-                let object = if pool.is_empty() { String::new() } else { format!("pool {pool}") };
-                Finding { object, field, ..Finding::new(problem.message) }
-            }
+            Some(manifest) => manifest.finding(&field, diagnostic.message),
+            None => Finding { field, ..Finding::of_pool(pool, diagnostic.message) },
         }
     })
 }

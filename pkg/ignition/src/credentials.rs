@@ -28,6 +28,11 @@ impl fmt::Display for Credential {
 }
 
 impl Credential {
+    /// What a build says of a file that holds this, after the file's name.
+    pub fn warning(self) -> String {
+        format!("holds {self}, which anyone who can pull the image can read")
+    }
+
     /// The kind of secret that `text` holds, if it holds one.
     pub fn find(text: &str) -> Option<Self> {
         // A file may hold another as a quoted string.

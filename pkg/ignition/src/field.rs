@@ -246,13 +246,7 @@ fn is_harmless(name: &str, value: &Value) -> bool {
 }
 
 fn closest(name: &str, keys: &[Key]) -> Option<&'static str> {
-    let name = name.to_ascii_lowercase();
-    keys.iter()
-        .filter(|key| key.name.len().abs_diff(name.len()) <= 2)
-        .map(|key| (strsim::osa_distance(&name, &key.name.to_ascii_lowercase()), key.name))
-        .min()
-        .filter(|(distance, key)| *distance <= 2 && distance * 2 < key.len())
-        .map(|(_, key)| key)
+    crate::nearest(name, keys.iter().map(|key| key.name))
 }
 
 /// Declares structs that are only read. Each field is `name: Type = "jsonKey".option(..)`.

@@ -26,6 +26,7 @@ mod report;
 pub mod secrets;
 mod selection;
 mod shorthand;
+mod spelling;
 #[cfg(test)]
 mod tests;
 mod types;
@@ -40,6 +41,7 @@ pub use mode::SPECIAL_MODE_BITS;
 pub use parse::{Parsed, parse, parse_unchecked, parse_value};
 pub use report::{FieldError, FieldPath, Invalid, Segment};
 pub use selection::{InvalidGlob, Selection};
+pub use spelling::nearest;
 pub use types::*;
 
 /// The version of a [`Config`]. The names of renders depend on it.

@@ -33,7 +33,7 @@ mod transfer;
 pub use build::{Built, Content, Foundation, JobInputs, JobOwner};
 pub use client::{Client, Images, Inspection};
 pub use machinist_ignition::Selection;
-pub use machinist_layer::kargs;
+pub use machinist_layer::{Effect, Remark, Stage, Subject, kargs};
 pub use machinist_registry::{
     CertificateAuthority, Credentials, Digest, Error, ErrorKind, Proxy, Reference, RegistriesConf,
     Remote, Result, Settings, Timeouts,

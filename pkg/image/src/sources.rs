@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture, stream};
 use http::{HeaderName, HeaderValue, Method, header::CONTENT_LENGTH};
 use machinist_ignition::{Config, Ignition, Resource, Selection};
-use machinist_layer as layer;
+use machinist_layer::{self as layer, Inputs, Stage, Supplied, Trust, index::BaseFile};
 use machinist_registry::{
     CertificateAuthority, Digest, Error, ErrorKind, Proxy, Result,
     net::{Request, retried, server},
@@ -37,11 +37,21 @@ pub(crate) struct Resolved {
 
 impl Resolved {
     pub(crate) async fn new(client: &Client, content: &Content) -> Result<Arc<Self>> {
+        Self::resolve(client, content, Network::Used).await
+    }
+
+    /// Fetches nothing: a remote config counts as empty, and remote files are left unfetched.
+    pub(crate) async fn offline(client: &Client, content: &Content) -> Result<Arc<Self>> {
+        Self::resolve(client, content, Network::Unused).await
+    }
+
+    async fn resolve(client: &Client, content: &Content, network: Network) -> Result<Arc<Self>> {
         let content = content.clone();
         let allowance = Arc::new(Allowance::new(&client.images.0.source_memory));
         let mut resolved = client.compute(|| Self::parse(content, allowance)).await?;
         let fetcher = Fetcher {
             client: client.clone(),
+            network,
             budget: Arc::default(),
             allowance: resolved.allowance.clone(),
         };
@@ -49,6 +59,7 @@ impl Resolved {
         let sources = layer::remote_sources(&config);
         if !sources.is_empty() {
             let fetcher = fetcher.under(&config.ignition).await?;
+            let sources = if network == Network::Used { sources } else { Vec::new() };
             let fetches: Vec<_> =
                 sources.into_iter().map(|(path, source)| fetcher.file(path, source)).collect();
             resolved.fetched =
@@ -72,6 +83,37 @@ impl Resolved {
             warnings: Vec::new(),
             allowance: self.allowance.clone(),
         })
+    }
+
+    /// What the config layer is made from.
+    pub(crate) fn inputs<'a>(
+        &'a self,
+        architecture: &'a str,
+        stage: Stage<'a>,
+        trust: Option<&'a Trust>,
+    ) -> Inputs<'a> {
+        let Self { content, config, kernel_arguments, .. } = self;
+        Inputs {
+            config,
+            kernel_arguments,
+            architecture,
+            name: &content.name,
+            spec: &content.spec,
+            stage,
+            trust,
+        }
+    }
+
+    /// The fetched sources, and these files of the base.
+    pub(crate) fn supplied(&self, base_files: Vec<(BaseFile, Bytes)>) -> Supplied {
+        let mut supplied = Supplied::default();
+        for (source, bytes) in &self.fetched {
+            supplied.add_remote(source, bytes.clone());
+        }
+        for (file, bytes) in base_files {
+            supplied.add_base_file(file, bytes);
+        }
+        supplied
     }
 
     /// Whether its sources are too large for builds to hold side by side.
@@ -117,9 +159,16 @@ struct Budget {
     warnings: Vec<String>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Network {
+    Used,
+    Unused,
+}
+
 #[derive(Clone)]
 struct Fetcher {
     client: Client,
+    network: Network,
     budget: Arc<Mutex<Budget>>,
     allowance: Arc<Allowance>,
 }
@@ -204,6 +253,10 @@ impl Fetcher {
     }
 
     async fn config(&self, field: &str, source: &Resource) -> Result<Config> {
+        if self.network == Network::Unused && source.remote().is_some() {
+            request_for(source).map_err(|error| error.context(field))?;
+            return Ok(Config::default());
+        }
         let read = async {
             let count = {
                 let mut budget = self.budget.lock();
@@ -234,6 +287,9 @@ impl Fetcher {
     /// A config or a certificate bundle, decompressed and checked against its hash.
     async fn decoded(&self, source: &Resource) -> Result<Vec<u8>> {
         let served = match source.remote() {
+            Some(_) if self.network == Network::Unused => {
+                return request_for(source).map(|_| Vec::new());
+            }
             Some(_) => Some(self.fetch(source, MAX_CONFIG_BYTES).await?),
             None => None,
         };
@@ -321,7 +377,7 @@ fn too_large(limit: u64) -> Error {
     ))
 }
 
-fn request_for(source: &Resource) -> Result<Request> {
+pub(crate) fn request_for(source: &Resource) -> Result<Request> {
     let url = Url::parse(source.remote().unwrap_or_default())
         .map_err(|error| Error::invalid(format!("invalid source: {error}")))?;
     let plain_by_choice = match url.scheme() {

@@ -31,7 +31,7 @@ impl Supplied {
         self.base.insert(file, contents);
     }
 
-    fn remote(&self, url: &str, resource: &Resource) -> Option<Bytes> {
+    pub(super) fn remote(&self, url: &str, resource: &Resource) -> Option<Bytes> {
         let mut bodies = self.remote.get(url)?.iter();
         let (_, body) = bodies.find(|(other, _)| other.http_headers == resource.http_headers)?;
         Some(body.clone())

@@ -9,7 +9,7 @@ use machinist_ignition::unit::Install;
 use super::install::{self, CONFIG_DIRECTORY, Lookup, MASK, SEARCH_PATH};
 use super::install::{UnitFile, UnitName};
 use super::tree::{Shape, Tree};
-use super::{LayerError, StepResult, about};
+use super::{LayerError, StepResult, Subject, about};
 
 /// Templates can name new instances of one another without end.
 const MAX_ALSO: usize = 100;
@@ -64,23 +64,33 @@ fn with_also(
 fn enable(tree: &mut Tree, asked: &UnitName, switches: &BTreeMap<UnitName, bool>) -> StepResult {
     for (position, (name, lookup)) in with_also(tree, asked, switches)?.iter().enumerate() {
         match lookup {
-            Lookup::Missing if tree.is_provisional() => {}
+            Lookup::Missing if !tree.has_whole_foundation() => {}
             // A generator, such as Quadlet, may make the unit at boot.
-            Lookup::Missing if position == 0 => tree.warn(format!(
-                "unit {name} cannot be enabled: it has no contents and is not in the image"
-            )),
+            Lookup::Missing if position == 0 => tree.warn(
+                Subject::unit(asked),
+                format!(
+                    "unit {name} cannot be enabled: it has no contents and is not in the image"
+                ),
+            ),
             Lookup::Missing => {
-                tree.warn(format!("unit {asked}: Also= names {name}, which is not in the image"));
+                tree.warn(
+                    Subject::unit(asked),
+                    format!("unit {asked}: Also= names {name}, which is not in the image"),
+                );
             }
-            Lookup::Masked => tree.warn(format!("unit {name} cannot be enabled: it is masked")),
+            Lookup::Masked => tree
+                .warn(Subject::unit(asked), format!("unit {name} cannot be enabled: it is masked")),
             Lookup::Found(unit) => {
                 link_aliases(tree, unit)?;
                 link_dependencies(tree, unit)?;
                 if position == 0 && unit.install == Install::default() {
-                    tree.warn(format!(
-                        "unit {name} cannot be enabled: it has no [Install] section with \
+                    tree.warn(
+                        Subject::unit(asked),
+                        format!(
+                            "unit {name} cannot be enabled: it has no [Install] section with \
                          WantedBy=, RequiredBy=, Alias= or Also="
-                    ));
+                        ),
+                    );
                 }
             }
         }
@@ -96,10 +106,13 @@ fn link_dependencies(tree: &mut Tree, unit: &UnitFile) -> StepResult {
     for (words, suffix) in lists.into_iter().zip(DEPENDENCIES) {
         for dependent in names(tree, &name, words) {
             if name.is_template() && dependent.is_plain() {
-                tree.warn(format!(
-                    "unit {name} cannot be enabled for {dependent}: it is a template with no \
+                tree.warn(
+                    Subject::unit(&name),
+                    format!(
+                        "unit {name} cannot be enabled for {dependent}: it is a template with no \
                      DefaultInstance="
-                ));
+                    ),
+                );
                 continue;
             }
             let path = tree.resolve(format!("{CONFIG_DIRECTORY}/{dependent}.{suffix}/{name}"))?;
@@ -125,7 +138,10 @@ fn link_aliases(tree: &mut Tree, unit: &UnitFile) -> StepResult {
         } else {
             "is taken"
         };
-        tree.warn(format!("unit {name}: its alias {alias} {problem}, and was not made"));
+        tree.warn(
+            Subject::unit(name),
+            format!("unit {name}: its alias {alias} {problem}, and was not made"),
+        );
     }
     Ok(())
 }
@@ -139,7 +155,8 @@ fn leads_to(tree: &Tree, link: &Path, unit: &UnitFile) -> bool {
 /// Parses `words` as unit names, expanding specifiers for `name`. An invalid word gets a warning.
 fn names(tree: &mut Tree, name: &UnitName, words: &[String]) -> Vec<UnitName> {
     let parsed = words.iter().map(|word| UnitName::parse(&name.expand(word)?));
-    let mut warn = |cause| tree.warn(format!("unit {name}: in [Install], {cause}"));
+    let mut warn =
+        |cause| tree.warn(Subject::unit(name), format!("unit {name}: in [Install], {cause}"));
     parsed.filter_map(|name| name.map_err(&mut warn).ok()).collect()
 }
 
@@ -170,7 +187,10 @@ fn disable(tree: &mut Tree, units: &BTreeSet<UnitName>) -> StepResult {
             let Some(name) = UnitName::of_file(&path).and_then(disabled) else { continue };
             if matches!(install::find(tree, &name)?, Lookup::Found(_)) {
                 let path = path.display();
-                tree.warn(format!("unit {name} is still started by {path}: only a mask stops it"));
+                tree.warn(
+                    Subject::unit(&name),
+                    format!("unit {name} is still started by {path}: only a mask stops it"),
+                );
             }
         }
     }

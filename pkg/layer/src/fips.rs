@@ -11,7 +11,7 @@ const POLICY_UNIT: &str = "fips-crypto-policy-overlay.service";
 
 /// Refuses an image whose hosts would claim FIPS mode without being in it.
 pub(super) fn check(tree: &mut Tree, inputs: &Inputs) -> Result<(), LayerError> {
-    if inputs.spec["fips"] != true {
+    if inputs.spec["fips"] != true || !tree.has_whole_foundation() {
         return Ok(());
     }
     let is_ready = match has_fips_policy(tree).map_err(about("field", "fips"))? {

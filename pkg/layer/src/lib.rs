@@ -7,7 +7,9 @@
 
 mod accounts;
 mod archive;
+mod check;
 mod contents;
+mod credentials;
 mod delivery;
 mod enablement;
 mod fips;
@@ -19,6 +21,7 @@ mod mounts;
 mod ssh;
 mod storage;
 mod stored;
+mod subject;
 mod sysusers;
 #[cfg(test)]
 mod tests;
@@ -33,7 +36,9 @@ use std::fmt::Display;
 use bytes::Bytes;
 use machinist_ignition::Config;
 
+pub use check::{CheckOutcome, check};
 pub use contents::{Supplied, remote_sources};
+pub use subject::{Effect, Remark, Subject};
 pub use trust::Trust;
 
 use crate::index::{BaseFile, Filesystem};
@@ -69,6 +74,9 @@ pub enum Stage<'a> {
     Provisional,
     /// The image's top layer, over a foundation that was not built on a provisional layer.
     Final,
+    /// For [`check()`] only: the top layer over a foundation that is unknown, or that a Job has yet
+    /// to add to. It skips whatever the rest of the foundation could make right.
+    Incomplete,
     /// The image's top layer, over a base and the layers that a Job put on a provisional layer.
     AfterJob {
         /// How many of the filesystem's layers, from the top, are the Job's.
@@ -102,10 +110,31 @@ pub struct ConfigLayer {
 
 /// Why a config cannot be applied to a filesystem. Trying again does not help.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{subject}: {cause}")]
+#[error("{kind} {}: {cause}", without_controls(name))]
 pub struct LayerError {
-    subject: String,
+    kind: &'static str,
+    name: String,
     cause: String,
+}
+
+impl LayerError {
+    fn subject(&self) -> Subject {
+        let name = self.name.clone();
+        match self.kind {
+            "unit" => Subject::Unit(name),
+            "user" => Subject::user(&name, "name"),
+            "group" => Subject::group(&name, "name"),
+            "field" => Subject::Field(name),
+            "config" => Subject::Field(format!("config.{name}")),
+            _ => Subject::Path(name),
+        }
+    }
+}
+
+fn without_controls(name: &str) -> String {
+    name.chars()
+        .map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.into() })
+        .collect()
 }
 
 /// The result of one step of writing a layer. The error is only the cause: [`about`] adds the part
@@ -114,7 +143,7 @@ type StepResult<T = ()> = Result<T, String>;
 
 /// Turns a step's failure into an error about the `kind` of item called `name`.
 fn about(kind: &'static str, name: impl Display) -> impl FnOnce(String) -> LayerError {
-    move |cause| LayerError { subject: format!("{kind} {name}"), cause }
+    move |cause| LayerError { kind, name: name.to_string(), cause }
 }
 
 /// Writes the layer that applies `inputs` to `filesystem`. Equal arguments give equal bytes.
@@ -131,7 +160,9 @@ pub fn write(
         return Ok(WriteOutcome::Needs(needs));
     }
     applied?;
-    let (changes, warnings) = tree.finish();
+    let mut warnings = Vec::from_iter(tree.take_remarks().into_iter().map(|it| it.message));
+    warnings.dedup();
+    let changes = tree.finish();
     let packed =
         archive::pack(&changes, filesystem).map_err(|e| about("config", "layer")(e.to_string()))?;
     let archive::Packed { blob, digest, diff_id } = packed;
@@ -152,6 +183,7 @@ fn apply(tree: &mut Tree, inputs: &Inputs, supplied: &Supplied) -> Result<(), La
     }
     sysusers::write(tree, &mut accounts, &listed)?;
     ssh::write(tree, &mut accounts)?;
+    credentials::warn(tree);
     trust::write(tree, inputs.trust)?;
     delivery::write(tree, &mut accounts, &listed, &homes)?;
     fips::check(tree, inputs)?;

@@ -13,7 +13,7 @@ use machinist_ignition::{Storage, unit};
 use crate::contents::Contents;
 use crate::install::{self, CONFIG_DIRECTORY, Lookup, UnitFile, UnitName};
 use crate::tree::{Body, EntryRole, Shape, Tree};
-use crate::{LayerError, StepResult, about};
+use crate::{LayerError, StepResult, Subject, about};
 
 const FSTAB: &str = "/etc/fstab";
 const DROP_IN: &str = "zz-machinist-optional.conf";
@@ -56,7 +56,7 @@ pub(super) fn make_optional(tree: &mut Tree, storage: &Storage) -> Result<(), La
             return Ok(());
         }
     }
-    Err(about("field", "storage")(format!(
+    Err(about("config", "storage")(format!(
         "over {MAX_CHAIN} mounts or units depend on one another"
     )))
 }
@@ -221,7 +221,7 @@ fn relax_unit(tree: &mut Tree, unit: &UnitFile, section: &str) -> StepResult {
         tree.write(format!("{CONFIG_DIRECTORY}/{name}.d/{DROP_IN}"), 0o644, Contents::of(text))?;
     }
     if is_relaxed || ["mount", "swap"].contains(&name.suffix()) {
-        tree.warn(warning(&format!("unit {name}"), section));
+        tree.warn(Subject::unit(name), warning(&format!("unit {name}"), section));
     }
     Ok(())
 }
@@ -258,7 +258,10 @@ fn relax_fstab_line(
         return Ok(None);
     }
     let Some(section) = missing.add_mount(source, target)? else { return Ok(None) };
-    tree.warn(warning(&format!("{FSTAB}: the mount of {source} at {target}"), section));
+    tree.warn(
+        Subject::path(FSTAB),
+        warning(&format!("{FSTAB}: the mount of {source} at {target}"), section),
+    );
     let (kind, old) = (*rest.first().unwrap_or(&"auto"), *rest.get(1).unwrap_or(&"defaults"));
     let mut options: Vec<_> = old.split(',').collect();
     let is_required =

@@ -6,7 +6,7 @@ use crate::accounts::{Accounts, Database, Origin};
 use crate::contents::Contents;
 use crate::index::Metadata;
 use crate::tree::{Body, EntryRole, Tree};
-use crate::{LayerError, StepResult, about};
+use crate::{LayerError, StepResult, Subject, about};
 
 /// SELinux lets sshd read what is under `/usr/share`.
 const KEYS: &str = "/usr/share/machinist/authorized_keys";
@@ -23,7 +23,7 @@ const MAX_FILES: usize = 1000;
 pub(crate) fn write(tree: &mut Tree, accounts: &mut Accounts) -> Result<(), LayerError> {
     let (mut has_keys, mut has_new_user) = (false, false);
     for user in accounts.users().filter(|user| !user.ssh_authorized_keys.is_empty()) {
-        let about_user = || about("user", user.name.escape_debug());
+        let about_user = || about("user", &user.name);
         write_keys(tree, &user.name, &user.ssh_authorized_keys).map_err(about_user())?;
         let account = accounts.find(tree, Database::Users, &user.name).map_err(about_user())?;
         has_keys = true;
@@ -64,14 +64,18 @@ fn configure_sshd(tree: &mut Tree, has_new_user: bool) -> StepResult {
     tree.put(&scan.drop_in, Body::File(line), Metadata::FILE, EntryRole::Explicit)?;
 
     if scan.has_match_with_paths {
-        tree.warn(format!(
-            "a Match block of sshd sets AuthorizedKeysFile: add {KEYS}/%u to it, or the \
+        tree.warn(
+            Subject::path(SSHD_CONFIG),
+            format!(
+                "a Match block of sshd sets AuthorizedKeysFile: add {KEYS}/%u to it, or the \
              configured keys do not work for the logins that it matches"
-        ));
+            ),
+        );
     }
     let Some(metadata) = main_metadata else { return Ok(()) };
-    if has_new_user && scan.uses_pam != Some(true) {
+    if has_new_user && tree.has_whole_foundation() && scan.uses_pam != Some(true) {
         tree.warn(
+            Subject::path(SSHD_CONFIG),
             "sshd does not set UsePAM yes, and so refuses new users, whose passwords are locked"
                 .into(),
         );

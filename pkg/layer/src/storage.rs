@@ -8,7 +8,7 @@ use machinist_ignition::{Config, Directory, File, Link, Owner, SPECIAL_MODE_BITS
 use super::accounts::{self, Accounts, Database};
 use super::contents::{Contents, Supplied};
 use super::tree::{Body, EntryRole, Shape, Tree};
-use super::{LayerError, StepResult, about};
+use super::{LayerError, StepResult, Subject, about};
 use crate::index::Metadata;
 
 const EXISTS: &str = "the image already has something else there, and overwrite is not true";
@@ -72,7 +72,7 @@ pub(super) fn apply(
             StorageKind::File(_) => "file",
             StorageKind::Symlink(_) | StorageKind::HardLink(_) => "link",
         };
-        writer.apply(item).map_err(about(kind, item.path.escape_debug()))?;
+        writer.apply(item).map_err(about(kind, &item.path))?;
     }
     Ok(writer.listed)
 }
@@ -270,7 +270,7 @@ impl StorageWriter<'_, '_, '_> {
             Some((Shape::Symlink(text), old)) => (Body::Symlink(text), old),
             Some(_) => return Err(format!("its target {} is not a file", target.display())),
             // The Job may install the target.
-            None if self.tree.is_provisional() => return Ok(()),
+            None if !self.tree.has_whole_foundation() => return Ok(()),
             None => return Err(format!("its target {} is not in the image", target.display())),
         };
         self.tree.put(path, body, metadata, EntryRole::Explicit)
@@ -286,10 +286,13 @@ impl StorageWriter<'_, '_, '_> {
         let Some(actual) = actual else { return Ok(()) };
         let wanted = self.metadata(item, actual)?;
         if (wanted.uid, wanted.gid) != (actual.uid, actual.gid) {
-            self.tree.warn(format!(
-                "{} stays as the Containerfile left it, owned by {}:{} and not {}:{}",
-                item.path, actual.uid, actual.gid, wanted.uid, wanted.gid
-            ));
+            self.tree.warn(
+                Subject::path(item.path),
+                format!(
+                    "{} stays as the Containerfile left it, owned by {}:{} and not {}:{}",
+                    item.path, actual.uid, actual.gid, wanted.uid, wanted.gid
+                ),
+            );
         }
         Ok(())
     }
@@ -297,7 +300,10 @@ impl StorageWriter<'_, '_, '_> {
     fn metadata(&mut self, item: &StorageEntry, defaults: Metadata) -> StepResult<Metadata> {
         if item.mode.is_some_and(|mode| mode & self.ignored_bits != 0) {
             let path = item.path;
-            self.tree.warn(format!("{path}: the setuid, setgid and sticky bits are dropped"));
+            self.tree.warn(
+                Subject::path(path),
+                format!("{path}: the setuid, setgid and sticky bits are dropped"),
+            );
         }
         Ok(Metadata {
             mode: item.mode.map_or(defaults.mode, |mode| mode & !self.ignored_bits),
@@ -321,7 +327,7 @@ impl StorageWriter<'_, '_, '_> {
         };
         match self.accounts.find(self.tree, database, name)?.map(|account| account.id) {
             Some(Some(id)) => Ok(Some(id)),
-            _ if self.tree.is_provisional() => Ok(None),
+            _ if !self.tree.has_whole_foundation() => Ok(None),
             // A host looks the name up when it delivers the entry.
             Some(None) if self.tree.resolve(path)?.starts_with("/var") => Ok(None),
             Some(None) => Err(format!(

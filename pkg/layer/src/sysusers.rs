@@ -9,7 +9,7 @@ use crate::accounts::{Account, Accounts, Database, Origin, is_valid_name, stated
 use crate::contents::Contents;
 use crate::storage::ConfiguredPaths;
 use crate::tree::{Body, EntryRole, Tree};
-use crate::{LayerError, StepResult, about};
+use crate::{LayerError, StepResult, Subject, about};
 
 /// This name sorts first, so that `systemd-sysusers` reserves these IDs before it allocates others.
 const CONFIG: &str = "/usr/lib/sysusers.d/00-machinist.conf";
@@ -28,7 +28,7 @@ pub(crate) fn make_homes(
     let mut homes = BTreeSet::new();
     for user in accounts.users().filter(|user| user.no_create_home != Some(true)) {
         let home = make_home(tree, accounts, &user.name);
-        homes.extend(home.map_err(about("user", user.name.escape_debug()))?);
+        homes.extend(home.map_err(about("user", &user.name))?);
     }
     Ok(homes)
 }
@@ -55,10 +55,10 @@ pub(crate) fn write(
     let mut writer =
         SysusersWriter { tree, accounts, lines: BTreeSet::new(), checks: BTreeMap::new() };
     for group in &passwd.groups {
-        writer.group(group).map_err(about("group", group.name.escape_debug()))?;
+        writer.group(group).map_err(about("group", &group.name))?;
     }
     for user in &passwd.users {
-        writer.user(user).map_err(about("user", user.name.escape_debug()))?;
+        writer.user(user).map_err(about("user", &user.name))?;
     }
     writer.check_owners(listed);
     let lines = writer.lines.into_iter().map(|line| line + "\n").collect();
@@ -90,7 +90,7 @@ impl SysusersWriter<'_, '_, '_> {
         }
         let found = found.ok_or(INVALID_NAME)?;
         self.check_id(Database::Groups, name, *gid, &found)?;
-        self.need_group(name)
+        self.need_group(name, Subject::group(name, "name"))
     }
 
     fn user(&mut self, user: &User) -> StepResult {
@@ -110,7 +110,8 @@ impl SysusersWriter<'_, '_, '_> {
             if !is_valid_name(name) {
                 return Err(format!("groups: {INVALID_NAME}"));
             }
-            self.need_group(group).map_err(|cause| format!("groups: {group:?}: {cause}"))?;
+            self.need_group(group, Subject::user(name, "groups"))
+                .map_err(|cause| format!("groups: {group:?}: {cause}"))?;
             self.lines.insert(format!("m {name} {group}"));
             self.checks.insert(("members", group.clone()), None);
         }
@@ -126,26 +127,35 @@ impl SysusersWriter<'_, '_, '_> {
         if *user != login {
             return Err(INVALID_NAME.into());
         }
-        self.tree.warn(format!(
+        let warning = format!(
             "user {} is not created, and its keys work only on hosts that have it: {INVALID_NAME}",
             user.name.escape_debug()
-        ));
+        );
+        self.tree.warn(Subject::user(&user.name, "name"), warning);
         Ok(())
     }
 
     fn create(&mut self, user: &User, account: &Account) -> StepResult {
         let name = &user.name;
         let group = self.accounts.primary_group(self.tree, user)?;
-        self.need_group(&group).map_err(|cause| format!("primaryGroup: {group:?}: {cause}"))?;
+        // The group may be given by an ID that only the rest of the foundation has.
+        if self.tree.has_whole_foundation() || group.parse::<u32>().is_err() {
+            self.need_group(&group, Subject::user(name, "primaryGroup"))
+                .map_err(|cause| format!("primaryGroup: {group:?}: {cause}"))?;
+        }
         for (field, path) in [("homeDir", &user.home_dir), ("shell", &user.shell)] {
             if stated(path).is_some_and(|path| !is_normal(path)) {
                 return Err(format!("{field} must be an absolute path without ., .. or //"));
             }
         }
         if stated(&user.shell).is_some()
+            && self.tree.has_whole_foundation()
             && self.tree.stat(&self.tree.follow(&account.shell)?).is_none()
         {
-            self.tree.warn(format!("user {name}: the image has no shell {:?}", account.shell));
+            self.tree.warn(
+                Subject::user(name, "shell"),
+                format!("user {name}: the image has no shell {:?}", account.shell),
+            );
         }
         let gecos = quote("gecos", &account.gecos)?;
         let home = quote("homeDir", &account.home.to_string_lossy())?;
@@ -184,7 +194,10 @@ impl SysusersWriter<'_, '_, '_> {
                 _ => (wanted == account.gecos, account.gecos.clone()),
             };
             if account.origin == Origin::Sysusers || (field == "gecos" && !is_same) {
-                self.tree.warn(format!("user {name}: {field} stays as the image has it"));
+                self.tree.warn(
+                    Subject::user(name, field),
+                    format!("user {name}: {field} stays as the image has it"),
+                );
             } else if !is_same {
                 return Err(cannot_change(field, &actual));
             }
@@ -193,7 +206,7 @@ impl SysusersWriter<'_, '_, '_> {
     }
 
     /// Makes sure that hosts have the group before a line refers to it.
-    fn need_group(&mut self, name: &str) -> StepResult {
+    fn need_group(&mut self, name: &str, needed_by: Subject) -> StepResult {
         let found = self.accounts.find(self.tree, Database::Groups, name)?;
         if !is_valid_name(name) {
             return Err(INVALID_NAME.into());
@@ -204,11 +217,14 @@ impl SysusersWriter<'_, '_, '_> {
         }
         let is_listed = self.accounts.groups().any(|group| group.name == name)
             || self.accounts.users().any(|user| user.name == name);
-        if group.origin == Origin::Config && !is_listed {
-            self.tree.warn(format!(
-                "group {name} is neither in the image nor in passwd.groups: hosts that lack it \
+        if group.origin == Origin::Config && !is_listed && self.tree.has_whole_foundation() {
+            self.tree.warn(
+                needed_by,
+                format!(
+                    "group {name} is neither in the image nor in passwd.groups: hosts that lack it \
                  create it"
-            ));
+                ),
+            );
         }
         Ok(())
     }
@@ -262,11 +278,21 @@ impl SysusersWriter<'_, '_, '_> {
         found: Option<&Account>,
     ) {
         let subject = format!("{} {}", database.noun(), name.escape_debug());
+        let field = |field| match database {
+            Database::Users => Subject::user(name, field),
+            Database::Groups => Subject::group(name, field),
+        };
         if stated(password_hash).is_some() {
-            self.tree.warn(format!("{subject}: passwordHash is not put into the image"));
+            self.tree.warn(
+                field("passwordHash"),
+                format!("{subject}: passwordHash is not put into the image"),
+            );
         }
         if should_exist == Some(false) && found.is_some_and(|it| it.origin != Origin::Config) {
-            self.tree.warn(format!("{subject}: shouldExist does not remove it from the image"));
+            self.tree.warn(
+                field("shouldExist"),
+                format!("{subject}: shouldExist does not remove it from the image"),
+            );
         }
     }
 }

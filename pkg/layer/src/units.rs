@@ -16,7 +16,7 @@ const PRESET: &str = "/etc/systemd/system-preset/20-ignition.preset";
 pub(super) fn apply(tree: &mut Tree, units: &[Unit]) -> Result<(), LayerError> {
     let mut switches = BTreeMap::new();
     for unit in units {
-        let about_unit = || about("unit", unit.name.escape_debug());
+        let about_unit = || about("unit", &unit.name);
         let name = UnitName::parse(&unit.name).map_err(about_unit())?;
         write(tree, unit).map_err(about_unit())?;
         switches.extend(unit.enabled.map(|enabled| (name, enabled)));

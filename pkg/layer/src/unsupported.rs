@@ -3,20 +3,20 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::Inputs;
 use super::tree::{Body, EntryRole, Tree};
+use super::{Inputs, Subject};
 use crate::index::Inode;
 
 /// The top-level directories over which a host mounts other filesystems.
 const VOLATILE: [&str; 6] = ["boot", "run", "tmp", "proc", "sys", "dev"];
 
 pub(super) fn warn(tree: &mut Tree, inputs: &Inputs) {
-    for warning in skipped_fields(inputs).into_iter().chain(ignored_paths(tree)) {
-        tree.warn(warning);
+    for (subject, warning) in skipped_fields(inputs).into_iter().chain(ignored_paths(tree)) {
+        tree.warn(subject, warning);
     }
 }
 
-fn skipped_fields(inputs: &Inputs) -> Vec<String> {
+fn skipped_fields(inputs: &Inputs) -> Vec<(Subject, String)> {
     let Inputs { config, .. } = inputs;
     let (storage, arguments) = (&config.storage, &config.kernel_arguments);
     let sections = [
@@ -26,34 +26,39 @@ fn skipped_fields(inputs: &Inputs) -> Vec<String> {
         ("storage.filesystems", storage.filesystems.is_empty()),
     ];
     let set = sections.into_iter().filter(|(_, is_empty)| !is_empty);
+    let field = |name: &str| Subject::Field(format!("config.{name}"));
     let mut warnings: Vec<_> =
-        set.map(|(name, _)| format!("{name} is not put into the image")).collect();
+        set.map(|(name, _)| (field(name), format!("{name} is not put into the image"))).collect();
     if !arguments.should_exist.is_empty() || !arguments.should_not_exist.is_empty() {
-        warnings.push(
+        warnings.push((
+            field("kernelArguments"),
             "config.kernelArguments is not put into the image; use spec.kernelArguments".into(),
-        );
+        ));
     }
     warnings
 }
 
-fn ignored_paths(tree: &mut Tree) -> Vec<String> {
+fn ignored_paths(tree: &mut Tree) -> Vec<(Subject, String)> {
     let is_ostree = tree.stat(Path::new("/sysroot/ostree")).is_some();
     let tops = tree.entries().filter_map(|(path, _)| path.iter().nth(1));
     let mut tops: BTreeSet<String> = tops.map(|top| top.to_string_lossy().into()).collect();
     tops.retain(|top| !["etc", "usr", "var"].contains(&&**top));
     tops.retain(|top| VOLATILE.contains(&&**top) || (is_ostree && !keeps_whole_root(tree)));
-    let dropped = |top: String| match VOLATILE.contains(&&*top) {
+    let dropped = |top: &String| match VOLATILE.contains(&top.as_str()) {
         true => format!("/{top} does not reach a host: another filesystem is mounted there"),
         false => format!("/{top} does not reach a host: it is dropped when the image is imported"),
     };
-    let mut warnings: Vec<_> = tops.into_iter().map(dropped).collect();
+    let mut warnings: Vec<_> =
+        tops.iter().map(|top| (Subject::Path(format!("/{top}")), dropped(top))).collect();
     for (path, entry) in tree.entries().filter(|(path, _)| !path.starts_with("/var")) {
         let old = tree.below(path).filter(|old| old.inode == Inode::Directory);
         let is_listed = matches!(entry.body, Body::Directory) && entry.role == EntryRole::Explicit;
         if is_listed && old.is_some_and(|old| old.metadata != entry.metadata) {
-            let path = path.display();
-            warnings
-                .push(format!("{path}: ostree keeps the mode and owner that the base gives it"));
+            let warning = format!(
+                "{}: ostree keeps the mode and owner that the base gives it",
+                path.display()
+            );
+            warnings.push((Subject::path(path), warning));
         }
     }
     warnings

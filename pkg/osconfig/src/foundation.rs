@@ -166,6 +166,14 @@ impl FoundationInputs {
         ])
     }
 
+    /// Says why, if the architecture has no kernel of this type.
+    pub fn check_kernel_type(&self) -> Result<(), String> {
+        if self.kernel_type == "64k-pages" && self.architecture != "arm64" {
+            return Err(format!("64k-pages needs arm64, but the pool is {}", self.architecture));
+        }
+        Ok(())
+    }
+
     /// Whether programs must run to make this foundation.
     pub fn needs_job(&self) -> bool {
         !self.job_reasons().is_empty()
@@ -202,7 +210,7 @@ fn chosen_containerfile<'a>(
 }
 
 /// The text without a byte-order mark or CRLF line ends. Empty if it has only comments.
-fn instructions(text: &str) -> String {
+pub(crate) fn instructions(text: &str) -> String {
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     let is_instruction = |line: &str| !line.is_empty() && !line.starts_with('#');
     if text.lines().map(str::trim).any(is_instruction) { text } else { String::new() }

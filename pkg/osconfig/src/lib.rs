@@ -24,6 +24,7 @@
 
 mod architecture;
 pub mod build_names;
+mod containerfile;
 mod diagnostic;
 mod foundation;
 mod input;
@@ -31,12 +32,14 @@ mod irreconcilable;
 mod job_inputs;
 mod provenance;
 mod render;
+pub mod schema;
 mod select;
 mod spec_hashes;
 #[cfg(test)]
 mod tests;
 
 pub use architecture::{node_architecture, selected_architecture};
+pub use containerfile::check_containerfile;
 pub use diagnostic::{Diagnostic, RenderError, summary};
 pub use foundation::{FoundationInputs, JobReason, ignored_containerfiles};
 pub use input::validate;

@@ -100,7 +100,9 @@ pub fn render<'a>(
     let hash = encode(&config, &mut spec).map_err(Diagnostic::general)?;
     let name = format!("rendered-{}-{hash}", pool.name_any());
     // An unchanged name means an unchanged spec, even if someone has edited the stored render.
-    if let Some(current) = current.filter(|_| name != pool.spec.configuration.name) {
+    if let Some(current) = current
+        && name != pool.spec.configuration.name
+    {
         found.errors.extend(irreconcilable::changes(current, &config, &inputs));
     }
     let machine_config = object(pool, &name, spec, defaults);

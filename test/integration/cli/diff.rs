@@ -110,7 +110,7 @@ fn a_job_is_foretold_only_when_the_foundation_changes() {
 }
 
 fn policy(job_inputs: Value) -> Value {
-    json!({"apiVersion": "machinist.dev/v1alpha1", "kind": "MachineOSPolicy", "metadata": {"name": "worker"}, "spec": {"jobInputs": job_inputs}})
+    os_policy(json!({"jobInputs": job_inputs}))
 }
 
 fn config_with_job() -> Value {
@@ -153,7 +153,7 @@ fn a_policy_in_the_files_decides_which_paths_make_a_job_run() {
 
     for (glob, cause) in [
         ("etc/pki", "must be an absolute"),
-        ("/etc/pki/", "must be an absolute"),
+        ("/etc/pki/", "must not end with a slash"),
         ("/etc/{a,b}", "braces"),
     ] {
         desk.write_yaml("new.yaml", &[policy(json!(["/etc/yum", glob])), motd("data:,b")]);

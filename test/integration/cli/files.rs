@@ -30,6 +30,8 @@ spec:
         contents: |
           [Unit]
           Description=é
+          [Install]
+          WantedBy=a.target
 ";
 
 #[test]

@@ -3,6 +3,7 @@
 mod blame;
 mod build;
 mod butane;
+mod check;
 mod diff;
 mod files;
 mod preview;
@@ -176,6 +177,10 @@ fn os_config(push: &str) -> Value {
     }})
 }
 
+fn os_policy(spec: Value) -> Value {
+    json!({"apiVersion": "machinist.dev/v1alpha1", "kind": "MachineOSPolicy", "metadata": {"name": "worker"}, "spec": spec})
+}
+
 fn push_secret() -> Value {
     json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "push"},
         "type": "kubernetes.io/dockerconfigjson", "stringData": {".dockerconfigjson": r#"{"auths": {}}"#}})
@@ -211,7 +216,7 @@ async fn wait_render(cluster: &Cluster, name: &Value) {
 
 #[test]
 fn each_command_has_an_example_in_its_help() {
-    for command in ["render", "build", "diff", "blame", "status", "prune"] {
+    for command in ["check", "render", "build", "diff", "blame", "status", "prune"] {
         let run = Desk::offline().run(&format!("{command} --help"));
         assert_holds(run.exits(0), &format!("Examples:\n  machinist {command}"));
     }

@@ -2,6 +2,7 @@
 //! how under "Testing a guide".
 
 mod butane;
+mod check_a_pull_request;
 mod customize;
 mod disconnected;
 mod gitops;

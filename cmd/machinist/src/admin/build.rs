@@ -35,6 +35,9 @@ pub(crate) struct Args {
     /// Sign the image with the private key in this file, whose password is $COSIGN_PASSWORD; repeatable
     #[arg(long, value_name = "FILE", conflicts_with = "oci_layout")]
     sign_key: Vec<PathBuf>,
+    /// Fail on warnings too, before anything is pushed or written
+    #[arg(long)]
+    strict: bool,
     /// Take the base image's mirrors from this file [default: Podman's registries.conf]
     #[arg(long, value_name = "FILE")]
     registries_conf: Option<PathBuf>,
@@ -56,6 +59,7 @@ impl From<Args> for cli::Build {
             sign_keys: flags.sign_key,
             registries_conf: flags.registries_conf,
             registry: flags.registry.into(),
+            strict: flags.strict,
         }
     }
 }

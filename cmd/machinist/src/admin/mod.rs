@@ -2,6 +2,7 @@
 
 mod blame;
 mod build;
+mod check;
 mod convert;
 mod diff;
 mod preview;
@@ -17,6 +18,9 @@ use machinist_cli as cli;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    /// Find all that the API server, the controllers or a build would refuse or leave out, with no cluster
+    Check(check::Args),
+
     /// Print the MachineConfig that the controller would render, with no cluster
     Render(render::Args),
 
@@ -47,7 +51,10 @@ impl Command {
         // As with `kubectl diff`, 1 is taken: it means that there are differences.
         let failure = if matches!(self, Self::Diff(_)) { 2 } else { 1 };
         let status = match self {
-            Self::Render(flags) => cli::Render::from(flags).run().map(|()| 0),
+            Self::Check(flags) => {
+                cli::Check::from(flags).run().await.map(|passes| u8::from(!passes))
+            }
+            Self::Render(flags) => cli::Render::from(flags).run().await.map(|()| 0),
             Self::Build(flags) => cli::Build::from(flags).run().await.map(|()| 0),
             Self::Diff(flags) => cli::Diff::from(flags).run().await.map(u8::from),
             Self::Convert(flags) => cli::Convert::from(flags).run().map(|()| 0),

@@ -17,7 +17,7 @@ pub(crate) struct Args {
     /// The form of the output
     #[arg(short, long, default_value = "yaml")]
     output: Format,
-    /// Fail on warnings too, such as a misspelt key
+    /// Fail on warnings too: all that `check` finds without a base
     #[arg(long)]
     strict: bool,
 }

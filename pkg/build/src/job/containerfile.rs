@@ -1,10 +1,7 @@
 //! The Containerfile that a Job builds: the stage `configs`, then the user's text.
 
-use std::collections::VecDeque;
-
 use machinist_image::Reference;
-use machinist_osconfig::FoundationInputs;
-use parse_dockerfile::{Command, Instruction};
+use machinist_osconfig::{FoundationInputs, check_containerfile};
 
 /// The name of the trust bundle, in the build context and in the image.
 pub(super) const TRUST_BUNDLE: &str = "openshift-config-user-ca-bundle.crt";
@@ -46,7 +43,9 @@ impl Steps {
     /// Only the user's own instructions and a parsed image reference are copied into the text. The
     /// other inputs only select constants.
     pub(crate) fn new(inputs: &FoundationInputs) -> Result<Self, String> {
-        validate(&inputs.containerfile)?;
+        check_containerfile(&inputs.containerfile)
+            .map_err(|cause| format!("spec.containerFile is {cause}"))?;
+        inputs.check_kernel_type().map_err(|cause| format!("spec.kernelType: {cause}"))?;
         let (mut before, mut after) = (String::new(), String::new());
         if !inputs.trust_bundle.is_empty() {
             after += &format!("COPY {TRUST_BUNDLE} /etc/pki/ca-trust/source/anchors/\n");
@@ -80,52 +79,6 @@ impl Steps {
     }
 }
 
-fn validate(text: &str) -> Result<(), String> {
-    let text = format!("FROM scratch AS configs\n{}", without_heredocs(text));
-    let invalid = |line: usize, cause: &str| {
-        format!("spec.containerFile is invalid at line {}: {cause}", line.saturating_sub(1).max(1))
-    };
-    let parsed =
-        parse_dockerfile::parse(&text).map_err(|e| invalid(e.line(), &format!("{e:#}")))?;
-    // The parser accepts these instructions without a command.
-    for instruction in &parsed.instructions {
-        let (keyword, command) = match instruction {
-            Instruction::Cmd(cmd) => (&cmd.cmd, &cmd.arguments),
-            Instruction::Entrypoint(entrypoint) => (&entrypoint.entrypoint, &entrypoint.arguments),
-            Instruction::Run(run) if run.here_docs.is_empty() => (&run.run, &run.arguments),
-            _ => continue,
-        };
-        if matches!(command, Command::Shell(shell) if shell.value.trim().is_empty()) {
-            let line = text.get(..keyword.span.end).unwrap_or_default().lines().count();
-            return Err(invalid(line, "the instruction needs a command"));
-        }
-    }
-    Ok(())
-}
-
-/// Blanks here-documents, which the parser knows only at the start of a command.
-fn without_heredocs(text: &str) -> String {
-    let ends = |line: &str, word: &str| line.trim_start_matches('\t') == word;
-    let (mut result, mut open, mut is_continued) = (String::new(), VecDeque::new(), false);
-    let mut lines = text.lines();
-    while let Some(line) = lines.next() {
-        if !is_continued && !open.is_empty() {
-            open.pop_front_if(|word: &mut &str| ends(line, word));
-        } else if !line.trim_start().starts_with('#') && !line.trim().is_empty() {
-            let words = line.split("<<").skip(1).filter_map(|rest| {
-                let rest = rest.trim_start_matches(['-', '"', '\'']);
-                rest.split(|c: char| c.is_whitespace() || "\"';|&>)".contains(c)).next()
-            });
-            // With no terminating line, `<<` is not a here-document. It may be a shift.
-            open.extend(words.filter(|w| !w.is_empty() && lines.clone().any(|l| ends(l, w))));
-            result += &line.replace("<<", if open.is_empty() { "<<" } else { "" });
-            is_continued = line.trim_end().ends_with('\\');
-        }
-        result.push('\n');
-    }
-    result
-}
-
 fn packages(table: &[(&str, &'static str)], field: &str, name: &str) -> Result<String, String> {
     let found = table.iter().find(|(known, _)| *known == name);
     found.map(|(_, packages)| (*packages).to_owned()).ok_or_else(|| {
@@ -152,19 +105,14 @@ fn package_commands(inputs: &FoundationInputs) -> Result<Vec<String>, String> {
         commands.push(write_lines(&lines, "/usr/lib/tmpfiles.d/usbguard_ipsec.conf"));
     }
     if !inputs.kernel_type.is_empty() {
-        commands.push(kernel_swap(&inputs.kernel_type, &inputs.architecture)?);
+        commands.push(kernel_swap(&inputs.kernel_type)?);
     }
     Ok(commands)
 }
 
 /// Replaces whichever other kernel is installed, in one transaction.
-fn kernel_swap(kernel_type: &str, architecture: &str) -> Result<String, String> {
+fn kernel_swap(kernel_type: &str) -> Result<String, String> {
     let wanted = packages(&KERNELS, "kernelType", kernel_type)?;
-    if kernel_type == "64k-pages" && architecture != "arm64" {
-        return Err(format!(
-            "spec.kernelType: 64k-pages needs arm64, but the pool is {architecture}"
-        ));
-    }
     let others = KERNELS.iter().filter(|(name, _)| *name != kernel_type);
     let others = others.map(|(_, packages)| *packages).collect::<Vec<_>>().join(" ");
     Ok(format!(
@@ -259,7 +207,7 @@ mod tests {
     #[test]
     fn a_kernel_swap_removes_only_the_kernel_that_is_installed() {
         let tools = "rpm() { [ $2 != --quiet ] || [ $3 = kernel-core ]; }; dnf() { cat; }";
-        let script = format!("{tools}; {}", kernel_swap("64k-pages", "arm64").unwrap());
+        let script = format!("{tools}; {}", kernel_swap("64k-pages").unwrap());
         let output = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
         assert!(output.status.success());
         let expected = format!("remove kernel-core\ninstall {}\nrun\n", KERNELS[2].1);

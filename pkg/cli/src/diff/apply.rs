@@ -13,6 +13,7 @@ use serde_json::Value;
 use super::Diff;
 use super::change::PoolDiff;
 use super::verdict::{self, History};
+use crate::check::{check_image, check_objects};
 use crate::cluster::{Cluster, Query, status_code};
 use crate::finding::{Finding, Report};
 use crate::input::{Files, Kind, Manifests};
@@ -80,16 +81,17 @@ impl Application {
             let new = Target::render(&after, pool, base_image, &mut found);
             if diff.pool.is_none() && fails_already(&live, pool, base_image, &found.errors) {
                 let cause = "it fails to render, with or without these files";
-                report
-                    .warnings
-                    .push(Finding { object: format!("pool {pool}"), ..Finding::new(cause) });
+                report.warnings.push(Finding::of_pool(pool, cause));
                 continue;
             }
             report.append(found);
             let Some(new) = new else { continue };
             lacks_base |= base_image.is_none() && new.rendered.spec.os_image_url.is_empty();
             let changed = diff.compare(Some(pool), &old, &new, || verdict::in_cluster(&old, &new));
-            if changed.is_some() && new.os_config.is_some() {
+            if changed.is_some() && new.os_config.is_none() {
+                report.warnings.extend(check_image(&after, &new, None).await?.errors);
+            } else if changed.is_some() {
+                report.errors.extend(check_image(&after, &new, None).await?.errors);
                 let history = history(&cluster, &old).await?;
                 report.errors.extend(verdict::refused_kernel_arguments(
                     &history,
@@ -100,6 +102,7 @@ impl Application {
             }
             diffs.extend(changed);
         }
+        check_objects(&after.manifests, &mut report);
         let diffs = report.finish(Some(diffs))?;
         if lacks_base {
             terminal::note(

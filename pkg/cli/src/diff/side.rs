@@ -10,6 +10,7 @@ use machinist_osconfig::{is_render, rendered_for};
 
 use super::change::PoolDiff;
 use super::{Diff, verdict};
+use crate::check::{check_image, check_objects};
 use crate::cluster::Connection;
 use crate::finding::Report;
 use crate::input::{Files, Kind, Manifests};
@@ -74,9 +75,17 @@ impl Side {
     }
 
     /// Reports why the controllers would not go from `old` to `new`, which is of this side.
-    fn refuse_changes(&self, old: &Target, new: &Target, report: &mut Report) {
+    async fn refuse_changes(
+        &self,
+        old: &Target,
+        new: &Target,
+        report: &mut Report,
+    ) -> anyhow::Result<()> {
+        if self.render().is_none() {
+            report.errors.extend(check_image(&self.pools, new, None).await?.errors);
+        }
         if old.rendered.metadata.name.is_none() || new.rendered.metadata.name.is_none() {
-            return;
+            return Ok(());
         }
         let inputs = self.render().map_or_else(|| self.pools.inputs(&new.pool), |it| vec![it]);
         let (manifests, pool) = (&self.pools.manifests, new.pool.name_any());
@@ -86,6 +95,7 @@ impl Side {
         let refusal =
             verdict::refused_kernel_arguments(&history, &new.rendered, &inputs, manifests);
         report.errors.extend(refusal);
+        Ok(())
     }
 }
 
@@ -117,22 +127,25 @@ pub(super) async fn compare(
             &old.pools.names(&[]) | &new.pools.names(&[])
         }
     };
-    let diffs = pools.iter().filter_map(|pool| compare_pool(diff, pool, &old, &new, &mut report));
-    let diffs = diffs.collect();
+    let mut diffs = Vec::new();
+    for pool in &pools {
+        diffs.extend(compare_pool(diff, pool, &old, &new, &mut report).await?);
+    }
+    check_objects(&new.pools.manifests, &mut report);
     report.finish(Some(diffs))
 }
 
 /// `pool` is empty for two renders of no known pool.
-fn compare_pool(
+async fn compare_pool(
     diff: &Diff,
     pool: &str,
     old_side: &Side,
     new_side: &Side,
     report: &mut Report,
-) -> Option<PoolDiff> {
+) -> anyhow::Result<Option<PoolDiff>> {
     let old = old_side.target(diff, pool, new_side, report);
     let new = new_side.target(diff, pool, old_side, report);
-    let (mut old, mut new) = old.zip(new)?;
+    let Some((mut old, mut new)) = old.zip(new) else { return Ok(None) };
     if old_side.render().is_some() {
         copy_settings(&new, &mut old);
     } else if new_side.render().is_some() {
@@ -146,9 +159,11 @@ fn compare_pool(
         }
         _ => verdict::after(Some(&old), &new),
     };
-    let changed = diff.compare((!pool.is_empty()).then_some(pool), &old, &new, verdict)?;
-    new_side.refuse_changes(&old, &new, report);
-    Some(changed)
+    let changed = diff.compare((!pool.is_empty()).then_some(pool), &old, &new, verdict);
+    if changed.is_some() {
+        new_side.refuse_changes(&old, &new, report).await?;
+    }
+    Ok(changed)
 }
 
 /// What a render cannot know is taken from the other side, so that it shows as no change.

@@ -60,6 +60,8 @@ pub(super) fn refused_kernel_arguments(
     inputs: &[&MachineConfig],
     manifests: &Manifests,
 ) -> Option<Finding> {
+    // `check_image` reports a list that no image could hold.
+    kargs::spell(&new.spec.kernel_arguments).ok()?;
     let refusal = kargs::check_updates(history, &new.spec.kernel_arguments).err()?;
     let last = inputs.iter().rfind(|input| !input.spec.kernel_arguments.is_empty());
     Some(match last.and_then(|input| manifests.get(Kind::MachineConfig, &input.name_any())) {

@@ -22,6 +22,7 @@ const OTHER_KINDS: [&str; 7] = [
     "PinnedImageSet",
 ];
 
+const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 const NAME_RULE: &str = "text of 1 to 253 lower-case letters, digits, '-' and '.'";
 const LABEL_RULE: &str = "at most 63 letters and digits, with '-', '_' or '.' between them";
 
@@ -66,12 +67,16 @@ impl Manifests {
             ("metadata.name", !is_object_name(object.name()), NAME_RULE),
         ];
         let labels = object.value_at(&["metadata", "labels"]);
+        let annotations = object.value_at(&["metadata", "annotations"]);
         let manifest = Manifest::of_file(kind, object);
         for (field, _, rule) in faults.into_iter().filter(|(_, is_broken, _)| *is_broken) {
             report.errors.push(manifest.finding(field, format!("must be {rule}")));
         }
         for (key, cause) in bad_labels(&labels) {
             report.errors.push(manifest.finding(&format!("metadata.labels.{key}"), cause));
+        }
+        for (field, cause) in bad_annotations(&annotations) {
+            report.errors.push(manifest.finding(&field, cause));
         }
         if let Some(earlier) = self.get(kind, manifest.name())
             && earlier.value() != manifest.value()
@@ -117,20 +122,38 @@ fn is_object_name(name: &str) -> bool {
     name.len() <= 253 && name.split('.').all(is_label)
 }
 
+fn is_word(text: &str) -> bool {
+    text.len() <= 63
+        && text.trim_matches(['-', '_', '.']) == text
+        && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
+}
+
+/// Why the API server would refuse the key of a label or an annotation.
+fn bad_key(key: &str) -> Option<String> {
+    let (domain, name) = key.split_once('/').unwrap_or(("none", key));
+    (!is_object_name(domain) || name.is_empty() || !is_word(name))
+        .then(|| format!("the key must be {LABEL_RULE}, after an optional DOMAIN/"))
+}
+
 /// The labels that the API server would refuse, each with the cause.
 fn bad_labels(labels: &Value) -> impl Iterator<Item = (&String, String)> {
-    let is_word = |text: &str| {
-        text.len() <= 63
-            && text.trim_matches(['-', '_', '.']) == text
-            && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
-    };
-    labels.as_object().into_iter().flatten().filter_map(move |(key, value)| {
-        let (domain, name) = key.split_once('/').unwrap_or(("none", key));
-        if !is_object_name(domain) || name.is_empty() || !is_word(name) {
-            Some((key, format!("the key must be {LABEL_RULE}, after an optional DOMAIN/")))
-        } else {
-            let is_valid = value.as_str().is_none_or(is_word);
-            (!is_valid).then(|| (key, format!("must be {LABEL_RULE}")))
-        }
+    labels.as_object().into_iter().flatten().filter_map(|(key, value)| {
+        let is_valid = value.as_str().is_none_or(is_word);
+        Some((key, bad_key(key).or_else(|| (!is_valid).then(|| format!("must be {LABEL_RULE}")))?))
     })
+}
+
+/// The fields of annotations that the API server would refuse, each with the cause.
+fn bad_annotations(annotations: &Value) -> Vec<(String, String)> {
+    let all = || annotations.as_object().into_iter().flatten();
+    let keys = all().filter_map(|(key, _)| {
+        Some((format!("metadata.annotations.{key}"), bad_key(&key.to_lowercase())?))
+    });
+    let bytes: usize =
+        all().map(|(key, value)| key.len() + value.as_str().map_or(0, str::len)).sum();
+    let size = (bytes > MAX_ANNOTATION_BYTES).then(|| {
+        let cause = format!("they take {bytes} bytes, over the limit of {MAX_ANNOTATION_BYTES}");
+        ("metadata.annotations".to_owned(), cause)
+    });
+    keys.chain(size).collect()
 }

@@ -35,7 +35,7 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    const ALL: [Self; 5] =
+    pub(crate) const ALL: [Self; 5] =
         [Self::MachineConfig, Self::Pool, Self::ControllerConfig, Self::OsConfig, Self::Policy];
 
     fn resource(self) -> ApiResource {
@@ -78,6 +78,10 @@ impl Manifest {
         self.live.clone().or_else(|| self.file.as_ref().map(FileObject::value)).unwrap_or_default()
     }
 
+    pub(crate) fn is_in_file(&self) -> bool {
+        self.file.is_some()
+    }
+
     pub(crate) fn place(&self, field: &str) -> Option<Place> {
         self.file.as_ref().map(|file| file.place(field))
     }
@@ -92,31 +96,30 @@ impl Manifest {
         }
     }
 
+    /// Why the API server would refuse this object, if it is from a file.
+    pub(crate) fn violations(&self) -> Vec<Finding> {
+        if !self.is_in_file() {
+            return Vec::new();
+        }
+        let violations = machinist_osconfig::schema::violations(&self.value()).into_iter();
+        violations.map(|violation| self.finding(&violation.field, violation.message)).collect()
+    }
+
     /// The object as the API server would store it: without nulls and unknown fields.
     pub(crate) fn decode<K: DeserializeOwned>(&self, report: &mut Report) -> Option<K> {
         let mut value = self.value();
         drop_nulls(&mut value);
-        let mut warn_of_unknown = |path: serde_ignored::Path<'_>| {
-            // A step into an Option shows as "?".
-            let field = path.to_string().replace("?.", "");
-            // Of the other kinds we know only the fields that we use.
-            let is_ours =
-                matches!(self.kind, Kind::MachineConfig | Kind::Policy) && self.file.is_some();
-            if is_ours && !["apiVersion", "kind", "status"].contains(&field.as_str()) {
-                report.warnings.push(self.finding(
-                    &field,
-                    "unknown field, which kubectl refuses or the API server drops",
-                ));
-            }
-        };
-        match serde_path_to_error::deserialize(serde_ignored::Deserializer::new(
-            value,
-            &mut warn_of_unknown,
-        )) {
+        match serde_path_to_error::deserialize(value) {
             Ok(object) => Some(object),
             Err(error) => {
                 let field = error.path().to_string();
                 let mut cause = error.inner().to_string();
+                // The string may be a secret that stands in the wrong field.
+                if let Some((_, rest)) = cause.split_once("invalid type: string \"")
+                    && let Some((_, expected)) = rest.rsplit_once("\", expected ")
+                {
+                    cause = format!("invalid type: string, expected {expected}");
+                }
                 // A number or a boolean is shown in backticks.
                 if cause.ends_with("`, expected a string") {
                     cause += "; put it in quotes";

@@ -1,6 +1,7 @@
 //! An image is a foundation plus one config layer.
 
 mod base;
+mod check;
 mod job;
 mod publish;
 
@@ -12,7 +13,7 @@ use std::{
 use bytes::Bytes;
 use futures::future::{OptionFuture, join_all, try_join_all};
 use machinist_layer::{
-    self as layer, ConfigLayer, Inputs, Stage, Supplied, Trust, WriteOutcome,
+    self as layer, ConfigLayer, Stage, Trust, WriteOutcome,
     index::{BaseFile, Filesystem},
 };
 use machinist_registry::{Digest, Error, Remote, Result};
@@ -201,16 +202,24 @@ impl Client {
                 WriteOutcome::Written(layer) => return Ok(layer),
                 WriteOutcome::Needs(files) => files,
             };
-            let mut by_layer = BTreeMap::<_, Vec<_>>::new();
-            for file in needed {
-                by_layer.entry(file.layer).or_default().push(file);
-            }
-            let extractions = by_layer
-                .into_iter()
-                .map(|(position, files)| transfer.extract(&below[position], files));
-            base_files.extend(try_join_all(extractions).await?.into_iter().flatten());
+            base_files.extend(extract(transfer, below, needed).await?);
         }
     }
+}
+
+/// Reads files whose contents the index of `below` did not keep.
+async fn extract(
+    transfer: &Transfer,
+    below: &[Layer],
+    needed: Vec<BaseFile>,
+) -> Result<Vec<(BaseFile, Bytes)>> {
+    let mut by_layer = BTreeMap::<_, Vec<_>>::new();
+    for file in needed {
+        by_layer.entry(file.layer).or_default().push(file);
+    }
+    let extractions =
+        by_layer.into_iter().map(|(position, files)| transfer.extract(&below[position], files));
+    Ok(try_join_all(extractions).await?.into_iter().flatten().collect())
 }
 
 fn write(
@@ -221,13 +230,6 @@ fn write(
     trust: Option<&Trust>,
     base_files: Vec<(BaseFile, Bytes)>,
 ) -> Result<WriteOutcome> {
-    let mut supplied = Supplied::default();
-    for (source, bytes) in &resolved.fetched {
-        supplied.add_remote(source, bytes.clone());
-    }
-    for (file, bytes) in base_files {
-        supplied.add_base_file(file, bytes);
-    }
     let stage = match purpose {
         Purpose::Provisional(_) => Stage::Provisional,
         Purpose::Final(None) => Stage::Final,
@@ -235,15 +237,6 @@ fn write(
             Stage::AfterJob { job_layers: job.layers, overridden: &job.overridden }
         }
     };
-    let Resolved { content, config, kernel_arguments, .. } = resolved;
-    let inputs = Inputs {
-        config,
-        kernel_arguments,
-        architecture,
-        name: &content.name,
-        spec: &content.spec,
-        stage,
-        trust,
-    };
-    layer::write(filesystem, &inputs, &supplied).map_err(Error::invalid)
+    let inputs = resolved.inputs(architecture, stage, trust);
+    layer::write(filesystem, &inputs, &resolved.supplied(base_files)).map_err(Error::invalid)
 }

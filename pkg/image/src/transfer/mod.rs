@@ -80,11 +80,15 @@ enum CopyFailure {
 
 impl Transfer {
     pub(crate) fn to_store(images: &Images, store: Arc<Store>, meter: Meter) -> Self {
-        Self { store: Some(store), meter: Arc::new(meter), ..Self::index_only(images) }
+        Self { store: Some(store), ..Self::index_only(images).with_meter(meter) }
     }
 
     pub(crate) fn index_only(images: &Images) -> Self {
         Self { images: images.clone(), store: None, meter: Arc::default(), held: Arc::default() }
+    }
+
+    pub(crate) fn with_meter(self, meter: Meter) -> Self {
+        Self { meter: Arc::new(meter), ..self }
     }
 
     fn known(&self) -> &Layers {

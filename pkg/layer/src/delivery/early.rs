@@ -10,7 +10,7 @@ use super::{EARLY_UNIT, UNIT_DIRECTORY};
 use crate::contents::Contents;
 use crate::install::{CONFIG_DIRECTORY, SEARCH_PATH};
 use crate::tree::Tree;
-use crate::{LayerError, StepResult, about};
+use crate::{LayerError, StepResult, Subject, about};
 
 /// Name prefixes of the units that the early pass, or the mount of `/var`, may wait for.
 const BEFORE_VAR: [&str; 20] = [
@@ -94,6 +94,7 @@ fn warn_of_unit_files(tree: &mut Tree, lines: &Lines) -> StepResult {
     let directory = tree.follow("/usr/local/lib/systemd")?;
     if lines.contains_key(&directory) {
         tree.warn(
+            Subject::path(directory),
             "systemd reads /usr/local/lib/systemd before it is delivered, so a change there takes \
              a second boot; use /etc/systemd"
                 .into(),

@@ -18,7 +18,7 @@ use crate::contents::Contents;
 use crate::index::Metadata;
 use crate::storage::{ConfiguredPaths, StatedFields};
 use crate::tree::{Body, EntryRole, Shape, Tree};
-use crate::{LayerError, Stage, StepResult, about};
+use crate::{LayerError, Stage, StepResult, Subject, about};
 
 const PAYLOADS: &str = "/usr/lib/machinist/files";
 const STATE: &str = "/var/lib/machinist/delivery";
@@ -57,7 +57,7 @@ pub(super) fn lines(
     let mut lines = Lines::new();
     for path in paths {
         let line = line(tree, accounts, path, listed.get(path));
-        let line = line.map_err(about("path", format!("{path:?}")))?;
+        let line = line.map_err(about("path", path.display()))?;
         lines.extend(line.map(|line| (path.into(), line)));
     }
     Ok(lines)
@@ -100,7 +100,7 @@ fn line(
     let sha256 = match payload {
         Some(contents) => {
             if stated.keeps_existing && kind == "file" && contents.size() > 0 {
-                tree.warn(format!(
+                tree.warn(Subject::path(path), format!(
                     "{text} is under /var and has no overwrite: it is made on hosts that lack it, \
                      and never updated"
                 ));

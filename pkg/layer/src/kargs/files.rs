@@ -11,7 +11,7 @@ use super::{KargsError, bootc, check_length, line, parse, spell_arguments, texts
 use crate::contents::Contents;
 use crate::index::Metadata;
 use crate::tree::{Body, EntryRole, Tree};
-use crate::{Inputs, LayerError, StepResult, about};
+use crate::{Inputs, LayerError, StepResult, Subject, about};
 
 const DIRECTORY: &str = "/usr/lib/bootc/kargs.d";
 const NAME: &str = "50-machinist.toml";
@@ -44,7 +44,7 @@ pub(crate) fn write(tree: &mut Tree, inputs: &Inputs) -> Result<(), LayerError> 
         declared.push(Argument::new("fips=1".into()));
     }
     for ignored in HugePages::read(&Group::HugePages.members(&declared)).1 {
-        tree.warn(format!(
+        tree.warn(Subject::Field("kernelArguments".into()), format!(
             "kernelArguments: {} is left out, since the kernel would ignore it; give each valid \
              size once, followed by its count",
             ignored.text()

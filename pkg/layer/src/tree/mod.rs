@@ -13,8 +13,8 @@ use std::ops::Bound;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::Stage;
 use super::contents::{Contents, Supplied};
+use super::{Effect, Remark, Stage, Subject};
 use crate::index::{BaseFile, Filesystem, Found, Inode, Metadata};
 
 /// Sorted so that a directory comes just before what it holds.
@@ -69,7 +69,7 @@ pub(super) struct Tree<'a> {
     below: RefCell<HashMap<OsString, Option<Rc<Found<'a>>>>>,
     reserved: HashSet<PathBuf>,
     needs: BTreeSet<BaseFile>,
-    warnings: BTreeSet<String>,
+    remarks: BTreeSet<Remark>,
     bytes_written: u64,
     bytes_asked_for: u64,
 }
@@ -88,7 +88,7 @@ impl<'a> Tree<'a> {
             below: RefCell::default(),
             reserved: HashSet::new(),
             needs: BTreeSet::new(),
-            warnings: BTreeSet::new(),
+            remarks: BTreeSet::new(),
             bytes_written: 0,
             bytes_asked_for: 0,
         }
@@ -98,7 +98,7 @@ impl<'a> Tree<'a> {
         std::mem::take(&mut self.needs).into_iter().collect()
     }
 
-    pub(super) fn finish(mut self) -> (Changes, Vec<String>) {
+    pub(super) fn finish(mut self) -> Changes {
         if let Stage::AfterJob { .. } = self.stage {
             // Drop unneeded entries, deepest first, so that a parent is dropped once it is empty.
             for path in self.changes.keys().rev().cloned().collect::<Vec<_>>() {
@@ -109,11 +109,25 @@ impl<'a> Tree<'a> {
                 }
             }
         }
-        (self.changes, self.warnings.into_iter().collect())
+        self.changes
     }
 
-    pub(super) fn warn(&mut self, warning: String) {
-        self.warnings.insert(warning);
+    pub(super) fn take_remarks(&mut self) -> BTreeSet<Remark> {
+        std::mem::take(&mut self.remarks)
+    }
+
+    pub(super) fn remark(&mut self, remark: Remark) {
+        self.remarks.insert(remark);
+    }
+
+    /// Says that `subject` will not have the effect that its author expects.
+    pub(super) fn warn(&mut self, subject: Subject, message: String) {
+        self.remark(Remark { message, effect: Effect::LeftOut, subject });
+    }
+
+    /// Whether the foundation has all the accounts, units and files that the image will have.
+    pub(super) fn has_whole_foundation(&self) -> bool {
+        !matches!(self.stage, Stage::Provisional | Stage::Incomplete)
     }
 
     pub(super) fn is_provisional(&self) -> bool {

@@ -4,6 +4,7 @@ mod admission;
 mod bootc;
 mod burst;
 mod cache;
+mod check;
 mod crane;
 mod disk;
 mod footprint;
@@ -29,6 +30,8 @@ pub(crate) enum Measure {
     Cache,
     /// CPU to render 100 and 1,000 MachineConfigs
     Render,
+    /// `machinist check` on 1,000 MachineConfigs
+    Check,
     /// Peak memory of `machinist render` for 8 MB of YAML
     Reading,
     /// CPU and latency of an admission review
@@ -68,6 +71,7 @@ impl Measure {
             Self::Cache => cache::measure(bench, figures).await,
             Self::Render => render::measure(bench, figures).await,
             Self::Reading => reading::measure(bench, figures),
+            Self::Check => check::measure(bench, figures),
             Self::Admission => admission::measure(bench, figures).await,
             Self::Burst => burst::measure(bench, figures).await,
             Self::Preview => preview::measure(bench, figures).await,

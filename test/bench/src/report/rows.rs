@@ -111,6 +111,7 @@ const ALONE: &[Row] = &[
     row("All CPU for that edit of 100, API calls included", Seconds, "render.100", &[], NONE),
     row("All CPU for that edit of 1,000", Seconds, "render.1000", &[], NONE),
     row("Growth from 100 to 1,000", Times, "render.growth", &[], AtMost(10.0)),
+    row("`check` on 1,000 MachineConfigs, with 5,000 files", Seconds, "check.1000", &[], AtMost(1.0)),
     row("JSON of 1,000 MachineConfigs and their renders", Bytes, "cache.json", &[], NONE),
     row("Memory that they add, over that JSON", Times, "cache.to_json", &[], AtMost(1.2)),
     row("`render` on 8 MB of MachineConfigs: peak memory", Bytes, "reading.configs", &[], AtMost(150e6)),

@@ -78,12 +78,28 @@ impl Slot {
         transfer: &Transfer,
         layers: &[Layer],
     ) -> Option<Self> {
-        let slot = Self::new(client, store, transfer, layers)?;
+        let slot = Self::new(client, Some(store), transfer, layers)?;
         tokio::join!(slot.load(), slot.recall_last_push());
         Some(slot)
     }
 
-    fn new(client: &Client, store: &Store, transfer: &Transfer, layers: &[Layer]) -> Option<Self> {
+    /// As [`recall`](Self::recall) with no destination, so only a folder is used.
+    pub(crate) async fn recall_local(
+        client: &Client,
+        transfer: &Transfer,
+        layers: &[Layer],
+    ) -> Option<Self> {
+        let slot = Self::new(client, None, transfer, layers)?;
+        slot.load().await;
+        Some(slot)
+    }
+
+    fn new(
+        client: &Client,
+        store: Option<&Store>,
+        transfer: &Transfer,
+        layers: &[Layer],
+    ) -> Option<Self> {
         let bytes = layers.iter().map(|layer| layer.blob.size).fold(0, u64::saturating_add);
         let pays = |least| layers.len() >= MIN_LAYERS || bytes >= least;
         let layers: Vec<_> = layers.iter().map(|layer| layer.blob.digest.clone()).collect();
@@ -95,7 +111,7 @@ impl Slot {
                 (folder.file().display().to_string(), Place::Folder(folder))
             }
             IndexStore::Repository { secret } if pays(MIN_BYTES_FOR_REPOSITORY) => {
-                let artifact = Artifact::new(client, store, secret, &name())?;
+                let artifact = Artifact::new(client, store?, secret, &name())?;
                 (artifact.repository.reference.to_string(), Place::Repository(artifact))
             }
             _ => return None,
@@ -164,6 +180,11 @@ impl Slot {
         {
             folder.note_push(&repository.name, &manifest).await;
         }
+        self.save_indexes(pool).await;
+    }
+
+    /// As [`save`](Self::save), when no image was published.
+    pub(crate) async fn save_indexes(self, pool: &str) {
         let Some(bundle) = self.unsaved() else { return };
         self.note_saved(bundle.files.keys().cloned().collect());
         let (is_local, pool) = (matches!(self.place, Place::Folder(_)), pool.to_owned());
