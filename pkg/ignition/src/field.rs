@@ -6,7 +6,6 @@
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
-use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
 use crate::report::{FieldReport, Segment};
@@ -182,25 +181,36 @@ impl<T: Entry> Field for Vec<T> {
     }
 
     fn merge(layers: Vec<Self>, key: Key) -> Self {
+        let mut merged = Vec::with_capacity(layers.iter().map(Vec::len).sum());
         let entries = layers.into_iter().flatten();
         if key.repeats {
-            return entries.collect();
+            merged.extend(entries);
+            return merged;
         }
-        // An entry that comes back after its removal goes last, so it is a new generation.
-        let mut removals = HashMap::<String, usize>::new();
-        let mut groups = IndexMap::<(String, usize), Vec<T>>::new();
+        // Most entries appear once, so only the others get a list, by the position of the first.
+        let mut positions = HashMap::<String, usize>::new();
+        let (mut overrides, mut removed) = (HashMap::<usize, Vec<T>>::new(), HashSet::new());
         for entry in entries {
-            let id = entry.id().into_owned();
-            let generation = removals.get(&id).copied().unwrap_or_default();
-            let group = groups.entry((id, generation)).or_insert_with(|| Vec::with_capacity(1));
-            if entry.removes() && !group.is_empty() {
-                removals.insert(entry.id().into_owned(), generation + 1);
-                group.clear();
-            } else {
-                group.push(entry);
+            match positions.get(&*entry.id()).copied() {
+                // An entry that comes back after its removal goes last.
+                Some(position) if entry.removes() => {
+                    positions.remove(&*entry.id());
+                    removed.insert(position);
+                }
+                Some(position) => overrides.entry(position).or_default().push(entry),
+                None => {
+                    positions.insert(entry.id().into_owned(), merged.len());
+                    merged.push(entry);
+                }
             }
         }
-        groups.into_values().filter(|group| !group.is_empty()).map(|g| T::merge(g, key)).collect()
+        for (position, mut layers) in overrides {
+            layers.insert(0, std::mem::take(&mut merged[position]));
+            merged[position] = T::merge(layers, key);
+        }
+        let mut is_removed = (0..).map(|position| removed.contains(&position));
+        merged.retain(|_| is_removed.next() == Some(false));
+        merged
     }
 }
 

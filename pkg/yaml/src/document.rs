@@ -20,10 +20,11 @@ pub struct Document {
 
 impl Document {
     pub(crate) fn parse(
-        text: String,
+        mut text: String,
         lines_before: usize,
         allowance: &mut Allowance,
     ) -> Result<Self, Error> {
+        text.shrink_to_fit();
         let root = parse(&text, allowance)
             .map_err(|error| Error { line: lines_before + error.line, ..error })?;
         let document = Self { text: text.into(), lines_before, root };
