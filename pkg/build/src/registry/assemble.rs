@@ -117,6 +117,12 @@ impl Assembly {
 
         let foundation = match &self.source {
             Source::Base => Foundation::Base(base),
+            // Anyone who can push can move the result's tag, so a signature must not rest on it.
+            Source::Job { digest: None, .. } if access.signer.is_some() => {
+                let cause = "the Job's pod is gone, so the digest of its image is unknown, and the \
+                             image cannot be signed; ask for a rebuild";
+                return Ok(TaskResult::Failed(cause.into()));
+            }
             Source::Job { digest, .. } => {
                 let pinned = digest.clone().map(|digest| tags.result.with_digest(digest));
                 let result = access.push.at(pinned.unwrap_or_else(|| tags.result.clone()));

@@ -9,7 +9,7 @@ use http::{
 use super::Repository;
 use crate::{
     Digest, Error, ErrorKind, Result,
-    net::{Body, Reply, Request, retried},
+    net::{Body, Reply, Request, Retry, retried},
     oci::{self, Blob},
 };
 
@@ -59,18 +59,22 @@ impl Repository {
         retried(|| self.write_manifest(manifest.digest.as_str(), manifest)).await
     }
 
-    /// Stores a manifest under a tag.
+    /// Stores a manifest under a tag, which the caller has seen not to name it yet.
     pub async fn put_tag(&self, tag: &str, manifest: &Blob) -> Result<()> {
-        match retried(|| self.write_manifest(tag, manifest)).await {
-            // An immutable tag may have been written by a try whose reply was lost, or by another
-            // writer of the same image.
-            Err(error)
-                if error.kind() == ErrorKind::Refused && self.tag_names(tag, manifest).await? =>
-            {
-                Ok(())
+        let mut retry = Retry::default();
+        while let Err(error) = self.write_manifest(tag, manifest).await {
+            let is_refusal = error.kind() == ErrorKind::Refused;
+            if !is_refusal {
+                retry.after(error.clone()).await?;
             }
-            result => result,
+            // Only the reply may have been lost, or another writer of the same image came first.
+            if self.tag_names(tag, manifest).await? {
+                break;
+            } else if is_refusal {
+                return Err(error);
+            }
         }
+        Ok(())
     }
 
     /// Whether the tag is known to name this manifest. A login that may only push cannot tell.
