@@ -26,6 +26,7 @@ mod proxy;
 mod resource_override;
 mod run;
 mod settings;
+mod signatures;
 mod soak;
 mod state;
 mod steps;

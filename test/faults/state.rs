@@ -6,6 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use machinist_harness::{Api, ApiError};
 use serde_json::Value;
 
+use crate::signatures::is_attachment_tag;
 use crate::store::is_scratch;
 use crate::world::World;
 
@@ -98,12 +99,17 @@ impl State {
             }
         }
 
-        for digest in registry.digests() {
+        for digest in registry.digests().into_iter().filter(|it| registry.signers(it).is_empty()) {
             let path = format!("image {}", writer.comparable(&digest));
             writer.set(path, &registry.layers(&digest).join(" "));
         }
         for (tag, digest) in registry.tags() {
-            writer.add(&format!("tag {tag}"), &digest.into(), &Value::Null);
+            let named = if is_attachment_tag(&tag) && !digest.is_empty() {
+                Vec::from_iter(registry.signers(&digest)).join(" ")
+            } else {
+                digest
+            };
+            writer.add(&format!("tag {tag}"), &named.into(), &Value::Null);
         }
         writer.set("Jobs created".into(), &jobs.len().to_string());
         Ok(writer.state)

@@ -13,7 +13,7 @@ use crate::resource_override::{self as overrides, CRO, NEXT_SECRET, OPERAND, SEC
 use crate::state::BOOTC_POOLS;
 use crate::store::{BASE, BASE_VERSION, HOST, REPOSITORY, is_scratch, local};
 use crate::world::{World, schemaless_crd};
-use crate::{declared, kubelet, observer};
+use crate::{declared, kubelet, observer, signatures};
 
 const WORKER: &str = "worker";
 const BOOTC: &str = "node.bootc.dev/v1alpha1";
@@ -36,6 +36,10 @@ pub(crate) enum Step {
     FinishJob,
     /// Adds [`MOTD`] to the policy's `jobInputs`, so that a Job must run.
     WidenJobInputs,
+    /// Gives the signing Secret this many keys.
+    SetKeys(usize),
+    /// Creates a policy with `signing.trust`.
+    Sign,
     Restore(Backup),
     InstallBootc,
     Follow,
@@ -85,6 +89,8 @@ impl Step {
             }
             Self::NarrowJobInputs => world.pool().set_job_inputs(&["/etc/pki/**"]).await,
             Self::WidenJobInputs => world.pool().set_job_inputs(&["/etc/pki/**", MOTD]).await,
+            Self::SetKeys(count) => signatures::set_keys(api, count).await,
+            Self::Sign => signatures::switch_on(api, WORKER).await,
             Self::Restore(backup) => backup::restore(world, backup).await,
             Self::ConfigureJob => world.pool().configure(pool::steps("RUN make")).await,
             Self::RunJob => kubelet::run_job(world).await,
@@ -167,6 +173,9 @@ impl Step {
             Self::ConfigureJob | Self::WidenJobInputs => {
                 api.wait_list("Job", |jobs| jobs.len() == 1).await;
             }
+            Self::Sign => wait_trusting(world, 1).await,
+            Self::SetKeys(1) => {}
+            Self::SetKeys(count) => wait_trusting(world, count).await,
             Self::Restore(_) => {
                 wait_file(world, MADE.0, MADE.1).await;
                 wait_file(world, BASE_VERSION, "old").await;
@@ -248,6 +257,15 @@ pub(crate) async fn wait_file(world: &World, path: &str, contents: &str) {
         (image.text(path) == contents).then_some(()).ok_or(image.text(path).to_owned())
     };
     world.wait_for(&format!("the image's {path} says {contents}"), probe).await;
+}
+
+/// Waits until the config is ready with an image that trusts this many keys.
+async fn wait_trusting(world: &World, count: usize) {
+    let trusted = async || {
+        let build = world.cluster.get(BUILD, &world.pool().wait_ready().await.name).await;
+        signatures::key_ids(&build, "machinist/foundation", "trust").len()
+    };
+    eventually_eq("the image trusts the keys", count, trusted).await;
 }
 
 /// Waits until one build is left, and every image in the registry is a finished one.

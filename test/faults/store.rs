@@ -126,7 +126,8 @@ impl Contents {
         layers.map(|layer| layer["digest"].as_str().unwrap().to_owned()).collect()
     }
 
-    fn manifest(&self, digest: &str) -> Value {
+    /// A manifest, or another blob that is JSON.
+    pub(crate) fn manifest(&self, digest: &str) -> Value {
         let hex = digest.trim_start_matches("sha256:");
         let path = self.blobs.join(&hex[..2]).join(hex).join("data");
         serde_json::from_slice(&fs::read(path).unwrap()).unwrap()

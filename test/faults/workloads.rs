@@ -99,6 +99,18 @@ pub(crate) const WORKLOADS: &[Workload] = &[
     },
     Workload { name: "recreate", controllers: &IMAGES, prelude: &[BUILT], stages: &[&[Recreate]] },
     Workload {
+        name: "signing",
+        controllers: &IMAGES,
+        prelude: &[&[CreatePool, Configure, SetKeys(1), Start]],
+        stages: &[&[Sign]],
+    },
+    Workload {
+        name: "second-key",
+        controllers: &IMAGES,
+        prelude: &[&[CreatePool, SetKeys(1), Sign, Configure, Start]],
+        stages: &[&[SetKeys(2)]],
+    },
+    Workload {
         name: "job-build",
         controllers: &IMAGES,
         prelude: &[&[CreatePool, Start]],

@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::Check;
 use crate::pool::{BUILD, CONFIG, POOL, key, name, text};
 use crate::proxy::Call;
+use crate::signatures::{is_attachment_tag, key_ids};
 use crate::store::{Contents, is_scratch};
 
 /// For how long a config must have been ready with an image before nodes get it.
@@ -78,7 +79,8 @@ impl Images {
     pub(super) fn check_finished_images(&self) -> Check {
         let mut finished = self.finished.lock();
         let now = BTreeMap::from_iter(self.registry.tags());
-        for (tag, digest) in now.iter().filter(|(tag, it)| !is_scratch(tag) && !it.is_empty()) {
+        let is_image = |tag: &str| !is_scratch(tag) && !is_attachment_tag(tag);
+        for (tag, digest) in now.iter().filter(|(tag, it)| is_image(tag) && !it.is_empty()) {
             let first = finished.entry(tag.clone()).or_insert_with(|| digest.clone());
             if first != digest {
                 return Err(format!("the tag {tag} has moved from {first} to {digest}"));
@@ -88,14 +90,22 @@ impl Images {
         lost.map_or(Ok(()), |tag| Err(format!("the finished image {tag} has been deleted")))
     }
 
-    /// The registry has the image that a config or a build names.
+    /// The registry has the image that a config or a build names, and its signatures.
     pub(super) fn check_claim(&self, object: &Value) -> Check {
         let status = &object["status"];
         match status["currentImagePullSpec"].as_str().or(status["digestedImagePushSpec"].as_str()) {
             Some(image) if !self.registry.has(image) => {
                 Err(format!("{} names {image}, which cannot be pulled", describe(object)))
             }
-            _ => Ok(()),
+            Some(image) => {
+                let mut keys = key_ids(object, "machinist/foundation", "trust");
+                keys.extend(key_ids(object, "machinist/signed-with", "keys"));
+                let history = object["metadata"]["annotations"]["machinist/image-history"].as_str();
+                let earlier =
+                    history.unwrap_or_default().lines().flat_map(|it| it.split(' ').next());
+                earlier.chain([image]).try_for_each(|it| self.registry.check_signed(it, &keys))
+            }
+            None => Ok(()),
         }
     }
 

@@ -17,6 +17,7 @@ mod preview;
 mod reading;
 mod render;
 mod scale;
+mod signing;
 mod sources;
 
 use crate::Bench;
@@ -48,6 +49,8 @@ pub(crate) enum Measure {
     Handover,
     /// From a change to its image, with no Job
     Image,
+    /// The same for an image that is signed
+    Signing,
     /// The manager's reads and memory on a base shaped like fedora-bootc
     Bootc,
     /// The same with ten times the files
@@ -79,6 +82,7 @@ impl Measure {
             Self::Observers => observers::measure(bench, figures).await,
             Self::Handover => handover::measure(bench, figures).await,
             Self::Image => image::measure(bench, figures).await,
+            Self::Signing => signing::measure(bench, figures).await,
             Self::Bootc => bootc::measure(bench, "bootc", 1, figures).await,
             Self::Tenfold => bootc::measure(bench, "tenfold", 10, figures).await,
             Self::Crane => crane::measure(bench, figures).await,

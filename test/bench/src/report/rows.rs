@@ -73,6 +73,7 @@ const IMAGES: &[Row] = &[
     row("Small base: compressed size", Bytes, "small.bytes", &[], NONE),
     row("Small base: first image, and `gzip -dc`", Seconds, "small.first", &["small.gzip"], Gain(0.67)),
     row("Small base: edit to digest, and a buildah Job", Seconds, "small.edit", &["buildah"], Gain(20.0)),
+    row("Edit to digest with signing, and without", Seconds, "signed.edit", &["unsigned.edit"], Growth(1.25)),
     row("Large base: compressed size", Bytes, "large.bytes", &[], NONE),
     row("Large base: paths", Count, "large.paths", &[], NONE),
     row("Large base: first image, and `gzip -dc`", Seconds, "large.first", &["large.gzip"], Gain(0.67)),
