@@ -10,6 +10,7 @@ mod overcommit;
 mod reader;
 mod roll_a_workload;
 mod rotate_a_ca;
+mod sign_images;
 mod steps;
 mod walkthrough;
 
