@@ -6,6 +6,7 @@ use super::verifiers::Cosign;
 use super::*;
 use crate::build::pool::BUILD;
 use crate::build::site::{PATCHED, Site};
+use crate::registry::front::{Act, Front, Seen};
 
 fn verifying(keys: &[&Key]) -> Value {
     json!({"base": {"publicKeys": Vec::from_iter(keys.iter().map(|key| key.public()))}})
@@ -45,7 +46,15 @@ async fn the_command_takes_either_format_and_reads_no_layer_of_a_base_that_fails
     let malformed = json!({"base": {"publicKeys": ["cosign.pub"]}});
     assert_refused(build(&old, &tag, "", malformed, &[]).await, "spec.base.publicKeys[0]");
 
-    for base in [format!("{}/base:old", registry.host()), new] {
+    // This stands in for a registry that lists referrers itself, and has no tag for them.
+    let front = Front::before(registry.host()).await;
+    front.rule(|seen| match seen.target.replace("/referrers/sha256:", "/manifests/sha256-") {
+        target if target != seen.target => Act::PassAs(Seen { target, ..seen.clone() }),
+        target if target.contains("/manifests/sha256-") => Act::status(404),
+        _ => Act::Pass,
+    });
+    let listed = new.replace(registry.host(), &front.host);
+    for base in [format!("{}/base:old", registry.host()), new, listed] {
         build(&base, &tag, "", verifying(&[&other, &key]), &[]).await.unwrap();
     }
 }

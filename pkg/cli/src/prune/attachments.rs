@@ -46,6 +46,9 @@ impl PoolPruner<'_> {
         let mut tags = Vec::from_iter(
             all.filter(|it| tags::subject_of(it).as_ref() == Some(subject)).cloned(),
         );
+        if tags.is_empty() {
+            return Ok(());
+        }
         tags.sort_by_key(|tag| *tag == signature_tag(subject));
         if self.is_internal {
             return image_streams::delete_tags(self.cluster, self.survey.reference(), &tags).await;

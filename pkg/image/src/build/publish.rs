@@ -113,7 +113,7 @@ impl<'a> Assembled<'a> {
             .await
             .map_err(|error| store.blame(error))?;
         if !probes.contains(&false) {
-            match self.put_manifests(store).await {
+            match store.put_manifests(&self.top, &self.parts).await {
                 Ok(()) => return Ok(self.top.digest.clone()),
                 Err(error) if matches!(error.kind(), ErrorKind::Refused | ErrorKind::NotFound) => {
                     tracing::debug!(%error, "checking that the registry still has every layer");
@@ -126,20 +126,12 @@ impl<'a> Assembled<'a> {
             transfer.prepare(&image.layers).await?;
         }
         self.put_blobs(store).await.map_err(|error| store.blame(error))?;
-        self.put_manifests(store).await.map_err(|error| store.blame(error))?;
+        store.put_manifests(&self.top, &self.parts).await.map_err(|error| store.blame(error))?;
         Ok(self.top.digest.clone())
     }
 
     async fn put_blobs(&self, store: &Store) -> Result<()> {
         try_join_all(self.blobs.values().map(|blob| store.put_blob(blob))).await.map(drop)
-    }
-
-    async fn put_manifests(&self, store: &Store) -> Result<()> {
-        let is_tagged = store.is_tagged(&self.top).await?;
-        try_join_all(self.parts.iter().map(|manifest| store.put_manifest(manifest))).await?;
-        // Harbor and Quay refuse any write to an immutable tag. The write by digest still makes
-        // the registry check that it has every blob.
-        if is_tagged { store.put_manifest(&self.top).await } else { store.put_tag(&self.top).await }
     }
 }
 

@@ -4,6 +4,7 @@ mod layout;
 
 use std::{path::PathBuf, sync::Arc};
 
+use futures::future::try_join_all;
 use machinist_registry::{
     Access, Credentials, Digest, Error, ErrorKind, Remote, Repository, Result, check_tag,
     net::Body,
@@ -120,39 +121,31 @@ impl Store {
         }
     }
 
-    /// Stores a manifest without a tag.
-    pub(crate) async fn put_manifest(&self, manifest: &Blob) -> Result<()> {
+    /// Stores a manifest under its tag, which makes it visible, after the `parts` that it lists.
+    pub(crate) async fn put_manifests(&self, top: &Blob, parts: &[Blob]) -> Result<()> {
         match self {
-            Self::Registry { repository, .. } => repository.put_manifest(manifest).await,
-            Self::Layout(_) => self.put_blob(manifest).await,
-        }
-    }
-
-    /// Whether a registry's tag names this manifest already. Fails if the tag is fixed and names
-    /// another image. Registries have no conditional write, so this comes as late as it can.
-    pub(crate) async fn is_tagged(&self, manifest: &Blob) -> Result<bool> {
-        let Self::Registry { repository, may_move_tag, .. } = self else { return Ok(false) };
-        let tag = repository.reference.version();
-        if *may_move_tag {
-            return repository.tag_names(tag, manifest).await;
-        }
-        match repository.find_manifest(tag).await? {
-            Some((other, _)) if other != manifest.digest => {
-                Err(Error::new(ErrorKind::TagTaken, format!("the tag already names {other}")))
-            }
-            found => Ok(found.is_some()),
-        }
-    }
-
-    /// Stores the image's manifest or index under its tag, which makes it visible.
-    pub(crate) async fn put_tag(&self, manifest: &Blob) -> Result<()> {
-        match self {
-            Self::Registry { repository, .. } => {
-                repository.put_tag(repository.reference.version(), manifest).await
+            Self::Registry { repository, may_move_tag, .. } => {
+                // Registries have no conditional write, so the tag is read as late as it can be.
+                let tag = repository.reference.version();
+                let is_tagged = if *may_move_tag {
+                    repository.tag_names(tag, top).await?
+                } else {
+                    fixed_tag_names(repository, top).await?
+                };
+                try_join_all(parts.iter().map(|part| repository.put_manifest(part))).await?;
+                // Harbor and Quay refuse any write to an immutable tag. The write by digest still
+                // makes the registry check that it has every blob.
+                if is_tagged {
+                    repository.put_manifest(top).await
+                } else {
+                    repository.put_tag(tag, top).await
+                }
             }
             Self::Layout(layout) => {
-                self.put_blob(manifest).await?;
-                layout.put_tag(manifest.descriptor()).await
+                for manifest in parts.iter().chain([top]) {
+                    self.put_blob(manifest).await?;
+                }
+                layout.put_tag(top.descriptor()).await
             }
         }
     }
@@ -165,6 +158,16 @@ impl Store {
             }
             Self::Layout(layout) => error.context(format!("writing to {}", layout.path.display())),
         }
+    }
+}
+
+/// Whether the repository's tag names this manifest already. Fails if it names another.
+async fn fixed_tag_names(repository: &Repository, manifest: &Blob) -> Result<bool> {
+    match repository.find_manifest(repository.reference.version()).await? {
+        Some((other, _)) if other != manifest.digest => {
+            Err(Error::new(ErrorKind::TagTaken, format!("the tag already names {other}")))
+        }
+        found => Ok(found.is_some()),
     }
 }
 

@@ -122,6 +122,6 @@ impl Artifact {
         });
         self.store.put_blob(&config).await?;
         self.store.put_blob(&bundle).await?;
-        self.store.put_tag(&Blob::json(oci::MANIFEST, &manifest)?).await
+        self.store.put_manifests(&Blob::json(oci::MANIFEST, &manifest)?, &[]).await
     }
 }
