@@ -12,7 +12,10 @@ fn new_key() -> SigningKey {
 
 impl World {
     fn signer(self, signer: Option<Signer>) -> Self {
-        self.with(|it| it.signing.signer = Ok(signer))
+        self.with(|it| {
+            it.push_access.as_mut().unwrap().signer.clone_from(&signer);
+            it.signing.signer = Ok(signer);
+        })
     }
 
     fn signing(self, keys: &[&SigningKey]) -> Self {
@@ -37,7 +40,10 @@ impl World {
 
     fn base_key(self, key: &SigningKey) -> Self {
         let spec = json!({"base": {"publicKeys": [key.public().to_pem()]}});
-        self.with(|it| it.policy = from_value(json!({"metadata": {}, "spec": spec})).unwrap())
+        self.with(|it| {
+            it.access.as_mut().unwrap().base_keys = vec![key.public().clone()];
+            it.policy = from_value(json!({"metadata": {}, "spec": spec})).unwrap();
+        })
     }
 
     fn refusing(self, reason: &'static str) -> Self {
