@@ -53,7 +53,7 @@
 {{- define "machinist.rules.scc" }}
 - apiGroups: [security.openshift.io]
   resources: [securitycontextconstraints]
-  resourceNames: [{{ include "machinist.clusterName" . }}-build]
+  resourceNames: [{{ .Release.Namespace }}.{{ include "machinist.fullname" . }}-build]
   verbs: [use]
 {{- end }}
 
@@ -77,7 +77,7 @@ imagePullSecrets:
 apiVersion: security.openshift.io/v1
 kind: SecurityContextConstraints
 metadata:
-  name: {{ include "machinist.clusterName" . }}-build
+  name: {{ .Release.Namespace }}.{{ include "machinist.fullname" . }}-build
   labels:
     {{- include "machinist.labels" . | nindent 4 }}
 priority: null
