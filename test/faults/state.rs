@@ -23,7 +23,8 @@ const IGNORED: [&str; 7] = [
     "clusterIPs",
 ];
 /// Fields whose presence counts, but whose value depends on the time or on a UID.
-const OPAQUE: [&str; 7] = [
+const OPAQUE: [&str; 8] = [
+    "since",
     "certsRotateAt",
     "lastTransitionTime",
     "lastUpdateTime",
@@ -154,6 +155,10 @@ impl Writer {
                         // The manager draws its key at random.
                         key if key.starts_with("checksum.machinist.dev/secret.") => {
                             self.set(path, "set")
+                        }
+                        "machinist/image-log" => {
+                            let log = serde_json::from_str(field.as_str().unwrap()).unwrap();
+                            self.add(&path, &log, generation)
                         }
                         key if OPAQUE.contains(&key) => self.set(path, "set"),
                         _ => self.add(&path, field, generation),

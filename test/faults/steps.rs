@@ -28,6 +28,8 @@ pub(crate) enum Step {
     /// The base's tag moves, and its old image is dropped.
     MoveBase,
     Rebuild,
+    /// Creates a policy that follows the base, with a short minimum age.
+    FollowBase,
     Recreate,
     /// Creates a policy whose `jobInputs` leave out [`MOTD`].
     NarrowJobInputs,
@@ -81,6 +83,10 @@ impl Step {
             Self::Rebuild => {
                 world.proxy.invariants.images.expect_rebuild(WORKER);
                 world.pool().annotate("rebuild", "").await;
+            }
+            Self::FollowBase => {
+                world.proxy.invariants.images.expect_rebuild(WORKER);
+                world.pool().set_policy(json!({"base": {"follow": {"minimumAge": "1s"}}})).await;
             }
             Self::Recreate => {
                 api.delete(CONFIG, WORKER).await;
@@ -169,7 +175,7 @@ impl Step {
                 assert!(api.list("Job").await.is_empty(), "an edit has started a Job");
             }
             Self::MoveBase | Self::NarrowJobInputs | Self::SetPaused(_) => {}
-            Self::Rebuild => wait_file(world, BASE_VERSION, "new").await,
+            Self::Rebuild | Self::FollowBase => wait_file(world, BASE_VERSION, "new").await,
             Self::ConfigureJob | Self::WidenJobInputs => {
                 api.wait_list("Job", |jobs| jobs.len() == 1).await;
             }

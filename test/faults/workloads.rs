@@ -35,8 +35,15 @@ const IMAGE_KINDS: &[&str] = &[
 const IMAGES: Controllers =
     Controllers { flags: &["--controllers=render,build"], kinds: IMAGE_KINDS };
 
+/// For the workloads that move the base's tag. A manager polls the tag when it starts, so a fault
+/// that restarts it would have it report an update that is not due in the run without faults.
+const UNPOLLED: Controllers = Controllers {
+    flags: &["--controllers=render,build", "--base-poll-interval=0s"],
+    kinds: IMAGE_KINDS,
+};
+
 const NO_HISTORY: Controllers = Controllers {
-    flags: &["--controllers=render,build", "--build-history-limit=0"],
+    flags: &["--controllers=render,build", "--base-poll-interval=0s", "--build-history-limit=0"],
     kinds: IMAGE_KINDS,
 };
 
@@ -97,6 +104,12 @@ pub(crate) const WORKLOADS: &[Workload] = &[
         prelude: &[BUILT],
         stages: &[&[MoveBase, Rebuild]],
     },
+    Workload {
+        name: "follow",
+        controllers: &UNPOLLED,
+        prelude: &[BUILT],
+        stages: &[&[MoveBase, FollowBase]],
+    },
     Workload { name: "recreate", controllers: &IMAGES, prelude: &[BUILT], stages: &[&[Recreate]] },
     Workload {
         name: "signing",
@@ -118,19 +131,19 @@ pub(crate) const WORKLOADS: &[Workload] = &[
     },
     Workload {
         name: "job-inputs",
-        controllers: &IMAGES,
+        controllers: &UNPOLLED,
         prelude: &[JOB_STARTED, &[FinishJob]],
         stages: &[&[MoveBase, SetMotd("two")], &[WidenJobInputs]],
     },
     Workload {
         name: "restore",
-        controllers: &IMAGES,
+        controllers: &UNPOLLED,
         prelude: &[JOB_STARTED, &[FinishJob]],
         stages: &[&[MoveBase, Restore(Backup::Declared)]],
     },
     Workload {
         name: "restore-builds",
-        controllers: &IMAGES,
+        controllers: &UNPOLLED,
         prelude: &[JOB_STARTED, &[FinishJob]],
         stages: &[&[MoveBase, Restore(Backup::Everything)]],
     },

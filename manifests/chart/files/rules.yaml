@@ -75,6 +75,27 @@ groups:
           summary: The build of the pool {{ $labels.pool }} waits for a Secret, a registry or a pod.
           description: The condition Ready of the MachineOSConfig {{ $labels.pool }} has the cause.
 
+      - alert: MachinistBaseOutdated
+        expr: |
+          max by (namespace, pool) (machinist_base_update_available{namespace='machinist', service='machinist-metrics'}) == 1
+          unless on (pool) machinist_base_update_waiting{namespace='machinist', service='machinist-metrics'} == 1
+        for: 6h
+        labels:
+          severity: warning
+        annotations:
+          summary: The pool {{ $labels.pool }} is built on an older base image than its tag names.
+          description: The condition BaseUpdateAvailable of the MachineOSConfig {{ $labels.pool }} says more.
+
+      - alert: MachinistBaseNotChecked
+        expr: |
+          max by (namespace, pool) (machinist_base_check_failing{namespace='machinist', service='machinist-metrics'}) == 1
+        for: 6h
+        labels:
+          severity: warning
+        annotations:
+          summary: An update of the base image of the pool {{ $labels.pool }} would go unnoticed.
+          description: The requests for the base's tag fail. The leader's log has the cause.
+
       - alert: MachinistObserverDegraded
         expr: |
           max by (namespace, sink) (machinist_config_observer_degraded{namespace='machinist', service='machinist-metrics'}) == 1

@@ -7,6 +7,8 @@ use kube::Resource;
 use kube::core::ObjectMeta;
 use serde::Deserialize;
 
+use crate::{keys, meta};
+
 /// bootc-operator's group of nodes that run one image.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -40,6 +42,17 @@ impl BootcNodePool {
     /// The image that its nodes should run.
     pub fn image(&self) -> &str {
         &self.spec.image.r#ref
+    }
+
+    /// The images that machinist has given it, the latest first. Those that a pin went back from
+    /// are left out.
+    pub fn handed_over(&self) -> Vec<&str> {
+        meta::annotation(self, keys::HANDED_OVER).unwrap_or_default().split_whitespace().collect()
+    }
+
+    /// The digest that all of its nodes run, or else an empty string.
+    pub fn deployed_digest(&self) -> &str {
+        &self.status.deployed_digest
     }
 
     /// The images or digests that its nodes run or are moving to. Some may be empty.

@@ -40,6 +40,12 @@ pub const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";
 pub const IMAGE_HISTORY: &str = "machinist/image-history";
 /// On a build: what it is made from, as JSON. `machinist diff` reads its `kernelArguments`.
 pub const FOUNDATION: &str = "machinist/foundation";
+/// On a config: its [`ImageLog`](crate::os_build::ImageLog).
+pub const IMAGE_LOG: &str = "machinist/image-log";
+/// On a render: its [`SourceHashes`](crate::os_build::SourceHashes).
+pub const SOURCE_HASHES: &str = "machinist/source-hashes";
+/// On a BootcNodePool: see [`BootcNodePool::handed_over`](crate::bootc::BootcNodePool::handed_over).
+pub const HANDED_OVER: &str = "machinist/handed-over";
 /// On a Job: the image that its stage `configs` starts from.
 pub const PROVISIONAL_IMAGE: &str = "machinist/provisional-image";
 /// On a Job's ConfigMap and Secrets: a hash that shows whether they are up to date.

@@ -6,8 +6,12 @@ use kube::{CustomResource, CustomResourceExt};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+use crate::conditions;
 use crate::os_build::schema;
 use crate::period::Period;
+
+/// The condition of a policy with a pin. It is true once the pinned image has passed its checks.
+pub const PINNED: &str = "Pinned";
 
 /// The settings of a pool's images that OpenShift's kinds have no field for.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -23,6 +27,7 @@ use crate::period::Period;
     doc = "Settings for the OS images of the MachineConfigPool that has the same name.",
     printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
     printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
+    printcolumn = r#"{"name":"Pinned","type":"string","jsonPath":".status.conditions[?(@.type==\"Pinned\")].status"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(rename_all = "camelCase")]
@@ -48,6 +53,14 @@ pub struct MachineOSPolicySpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::digest_spec")]
     pub pin: Option<String>,
+}
+
+impl MachineOSPolicy {
+    /// The condition [`PINNED`], if it describes the present spec.
+    pub fn pin_condition(&self) -> Option<&Condition> {
+        let condition = conditions::find(&self.status.as_ref()?.conditions, PINNED)?;
+        (condition.observed_generation == self.metadata.generation).then_some(condition)
+    }
 }
 
 impl MachineOSPolicySpec {
@@ -108,7 +121,7 @@ pub struct SigningPolicy {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MachineOSPolicyStatus {
-    /// Ready, Reconciling and Stalled.
+    /// Ready, Reconciling and Stalled and, if there is a pin, Pinned.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "schema::conditions")]
     pub conditions: Vec<Condition>,

@@ -17,8 +17,9 @@ use machinist_runtime::{
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::decide::{cleanup, decide, wanted_build};
-use crate::execute::Executor;
+use crate::base_polls::BasePolls;
+use crate::decide::{base_update, check_pin, cleanup, decide, wanted_build};
+use crate::execute::{Executor, OtherConditions};
 use crate::image_check::ImageCheck;
 use crate::metrics::Metrics;
 use crate::options::Options;
@@ -40,13 +41,15 @@ pub fn register(manager: &mut Manager, options: Options) -> anyhow::Result<Image
     let caches = Caches::new(context);
     let builder = caches.add_watches(Controller::builder(context, "build"));
     let leadership = context.leadership().clone();
+    let images = Images::fenced(move || leadership.is_leading());
     let builds = Arc::new(Builds {
         caches,
         options: Arc::new(options),
         client: context.clients().client("build"),
         writer: context.writer("build"),
         events: context.recorder("machineosbuilder"),
-        images: Images::fenced(move || leadership.is_leading()),
+        base_polls: BasePolls::new(images.clone(), builder.queue()),
+        images,
         metrics: Metrics::new(context.metrics())?,
         keyrings: Keyrings::default(),
         queue: builder.queue(),
@@ -69,6 +72,7 @@ pub(crate) struct Builds {
     pub(crate) writer: Writer,
     pub(crate) events: Recorder,
     pub(crate) images: Images,
+    pub(crate) base_polls: BasePolls,
     pub(crate) metrics: Metrics,
     pub(crate) keyrings: Keyrings,
     queue: Queue,
@@ -126,8 +130,15 @@ async fn reconcile(executor: &mut Executor<'_>, context: &SyncContext) -> anyhow
         }
         Err(error) => Some(Verdict::reconciling(API_UNAVAILABLE, error.message())),
     };
-    executor.report(wanted.as_deref(), verdict).await?;
-    for action in cleanup(&executor.snapshot, wanted.as_deref()) {
+    executor.poll_base();
+    let update = verdict.as_ref().map(|it| base_update(&executor.snapshot, it)).unwrap_or_default();
+    let pin = check_pin(&executor.snapshot);
+    if let Some(action) = pin.action {
+        executor.execute(action).await?;
+    }
+    let others = OtherConditions { base_update: update.condition, pin: pin.condition };
+    executor.report(wanted.as_deref(), verdict, &others).await?;
+    for action in cleanup(&executor.snapshot, wanted.as_deref()).into_iter().chain(update.actions) {
         executor.execute(action).await?;
     }
     // After an error the tasks' results are kept for the retry.

@@ -51,6 +51,7 @@ pub(crate) fn options() -> Options {
         reuse_image_for_file_changes: false,
         history_limit: 10,
         recheck_period: Default::default(),
+        base_poll_interval: std::time::Duration::from_secs(3600),
         workers: None,
         job: JobOptions {
             image: "example.com/buildah:1".into(),

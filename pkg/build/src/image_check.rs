@@ -10,28 +10,44 @@ use machinist_runtime::Key;
 use crate::controller::Builds;
 use crate::registry::{Access, Login, Signable};
 
+/// Whether an image is in the config's own registry. A seed or a pin that is not is read with the
+/// base's login.
+pub(crate) fn takes_push_login(config: &MachineOSConfig, image: &Reference) -> bool {
+    repository(config).is_some_and(|ours| ours.registry() == image.registry())
+}
+
+/// Whether a pin may go to nodes while the pool's signing keys cannot be read. Nodes verify the
+/// images of the pool's own repository themselves, and going back must not wait for a Secret.
+pub(crate) fn needs_no_keys(config: &MachineOSConfig, pin: &Reference) -> bool {
+    repository(config).is_some_and(|ours| ours.name() == pin.name())
+}
+
+fn repository(config: &MachineOSConfig) -> Option<Reference> {
+    build_names::repository(&config.spec.rendered_image_push_spec).parse().ok()
+}
+
 /// Asks the registry for a config's image, with the build controller's logins and settings.
 #[derive(Clone)]
 pub struct ImageCheck(pub(crate) Arc<Builds>);
 
 impl ImageCheck {
-    /// Succeeds if the registry has all of the config's current image now. If the registry says
-    /// that it does not, the build controller is told, and builds the image again.
-    pub async fn confirm(&self, config: &MachineOSConfig) -> anyhow::Result<()> {
+    /// Succeeds if the registry has all of `image` now, which is the config's current or pinned
+    /// one. If the current image is gone, the build controller is told, and builds it again.
+    pub async fn confirm(&self, config: &MachineOSConfig, image: &str) -> anyhow::Result<()> {
         let builds = &self.0;
-        let image: Reference = config.image().unwrap_or_default().parse()?;
-        // A seed may be anywhere that a base may be.
-        let ours =
-            build_names::repository(&config.spec.rendered_image_push_spec).parse::<Reference>();
-        let login = match ours.is_ok_and(|ours| ours.registry() == image.registry()) {
+        let image: Reference = image.parse()?;
+        let login = match takes_push_login(config, &image) {
             true => builds.caches.push_login(config),
             false => builds.caches.pull_login(config),
         };
         let login = login.map_err(|verdict| anyhow::anyhow!(verdict.message))?;
         let pool = Key::cluster(&config.spec.machine_config_pool.name);
-        let signer =
-            builds.signer(config, builds.caches.policies.last_good(&pool).as_deref()).await;
-        let signer = signer.map_err(|verdict| anyhow::anyhow!(verdict.message))?;
+        let policy = builds.caches.policies.last_good(&pool);
+        let is_pinned = policy.as_ref().is_some_and(|policy| policy.spec.pin.is_some());
+        let signer = match builds.signer(config, policy.as_deref()).await {
+            Err(_) if is_pinned && needs_no_keys(config, &image) => None,
+            signer => signer.map_err(|verdict| anyhow::anyhow!(verdict.message))?,
+        };
         let access = Access { signer, ..builds.access(Login::default(), login) };
         let client = builds.images.client(access.settings.clone())?;
         if client.is_complete(&access.push.at(image.clone())).await? {

@@ -9,6 +9,7 @@
 
 #![warn(missing_docs)]
 
+mod base_polls;
 mod controller;
 mod decide;
 mod desired;

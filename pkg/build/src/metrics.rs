@@ -7,6 +7,8 @@ use machinist_api::os_build::{BuildState, MachineOSBuild};
 use prometheus::core::{MetricVec, MetricVecBuilder};
 use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts};
 
+use crate::base_polls::PollAnswer;
+use crate::status::{ConditionValue, WAITING_FOR_MINIMUM_AGE};
 use crate::transition::BuildTransition;
 
 const POOL: &[&str] = &["pool"];
@@ -17,6 +19,9 @@ const STATES: [&str; 7] =
 pub(crate) struct Metrics {
     pub(crate) configs: IntGauge,
     pub(crate) degraded: IntGaugeVec,
+    base_update: IntGaugeVec,
+    base_update_waiting: IntGaugeVec,
+    base_check_failing: IntGaugeVec,
     build_state: IntGaugeVec,
     job_state: IntGaugeVec,
     push_state: IntGaugeVec,
@@ -73,12 +78,24 @@ impl Metrics {
             let opts = HistogramOpts::from(opts(name, help)).buckets(buckets);
             registry.register(HistogramVec::new(opts, labels)?)
         };
+        let own_gauge = |name: &str, help: &str| {
+            registry.register(IntGaugeVec::new(Opts::new(format!("machinist_{name}"), help), POOL)?)
+        };
         Ok(Self {
             configs: registry.register(IntGauge::new("mco_mosc_count", "MachineOSConfigs")?)?,
-            degraded: registry.register(IntGaugeVec::new(
-                Opts::new("machinist_build_degraded", "1 while the pool has ImageBuildDegraded"),
-                POOL,
-            )?)?,
+            degraded: own_gauge("build_degraded", "1 while the pool has ImageBuildDegraded")?,
+            base_update: own_gauge(
+                "base_update_available",
+                "1 while the base's tag names a newer digest than the current image is built on",
+            )?,
+            base_update_waiting: own_gauge(
+                "base_update_waiting",
+                "1 while that digest only waits for its minimum age",
+            )?,
+            base_check_failing: own_gauge(
+                "base_check_failing",
+                "1 if the last request for the base's tag failed",
+            )?,
             build_state: gauge("build_state", POOL_AND_STATE, "1 for the current build's state")?,
             job_state: gauge("build_job_state", POOL_AND_STATE, "1 for the state of its Job")?,
             push_state: gauge("image_push_state", POOL_AND_STATE, "1 for the state of its push")?,
@@ -151,6 +168,25 @@ impl Metrics {
         set_only(&self.push_state, name, stage("pushing"));
     }
 
+    /// Sets the gauges of a pool's base. A pool without the condition has none.
+    pub(crate) fn show_base(
+        &self,
+        pool: &str,
+        condition: Option<&ConditionValue>,
+        answer: Option<&PollAnswer>,
+    ) {
+        for (gauge, value) in [
+            (&self.base_update, condition.map(ConditionValue::is_true)),
+            (&self.base_update_waiting, condition.map(|it| it.reason == WAITING_FOR_MINIMUM_AGE)),
+            (&self.base_check_failing, answer.map(|answer| answer.digest.is_err())),
+        ] {
+            match value {
+                Some(value) => gauge.with_label_values(&[pool]).set(value.into()),
+                None => drop(gauge.remove_label_values(&[pool])),
+            }
+        }
+    }
+
     /// Counts a build's move from its state in `before` to that of `transition`.
     pub(crate) fn count(&self, pool: &str, before: &MachineOSBuild, transition: &BuildTransition) {
         let state = transition.state();
@@ -180,6 +216,7 @@ impl Metrics {
     }
 
     pub(crate) fn forget(&self, pool: &str) {
+        self.show_base(pool, None, None);
         let states = [&self.build_state, &self.job_state, &self.push_state, &self.end];
         let numbers = [&self.start, &self.active, &self.updated_nodes, &self.total_nodes];
         for gauge in states.into_iter().chain(numbers).chain([&self.degraded]) {

@@ -1,6 +1,6 @@
 //! Takes a snapshot from the caches.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
@@ -88,9 +88,16 @@ impl Builds {
             signing,
             push_access,
             access,
+            base_answer: None,
+            node_architectures: BTreeSet::new(),
             tasks: HashMap::new(),
             notes: Notes::default(),
         };
+        if let (Some(pool), Some(policy)) = (&snapshot.pool, &snapshot.policy)
+            && policy.spec.pin.is_some()
+        {
+            snapshot.node_architectures = caches.node_architectures(pool).into_keys().collect();
+        }
         if let Some(error) = undecodable {
             snapshot.desired = Err(Verdict::stalled("InvalidObject", error.to_string()));
         } else if let Some(config) = snapshot.live_config() {

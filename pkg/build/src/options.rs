@@ -21,6 +21,8 @@ pub struct Options {
     pub history_limit: usize,
     /// How often to check that the registry still has each current image. Zero is never.
     pub recheck_period: Duration,
+    /// How often to ask for the tag of a base that no pool follows. Zero is never.
+    pub base_poll_interval: Duration,
     /// `None` is the default.
     pub workers: Option<usize>,
     /// For the builds that need a Job.

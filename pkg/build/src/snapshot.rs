@@ -1,6 +1,6 @@
 //! One config's objects, the state of its background tasks and the time, as plain data.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
@@ -14,6 +14,7 @@ use machinist_api::os_build::{MachineOSBuild, MachineOSConfig};
 use machinist_api::policy::MachineOSPolicy;
 use machinist_runtime::TaskStatus;
 
+use crate::base_polls::PollAnswer;
 use crate::desired::Desired;
 use crate::job::InputKind;
 use crate::objects::{Job, Pod};
@@ -43,6 +44,10 @@ pub(crate) struct Snapshot {
     /// Access with only the push Secret, which is enough to check our own images.
     pub(crate) push_access: Result<Access, Verdict>,
     pub(crate) access: Result<Access, Verdict>,
+    /// What the base's tag named at the last poll.
+    pub(crate) base_answer: Option<PollAnswer>,
+    /// Those of the pool's nodes. They are counted only for a pin.
+    pub(crate) node_architectures: BTreeSet<String>,
     pub(crate) tasks: HashMap<TaskKey, TaskStatus<TaskResult>>,
     pub(crate) notes: Notes,
 }

@@ -11,15 +11,20 @@
 //! status names the image ◀── confirmed ─── Succeeded ◀────┘
 //!   │
 //!   ▼
-//! ImageHistory starts with the image
+//! ImageHistory and ImageLog start with the image
+//!   │ the base's tag moves
+//!   ▼
+//! NewerBases has the digest ── followed ──▶ BaseRecord has that digest, and a build is created
 //! ```
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use k8s_openapi::jiff::Timestamp;
 use kube::{Resource, ResourceExt};
 use machinist_api::keys::{self, FOUNDATION};
 use machinist_api::meta::annotation;
 use machinist_api::os_build::{MachineOSBuild, MachineOSConfig};
+use machinist_image::Digest;
 use machinist_osconfig::FoundationInputs;
 use machinist_osconfig::build_names::sha256;
 use serde::de::DeserializeOwned;
@@ -35,6 +40,7 @@ pub(crate) const OBSOLETE_ANNOTATIONS: [&str; 3] =
 const BASE: &str = "machinist/base";
 const SIGNED_WITH: &str = "machinist/signed-with";
 const VERIFIED_BASES: &str = "machinist/verified-bases";
+const NEWER_BASES: &str = "machinist/newer-bases";
 const UNNAMED_INPUTS: &str = "machinist/unnamed-inputs";
 
 /// Annotations to set, or with `None` to remove.
@@ -129,6 +135,49 @@ impl VerifiedBases {
 
     pub(crate) fn annotations(&self) -> Annotations {
         [(VERIFIED_BASES, Some(json!(self.0).to_string()))].into()
+    }
+}
+
+/// A digest that the base's tag has named since the pool took its own.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct NewerBase {
+    pub(crate) digest: Digest,
+    pub(crate) first_seen: Timestamp,
+}
+
+/// The digests that wait to be adopted. A config has this annotation only while there is one.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct NewerBases {
+    /// The base image as the render gives it.
+    image: String,
+    /// The digest that the others are newer than.
+    after: String,
+    /// The oldest first. The tag names the last.
+    digests: Vec<NewerBase>,
+}
+
+impl NewerBases {
+    /// The stored digests that are newer than `base`.
+    pub(crate) fn of(config: &MachineOSConfig, base: &BaseRecord) -> Vec<NewerBase> {
+        let stored = read::<Self>(config, NEWER_BASES).filter(|it| it.image == base.image);
+        let Some(Self { after, mut digests, .. }) = stored else { return Vec::new() };
+        match digests.iter().position(|newer| newer.digest.as_str() == base.digest) {
+            Some(adopted) => digests.split_off(adopted + 1),
+            None if after == base.digest => digests,
+            None => Vec::new(),
+        }
+    }
+
+    /// What to write so that the config has these digests, if it does not have them already.
+    pub(crate) fn change(
+        config: &MachineOSConfig,
+        base: &BaseRecord,
+        digests: Vec<NewerBase>,
+    ) -> Option<Annotations> {
+        let record = Self { image: base.image.clone(), after: base.digest.clone(), digests };
+        let text = (!record.digests.is_empty()).then(|| json!(record).to_string());
+        (annotation(config, NEWER_BASES) != text.as_deref()).then(|| [(NEWER_BASES, text)].into())
     }
 }
 

@@ -1,5 +1,6 @@
 //! What a MachineOSConfig, its policy and its pool say about a verdict. Every function is pure.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::{Resource, ResourceExt};
 use machinist_api::conditions::{self, State, Update, Verdict};
@@ -8,7 +9,7 @@ use machinist_api::machineconfiguration::MachineConfigPool;
 use machinist_api::os_build::{
     MachineOSBuild, MachineOSConfig, MachineOSConfigStatus, ResourceReference, WARNINGS,
 };
-use machinist_api::policy::{MachineOSPolicy, MachineOSPolicyStatus};
+use machinist_api::policy::{MachineOSPolicy, MachineOSPolicyStatus, PINNED};
 use machinist_runtime::RetryableError;
 
 use crate::transition::{self, SEEDED_REASON};
@@ -24,6 +25,9 @@ pub(crate) const POOL_DEGRADED: &str = "PoolDegraded";
 pub(crate) const API_UNAVAILABLE: &str = "ApiUnavailable";
 pub(crate) const BASE_UNVERIFIED: &str = "BaseUnverified";
 pub(crate) const SIGNATURE_REFUSED: &str = "SignatureRefused";
+pub(crate) const REGISTRY_UNAVAILABLE: &str = "RegistryUnavailable";
+pub(crate) const WAITING_FOR_MINIMUM_AGE: &str = "WaitingForMinimumAge";
+pub(crate) const CHECKING_PIN: &str = "CheckingPin";
 
 /// Conditions may hold 32 KiB, but the pool's and the config's quote the build's.
 const MAX_MESSAGE: usize = 8192;
@@ -36,6 +40,67 @@ pub(crate) fn bounded(mut message: String) -> String {
     message
 }
 
+/// What a condition should say that, unlike those of a [`Verdict`], may be `Unknown`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct ConditionValue {
+    status: String,
+    pub(crate) reason: String,
+    pub(crate) message: String,
+}
+
+impl ConditionValue {
+    fn new(status: &str, reason: &str, message: impl Into<String>) -> Self {
+        Self { status: status.into(), reason: reason.into(), message: bounded(message.into()) }
+    }
+
+    /// The condition is `True`.
+    pub(crate) fn holds(reason: &str, message: impl Into<String>) -> Self {
+        Self::new("True", reason, message)
+    }
+
+    /// The condition is `False`.
+    pub(crate) fn denies(reason: &str, message: impl Into<String>) -> Self {
+        Self::new("False", reason, message)
+    }
+
+    /// The condition is `Unknown`.
+    pub(crate) fn doubts(reason: &str, message: impl Into<String>) -> Self {
+        Self::new("Unknown", reason, message)
+    }
+
+    /// What a stored condition says.
+    pub(crate) fn of(Condition { status, reason, message, .. }: &Condition) -> Self {
+        Self { status: status.clone(), reason: reason.clone(), message: message.clone() }
+    }
+
+    pub(crate) fn is_true(&self) -> bool {
+        self.status == "True"
+    }
+}
+
+/// Sets the condition of this type, or with `None` removes it.
+pub(crate) fn set_condition(
+    list: &mut Vec<Condition>,
+    type_: &str,
+    value: Option<&ConditionValue>,
+    observed_generation: Option<i64>,
+    now: Timestamp,
+) {
+    let Some(ConditionValue { status, reason, message }) = value.cloned() else {
+        conditions::remove(list, type_);
+        return;
+    };
+    let unchanged = conditions::find(list, type_).filter(|old| old.status == status);
+    let last_transition_time = unchanged.map_or(Time(now), |old| old.last_transition_time.clone());
+    let type_ = type_.to_owned();
+    let new =
+        Condition { type_, status, reason, message, last_transition_time, observed_generation };
+    match list.iter_mut().find(|old| old.type_ == new.type_) {
+        Some(old) => *old = new,
+        None => list.push(new),
+    }
+}
+
 pub(crate) fn building(activity: String) -> Verdict {
     Verdict::reconciling(BUILDING, activity)
 }
@@ -44,7 +109,7 @@ pub(crate) fn building(activity: String) -> Verdict {
 /// since it usually needs the user's help.
 pub(crate) fn retrying(RetryableError { reason, message, .. }: &RetryableError) -> Verdict {
     match *reason {
-        "RegistryUnavailable" | "SourceUnavailable" => Verdict::reconciling(reason, message),
+        REGISTRY_UNAVAILABLE | "SourceUnavailable" => Verdict::reconciling(reason, message),
         _ => Verdict::stalled(reason, message),
     }
 }
@@ -104,15 +169,24 @@ pub(crate) fn config_status(
     status
 }
 
-/// A policy is in effect when its pool's image follows it, so it has the config's verdict.
+/// A policy is in effect when its pool's image follows it, so it has the config's verdict, unless
+/// its pin has not passed.
 pub(crate) fn policy_status(
     policy: &MachineOSPolicy,
     verdict: &Verdict,
+    pin: Option<&ConditionValue>,
     now: Timestamp,
 ) -> MachineOSPolicyStatus {
     let mut status = policy.status.clone().unwrap_or_default();
     status.observed_generation = policy.metadata.generation;
+    let of_pin = pin.and_then(|pin| match pin.status.as_str() {
+        "True" => None,
+        "False" => Some(Verdict::stalled("PinRefused", &pin.message)),
+        _ => Some(Verdict::reconciling(CHECKING_PIN, &pin.message)),
+    });
+    let verdict = of_pin.as_ref().unwrap_or(verdict);
     conditions::set_verdict(&mut status.conditions, verdict, status.observed_generation, now);
+    set_condition(&mut status.conditions, PINNED, pin, status.observed_generation, now);
     status
 }
 

@@ -22,6 +22,7 @@
 mod allowance;
 mod build;
 mod client;
+mod describe;
 mod image;
 mod origin;
 mod record;
@@ -32,7 +33,9 @@ mod transfer;
 
 pub use build::{Built, Content, Foundation, JobInputs, JobOwner};
 pub use client::{Client, Images, Inspection};
+pub use describe::{Description, TagDigest};
 pub use machinist_ignition::Selection;
+pub use machinist_layer::index::{ListedEntry, ListedKind, Listing};
 pub use machinist_layer::{Effect, Remark, Stage, Subject, kargs};
 pub use machinist_registry::{
     CertificateAuthority, Credentials, Digest, Error, ErrorKind, Proxy, Reference, RegistriesConf,
@@ -43,4 +46,4 @@ pub use origin::Origin;
 pub use record::FoundationRecord;
 pub use signatures::{Signing, is_our_signature, signature_tag};
 pub use store::Destination;
-pub use transfer::{IndexStore, LayerProgress, SavedIndex};
+pub use transfer::{ImageFiles, ImagePair, IndexStore, LayerProgress, SavedIndex};

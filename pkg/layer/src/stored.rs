@@ -8,7 +8,7 @@ use super::contents::Contents;
 use super::tree::Tree;
 use super::{LayerError, about};
 
-const PATH: &str = "/etc/machine-config-daemon/currentconfig";
+pub(crate) const PATH: &str = "/etc/machine-config-daemon/currentconfig";
 
 pub(super) fn write(tree: &mut Tree, name: &str, spec: &Value) -> Result<(), LayerError> {
     let mut object = json!({

@@ -248,7 +248,8 @@ impl Renderer {
         let work = tokio::task::spawn_blocking(move || {
             let _timer = duration.start_timer();
             let RenderInputs { inputs, current, defaults } = &render_inputs;
-            (render(&copy, inputs.iter().chain(current).map(Arc::as_ref), defaults), render_inputs)
+            let result = render(&copy, inputs.iter().chain(current).map(Arc::as_ref), defaults);
+            (result.map(|rendered| stored::with_source_hashes(rendered, inputs)), render_inputs)
         });
         let (result, render_inputs) = work.await?;
         let Rendered { machine_config, configuration, warnings } = match result {

@@ -1,9 +1,16 @@
 //! The metadata of a stored render, and the patch that repairs a changed render.
 
+use std::sync::Arc;
+
+use kube::ResourceExt;
 use kube::api::ObjectMeta;
+use machinist_api::keys::SOURCE_HASHES;
 use machinist_api::machineconfiguration::{
     MachineConfig, MachineConfigPool, MachineConfigSpec, OS_IMAGE_OVERRIDDEN_ANNOTATION,
 };
+use machinist_api::os_build::SourceHashes;
+use machinist_osconfig::build_names::sha256;
+use machinist_osconfig::{MAX_RENDERED_BYTES, Rendered};
 use serde_json::{Value, json};
 
 /// The pool's generation when it last selected this render.
@@ -23,6 +30,28 @@ pub(crate) fn is_object_name(name: &str) -> bool {
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
 }
 
+/// Records on a render what it was made from, if there is room. Its inputs may be edited before
+/// its image is built.
+pub(crate) fn with_source_hashes(
+    mut rendered: Rendered,
+    inputs: &[Arc<MachineConfig>],
+) -> Rendered {
+    /// For all of a render but its config.
+    const OVERHEAD_BYTES: usize = 16 << 10;
+    let hash = |input: &Arc<MachineConfig>| {
+        let hash = sha256(serde_json::to_vec(&input.spec).unwrap_or_default());
+        (input.name_any(), hash[..12].to_owned())
+    };
+    let render = &mut rendered.machine_config;
+    let used = OVERHEAD_BYTES + render.spec.config.as_ref().map_or(0, |config| config.get().len());
+    if let Some(text) = SourceHashes(inputs.iter().map(hash).collect()).annotation()
+        && used + text.len() <= MAX_RENDERED_BYTES
+    {
+        render.annotations_mut().insert(SOURCE_HASHES.to_owned(), text);
+    }
+    rendered
+}
+
 /// The metadata that `render` needs before `pool` may name it. `found` is the metadata of the
 /// stored copy.
 pub(crate) fn metadata(
@@ -31,13 +60,18 @@ pub(crate) fn metadata(
     found: Option<&ObjectMeta>,
 ) -> ObjectMeta {
     let mut metadata = render.metadata.clone();
+    let annotations = metadata.annotations.get_or_insert_default();
     let mut generation = pool.metadata.generation.unwrap_or_default();
     if metadata.name.as_ref() == Some(&pool.spec.configuration.name) {
         // The pool already names this render. Selecting it raised the generation, so the previous
         // generation is the latest at which it can have been selected.
         generation = found.and_then(selected_at).unwrap_or(generation - 1);
+        // An upgrade leaves a pool's render as it is.
+        let stored = found.map(|found| found.annotations.iter().flatten());
+        if stored.is_some_and(|mut stored| stored.all(|(key, _)| key != SOURCE_HASHES)) {
+            annotations.remove(SOURCE_HASHES);
+        }
     }
-    let annotations = metadata.annotations.get_or_insert_default();
     annotations.insert(SELECTED_AT.to_owned(), generation.to_string());
     metadata
 }
@@ -54,6 +88,7 @@ pub(crate) fn repair(
 
     let mut annotations = found.annotations.clone().unwrap_or_default();
     annotations.remove(OS_IMAGE_OVERRIDDEN_ANNOTATION);
+    annotations.remove(SOURCE_HASHES);
     annotations.extend(wanted.annotations.clone().unwrap_or_default());
     if found.annotations.as_ref() != Some(&annotations) {
         steps.push(set("/metadata/annotations", json!(annotations)));

@@ -1,4 +1,4 @@
-//! Hands a config's image to the BootcNodePools that follow it.
+//! Hands a config's image, or its pool's pin, to the BootcNodePools that follow it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use kube::api::Patch;
 use kube::core::ObjectMeta;
 use machinist_api::bootc::BootcNodePool;
-use machinist_api::keys::FOLLOWS;
+use machinist_api::keys::{FOLLOWS, HANDED_OVER};
 use machinist_api::machineconfiguration::MachineConfigPool;
 use machinist_api::meta::{annotation, is_terminating};
 use machinist_api::os_build::{MachineOSBuild, MachineOSConfig};
@@ -24,12 +24,14 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use crate::finished::{Declared, FinishedChange};
+use crate::handed_over;
 
 /// Each new image reboots nodes, so a run of edits should end before one is handed over.
 const QUIET_TIME: Duration = Duration::from_secs(5);
 
-type Confirm =
-    Arc<dyn Fn(Arc<MachineOSConfig>) -> BoxFuture<'static, anyhow::Result<()>> + Send + Sync>;
+type Confirm = Arc<
+    dyn Fn(Arc<MachineOSConfig>, String) -> BoxFuture<'static, anyhow::Result<()>> + Send + Sync,
+>;
 
 /// The controller, whose key is the name of a MachineOSConfig.
 pub(crate) fn controller(context: &ControllerContext, confirm: Confirm) -> Controller {
@@ -127,7 +129,7 @@ impl Syncer for Follow {
         if self.stored_change(&config).await?.as_ref() != Some(&change) {
             return Err(Requeue.into());
         }
-        self.hand_over(&context, &followers, &change.image).await
+        self.hand_over(&context, &followers, &change).await
     }
 }
 
@@ -135,8 +137,9 @@ impl Follow {
     fn cached_change(&self, config: &MachineOSConfig) -> Option<FinishedChange> {
         let (pool, build) = related(config);
         let policy = self.policies.get(&pool).ok()?;
-        let (pool, build) = (self.pools.get(&pool).ok()??, self.builds.get(&build).ok()??);
-        Declared { config, pool: &pool, policy: policy.as_deref(), build: &build }.finished_change()
+        let (pool, build) = (self.pools.get(&pool).ok()??, self.builds.get(&build).ok().flatten());
+        Declared { config, pool: &pool, policy: policy.as_deref(), build: build.as_deref() }
+            .finished_change()
     }
 
     async fn stored_change(
@@ -144,14 +147,19 @@ impl Follow {
         config: &MachineOSConfig,
     ) -> kube::Result<Option<FinishedChange>> {
         let (writer, config_key, (pool, build)) = (&self.writer, Key::of(config), related(config));
-        let stored = tokio::try_join!(
-            writer.get(&config_key),
-            writer.get(&pool),
-            writer.get(&build),
-            writer.get(&pool)
-        )?;
-        let (Some(config), Some(pool), Some(build), policy) = &stored else { return Ok(None) };
-        Ok(Declared { config, pool, policy: Option::as_ref(policy), build }.finished_change())
+        // A config that has had no image can have a pin.
+        let build = async {
+            if build.name.is_empty() {
+                Ok(None)
+            } else {
+                writer.get::<MachineOSBuild>(&build).await
+            }
+        };
+        let stored =
+            tokio::try_join!(writer.get(&config_key), writer.get(&pool), build, writer.get(&pool))?;
+        let (Some(config), Some(pool), build, policy) = &stored else { return Ok(None) };
+        let (policy, build) = (Option::as_ref(policy), build.as_ref());
+        Ok(Declared { config, pool, policy, build }.finished_change())
     }
 
     /// Waits for the quiet time, then asks the registry. A confirmation is good for one attempt.
@@ -167,10 +175,13 @@ impl Follow {
             None if !wait.is_zero() => context.requeue_after(wait),
             None => {
                 let (confirm, config) = (self.confirm.clone(), config.clone());
+                let image = pending.change.image.clone();
                 let unconfirmed =
                     |error| RetryableError::new("ImageNotConfirmed", format!("{error:#}"));
                 pending.check.start((), move || {
-                    confirm(config.clone()).map(move |it| it.map_err(unconfirmed)).boxed()
+                    confirm(config.clone(), image.clone())
+                        .map(move |it| it.map_err(unconfirmed))
+                        .boxed()
                 });
             }
             Some(TaskStatus::Running) => {}
@@ -191,12 +202,14 @@ impl Follow {
         &self,
         context: &SyncContext,
         followers: &[Arc<BootcNodePool>],
-        image: &str,
+        change: &FinishedChange,
     ) -> anyhow::Result<()> {
-        let mut outcome = Ok(());
+        let (image, mut outcome) = (change.image.as_str(), Ok(()));
         for follower in followers.iter().map(Arc::as_ref) {
+            let annotations =
+                json!({HANDED_OVER: handed_over::after(follower.handed_over(), change)});
             let patch = json!({
-                "metadata": {"resourceVersion": follower.resource_version()},
+                "metadata": {"resourceVersion": follower.resource_version(), "annotations": annotations},
                 "spec": {"image": {"ref": image}},
             });
             match self.writer.patch::<BootcNodePool>(&Key::of(follower), Patch::Merge(&patch)).await

@@ -4,6 +4,7 @@
 
 mod finished;
 mod follow;
+mod handed_over;
 
 use std::sync::Arc;
 
@@ -13,10 +14,10 @@ use machinist_runtime::Manager;
 
 /// Adds the controller that hands each MachineOSConfig's image to the BootcNodePools that follow it.
 ///
-/// `confirm` succeeds if the registry has all of a config's current image.
+/// `confirm` succeeds if the registry has all of an image, which is the config's or its pool's pin.
 pub fn register(
     manager: &mut Manager,
-    confirm: impl Fn(Arc<MachineOSConfig>) -> BoxFuture<'static, anyhow::Result<()>>
+    confirm: impl Fn(Arc<MachineOSConfig>, String) -> BoxFuture<'static, anyhow::Result<()>>
     + Send
     + Sync
     + 'static,

@@ -146,6 +146,37 @@ tests:
           - labels: '{alertname="MachinistBuildBlocked", namespace="machinist", pool="blocked"}'
             value: 1
 
+  - name: base updates
+    interval: 1m
+    input_series:
+      - series: 'leader_election_master_status{namespace="machinist", service="machinist-metrics", instance="a"}'
+        values: 1x400
+      - series: 'machinist_base_update_available{namespace="machinist", service="machinist-metrics", instance="a", pool="behind"}'
+        values: 1x400
+      - series: 'machinist_base_update_waiting{namespace="machinist", service="machinist-metrics", instance="a", pool="behind"}'
+        values: 0x400
+      - series: 'machinist_base_update_available{namespace="machinist", service="machinist-metrics", instance="a", pool="waiting"}'
+        values: 1x400
+      - series: 'machinist_base_update_waiting{namespace="machinist", service="machinist-metrics", instance="a", pool="waiting"}'
+        values: 1x400
+      - series: 'machinist_base_update_available{namespace="machinist", service="machinist-metrics", instance="a", pool="updated"}'
+        values: 1x120 0x280
+      - series: 'machinist_base_check_failing{namespace="machinist", service="machinist-metrics", instance="a", pool="unreachable"}'
+        values: 1x400
+      - series: 'machinist_base_check_failing{namespace="machinist", service="machinist-metrics", instance="a", pool="recovered"}'
+        values: 1x120 0x280
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 5h
+        exp_samples: []
+      - expr: *firing
+        eval_time: 6h10m
+        exp_samples:
+          - labels: '{alertname="MachinistBaseOutdated", namespace="machinist", pool="behind"}'
+            value: 1
+          - labels: '{alertname="MachinistBaseNotChecked", namespace="machinist", pool="unreachable"}'
+            value: 1
+
   - name: a degraded sink
     interval: 1m
     input_series:

@@ -6,6 +6,9 @@ use serde_json::{Value, json};
 use super::pool::{BUILD, CONFIG, key, steps};
 use super::site::{PATCHED, Site};
 
+/// How the manager asks whether the base has an update. No build waits for the answer.
+pub(super) const POLL: &str = "HEAD /v2/base/manifests/latest ";
+
 async fn is_patched(site: &Site, image: &str) -> bool {
     site.registry.pull(image).await.files.contains_key(PATCHED)
 }
@@ -72,7 +75,7 @@ async fn edits_go_on_after_upstream_drops_the_digest_and_give_the_same_images() 
         .requests()
         .split_off(before)
         .into_iter()
-        .filter(|it| it.contains("/v2/base/"));
+        .filter(|it| it.contains("/v2/base/") && !it.starts_with(POLL));
     assert_eq!(Vec::from_iter(upstream), [""; 0]);
 }
 

@@ -1,5 +1,6 @@
 //! The build controller, through the real binary, API server and registry.
 
+mod base_updates;
 mod bases;
 mod images;
 mod job_inputs;

@@ -104,7 +104,11 @@ impl Pool {
     }
 
     pub(crate) async fn set_job_inputs(&self, globs: &[&str]) {
-        let (metadata, spec) = (json!({"name": self.name}), json!({"jobInputs": globs}));
+        self.set_policy(json!({"jobInputs": globs})).await;
+    }
+
+    pub(crate) async fn set_policy(&self, spec: Value) {
+        let metadata = json!({"name": self.name});
         let version = "machinist.dev/v1alpha1";
         self.api
             .apply(

@@ -3,6 +3,7 @@
 mod bases;
 mod command;
 mod controller;
+mod updates;
 mod verifiers;
 
 use machinist_harness::{Api, Machinist, scratch_dir};

@@ -42,6 +42,10 @@ pub(super) struct Flags {
     #[arg(long, default_value = "10", value_name = "COUNT")]
     build_history_limit: usize,
 
+    /// How often to check for a newer digest of a base image that no policy follows; 0s is never
+    #[arg(long, default_value = "1h", value_parser = crate::flags::duration, value_name = "DURATION")]
+    base_poll_interval: Duration,
+
     /// The ServiceAccount of build pods, which get no token of it [default: the namespace's]
     #[arg(long, value_name = "NAME")]
     build_service_account: Option<String>,
@@ -130,6 +134,7 @@ pub(super) async fn register(manager: &mut Manager, args: &Args) -> anyhow::Resu
         reuse_image_for_file_changes: flags.reuse_image_for_file_changes,
         history_limit: flags.build_history_limit,
         recheck_period: args.cluster.resync_period,
+        base_poll_interval: flags.base_poll_interval,
         workers: args.workers(),
         job: JobOptions {
             image: flags.builder_image.to_string(),
@@ -143,9 +148,9 @@ pub(super) async fn register(manager: &mut Manager, args: &Args) -> anyhow::Resu
         },
     };
     let images = machinist_build::register(manager, options)?;
-    machinist_rollout::register(manager, move |config| {
+    machinist_rollout::register(manager, move |config, image| {
         let images = images.clone();
-        Box::pin(async move { images.confirm(&config).await })
+        Box::pin(async move { images.confirm(&config, &image).await })
     });
     Ok(())
 }

@@ -28,6 +28,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Pinned")].status
+      name: Pinned
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -163,7 +166,8 @@ spec:
             description: Whether the policy is in effect.
             properties:
               conditions:
-                description: Ready, Reconciling and Stalled.
+                description: Ready, Reconciling and Stalled and, if there is a pin,
+                  Pinned.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.

@@ -3,6 +3,7 @@
 mod build;
 mod config;
 mod image_history;
+mod image_log;
 pub(crate) mod schema;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -16,9 +17,13 @@ pub use config::{
     MachineOSConfigSpec, MachineOSConfigStatus,
 };
 pub use image_history::{HistoryEntry, ImageHistory, digest_of};
+pub use image_log::{ImageLog, LogEntry, SourceChange, SourceChanges, SourceHashes};
 
 /// The condition of a MachineOSConfig or MachineOSBuild that lists the warnings about its image.
 pub const WARNINGS: &str = "Warnings";
+/// The condition of a MachineOSConfig that is true while its base's tag names a newer digest than
+/// the current image is built on.
+pub const BASE_UPDATE_AVAILABLE: &str = "BaseUpdateAvailable";
 
 /// Names an object whose kind the field implies.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

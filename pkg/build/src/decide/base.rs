@@ -1,4 +1,5 @@
-//! Keeps one base digest for each pool. Only a rebuild request or another declared base changes it.
+//! Keeps one base digest for each pool. It changes only on a rebuild request, on a followed update,
+//! or with another declared base.
 
 use machinist_api::conditions::Verdict;
 use machinist_api::os_build::MachineOSConfig;

@@ -3,11 +3,13 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use machinist_api::keys;
 use machinist_api::meta::{annotation, is_terminating};
 use machinist_api::os_build::{
-    BuildState, HistoryEntry, ImageHistory, MachineOSBuild, MachineOSConfig, digest_of,
+    BuildState, HistoryEntry, ImageHistory, ImageLog, MachineOSBuild, MachineOSConfig,
+    SourceHashes, digest_of,
 };
 
 use super::wanted::pending_seed;
@@ -69,14 +71,34 @@ fn image_history(snapshot: &Snapshot, config: &MachineOSConfig) -> ImageHistory 
     history
 }
 
+fn image_log(
+    snapshot: &Snapshot,
+    config: &MachineOSConfig,
+    history: &ImageHistory,
+) -> Option<ImageLog> {
+    let (image, since) = (config.image()?, history.entries.first()?.since);
+    let mut log = ImageLog::of(config).unwrap_or_else(|| match history.entries.len() {
+        1 => ImageLog::of_new_config(),
+        _ => ImageLog::default(),
+    });
+    let render =
+        snapshot.current().and_then(|it| snapshot.renders.get(&it.spec.machine_config.name));
+    // The log shows the same whole second as the history.
+    let since = Timestamp::from_second(since.as_second()).unwrap_or(since);
+    log.push(image, since, render.and_then(|render| SourceHashes::of(render)));
+    Some(log)
+}
+
 fn annotation_changes(
     snapshot: &Snapshot,
     config: &MachineOSConfig,
     wanted: Option<&MachineOSBuild>,
     history: &ImageHistory,
 ) -> Annotations {
+    let log = image_log(snapshot, config, history);
     let history = Some(history.to_string()).filter(|text| !text.is_empty());
     let mut changes = Annotations::from([(keys::IMAGE_HISTORY, history)]);
+    changes.extend(log.map(|log| (keys::IMAGE_LOG, Some(log.annotation()))));
     // One of these may be the only record of the base until then.
     if BaseRecord::stored(config).is_some() {
         changes.extend(OBSOLETE_ANNOTATIONS.map(|key| (key, None)));

@@ -140,6 +140,8 @@ fn job_reason(view: &View, current: Option<&Current>) -> String {
     let changes = foundation.job_reasons_after(inputs);
     if record.rebuild != view.base.rebuild {
         "a rebuild request".to_owned()
+    } else if record.base == view.base.image && record.base_digest != view.base.digest {
+        "an update of the base image".to_owned()
     } else if !changes.is_empty() {
         format!("a change of {}", list(&changes))
     } else if record.hash == foundation.hash(&view.base.digest)

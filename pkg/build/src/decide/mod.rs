@@ -1,14 +1,17 @@
 //! What to do about one MachineOSConfig. Every function here is pure.
 //!
 //! [`decide`] takes the wanted build as far as it can go. After the status is written, [`cleanup`]
-//! records the result and removes what is no longer wanted.
+//! records the result and removes what is no longer wanted. [`base_update`] and [`check_pin`] each
+//! give a condition of their own, whatever state the build is in.
 
 mod action;
 mod base;
+mod base_updates;
 mod build;
 mod cleanup;
 mod create;
 mod job;
+mod pin;
 mod signatures;
 #[cfg(test)]
 mod tests;
@@ -25,7 +28,9 @@ use machinist_api::os_build::{BuildState, MachineOSConfig};
 use machinist_runtime::TaskStatus;
 
 pub(crate) use self::action::Action;
+pub(crate) use self::base_updates::{base_update, wanted_poll};
 pub(crate) use self::cleanup::cleanup;
+pub(crate) use self::pin::check_pin;
 pub(crate) use self::wanted::wanted_build;
 use crate::desired::Desired;
 use crate::registry::{Task, TaskResult};

@@ -20,9 +20,10 @@ use machinist_runtime::{ApiErrorExt, Informer, Key, Object, Requeue, Written};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+pub(crate) use self::report::OtherConditions;
 use self::report::event_note;
 use crate::controller::{Builds, ConfigState};
-use crate::decide::Action;
+use crate::decide::{Action, wanted_poll};
 use crate::job::InputKind;
 use crate::objects::{Job, Secret};
 use crate::snapshot::Snapshot;
@@ -63,6 +64,12 @@ impl<'a> Executor<'a> {
         (self.snapshot, self.state)
     }
 
+    /// Keeps the base's tag polled for as long as the config needs that, and notes the last answer.
+    pub(crate) fn poll_base(&mut self) {
+        let wanted = wanted_poll(&self.snapshot);
+        self.snapshot.base_answer = self.builds.base_polls.subscribe(self.key, wanted);
+    }
+
     pub(crate) async fn execute(&mut self, action: Action) -> anyhow::Result<()> {
         if action.needs_fresh_inputs() {
             self.check_inputs().await?;
@@ -75,10 +82,16 @@ impl<'a> Executor<'a> {
                 if annotation(&*config, keys::REBUILD) == Some("") {
                     annotations.insert(keys::REBUILD, None);
                 }
-                let is_rebuild = self.snapshot.base_record(&config).rebuild != record.rebuild;
+                let before = self.snapshot.base_record(&config);
                 self.annotate_config(annotations).await?;
-                if is_rebuild {
+                if before.rebuild != record.rebuild {
                     events.normal(&*config, "RebuildRequested", "The image will be built anew");
+                } else if before.image == record.image
+                    && !before.digest.is_empty()
+                    && before.digest != record.digest
+                {
+                    let note = format!("Following {} to {}", record.image, record.digest);
+                    events.normal(&*config, "BaseUpdated", note);
                 }
             }
             Action::AnnotateConfig(annotations) => self.annotate_config(annotations).await?,

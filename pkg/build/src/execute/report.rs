@@ -2,16 +2,24 @@
 
 use kube::ResourceExt;
 use machinist_api::conditions::{self, READY, Update, Verdict};
-use machinist_api::os_build::{BuildState, MachineOSBuild, MachineOSConfig};
+use machinist_api::os_build::{BASE_UPDATE_AVAILABLE, BuildState, MachineOSBuild, MachineOSConfig};
 use serde_json::json;
 
 use super::Executor;
 use crate::job::progress;
 use crate::objects::Job;
-use crate::status::{self, IMAGE_BUILD_DEGRADED};
+use crate::status::{self, ConditionValue, IMAGE_BUILD_DEGRADED};
 use crate::transition::{self, BuildTransition};
 
 const NO_CONFIG: &str = "NoMachineOSConfig";
+
+/// The conditions that do not depend on the build. `None` removes one.
+pub(crate) struct OtherConditions {
+    /// The config's `BaseUpdateAvailable`.
+    pub(crate) base_update: Option<ConditionValue>,
+    /// The policy's `Pinned`.
+    pub(crate) pin: Option<ConditionValue>,
+}
 
 impl Executor<'_> {
     pub(super) fn pool_name(&self) -> &str {
@@ -24,6 +32,7 @@ impl Executor<'_> {
         &mut self,
         wanted: Option<&MachineOSBuild>,
         verdict: Option<Verdict>,
+        others: &OtherConditions,
     ) -> anyhow::Result<()> {
         self.note_departure();
         let configs = self.builds.caches.configs_by_pool.get(self.pool_name());
@@ -31,7 +40,7 @@ impl Executor<'_> {
             return if configs.is_empty() { self.report_no_config().await } else { Ok(()) };
         };
         verdict.message = status::bounded(verdict.message);
-        self.write_config_status(&config, wanted, &verdict).await?;
+        self.write_config_status(&config, wanted, &verdict, others.base_update.as_ref()).await?;
         self.snapshot.notes.confirmed_build = None;
 
         // Old clusters may have several configs for one pool. Only one writes the pool and policy.
@@ -39,13 +48,15 @@ impl Executor<'_> {
         if names.min_by_key(|name| name != self.pool_name()).is_some_and(|it| it != self.key.name) {
             return Ok(());
         }
-        self.write_policy_status(&verdict).await?;
+        self.write_policy_status(&verdict, others.pin.as_ref()).await?;
         let Some(pool) = self.snapshot.pool.clone() else { return Ok(()) };
         let (metrics, events) = (&self.builds.metrics, &self.builds.events);
         let before = pool.condition(IMAGE_BUILD_DEGRADED).filter(|condition| condition.is_true());
         let after = status::pool_condition(&pool, &verdict);
         let is_degraded = after.as_ref().map_or(before.is_some(), |(is_true, ..)| *is_true);
         metrics.show(&pool, wanted);
+        let answer = self.snapshot.base_answer.as_ref();
+        metrics.show_base(&pool.name_any(), others.base_update.as_ref(), answer);
         metrics.degraded.with_label_values(&[pool.name_any()]).set(is_degraded.into());
         if let Some((_, reason, message)) = after
             && self.write_pool_condition(is_degraded, reason, &message).await?
@@ -77,7 +88,7 @@ impl Executor<'_> {
     /// Reports that a pool has no config: its policy waits, and the pool stops being degraded.
     async fn report_no_config(&mut self) -> anyhow::Result<()> {
         let message = format!("Pool {} has no MachineOSConfig", self.pool_name());
-        self.write_policy_status(&Verdict::reconciling(NO_CONFIG, &message)).await?;
+        self.write_policy_status(&Verdict::reconciling(NO_CONFIG, &message), None).await?;
         let condition =
             self.snapshot.pool.as_ref().and_then(|it| it.condition(IMAGE_BUILD_DEGRADED));
         if condition.is_some_and(|condition| condition.is_true()) {
@@ -92,9 +103,12 @@ impl Executor<'_> {
         config: &MachineOSConfig,
         wanted: Option<&MachineOSBuild>,
         verdict: &Verdict,
+        base_update: Option<&ConditionValue>,
     ) -> anyhow::Result<()> {
-        let before = config.status.clone().unwrap_or_default();
-        let status = status::config_status(config, wanted, verdict, self.snapshot.now);
+        let (before, now) = (config.status.clone().unwrap_or_default(), self.snapshot.now);
+        let mut status = status::config_status(config, wanted, verdict, now);
+        let (list, generation) = (&mut status.conditions, config.metadata.generation);
+        status::set_condition(list, BASE_UPDATE_AVAILABLE, base_update, generation, now);
         if status == before {
             return Ok(());
         }
@@ -118,9 +132,13 @@ impl Executor<'_> {
         Ok(())
     }
 
-    async fn write_policy_status(&mut self, verdict: &Verdict) -> anyhow::Result<()> {
+    async fn write_policy_status(
+        &mut self,
+        verdict: &Verdict,
+        pin: Option<&ConditionValue>,
+    ) -> anyhow::Result<()> {
         let Some(policy) = self.snapshot.policy.clone() else { return Ok(()) };
-        let status = status::policy_status(&policy, verdict, self.snapshot.now);
+        let status = status::policy_status(&policy, verdict, pin, self.snapshot.now);
         if policy.status.as_ref() != Some(&status) {
             let written = self.patch(&*policy, json!({"status": status})).await?;
             self.expect(&self.builds.caches.policies, &written.metadata);

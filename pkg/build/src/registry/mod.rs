@@ -4,11 +4,13 @@ mod access;
 mod assemble;
 mod sign;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use machinist_api::machineconfiguration::MachineConfig;
-use machinist_image::{Client, Digest, Error, ErrorKind, Images, Reference};
+use machinist_image::{Client, Description, Digest, Error, ErrorKind, Images, Reference, Remote};
 use machinist_runtime::RetryableError;
 
 pub(crate) use self::access::{Access, DEFAULT_PULL_SECRET, Login, secret_or_missing};
@@ -36,6 +38,15 @@ pub(crate) enum Work {
         base: Reference,
         render: Arc<MachineConfig>,
     },
+    /// Finds out whether the pool can build on a newer digest of its base.
+    CheckBase {
+        base: Reference,
+        render: Arc<MachineConfig>,
+        /// Those that the base must have.
+        architectures: BTreeSet<String>,
+    },
+    /// Asks for every part of a pinned image and for its architectures, and signs or verifies it.
+    CheckPin(Remote),
     Assemble(Box<Assembly>),
     /// Signs those of the images that the registry has.
     Sign(Vec<Signable>),
@@ -60,6 +71,8 @@ enum Subject {
     Base { image: String, render: String, rebuild: String },
     Verification { base: Reference, render: String },
     Signatures(Vec<Reference>),
+    NewerBase { base: Reference, render: String, architectures: BTreeSet<String> },
+    Pin(Reference),
     Assembly { build: Option<String>, job: Option<String> },
     Image { build: Option<String> },
     Scratch(Vec<String>),
@@ -72,6 +85,11 @@ pub(crate) enum TaskResult {
         key_id: String,
     },
     Signed,
+    /// The image passed its check at this time.
+    Described {
+        architectures: BTreeSet<String>,
+        time: Timestamp,
+    },
     Built {
         digest: Digest,
         warnings: Vec<String>,
@@ -100,7 +118,11 @@ impl TaskResult {
     }
 }
 
-pub(crate) fn retryable(error: Error) -> RetryableError {
+fn described(Description { architectures, .. }: Description) -> TaskResult {
+    TaskResult::Described { architectures, time: Timestamp::now() }
+}
+
+fn retryable(error: Error) -> RetryableError {
     let reason = match error.kind() {
         ErrorKind::NotFound => "ImageNotFound",
         ErrorKind::Denied => "RegistryDenied",
@@ -129,6 +151,12 @@ impl Task {
             Work::Sign(images) => {
                 Subject::Signatures(images.iter().map(|it| it.image.clone()).collect())
             }
+            Work::CheckBase { base, render, architectures } => Subject::NewerBase {
+                base: base.clone(),
+                render: render.name_any(),
+                architectures: architectures.clone(),
+            },
+            Work::CheckPin(image) => Subject::Pin(image.reference.clone()),
             Work::Assemble(assembly) => Subject::Assembly {
                 build: assembly.build.metadata.uid.clone(),
                 job: match &assembly.source {
@@ -173,6 +201,22 @@ impl Task {
             Work::VerifyBase { base, render } => {
                 let key = self.access.verify_base(client, base, &render.spec).await?;
                 Ok(TaskResult::Verified { key_id: key.id() })
+            }
+            Work::CheckBase { base, render, architectures } => {
+                let remote = self.access.base(base.clone(), &render.spec)?;
+                let description = client.describe(&remote, architectures).await?;
+                if !self.access.base_keys.is_empty() {
+                    self.access.verify_base(client, base, &render.spec).await?;
+                }
+                Ok(described(description))
+            }
+            Work::CheckPin(image) => {
+                let description = client.describe(image, &BTreeSet::new()).await?;
+                if !client.is_complete(image).await? {
+                    return Err(Error::new(ErrorKind::NotFound, "the registry lacks a part of it"));
+                }
+                self.access.admit(client, image).await?;
+                Ok(described(description))
             }
             Work::Assemble(assembly) => assembly.run(client, &self.access).await,
             Work::Sign(images) => {

@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::{ApiResource, DynamicObject, ObjectMeta};
-use machinist_api::keys::{IMAGE_HISTORY, KEEP_IMAGE};
+use machinist_api::keys::{HANDED_OVER, IMAGE_HISTORY, IMAGE_LOG, KEEP_IMAGE};
 use machinist_api::meta::annotation;
 use machinist_api::os_build::{BuildState, ImageHistory};
 use machinist_registry::Digest;
@@ -26,7 +26,8 @@ const KINDS: [(&str, &[&str]); 3] = [
     ("node.bootc.dev", &["BootcNodePool", "BootcNode"]),
 ];
 /// These annotations record the past.
-const PAST: [&str; 2] = [IMAGE_HISTORY, "kubectl.kubernetes.io/last-applied-configuration"];
+const PAST: [&str; 4] =
+    [IMAGE_HISTORY, IMAGE_LOG, HANDED_OVER, "kubectl.kubernetes.io/last-applied-configuration"];
 
 /// What the cluster says about images. Each map gives the first object that names the key.
 #[derive(Clone, Debug, Default)]

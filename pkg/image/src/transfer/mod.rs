@@ -1,5 +1,6 @@
 //! Gets a foundation's layers indexed and into the destination, reading each at most once.
 
+mod files;
 mod progress;
 mod saved;
 mod stream;
@@ -21,6 +22,7 @@ use machinist_registry::{
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+pub use self::files::{ImageFiles, ImagePair};
 pub use self::progress::LayerProgress;
 pub(crate) use self::progress::{Meter, Reporter};
 pub(crate) use self::saved::Slot;

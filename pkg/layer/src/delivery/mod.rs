@@ -2,6 +2,7 @@
 //! there travel under `/usr`, with a manifest and the script in `host/` that puts them in place.
 
 mod early;
+mod listed;
 mod manifest;
 
 use std::collections::BTreeSet;

@@ -14,7 +14,7 @@ use super::{IndexError, Metadata, OstreeObjects, WHITEOUT_PREFIX, keep};
 
 /// Linux's `PATH_MAX`.
 const MAX_PATH_BYTES: usize = 4096;
-const OPAQUE_MARKER: &[u8] = b".wh..wh..opq";
+pub(super) const OPAQUE_MARKER: &[u8] = b".wh..wh..opq";
 
 /// The entries in archive order, including those that a later member replaced.
 struct Draft {

@@ -6,6 +6,7 @@
 mod builder;
 mod filesystem;
 mod keep;
+mod listing;
 mod node;
 mod page;
 mod stream;
@@ -22,6 +23,7 @@ use bytes::Bytes;
 pub use filesystem::{BaseFile, Filesystem};
 pub(crate) use filesystem::{Found, Inode};
 pub use keep::OstreeObjects;
+pub use listing::{LayerListing, ListedEntry, ListedKind, Listing};
 pub use stream::Compression;
 pub use table::LayerIndex;
 

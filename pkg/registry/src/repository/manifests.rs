@@ -24,6 +24,25 @@ impl Repository {
         Ok((digest, bytes))
     }
 
+    /// The digest that the reference names now. It asks with a HEAD, which no registry counts as
+    /// a pull, and with a GET only if that gives no digest.
+    pub async fn current_digest(&self) -> Result<Digest> {
+        let request =
+            Request { method: Method::HEAD, ..self.manifest_request(self.reference.version()) };
+        let named = retried(|| async {
+            let reply = self.send(request.clone()).await?;
+            match reply.status() {
+                StatusCode::OK => Ok(reply.header(DIGEST_HEADER).and_then(|it| it.parse().ok())),
+                StatusCode::TOO_MANY_REQUESTS => Err(reply.failure()),
+                _ => Ok(None),
+            }
+        });
+        match named.await? {
+            Some(digest) => Ok(digest),
+            None => Ok(self.current_manifest().await?.0),
+        }
+    }
+
     /// A manifest by digest, which may have been deleted since it was first read.
     pub async fn manifest(&self, digest: &Digest) -> Result<Bytes> {
         self.document(digest, async { Ok(self.fetch_manifest(digest.as_str()).await?.1) }).await

@@ -14,6 +14,21 @@ fn bootc(version: &str, kind: &str, mut object: Value) -> Value {
 }
 
 #[tokio::test]
+async fn a_pinned_image_stays_and_one_that_was_only_handed_over_does_not() {
+    let shop = Shop::with_images(3).await;
+    shop.machinist.terminate().await;
+    shop.worker.set_policy(json!({"pin": shop.images[0].image})).await;
+    shop.install_bootc("v1alpha1").await;
+    let mut follower = bootc("v1alpha1", "BootcNodePool", json!({}));
+    follower["metadata"]["annotations"] = json!({"machinist/handed-over": shop.images[1].image});
+    shop.create(follower).await;
+
+    let run = shop.prune(ALL).await;
+    assert_holds(row(&run, &shop.images[0].name), "MachineOSPolicy worker names it");
+    assert_eq!(shop.left().await, [0, 2]);
+}
+
+#[tokio::test]
 async fn an_image_that_anything_names_stays_whole() {
     let shop = Shop::with_indexes(12).await;
     shop.machinist.terminate().await;

@@ -1,9 +1,11 @@
 //! Tables of snapshots, and the decisions that they give.
 
 mod architectures;
+mod base_updates;
 mod cleanup;
 mod jobs;
 mod life_cycle;
+mod pin;
 mod signatures;
 
 use std::collections::{BTreeMap, HashMap};
@@ -54,6 +56,8 @@ impl World {
             desired: Err(status::building(String::new())),
             push_access: Ok(access.clone()),
             access: Ok(access),
+            base_answer: None,
+            node_architectures: Default::default(),
             tasks: HashMap::new(),
             notes: Notes { digest_form, ..Notes::default() },
         })
@@ -123,8 +127,11 @@ impl World {
     }
 
     fn policy(self, job_inputs: Value) -> Self {
-        let policy = json!({"metadata": {}, "spec": {"jobInputs": job_inputs}});
-        self.with(|it| it.policy = from_value(policy).unwrap())
+        self.policy_spec(json!({"jobInputs": job_inputs}))
+    }
+
+    fn policy_spec(self, spec: Value) -> Self {
+        self.with(|it| it.policy = from_value(json!({"metadata": {}, "spec": spec})).unwrap())
     }
 
     fn pool_condition(self, type_: &str) -> Self {
@@ -275,6 +282,8 @@ fn describe(action: &Action) -> String {
             Work::Sign(all) => {
                 format!("sign {}", numbers(&Vec::from_iter(all.iter().map(|it| it.image.clone()))))
             }
+            Work::CheckBase { base, .. } => format!("check base {}", number(base)),
+            Work::CheckPin(image) => format!("check pin {}", number(&image.reference)),
             Work::RemoveScratch(images) => format!("remove {} scratch images", images.len()),
             Work::Assemble(it) => match &it.source {
                 Source::Base => format!("assemble on the base in [{}]", numbers(&it.base_copies)),
