@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Class {
+    /// What an image says of itself.
+    Image,
     File,
     Directory,
     Link,
@@ -22,6 +24,8 @@ pub(crate) enum Class {
     OsConfig,
     Policy,
     TrustBundle,
+    /// The files below an image's config layer.
+    Foundation,
 }
 
 /// What an entry is about.
@@ -34,6 +38,7 @@ pub(crate) struct Subject {
 impl Class {
     pub(crate) fn noun(self) -> &'static str {
         match self {
+            Self::Image => "image",
             Self::File => "file",
             Self::Directory => "directory",
             Self::Link => "link",
@@ -46,6 +51,7 @@ impl Class {
             Self::OsConfig => "MachineOSConfig",
             Self::Policy => "MachineOSPolicy",
             Self::TrustBundle => "trust bundle",
+            Self::Foundation => "foundation",
         }
     }
 }
@@ -69,6 +75,7 @@ pub(crate) struct Attribute {
 pub(crate) enum Body {
     Text(String),
     Encoded(Resource),
+    Bytes(Vec<u8>),
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]

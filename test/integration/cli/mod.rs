@@ -5,7 +5,9 @@ mod build;
 mod butane;
 mod check;
 mod diff;
+mod diff_images;
 mod files;
+mod history;
 mod preview;
 pub(crate) mod prune;
 mod render;
@@ -216,7 +218,9 @@ async fn wait_render(cluster: &Cluster, name: &Value) {
 
 #[test]
 fn each_command_has_an_example_in_its_help() {
-    for command in ["check", "render", "build", "diff", "blame", "status", "prune"] {
+    for command in
+        ["check", "render", "build", "diff", "blame", "status", "history", "pin", "prune"]
+    {
         let run = Desk::offline().run(&format!("{command} --help"));
         assert_holds(run.exits(0), &format!("Examples:\n  machinist {command}"));
     }

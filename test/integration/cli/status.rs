@@ -134,7 +134,7 @@ async fn the_observer_is_followed_through_its_config_map() {
     cluster.apply(sink("a: [")).await;
     assert_holds(
         &wait_state(&watch, "/configObserver", "Degraded").await["causes"].to_string(),
-        "config.yaml: line 2",
+        "config.yaml: line 1",
     );
 
     let name = "openshift-controller-manager";
@@ -143,6 +143,23 @@ async fn the_observer_is_followed_through_its_config_map() {
     wait_state(&watch, "/configObserver", "Progressing").await;
     let _manager = Machinist::start(BIN, &cluster, &["--controllers", "config-observer"]).await;
     wait_state(&watch, "/configObserver", "Ready").await;
+
+    let values = json!([{"path": "a", "from": "db", "jsonPath": ".spec["}]);
+    cluster.create(json!({
+        "apiVersion": "machinist.dev/v1alpha1", "kind": "ConfigObserver", "metadata": {"name": "app"},
+        "spec": {
+            "serviceAccountName": "observer", "configMap": {"name": "app", "key": "config.yaml"}, "values": values,
+            "sources": [{"name": "db", "apiVersion": "v1", "kind": "Service", "objectName": "db"}],
+        },
+    }))
+    .await;
+    machinist_harness::eventually("the stalled observer is shown", async || {
+        let health = status(&desk, &cluster)["configObserver"].take();
+        if health["state"] == "Degraded" { Ok(health) } else { Err(health) }
+    })
+    .await;
+    let causes = status(&desk, &cluster)["configObserver"]["causes"].to_string();
+    assert_holds(&causes, &format!("ConfigObserver {namespace}/app: "));
 }
 
 #[tokio::test]

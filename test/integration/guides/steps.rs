@@ -28,7 +28,7 @@ pub(super) fn steps(section: &str) -> Vec<Step> {
     steps
 }
 
-/// Output without what differs from run to run: hashes, ages, the leader's name, and the widths
+/// Output without what differs from run to run: hashes, ages, times, the leader's name, and the widths
 /// of columns.
 pub(super) fn steady(output: &str) -> String {
     let mask = |piece: &str| {
@@ -42,7 +42,9 @@ pub(super) fn steady(output: &str) -> String {
         let line = if line.starts_with("  holder") { "  holder" } else { line };
         let words = line.trim_start();
         steady += &line[..line.len() - words.len()];
-        let words = words.split_whitespace().collect::<Vec<_>>().join(" ");
+        let is_time = |word: &str| word.len() == 20 && word.ends_with('Z') && word.contains('T');
+        let words = words.split_whitespace().map(|word| if is_time(word) { "*" } else { word });
+        let words = words.collect::<Vec<_>>().join(" ");
         steady.extend(words.split_inclusive(|c: char| !c.is_alphanumeric()).map(mask));
         steady.push('\n');
     }

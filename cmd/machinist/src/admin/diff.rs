@@ -3,7 +3,7 @@
 use clap::{ValueEnum, ValueHint};
 use machinist_cli as cli;
 
-use super::shared::{Connection, Files};
+use super::shared::{Connection, Files, Registry};
 
 #[derive(clap::Args)]
 #[command(
@@ -13,10 +13,11 @@ the controllers would refuse.
 Examples:
   machinist diff -f config/ --prune          # every pool, against the cluster
   machinist diff old.yaml new.yaml           # two renders: files, or names in the cluster
-  machinist diff main/ branch/ -o markdown   # two folders, with no cluster"
+  machinist diff main/ branch/ -o markdown   # two folders, with no cluster
+  machinist diff example.com/os:a example.com/os:b   # two images, with their bases"
 )]
 pub(crate) struct Args {
-    /// The older side: a file, a folder, or the name of a MachineConfig in the cluster
+    /// The older side: a file, a folder, an image, or the name of a MachineConfig in the cluster
     #[arg(value_name = "A", requires = "new", required_unless_present = "filename", conflicts_with = "filename", value_hint = ValueHint::AnyPath)]
     old: Option<String>,
     /// The newer side
@@ -39,6 +40,8 @@ pub(crate) struct Args {
     /// Show the contents of private files, and keys, logins and password hashes
     #[arg(long)]
     show_secrets: bool,
+    #[command(flatten)]
+    registry: Registry,
     #[command(flatten)]
     connection: Connection,
 }
@@ -66,6 +69,7 @@ impl From<Args> for cli::Diff {
                 Format::Markdown => cli::DiffFormat::Markdown,
             },
             secrets: if flags.show_secrets { cli::Secrets::Shown } else { cli::Secrets::Hidden },
+            registry: flags.registry.into(),
             connection: flags.connection.into(),
         }
     }

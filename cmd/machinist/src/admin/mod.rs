@@ -5,6 +5,8 @@ mod build;
 mod check;
 mod convert;
 mod diff;
+mod history;
+mod pin;
 mod preview;
 mod prune;
 mod render;
@@ -27,7 +29,7 @@ pub(crate) enum Command {
     /// Build a pool's image from files, with no cluster, daemon or root, and print its digest
     Build(build::Args),
 
-    /// Show what applying files would change, or compare two renders
+    /// Show what applying files would change, or compare two renders or two images
     Diff(diff::Args),
 
     /// Print the MachineConfigs that Butane files stand for, for kubectl or Git
@@ -41,6 +43,12 @@ pub(crate) enum Command {
 
     /// Show pools, builds, the override, the observer and the leader
     Status(status::Args),
+
+    /// List a pool's images: when each was current, what changed, and what runs it
+    History(history::Args),
+
+    /// Print a pool's policy with an image pinned, to go back or to promote
+    Pin(pin::Args),
 
     /// Show which of the pools' old images can be deleted from the registry, and with --delete do so
     Prune(prune::Args),
@@ -61,6 +69,8 @@ impl Command {
             Self::Blame(flags) => cli::Blame::from(flags).run().await.map(|()| 0),
             Self::Preview(flags) => cli::Preview::from(flags).run().await.map(|()| 0),
             Self::Status(flags) => cli::Status::from(flags).run().await.map(|()| 0),
+            Self::History(flags) => cli::History::from(flags).run().await.map(|()| 0),
+            Self::Pin(flags) => cli::Pin::from(flags).run().await.map(|()| 0),
             Self::Prune(flags) => cli::Prune::from(flags).run().await.map(|()| 0),
         };
         status.inspect_err(cli::print_error).unwrap_or(failure).into()

@@ -202,15 +202,21 @@ impl Contents {
     fn of(body: &Body) -> Self {
         match body {
             Body::Text(text) => Self::Text(text.clone()),
+            Body::Bytes(bytes) => Self::of_bytes(bytes.clone()),
             Body::Encoded(resource) => {
                 match resource.inline(MAX_SHOWN_BYTES).map(Option::unwrap_or_default) {
-                    Ok(bytes) if bytes.contains(&0) => Self::Binary(bytes),
-                    Ok(bytes) => String::from_utf8(bytes)
-                        .map_or_else(|error| Self::Binary(error.into_bytes()), Self::Text),
+                    Ok(bytes) => Self::of_bytes(bytes),
                     Err(error) => Self::Unreadable(error.to_string()),
                 }
             }
         }
+    }
+
+    fn of_bytes(bytes: Vec<u8>) -> Self {
+        if bytes.contains(&0) {
+            return Self::Binary(bytes);
+        }
+        String::from_utf8(bytes).map_or_else(|error| Self::Binary(error.into_bytes()), Self::Text)
     }
 
     /// What is absent compares as empty text.

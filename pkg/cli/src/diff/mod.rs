@@ -2,6 +2,7 @@
 
 mod apply;
 mod change;
+mod image;
 mod output;
 mod side;
 mod verdict;
@@ -12,6 +13,7 @@ use serde_json::json;
 use crate::cluster::Connection;
 use crate::entries::{Class, Entries};
 use crate::input::Files;
+use crate::registry::RegistryOptions;
 use crate::secrets::Secrets;
 use crate::target::Target;
 use change::PoolDiff;
@@ -30,6 +32,8 @@ pub struct Diff {
     pub format: DiffFormat,
     /// Whether secret contents are shown.
     pub secrets: Secrets,
+    /// How the registries of two images are reached.
+    pub registry: RegistryOptions,
     /// The cluster, for a comparison that needs one.
     pub connection: Connection,
 }
@@ -44,7 +48,8 @@ pub enum Comparison {
         /// Whether the objects that the files no longer hold are deleted.
         prune: bool,
     },
-    /// Two paths or names of MachineConfigs in the cluster. Files that are no render are rendered.
+    /// Two paths, names of MachineConfigs in the cluster, or images. Files that are no render are
+    /// rendered.
     Renders {
         /// The older side.
         old: String,
@@ -67,9 +72,10 @@ impl Diff {
                 }
                 application.compare(self).await?
             }
-            Comparison::Renders { old, new, files } => {
-                side::compare(self, [old, new], files).await?
-            }
+            Comparison::Renders { old, new, files } => match image::references([old, new])? {
+                Some(images) => image::compare(self, images).await?,
+                None => side::compare(self, [old, new], files).await?,
+            },
         };
         self.format.print(&diffs)?;
         Ok(!diffs.is_empty())

@@ -4,7 +4,6 @@
 //! Before each deletion it does all three again. It keeps no state, so a run that was interrupted
 //! is finished by the next.
 
-mod access;
 mod attachments;
 mod contents;
 mod decide;
@@ -58,15 +57,15 @@ impl Prune {
             terminal::note("no pool has a MachineOSConfig");
             return Ok(());
         }
-        let http = Arc::new(Http::new(self.settings(&cluster).await?, None)?);
+        let http = Arc::new(Http::new(self.registry.settings_in(&cluster).await?, None)?);
         let access = if self.delete { Access::Push } else { Access::Pull };
         let mut failed = Vec::new();
         for config in &configs {
             let (name, pool) = (config.name_any(), &*config.spec.machine_config_pool.name);
             let rules = Rules { pool, config: &name, keep: self.keep, older_than: self.older_than };
             let prune = async {
-                let survey =
-                    Survey::new(self.remote(&cluster, config).await?, access, http.clone());
+                let remote = self.registry.repository_of(&cluster, &self.namespace, config).await?;
+                let survey = Survey::new(remote, access, http.clone());
                 let is_internal = image_streams::is_internal(&cluster, survey.reference()).await?;
                 PoolPruner { cluster: &cluster, kinds: &kinds, rules, survey, is_internal }
                     .run(self.delete)

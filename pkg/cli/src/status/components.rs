@@ -4,15 +4,15 @@ use k8s_openapi::api::coordination::v1::LeaseSpec;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
-use machinist_api::conditions::STALLED;
+use machinist_api::conditions::{READY, STALLED};
 use machinist_api::keys::OBSERVATION_ERRORS;
 use machinist_api::machineconfiguration::Condition;
 use machinist_api::originals::HELD_FOR_DURATIONS;
 use md5::{Digest, Md5};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use super::Part;
-use super::summary::{Health, Leader, Observed, State};
+use super::health::{Health, State, cause};
+use super::observed::{Observed, Part};
 
 pub(super) fn resource_override(observed: &Observed) -> Health {
     let unread = observed.errors(&[Part::ClusterOverride]);
@@ -50,7 +50,30 @@ pub(super) fn resource_override(observed: &Observed) -> Health {
     Health { state, causes }
 }
 
+/// The worst state of the ConfigObservers and of the observer for OpenShift.
 pub(super) fn config_observer(observed: &Observed) -> Health {
+    let mut health = openshift_observer(observed);
+    // The right to list ConfigObservers in every namespace is optional.
+    health.causes.extend(observed.errors(&[Part::Observers]));
+    for object in observed.objects(Part::Observers) {
+        let ready = condition(object, READY);
+        let state = match &ready {
+            _ if condition(object, STALLED).is_some_and(|it| it.is_true()) => State::Degraded,
+            Some(ready) if ready.is_true() && !is_outdated(object) => State::Ready,
+            _ => State::Progressing,
+        };
+        let name = format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any());
+        let unready = ready.filter(|ready| !ready.is_true());
+        health.causes.extend(unready.map(|it| format!("ConfigObserver {name}: {}", cause(&it))));
+        health.state = match (health.state, state) {
+            (State::Idle | State::Ready, _) | (_, State::Degraded) => state,
+            (worse, _) => worse,
+        };
+    }
+    health
+}
+
+fn openshift_observer(observed: &Observed) -> Health {
     let unread = observed.errors(&[Part::SinkResource, Part::SinkConfigMap, Part::SinkDeployment]);
     let resource = observed.objects(Part::SinkResource).first();
     let config_map = observed.objects(Part::SinkConfigMap).first();
@@ -90,6 +113,14 @@ impl Health {
     fn without_object(unread: Vec<String>) -> Self {
         Self { state: if unread.is_empty() { State::Idle } else { State::Unknown }, causes: unread }
     }
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+pub(super) struct Leader {
+    #[serde(flatten)]
+    pub(super) health: Health,
+    pub(super) holder: Option<String>,
+    pub(super) since: Option<Timestamp>,
 }
 
 impl Leader {
@@ -169,9 +200,4 @@ fn is_outdated(object: &DynamicObject) -> bool {
     let conditions = object.data["status"]["conditions"].as_array().into_iter().flatten();
     let seen = conditions.filter_map(|condition| condition["observedGeneration"].as_i64()).max();
     seen.is_some() && seen < object.metadata.generation
-}
-
-pub(super) fn cause(condition: &Condition) -> String {
-    let parts = [&condition.message, &condition.reason];
-    parts.into_iter().find(|part| !part.is_empty()).unwrap_or(&condition.type_).clone()
 }

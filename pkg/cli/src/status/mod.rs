@@ -1,6 +1,9 @@
 //! `machinist status`: reads the cluster once, or follows it.
 
 mod components;
+mod health;
+mod observed;
+mod pool;
 mod summary;
 mod text;
 
@@ -10,14 +13,17 @@ use anyhow::{anyhow, ensure};
 use futures::stream::{self, Stream};
 use futures::{StreamExt, future};
 use k8s_openapi::jiff::Timestamp;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, WatchParams};
+use kube::api::{ApiResource, GroupVersionKind, WatchParams};
+use machinist_api::observer::ConfigObserver;
 use machinist_api::originals::{
     CONTROLLER_MANAGER_OPERATOR, MACHINE_CONFIG_CONTROLLER, MACHINE_OS_BUILDER, Original,
 };
+use machinist_api::policy::MachineOSPolicy;
 
 use crate::cluster::{Cluster, Connection, Query};
 use crate::terminal::{self, Format, Reader};
-use summary::{Observed, Summary};
+use observed::{Observed, Part, Reading};
+use summary::Summary;
 
 /// Changes that come this close together are shown as one.
 const SETTLE: Duration = Duration::from_millis(250);
@@ -29,13 +35,17 @@ const LONGEST_WATCH: Duration = Duration::from_secs(60);
 /// Shows what each controller has done, and what holds it up.
 #[derive(Debug, Clone)]
 pub struct Status {
+    /// Which cluster to ask.
     pub connection: Connection,
     /// The manager's namespace.
     pub namespace: String,
+    /// The namespace of the Lease.
     pub lease_namespace: String,
+    /// The name of the Lease.
     pub lease_name: String,
     /// `None` is text for people.
     pub format: Option<Format>,
+    /// Whether to print again whenever something changes.
     pub watch: bool,
     /// Whether a fault, or the lack of a leader, fails the command.
     pub check: bool,
@@ -46,9 +56,13 @@ pub struct Status {
 /// A controller whose work can be shown.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Controller {
+    /// `render`.
     Render,
+    /// `build`.
     Build,
+    /// `resource-override`.
     ResourceOverride,
+    /// `config-observer`.
     ConfigObserver,
 }
 
@@ -56,11 +70,16 @@ impl Controller {
     fn parts(self) -> &'static [Part] {
         match self {
             Self::Render => &[Part::Pools, Part::Original(MACHINE_CONFIG_CONTROLLER)],
-            Self::Build => {
-                &[Part::Pools, Part::OsConfigs, Part::Builds, Part::Original(MACHINE_OS_BUILDER)]
-            }
+            Self::Build => &[
+                Part::Pools,
+                Part::OsConfigs,
+                Part::Builds,
+                Part::Policies,
+                Part::Original(MACHINE_OS_BUILDER),
+            ],
             Self::ResourceOverride => &[Part::ClusterOverride, Part::Overrides],
             Self::ConfigObserver => &[
+                Part::Observers,
                 Part::SinkResource,
                 Part::SinkConfigMap,
                 Part::SinkDeployment,
@@ -70,26 +89,8 @@ impl Controller {
     }
 }
 
-/// Each set of objects that the summary is made from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Part {
-    Pools,
-    OsConfigs,
-    Builds,
-    ClusterOverride,
-    Overrides,
-    SinkResource,
-    SinkConfigMap,
-    SinkDeployment,
-    Lease,
-    /// The Leases of a program that a controller replaces.
-    Original(Original),
-}
-
-/// The objects of a part, or why they could not be read.
-type Reading = Result<Vec<DynamicObject>, String>;
-
 impl Status {
+    /// Prints the summary once or, with `watch`, until nothing reads it.
     pub async fn run(&self) -> anyhow::Result<()> {
         let cluster = self.connection.open().await?;
         let mut queries = Vec::from(self.queries());
@@ -136,7 +137,7 @@ impl Status {
         }
     }
 
-    fn queries(&self) -> [(Part, Query); 12] {
+    fn queries(&self) -> [(Part, Query); 14] {
         let kind = |group, kind| {
             Query::new(ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind)))
         };
@@ -148,12 +149,14 @@ impl Status {
             (Part::Pools, kind(machines, "MachineConfigPool")),
             (Part::OsConfigs, kind(machines, "MachineOSConfig")),
             (Part::Builds, kind(machines, "MachineOSBuild")),
+            (Part::Policies, Query::new(ApiResource::erase::<MachineOSPolicy>(&()))),
             (
                 Part::ClusterOverride,
                 kind("operator.autoscaling.openshift.io", "ClusterResourceOverride")
                     .named("cluster"),
             ),
             (Part::Overrides, kind("autoscaling.openshift.io", "ResourceOverride")),
+            (Part::Observers, Query::new(ApiResource::erase::<ConfigObserver>(&()))),
             (
                 Part::SinkResource,
                 kind("operator.openshift.io", "OpenShiftControllerManager").named("cluster"),

@@ -2,7 +2,8 @@
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::summary::{Health, State, Summary};
+use super::health::{Health, State};
+use super::summary::Summary;
 use crate::terminal::{BOLD, CYAN, GREEN, PLAIN, Page, RED, YELLOW, age};
 
 pub(super) fn page(summary: &Summary, now: Timestamp, is_one_of_many: bool) -> Page {
@@ -15,11 +16,12 @@ pub(super) fn page(summary: &Summary, now: Timestamp, is_one_of_many: bool) -> P
     }
     for pool in summary.pools.iter().flatten() {
         let paused = if pool.paused { ", paused" } else { "" };
+        let pinned = if pool.pin.is_some() { ", pinned" } else { "" };
         section(
             &mut page,
             &format!("pool {}", pool.name),
             &pool.health,
-            &format!("{paused}, age {}", ago(pool.created)),
+            &format!("{paused}{pinned}, age {}", ago(pool.created)),
         );
         field(&mut page, "render", pool.render.as_deref().unwrap_or("none yet"));
         if let Some(build) = &pool.build {
@@ -31,6 +33,12 @@ pub(super) fn page(summary: &Summary, now: Timestamp, is_one_of_many: bool) -> P
         }
         if let Some(image) = &pool.image {
             field(&mut page, "image", image);
+        }
+        if let Some(pin) = &pool.pin {
+            field(&mut page, "pin", pin);
+        }
+        if let Some(update) = &pool.base_update {
+            field(&mut page, "update", update);
         }
         for warning in &pool.warnings {
             page.line(YELLOW, format!("  warning: {warning}"));
