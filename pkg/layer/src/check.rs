@@ -41,7 +41,9 @@ pub fn check(filesystem: &Filesystem, inputs: &Inputs, supplied: &Supplied) -> C
             let may_remove = matches!(inputs.stage, Stage::Incomplete)
                 || !matches!(subject, Subject::Account { .. });
             let goes_on = may_remove && remove(&subject, &mut config, &mut arguments);
-            let message = error.to_string();
+            // A position in the merged list is not the position in the user's file.
+            let message =
+                if subject.kernel_argument().is_some() { error.cause } else { error.to_string() };
             let is_new = remarks.insert(Remark { message, effect: Effect::Refused, subject });
             if goes_on && is_new && remarks.len() < MAX_ERRORS {
                 continue;

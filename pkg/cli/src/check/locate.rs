@@ -15,8 +15,9 @@ pub(super) struct Locator<'a> {
     pools: &'a Pools,
     /// In merge order.
     inputs: Vec<(&'a MachineConfig, Option<Parsed>)>,
-    /// For each path and unit, the position of the last input that declares it.
-    entries: HashMap<String, usize>,
+    /// For each path and unit, whether any input gives it contents, and the position of the last
+    /// input that does or else of the last that declares it.
+    entries: HashMap<String, (bool, usize)>,
 }
 
 impl<'a> Locator<'a> {
@@ -30,11 +31,16 @@ impl<'a> Locator<'a> {
             let Some(Parsed { config: Config { storage, systemd, .. }, .. }) = parsed else {
                 continue;
             };
-            let names = (storage.files.iter().map(|file| &file.path))
-                .chain(storage.directories.iter().map(|directory| &directory.path))
-                .chain(storage.links.iter().map(|link| &link.path))
-                .chain(systemd.units.iter().map(|unit| &unit.name));
-            entries.extend(names.map(|name| (name.clone(), position)));
+            let files = storage.files.iter().map(|file| {
+                (&file.path, file.contents.source.is_some() || !file.append.is_empty())
+            });
+            let units = systemd.units.iter().map(|unit| (&unit.name, unit.contents.is_some()));
+            let others = (storage.directories.iter().map(|directory| (&directory.path, true)))
+                .chain(storage.links.iter().map(|link| (&link.path, true)));
+            for (name, has_contents) in files.chain(units).chain(others) {
+                let best = entries.entry(name.clone()).or_default();
+                *best = (has_contents, position).max(*best);
+            }
         }
         Self { pools, inputs, entries }
     }
@@ -59,7 +65,7 @@ impl<'a> Locator<'a> {
     }
 
     fn entry(&self, name: &str) -> Option<(&'a MachineConfig, String)> {
-        let (input, parsed) = self.inputs.get(*self.entries.get(name)?)?;
+        let (input, parsed) = self.inputs.get(self.entries.get(name)?.1)?;
         Some((input, format!("config.{}", parsed.as_ref()?.locate(name)?)))
     }
 

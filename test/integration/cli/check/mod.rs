@@ -251,6 +251,15 @@ fn one_run_reports_every_pool_and_every_mistake_once() {
 }
 
 #[test]
+fn a_file_that_several_machine_configs_declare_is_reported_where_its_contents_are() {
+    let desk = Desk::offline();
+    let source = json!({"path": "/etc/a", "contents": {"source": "s3://bucket/a"}});
+    let mode = json!({"path": "/etc/a", "mode": 0o600});
+    desk.write_yaml("a.yaml", &[with_file("10-source", source), with_file("20-mode", mode)]);
+    assert_eq!(desk.findings("-f a.yaml")[0]["object"], "MachineConfig 10-source");
+}
+
+#[test]
 fn a_role_is_a_pool_only_if_the_files_leave_its_pool_to_others() {
     let desk = Desk::offline();
     for (pools, role, passes) in [
