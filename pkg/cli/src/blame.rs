@@ -21,9 +21,11 @@ const UNIT_FOLDER: &str = "/etc/systemd/system/";
 pub struct Blame {
     /// A path, or the name of a unit.
     pub subject: String,
+    /// The pool's name.
     pub pool: String,
     /// With no paths, the cluster is asked.
     pub files: Files,
+    /// The cluster to read.
     pub connection: Connection,
 }
 
@@ -35,6 +37,7 @@ struct Claim<'a> {
 }
 
 impl Blame {
+    /// Prints a table for each path or unit that matches.
     pub async fn run(&self) -> anyhow::Result<()> {
         let mut report = Report::default();
         let manifests = if self.files.paths.is_empty() {

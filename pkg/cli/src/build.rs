@@ -20,16 +20,21 @@ use crate::terminal;
 /// Makes a pool's image from files, and prints its digest.
 #[derive(Debug, Clone)]
 pub struct Build {
+    /// The files that describe the pool.
     pub files: Files,
+    /// The pool's name.
     pub pool: String,
+    /// The base image, unless the files name one.
     pub base_image: Option<String>,
     /// Replaces the policy's. With neither, the image has all of the base's.
     pub architectures: Vec<String>,
+    /// Where the image goes.
     pub output: Output,
     /// Files of the private keys that sign a pushed image.
     pub sign_keys: Vec<PathBuf>,
     /// Replaces the user's and the system's `registries.conf`.
     pub registries_conf: Option<PathBuf>,
+    /// How registries are reached.
     pub registry: RegistryOptions,
     /// Whether a warning fails the command before it writes anything.
     pub strict: bool,
@@ -38,11 +43,19 @@ pub struct Build {
 /// Where the image goes.
 #[derive(Debug, Clone)]
 pub enum Output {
+    /// A reference in a registry.
     Push(String),
-    Layout { folder: PathBuf, tag: String },
+    /// An OCI image layout.
+    Layout {
+        /// The layout's folder.
+        folder: PathBuf,
+        /// The image's name in the layout.
+        tag: String,
+    },
 }
 
 impl Build {
+    /// Builds the image, and prints its digest.
     pub async fn run(&self) -> anyhow::Result<()> {
         let new_report = || Report { is_strict: self.strict, ..Report::default() };
         let mut report = new_report();

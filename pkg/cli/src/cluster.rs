@@ -17,7 +17,9 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// Which cluster to ask. The default is kubectl's.
 #[derive(Debug, Clone, Default)]
 pub struct Connection {
+    /// Replaces `$KUBECONFIG` and `~/.kube/config`.
     pub kubeconfig: Option<PathBuf>,
+    /// Replaces the kubeconfig's current context.
     pub context: Option<String>,
 }
 

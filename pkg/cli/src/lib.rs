@@ -4,6 +4,8 @@
 //! and build through the controllers' own code. None writes to a cluster, except that `prune`
 //! deletes the images of OpenShift's internal registry through their ImageStreamTags.
 
+#![warn(missing_docs)]
+
 mod bases;
 mod blame;
 mod build;

@@ -62,7 +62,7 @@ impl Pin {
         let registry =
             PoolRegistry::open(&self.registry, &cluster, &self.namespace, &pool.config).await?;
         let image = by_digest(&registry, image.parse()?).await?;
-        self.format.print(&with_pin(pool.policy.as_ref(), &self.pool, &image), false).map(drop)
+        self.format.print(&with_pin(pool.policy.as_ref(), &self.pool, &image)).map(drop)
     }
 }
 

@@ -60,23 +60,27 @@ pub(crate) enum Reader {
 /// A form of output for programs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
+    /// As kubectl prints it.
     Yaml,
+    /// Indented, unless it is part of a stream.
     Json,
 }
 
 impl Format {
-    /// One of a stream is a JSON line, or a YAML document with its separator.
-    pub(crate) fn print(
-        self,
-        value: &impl serde::Serialize,
-        is_one_of_many: bool,
-    ) -> anyhow::Result<Reader> {
+    pub(crate) fn print(self, value: &impl serde::Serialize) -> anyhow::Result<Reader> {
         let value = serde_json::to_value(value)?;
-        print(&match (self, is_one_of_many) {
-            (Self::Yaml, false) => machinist_yaml::to_string(&value),
-            (Self::Yaml, true) => format!("---\n{}", machinist_yaml::to_string(&value)),
-            (Self::Json, false) => format!("{value:#}\n"),
-            (Self::Json, true) => format!("{value}\n"),
+        print(&match self {
+            Self::Yaml => machinist_yaml::to_string(&value),
+            Self::Json => format!("{value:#}\n"),
+        })
+    }
+
+    /// Prints one value of a stream: a JSON line, or a YAML document with its separator.
+    pub(crate) fn print_in_stream(self, value: &impl serde::Serialize) -> anyhow::Result<Reader> {
+        let value = serde_json::to_value(value)?;
+        print(&match self {
+            Self::Yaml => format!("---\n{}", machinist_yaml::to_string(&value)),
+            Self::Json => format!("{value}\n"),
         })
     }
 }

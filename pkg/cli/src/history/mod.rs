@@ -78,7 +78,7 @@ impl History {
         }
         match self.format {
             Some(format) => {
-                format.print(&serde_json::json!({"pool": self.pool, "images": rows}), false)?
+                format.print(&serde_json::json!({"pool": self.pool, "images": rows}))?
             }
             None => text::page(&self.pool, &rows).print()?,
         };

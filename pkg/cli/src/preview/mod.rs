@@ -121,7 +121,7 @@ impl Preview {
 
     fn print(&self, estimate: &Estimate) -> anyhow::Result<()> {
         match self.format {
-            Some(format) => format.print(estimate, false)?,
+            Some(format) => format.print(estimate)?,
             None => table::page(estimate).print()?,
         };
         let mut namespaces = estimate.namespaces.iter();

@@ -43,7 +43,9 @@ pub struct Prune {
     pub older_than: Duration,
     /// The manager's namespace, which holds the push Secrets.
     pub namespace: String,
+    /// How registries are reached.
     pub registry: RegistryOptions,
+    /// The cluster to read.
     pub connection: Connection,
 }
 

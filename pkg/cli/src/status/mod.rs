@@ -132,7 +132,8 @@ impl Status {
 
     fn show(&self, summary: &Summary) -> anyhow::Result<Reader> {
         match self.format {
-            Some(format) => format.print(summary, self.watch),
+            Some(format) if self.watch => format.print_in_stream(summary),
+            Some(format) => format.print(summary),
             None => text::page(summary, Timestamp::now(), self.watch).print(),
         }
     }
