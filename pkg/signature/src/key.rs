@@ -18,13 +18,13 @@ use crate::encrypted;
 const MAX_FILE_BYTES: usize = 64 << 10;
 const PUBLIC_KEY: &str = "PUBLIC KEY";
 
-/// What cosign signs with. It hashes a P-384 signature's message in either way, by its version.
-const ALGORITHMS: [&dyn SignatureVerificationAlgorithm; 5] = [
+/// What cosign signs with. Ed25519 is left out, because ring does not verify the signatures that
+/// cosign makes with such a key.
+const ALGORITHMS: [&dyn SignatureVerificationAlgorithm; 4] = [
     ring::ECDSA_P256_SHA256,
     ring::ECDSA_P384_SHA256,
     ring::ECDSA_P384_SHA384,
     ring::RSA_PKCS1_2048_8192_SHA256,
-    ring::ED25519,
 ];
 
 /// Why a key cannot be used. No message holds any part of the key or of its password.
@@ -39,7 +39,7 @@ pub enum KeyError {
     SeveralKeys,
     #[error("it is not an ECDSA P-256 key, such as `cosign generate-key-pair` makes")]
     NotP256,
-    #[error("it is not an ECDSA P-256, ECDSA P-384, RSA or Ed25519 key")]
+    #[error("it is not an ECDSA P-256, ECDSA P-384 or RSA key")]
     UnknownAlgorithm,
     #[error("only cosign's encryption can be read; decrypt it with `openssl pkey`")]
     ForeignEncryption,

@@ -108,12 +108,11 @@ fn a_key_that_cannot_be_used_says_why() {
         ("cosign.pub".to_owned(), KeyError::NotPem("public")),
         (pair.serialize_pem(), KeyError::NotPem("public")),
         (armored("PUBLIC KEY", [0]), KeyError::UnknownAlgorithm),
+        (of(&rcgen::PKCS_ED25519).public_key_pem(), KeyError::UnknownAlgorithm),
     ] {
         assert_eq!(PublicKey::parse_all(&text), Err(error));
     }
-    for algorithm in [&rcgen::PKCS_ECDSA_P384_SHA384, &rcgen::PKCS_ED25519] {
-        PublicKey::parse_all(&of(algorithm).public_key_pem()).unwrap();
-    }
+    PublicKey::parse_all(&of(&rcgen::PKCS_ECDSA_P384_SHA384).public_key_pem()).unwrap();
 }
 
 #[test]
