@@ -13,7 +13,7 @@ use crate::input::Files;
 use crate::pools::Pools;
 use crate::progress::Meter;
 use crate::registry::RegistryOptions;
-use crate::signing::Signatures;
+use crate::signing::BuildKeys;
 use crate::target::Target;
 use crate::terminal;
 
@@ -88,7 +88,7 @@ impl Build {
                 Destination::Layout { path: folder.clone(), tag: tag.clone() }
             }
         };
-        let signatures = Signatures::new(&target, &self.sign_keys, &destination, &mut report)?;
+        let keys = BuildKeys::new(&target, &self.sign_keys, &destination, &mut report)?;
         let bases =
             Bases::new(&self.registry, self.registries_conf.as_deref(), &self.architectures);
         // A build tells its own warnings only once it has pushed the image.
@@ -99,7 +99,7 @@ impl Build {
         terminal::note(format!("building {name} on {}", spec.os_image_url));
         let meter = Meter::new()?;
         let (client, base) = bases.open(&target, &meter)?;
-        let (client, base) = signatures.apply(client, base, &pools).await?;
+        let (client, base) = keys.apply(client, base, &pools).await?;
         let built = client.build(&target.content(), &Foundation::Base(base), &destination).await;
         drop(meter);
         let built = built?;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, bail};
 use kube::ResourceExt;
 use machinist_image::{
-    Builder, Client, Destination, Digest, KeyError, Provenance, PublicKey, Reference, Remote,
+    BuiltBy, Client, Destination, Digest, KeyError, Provenance, PublicKey, Reference, Remote,
     Signing, SigningKey,
 };
 
@@ -27,7 +27,7 @@ pub(crate) fn base_keys(target: &Target) -> Result<Vec<PublicKey>, KeyError> {
 }
 
 /// The keys of one build.
-pub(crate) struct Signatures<'a> {
+pub(crate) struct BuildKeys<'a> {
     target: &'a Target,
     base_keys: Vec<PublicKey>,
     keys: Vec<SigningKey>,
@@ -35,7 +35,7 @@ pub(crate) struct Signatures<'a> {
     trusted: Option<Reference>,
 }
 
-impl<'a> Signatures<'a> {
+impl<'a> BuildKeys<'a> {
     /// Reads the keys, and holds the build to its policy's `signing`.
     pub(crate) fn new(
         target: &'a Target,
@@ -104,7 +104,7 @@ impl<'a> Signatures<'a> {
 
     fn provenance(&self, base: &Reference, pools: &Pools) -> Provenance {
         Provenance {
-            builder: Builder::Command,
+            builder: BuiltBy::Command,
             pool: self.target.pool.name_any(),
             render: self.target.rendered.name_any(),
             machine_configs: machinist_osconfig::spec_hashes(pools.inputs(&self.target.pool)),

@@ -41,7 +41,7 @@ pub use machinist_registry::{
     CertificateAuthority, Credentials, Digest, Error, ErrorKind, Proxy, Reference, RegistriesConf,
     Remote, Result, Settings, Timeouts,
 };
-pub use machinist_signature::{Builder, KeyError, Provenance, PublicKey, SigningKey};
+pub use machinist_signature::{BuiltBy, KeyError, Provenance, PublicKey, SigningKey};
 pub use origin::Origin;
 pub use record::FoundationRecord;
 pub use signatures::{Signing, is_our_signature, signature_tag};

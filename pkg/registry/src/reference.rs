@@ -147,11 +147,13 @@ pub(crate) fn looks_like_host(component: &str) -> bool {
         || component.contains(|c: char| matches!(c, '.' | ':') || c.is_ascii_uppercase())
 }
 
+/// Splits `host:port`. The colons of an IPv6 address in brackets mark no port.
+pub(crate) fn split_port(text: &str) -> Option<(&str, &str)> {
+    if text.ends_with(']') { None } else { text.rsplit_once(':') }
+}
+
 fn is_host(text: &str) -> bool {
-    let (host, port) = match text.rsplit_once(':') {
-        Some((host, port)) if !text.ends_with(']') => (host, port),
-        _ => (text, "443"),
-    };
+    let (host, port) = split_port(text).unwrap_or((text, "443"));
     let is_label = |label: &str| {
         !label.is_empty()
             && !label.starts_with('-')

@@ -17,7 +17,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Deserializer};
 
 pub use key::{KeyError, PublicKey, SigningKey};
-pub use provenance::{Builder, Provenance};
+pub use provenance::{BuiltBy, Provenance};
 
 /// Reads bytes that JSON holds in base64, as Go writes them.
 fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {

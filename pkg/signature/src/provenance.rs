@@ -10,7 +10,7 @@ use crate::bundle::digest_set;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Provenance {
     /// What made the image.
-    pub builder: Builder,
+    pub builder: BuiltBy,
     /// The pool's name.
     pub pool: String,
     /// The rendered MachineConfig's name.
@@ -29,7 +29,7 @@ pub struct Provenance {
 
 /// The part of machinist that made an image.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Builder {
+pub enum BuiltBy {
     /// The build controller.
     Controller {
         /// The MachineOSBuild's name.
@@ -56,8 +56,8 @@ impl Provenance {
         dependencies.extend(self.job_image.iter().map(job_image));
 
         let (id, metadata) = match &self.builder {
-            Builder::Controller { build } => ("controller", json!({"invocationId": build})),
-            Builder::Command => ("command", json!({})),
+            BuiltBy::Controller { build } => ("controller", json!({"invocationId": build})),
+            BuiltBy::Command => ("command", json!({})),
         };
         json!({
             "buildDefinition": {

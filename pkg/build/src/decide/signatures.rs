@@ -7,7 +7,7 @@ use machinist_api::conditions::Verdict;
 use machinist_api::keys;
 use machinist_api::meta::annotation;
 use machinist_api::os_build::{ImageHistory, MachineOSBuild, digest_of};
-use machinist_image::{Builder, Digest, Provenance, Reference};
+use machinist_image::{BuiltBy, Digest, Provenance, Reference};
 use machinist_osconfig::build_names::sha256;
 
 use super::{Action, Decision, Step, View, result_of};
@@ -166,7 +166,7 @@ pub(super) fn provenance(view: &View, build: &MachineOSBuild) -> Option<DraftPro
     let has_containerfile = is_as_declared && !foundation.containerfile.is_empty();
     let has_job = !record.job_reason.is_empty();
     let provenance = Provenance {
-        builder: Builder::Controller { build: build.name_any() },
+        builder: BuiltBy::Controller { build: build.name_any() },
         pool: config.spec.machine_config_pool.name.clone(),
         render: render.clone(),
         machine_configs: BTreeMap::new(),

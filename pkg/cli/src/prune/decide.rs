@@ -121,6 +121,13 @@ pub(super) fn decide(
     decisions
 }
 
+#[derive(Clone, Copy)]
+enum ImageKind {
+    Finished,
+    /// What a Job starts from or pushes.
+    Scratch,
+}
+
 /// The inputs of [`decide`], indexed by digest.
 struct Facts<'a> {
     rules: Rules<'a>,
@@ -175,13 +182,17 @@ impl<'a> Facts<'a> {
         self.config.current.as_ref() == Some(digest) || self.position(digest) == Some(0)
     }
 
-    fn is_our_tag(&self, tag: &str, is_scratch: bool) -> bool {
-        let build = if is_scratch { build_of_scratch(tag) } else { Some(tag) };
+    fn is_our_tag(&self, tag: &str, kind: ImageKind) -> bool {
+        let build = match kind {
+            ImageKind::Finished => Some(tag),
+            ImageKind::Scratch => build_of_scratch(tag),
+        };
         build.is_some_and(|build| is_build_tag(self.rules.config, build))
     }
 
     fn has_our_tag(&self, digest: &Digest) -> bool {
-        self.tags(digest).iter().any(|tag| self.is_our_tag(tag, build_of_scratch(tag).is_some()))
+        let mut builds = self.tags(digest).iter().map(|tag| build_of_scratch(tag).unwrap_or(tag));
+        builds.any(|build| is_build_tag(self.rules.config, build))
     }
 
     /// How machinist made the image, if it did so for this pool.
@@ -210,7 +221,7 @@ impl<'a> Facts<'a> {
     }
 
     /// What keeps an image, however old it is.
-    fn protection(&self, digest: &Digest, is_scratch: bool) -> Option<Reason> {
+    fn protection(&self, digest: &Digest, kind: ImageKind) -> Option<Reason> {
         let held = |digest| {
             let by_tag = || self.tags(digest).iter().find_map(|tag| self.usage.tags.get(*tag));
             self.usage.digests.get(digest).or_else(by_tag).cloned().map(Reason::Held)
@@ -218,18 +229,19 @@ impl<'a> Facts<'a> {
         let listed_by = |index: &Digest| {
             Reason::ListedBy(self.tags(index).first().copied().unwrap_or(index.as_str()).into())
         };
-        let foreign_tag = |digest: &Digest, is_scratch| {
-            let tag = self.tags(digest).iter().find(|tag| !self.is_our_tag(tag, is_scratch))?;
+        let foreign_tag = |digest: &Digest, kind| {
+            let tag = self.tags(digest).iter().find(|tag| !self.is_our_tag(tag, kind))?;
             Some(Reason::ForeignTag((*tag).into()))
         };
-        let is_foreign =
-            |index: &&Digest| self.origin(index).is_none() || foreign_tag(index, false).is_some();
+        let is_foreign = |index: &&Digest| {
+            self.origin(index).is_none() || foreign_tag(index, ImageKind::Finished).is_some()
+        };
         let of_part = |part| {
             let tag = self.tags(part).first().map(|tag| Reason::ForeignTag((*tag).into()));
             let listed = || self.parents(part).find(is_foreign).map(listed_by);
             Some(Reason::Part(Box::new(held(part).or(tag).or_else(listed)?)))
         };
-        foreign_tag(digest, is_scratch)
+        foreign_tag(digest, kind)
             .or_else(|| held(digest))
             .or_else(|| self.parents(digest).next().map(listed_by))
             .or_else(|| self.parts(digest).find_map(of_part))
@@ -251,7 +263,9 @@ impl<'a> Facts<'a> {
         rank: usize,
         now: Timestamp,
     ) -> Result<Unused, Reason> {
-        if let Some(reason) = self.protection(digest, false).or_else(|| self.building(origin)) {
+        if let Some(reason) =
+            self.protection(digest, ImageKind::Finished).or_else(|| self.building(origin))
+        {
             return Err(reason);
         }
         if self.config.current.is_none() && self.config.history.is_empty() {
@@ -309,7 +323,7 @@ impl<'a> Facts<'a> {
         if let Some(build) = builds.iter().flatten().find(|build| !build.has_ended) {
             return Err(Reason::Building(build.name.clone()));
         }
-        if let Some(reason) = self.protection(digest, true) {
+        if let Some(reason) = self.protection(digest, ImageKind::Scratch) {
             return Err(reason);
         }
         if !builds.is_empty() && builds.iter().all(Option::is_some) {

@@ -122,7 +122,7 @@ impl<'a> Assembled<'a> {
             }
         }
         for image in self.foundations {
-            image.layers.iter().for_each(|layer| store.remember(&layer.blob.digest, false));
+            image.layers.iter().for_each(|layer| store.forget(&layer.blob.digest));
             transfer.prepare(&image.layers).await?;
         }
         self.put_blobs(store).await.map_err(|error| store.blame(error))?;

@@ -74,14 +74,16 @@ impl Store {
         }
     }
 
-    /// Whether the layer is here, or could be put here without copying it. A mount from the
-    /// layer's source is tried only if `from_source`.
-    pub(crate) async fn link(&self, layer: &Layer, from_source: bool) -> Result<bool> {
+    /// Whether the layer is here, or could be put here without copying it. A mount is tried
+    /// from `mount_from`, and from wherever the layer was last seen.
+    pub(crate) async fn link(
+        &self,
+        layer: &Layer,
+        mount_from: Option<&Repository>,
+    ) -> Result<bool> {
         match self {
             Self::Registry { repository, .. } => {
-                repository
-                    .link_layer(&layer.blob.digest, from_source.then_some(&layer.source))
-                    .await
+                repository.link_layer(&layer.blob.digest, mount_from).await
             }
             Self::Layout(layout) => Ok(layout.has(&layer.blob).await),
         }
@@ -95,11 +97,15 @@ impl Store {
         }
     }
 
-    pub(crate) fn remember(&self, layer: &Digest, is_present: bool) {
-        match self {
-            Self::Registry { repository, .. } if is_present => repository.remember_layer(layer),
-            Self::Registry { repository, .. } => repository.forget_layer(layer),
-            Self::Layout(_) => {}
+    pub(crate) fn remember(&self, layer: &Digest) {
+        if let Self::Registry { repository, .. } = self {
+            repository.remember_layer(layer);
+        }
+    }
+
+    pub(crate) fn forget(&self, layer: &Digest) {
+        if let Self::Registry { repository, .. } = self {
+            repository.forget_layer(layer);
         }
     }
 

@@ -15,7 +15,7 @@ use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryStreamExt, future::OptionFuture, stream::iter};
 use machinist_layer::index::{self, BaseFile, LayerIndex, OstreeObjects};
 use machinist_registry::{
-    Digest, Error, ErrorKind, Result,
+    Digest, Error, ErrorKind, Repository, Result,
     cache::{Cache, Locks, Rendezvous},
     net::{Pipe, Retry, retried},
 };
@@ -155,7 +155,7 @@ impl Transfer {
         objects: OstreeObjects,
     ) -> Result<Arc<LayerIndex>> {
         let digest = &layer.blob.digest;
-        let is_stored = self.link(layer, true).await?;
+        let is_stored = self.link(layer, Some(&layer.source)).await?;
         let index = match self.index(&(digest.clone(), objects)) {
             Some(index) if is_stored => index,
             _ => self.read_in_turn(layer, objects, is_stored).await?,
@@ -164,9 +164,9 @@ impl Transfer {
         Ok(index)
     }
 
-    async fn link(&self, layer: &Layer, from_source: bool) -> Result<bool> {
+    async fn link(&self, layer: &Layer, mount_from: Option<&Repository>) -> Result<bool> {
         let Some(store) = &self.store else { return Ok(true) };
-        store.link(layer, from_source).await.map_err(|error| store.blame(error))
+        store.link(layer, mount_from).await.map_err(|error| store.blame(error))
     }
 
     async fn read_in_turn(
@@ -180,9 +180,9 @@ impl Transfer {
         let arrival = Instant::now();
         let mut turn = self.known().reading.lock(key).await;
         // Whoever had the turn before may have done all or part of the work.
-        let is_stored = is_stored || self.link(layer, false).await?;
+        let is_stored = is_stored || self.link(layer, None).await?;
         let index = self.index(&(digest.clone(), objects));
-        if let Some(index) = index.clone().filter(|_| is_stored) {
+        if is_stored && let Some(index) = index {
             return Ok(index);
         }
         if let Some((_, error)) = turn.as_ref().filter(|(time, _)| *time >= arrival) {
@@ -220,10 +220,10 @@ impl Transfer {
     ) -> Result<Arc<LayerIndex>, CopyFailure> {
         let mut retry = Retry::default();
         loop {
-            if let Some(index) = index.clone().filter(|_| is_stored) {
+            if is_stored && let Some(index) = index {
                 return Ok(index);
             }
-            let store = self.store.as_deref().filter(|_| !is_stored);
+            let store = if is_stored { None } else { self.store.as_deref() };
             match self.read_once(layer, objects, &mut index, store).await {
                 Ok(()) => is_stored = true,
                 Err(CopyFailure::Source(error)) => {
@@ -232,7 +232,7 @@ impl Transfer {
                 Err(CopyFailure::Store(error)) => {
                     retry.after(error).await.map_err(CopyFailure::Store)?;
                     // Perhaps only the reply was lost.
-                    is_stored = self.link(layer, false).await.map_err(CopyFailure::Store)?;
+                    is_stored = self.link(layer, None).await.map_err(CopyFailure::Store)?;
                 }
             }
         }
@@ -258,7 +258,10 @@ impl Transfer {
                 Some(async move {
                     let result = upload.finish(digest, pipe.body()).await;
                     drop(pipe);
-                    store.remember(digest, result.is_ok());
+                    match result {
+                        Ok(()) => store.remember(digest),
+                        Err(_) => store.forget(digest),
+                    }
                     result.map_err(|error| CopyFailure::Store(store.blame(error)))
                 })
             }

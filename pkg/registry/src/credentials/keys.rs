@@ -1,6 +1,9 @@
 //! The keys of an auth file, and the images that each covers.
 
-use crate::{Reference, reference::canonical_host};
+use crate::{
+    Reference,
+    reference::{canonical_host, split_port},
+};
 
 /// Turns a key such as `https://index.docker.io/v1/` into `host[/path]`.
 pub(super) fn canonical_key(key: &str) -> String {
@@ -28,9 +31,8 @@ pub(super) fn covers_path(path: &str, repository: &str) -> bool {
 /// Matches a host as the kubelet does: `*` stands for any part of one label, and the ports must be
 /// equal.
 pub(super) fn covers_host(pattern: &str, host: &str) -> bool {
-    let [(pattern, wanted_port), (host, port)] = [pattern, host].map(|text| {
-        text.rsplit_once(':').filter(|_| !text.ends_with(']')).unwrap_or((text, "443"))
-    });
+    let [(pattern, wanted_port), (host, port)] =
+        [pattern, host].map(|text| split_port(text).unwrap_or((text, "443")));
     wanted_port == port
         && pattern.split('.').count() == host.split('.').count()
         && pattern.split('.').zip(host.split('.')).all(|(pattern, label)| matches(pattern, label))

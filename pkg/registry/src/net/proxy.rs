@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use url::{Host, Url};
 
 use super::Proxy;
-use crate::{Error, Result};
+use crate::{Error, Result, reference::split_port};
 
 /// Proxy settings, parsed.
 #[derive(Clone)]
@@ -74,7 +74,7 @@ fn excepts(entry: &str, url: &Url) -> bool {
     if let Ok(range) = entry.parse().or_else(|_| entry.parse::<IpAddr>().map(IpNet::from)) {
         return address.is_some_and(|address| range.contains(&address));
     }
-    let host = match entry.rsplit_once(':').filter(|_| !entry.ends_with(']')) {
+    let host = match split_port(entry) {
         Some((host, port)) if port.parse().ok() == url.port_or_known_default() => host,
         Some(_) => return false,
         None => entry,

@@ -161,10 +161,10 @@ impl Repository {
             let reply = self.transmit(request.clone()).await?;
             let challenged = reply.status() == StatusCode::UNAUTHORIZED
                 && reply.url().origin() == self.url.origin();
-            let Some(challenge) = Challenge::of(&reply).filter(|_| challenged && answers_left > 0)
-            else {
+            if !challenged || answers_left == 0 {
                 return Ok(reply);
-            };
+            }
+            let Some(challenge) = Challenge::of(&reply) else { return Ok(reply) };
             if let Some((_, error)) =
                 failed.take().filter(|(old, _)| *old == challenge.without_scope())
             {

@@ -212,8 +212,12 @@ impl Slot {
         let mut files = self.transfer.held.lock().files.clone();
         let mut room = MAX_FILE_BYTES;
         files.retain(|(layer, path), bytes| {
-            let left = room.checked_sub(path.len() + bytes.len());
-            left.filter(|_| self.layers.contains(layer)).inspect(|left| room = *left).is_some()
+            let size = path.len() + bytes.len();
+            let is_kept = self.layers.contains(layer) && size <= room;
+            if is_kept {
+                room -= size;
+            }
+            is_kept
         });
         let saved = self.transfer.known().saved.get(&self.id);
         if saved.is_some_and(|saved| files.keys().all(|file| saved.contains(file))) {
