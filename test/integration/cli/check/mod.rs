@@ -4,7 +4,7 @@ mod api_server;
 mod property;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use machinist_harness::{Image, Registry, repository_root};
+use machinist_harness::{Entry, Image, Registry, repository_root};
 
 use super::*;
 
@@ -387,6 +387,32 @@ async fn a_base_decides_owners_units_and_paths_unless_a_job_may_add_them() {
     assert!(!desk.path("out").exists());
     desk.write_yaml("fine.yaml", &[motd("data:,a")]);
     assert!(desk.run(&format!("{build} -f fine.yaml")).exits(0).starts_with("sha256:"));
+}
+
+#[tokio::test]
+async fn the_policy_decides_which_architectures_and_signatures_are_checked() {
+    let registry = Registry::start().await;
+    let [amd64, arm64] = ["amd64", "arm64"].map(crate::registry::saved_indexes::many_layers);
+    let images = [amd64, arm64.layer(&[Entry::file("/etc/arm", "")])];
+    let (host, base) = (registry.host(), registry.push_index("os/base:1", &images).await);
+    let desk = Desk::offline();
+    let not_json = file_at("/etc/containers/policy.json");
+    let files = json!({"storage": {"files": [file_at("/etc/arm/a"), not_json]}});
+    desk.write_yaml("a.yaml", &[with_config("a", files), image()]);
+    let key = rcgen::KeyPair::generate().unwrap().public_key_pem();
+    for (mut policy, cause) in [
+        (json!({}), None),
+        (json!({"architectures": ["amd64", "arm64"]}), Some("/etc/arm is not a directory")),
+        (json!({"signing": {"secretName": "a", "trust": true}}), Some("it is not JSON")),
+        (json!({"base": {"publicKeys": [key]}}), Some("sign")),
+    ] {
+        policy.as_object_mut().unwrap().entry("architectures").or_insert(json!(["amd64"]));
+        desk.write_yaml("policy.yaml", &[os_policy(policy)]);
+        let run = desk.run(&format!("check -f . --base-image {base} --insecure-registry {host}"));
+        assert_holds(run.exits(i32::from(cause.is_some())), cause.unwrap_or("no errors"));
+    }
+    let saved = std::fs::read_dir(desk.path(".cache/machinist")).unwrap();
+    assert_eq!(saved.filter(|file| file.as_ref().unwrap().path().extension().is_none()).count(), 2);
 }
 
 #[test]
