@@ -20,14 +20,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::jiff::Timestamp;
-use kube::{Resource, ResourceExt};
+use kube::ResourceExt;
 use machinist_api::keys::{self, FOUNDATION};
-use machinist_api::meta::annotation;
+use machinist_api::meta::{annotation, json_annotation};
 use machinist_api::os_build::{MachineOSBuild, MachineOSConfig};
 use machinist_image::Digest;
 use machinist_osconfig::FoundationInputs;
 use machinist_osconfig::build_names::sha256;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -45,10 +44,6 @@ const UNNAMED_INPUTS: &str = "machinist/unnamed-inputs";
 
 /// Annotations to set, or with `None` to remove.
 pub(crate) type Annotations = BTreeMap<&'static str, Option<String>>;
-
-fn read<T: DeserializeOwned>(holder: &impl Resource, key: &str) -> Option<T> {
-    serde_json::from_str(annotation(holder, key)?).ok()
-}
 
 /// The last request to build again. Both fields are empty until there is one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,7 +82,7 @@ pub(crate) struct BaseRecord {
 
 impl BaseRecord {
     pub(crate) fn stored(config: &MachineOSConfig) -> Option<Self> {
-        read(config, BASE)
+        json_annotation(config, BASE)
     }
 
     /// The stored record, or else the base of the config's latest build. A config of the first
@@ -95,7 +90,7 @@ impl BaseRecord {
     pub(crate) fn of(config: &MachineOSConfig, latest: Option<&MachineOSBuild>) -> Self {
         let derived = || {
             let BuildRecord { base, base_digest, architecture, rebuild, .. } =
-                latest.and_then(BuildRecord::of).or_else(|| read(config, FOUNDATION))?;
+                latest.and_then(BuildRecord::of).or_else(|| json_annotation(config, FOUNDATION))?;
             Some(Self { image: base, digest: base_digest, architecture, rebuild })
         };
         Self::stored(config).or_else(derived).unwrap_or_default()
@@ -116,7 +111,7 @@ pub(crate) struct SignedWith {
 
 impl SignedWith {
     pub(crate) fn of(config: &MachineOSConfig) -> Option<Self> {
-        read(config, SIGNED_WITH)
+        json_annotation(config, SIGNED_WITH)
     }
 
     pub(crate) fn annotations(record: Option<&Self>) -> Annotations {
@@ -130,7 +125,7 @@ pub(crate) struct VerifiedBases(pub(crate) BTreeMap<String, String>);
 
 impl VerifiedBases {
     pub(crate) fn of(config: &MachineOSConfig) -> Self {
-        Self(read(config, VERIFIED_BASES).unwrap_or_default())
+        Self(json_annotation(config, VERIFIED_BASES).unwrap_or_default())
     }
 
     pub(crate) fn annotations(&self) -> Annotations {
@@ -160,7 +155,8 @@ pub(crate) struct NewerBases {
 impl NewerBases {
     /// The stored digests that are newer than `base`.
     pub(crate) fn of(config: &MachineOSConfig, base: &BaseRecord) -> Vec<NewerBase> {
-        let stored = read::<Self>(config, NEWER_BASES).filter(|it| it.image == base.image);
+        let stored =
+            json_annotation::<Self>(config, NEWER_BASES).filter(|it| it.image == base.image);
         let Some(Self { after, mut digests, .. }) = stored else { return Vec::new() };
         match digests.iter().position(|newer| newer.digest.as_str() == base.digest) {
             Some(adopted) => digests.split_off(adopted + 1),
@@ -216,7 +212,7 @@ pub(crate) struct BuildRecord {
 impl BuildRecord {
     /// `None` for a seeded build, and for one that the Go original made.
     pub(crate) fn of(build: &MachineOSBuild) -> Option<Self> {
-        read(build, FOUNDATION)
+        json_annotation(build, FOUNDATION)
     }
 
     pub(crate) fn store_on(&self, build: &mut MachineOSBuild) {

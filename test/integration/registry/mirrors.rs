@@ -55,6 +55,27 @@ async fn a_mirror_that_fails_after_it_was_used_is_passed_over() {
     assert!(error.to_string().contains(&format!("mirror {}/base: ", mirror.host)), "{error}");
 }
 
+#[tokio::test]
+async fn a_poll_takes_no_other_answer_while_its_last_source_is_down() {
+    let (registry, upstream, base, _) = registry_with_base().await;
+    let mirror = Front::before(registry.host()).await;
+    let conf = conf(&upstream.host, &[format!("location = '{}'", mirror.host)]);
+    let tag = mirrored(&remote(&upstream.host, "base:1"), &conf);
+    let client = client(&[&upstream.host, &mirror.host]);
+    let first = client.tag_digest(&tag, None).await.unwrap();
+    assert_eq!(Some(&first.digest), base.reference.digest());
+    assert_eq!((mirror.count("HEAD", "/manifests/1"), mirror.count("GET", "/manifests/")), (1, 0));
+
+    mirror.rule(|_| Act::status(403));
+    assert_fails(client.tag_digest(&tag, Some(&first.source)).await, ErrorKind::Denied, "403");
+    let without_mirror = client.tag_digest(&tag, None).await.unwrap();
+    assert_eq!(*without_mirror.source, format!("{}/base", upstream.host));
+
+    // Some proxies refuse a HEAD.
+    mirror.rule(|seen| if seen.method == "HEAD" { Act::status(405) } else { Act::Pass });
+    assert_eq!(client.tag_digest(&tag, Some(&first.source)).await.unwrap().source, first.source);
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn the_command_reads_the_users_file_and_logs_in_to_the_mirror() {
     let mirror = Registry::start_secure().await;

@@ -2,13 +2,12 @@
 
 use machinist_cli as cli;
 
-use super::shared::{Connection, Format, Registry};
+use super::shared::{Format, PoolAccess};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   machinist history --pool worker
   machinist history --pool worker -o json | jq -r '.images[].image'")]
-#[command(mut_arg("authfile", |arg| arg.help("Take registry logins from this file, not from the pool's push Secret")))]
 pub(crate) struct Args {
     /// The pool
     #[arg(long, value_name = "NAME")]
@@ -16,13 +15,8 @@ pub(crate) struct Args {
     /// Print data for programs instead
     #[arg(short, long)]
     output: Option<Format>,
-    /// The manager's namespace, which holds the push Secret
-    #[arg(short, long, default_value = "machinist")]
-    namespace: String,
     #[command(flatten)]
-    registry: Registry,
-    #[command(flatten)]
-    connection: Connection,
+    access: PoolAccess,
 }
 
 impl From<Args> for cli::History {
@@ -30,9 +24,9 @@ impl From<Args> for cli::History {
         Self {
             pool: flags.pool,
             format: flags.output.map(Into::into),
-            namespace: flags.namespace,
-            registry: flags.registry.into(),
-            connection: flags.connection.into(),
+            namespace: flags.access.namespace,
+            registry: flags.access.registry.into(),
+            connection: flags.access.connection.into(),
         }
     }
 }

@@ -3,7 +3,7 @@
 use clap::ArgGroup;
 use machinist_cli as cli;
 
-use super::shared::{Connection, Format, Registry};
+use super::shared::{Format, PoolAccess};
 
 #[derive(clap::Args)]
 #[command(after_help = "It changes nothing in the cluster. Commit what it prints, or apply that.
@@ -13,7 +13,6 @@ Examples:
   machinist pin --pool production --from-pool staging > production-policy.yaml
   machinist pin --pool worker --image registry.example.com/os:known-good")]
 #[command(group(ArgGroup::new("choice").required(true).args(["previous", "from_pool", "image"])))]
-#[command(mut_arg("authfile", |arg| arg.help("Take registry logins from this file, not from the pool's push Secret")))]
 pub(crate) struct Args {
     /// The pool whose policy is printed
     #[arg(long, value_name = "NAME")]
@@ -30,13 +29,8 @@ pub(crate) struct Args {
     /// The form of the output
     #[arg(short, long, default_value = "yaml")]
     output: Format,
-    /// The manager's namespace, which holds the push Secret
-    #[arg(short, long, default_value = "machinist")]
-    namespace: String,
     #[command(flatten)]
-    registry: Registry,
-    #[command(flatten)]
-    connection: Connection,
+    access: PoolAccess,
 }
 
 impl From<Args> for cli::Pin {
@@ -47,9 +41,9 @@ impl From<Args> for cli::Pin {
             pool: flags.pool,
             choice: named.unwrap_or(cli::PinChoice::Previous),
             format: flags.output.into(),
-            namespace: flags.namespace,
-            registry: flags.registry.into(),
-            connection: flags.connection.into(),
+            namespace: flags.access.namespace,
+            registry: flags.access.registry.into(),
+            connection: flags.access.connection.into(),
         }
     }
 }

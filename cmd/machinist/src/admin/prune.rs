@@ -4,14 +4,13 @@ use std::time::Duration;
 
 use machinist_cli as cli;
 
-use super::shared::{Connection, Registry};
+use super::shared::PoolAccess;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   machinist prune                             # only print
   machinist prune --delete
   machinist prune --pool worker --keep 3 --older-than 7d --delete")]
-#[command(mut_arg("authfile", |arg| arg.help("Take registry logins from this file, not from the pool's push Secret")))]
 pub(crate) struct Args {
     /// The pool [default: every pool that has a MachineOSConfig]
     #[arg(long, value_name = "NAME")]
@@ -25,13 +24,8 @@ pub(crate) struct Args {
     /// Delete only images that stopped being current this long ago; 0s also takes those of unknown age
     #[arg(long, default_value = "30d", value_parser = crate::flags::duration, value_name = "DURATION")]
     older_than: Duration,
-    /// The manager's namespace, which holds the push Secrets
-    #[arg(short, long, default_value = "machinist")]
-    namespace: String,
     #[command(flatten)]
-    registry: Registry,
-    #[command(flatten)]
-    connection: Connection,
+    access: PoolAccess,
 }
 
 impl From<Args> for cli::Prune {
@@ -41,9 +35,9 @@ impl From<Args> for cli::Prune {
             delete: flags.delete,
             keep: flags.keep,
             older_than: flags.older_than,
-            namespace: flags.namespace,
-            registry: flags.registry.into(),
-            connection: flags.connection.into(),
+            namespace: flags.access.namespace,
+            registry: flags.access.registry.into(),
+            connection: flags.access.connection.into(),
         }
     }
 }

@@ -69,6 +69,20 @@ impl From<Connection> for cli::Connection {
     }
 }
 
+// For the commands that reach a pool's registry as the manager does. clap would take a doc comment
+// for the command's description.
+#[derive(Args)]
+#[command(mut_arg("authfile", |arg| arg.help("Take registry logins from this file, not from the pool's push Secret")))]
+pub(super) struct PoolAccess {
+    /// The manager's namespace, which holds the push Secrets
+    #[arg(short, long, default_value = "machinist")]
+    pub(super) namespace: String,
+    #[command(flatten)]
+    pub(super) registry: Registry,
+    #[command(flatten)]
+    pub(super) connection: Connection,
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 pub(super) enum Format {
     Yaml,

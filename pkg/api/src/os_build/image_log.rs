@@ -3,8 +3,6 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::jiff::Timestamp;
-use kube::Resource;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -17,10 +15,6 @@ const MAX_NAMES_PER_ENTRY: usize = 20;
 /// An object's annotations may take 256 KiB in all.
 const MAX_BYTES: usize = 128 << 10;
 
-fn read<T: DeserializeOwned>(holder: &impl Resource, key: &str) -> Option<T> {
-    serde_json::from_str(meta::annotation(holder, key)?).ok()
-}
-
 /// A short hash of the spec of each MachineConfig that a render was made from, by name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SourceHashes(pub BTreeMap<String, String>);
@@ -28,7 +22,7 @@ pub struct SourceHashes(pub BTreeMap<String, String>);
 impl SourceHashes {
     /// `None` if another program made the render, or if it has too many sources.
     pub fn of(render: &MachineConfig) -> Option<Self> {
-        read(render, keys::SOURCE_HASHES)
+        meta::json_annotation(render, keys::SOURCE_HASHES)
     }
 
     /// The value of the render's annotation, unless that would be too long.
@@ -98,7 +92,7 @@ pub struct ImageLog {
 impl ImageLog {
     /// The log that a config holds.
     pub fn of(config: &MachineOSConfig) -> Option<Self> {
-        read(config, keys::IMAGE_LOG)
+        meta::json_annotation(config, keys::IMAGE_LOG)
     }
 
     /// The log of a config that has had no image, so that its first image adds every source.
