@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::events::Broadcaster;
-use crate::informer::{Cluster, Informers};
+use crate::informer::{Cluster, Informers, Locality};
 use crate::{
     AvailableResources, ClientBuilder, Factory, Health, Leadership, Metrics, Recorder, Writer,
 };
@@ -103,17 +103,17 @@ impl ControllerContext {
             health: Health::default(),
             informers_started: CancellationToken::new(),
         };
-        Self::connect(Arc::new(process), config, false)
+        Self::connect(Arc::new(process), config, Locality::Local)
     }
 
     /// A context for a second cluster. Its informers start and stop with those of this context.
     ///
     /// While that cluster is unreachable, only the controllers that watch it wait, without limit.
     pub fn for_cluster(&self, config: Config) -> anyhow::Result<Self> {
-        Self::connect(Arc::clone(&self.process), config, true)
+        Self::connect(Arc::clone(&self.process), config, Locality::Remote)
     }
 
-    fn connect(process: Arc<Process>, config: Config, remote: bool) -> anyhow::Result<Self> {
+    fn connect(process: Arc<Process>, config: Config, locality: Locality) -> anyhow::Result<Self> {
         let ContextOptions { program, version, namespace, resync_period, watch_timeout, .. } =
             &process.options;
         let server = config.cluster_url.clone();
@@ -126,8 +126,12 @@ impl ControllerContext {
         )
         .with_context(|| format!("cannot make a client for {server}"))?;
         let available = AvailableResources::new(clients.client("discovery"));
-        let cluster =
-            Cluster::new(Arc::clone(&process.informers), available.clone(), *watch_timeout, remote);
+        let cluster = Cluster::new(
+            Arc::clone(&process.informers),
+            available.clone(),
+            *watch_timeout,
+            locality,
+        );
         let factory = |name: &str| {
             Factory::new(
                 Arc::clone(&cluster),

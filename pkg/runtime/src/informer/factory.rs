@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use super::feed::Feed;
 use super::list_watch::Turns;
 use super::on_demand::{Identity, OnDemand, Registry};
-use super::{AvailableResources, CacheStatus, Collection, Informer, ListWatch, Object};
+use super::{AvailableResources, CacheStatus, Collection, Informer, ListWatch, Locality, Object};
 use crate::{Impersonation, Metrics};
 
 type Task = BoxFuture<'static, ()>;
@@ -63,7 +63,7 @@ pub(crate) struct Cluster {
     available: AvailableResources,
     watch_timeout: Duration,
     turns: Turns,
-    remote: bool,
+    locality: Locality,
 }
 
 impl Cluster {
@@ -71,12 +71,12 @@ impl Cluster {
         informers: Arc<Informers>,
         available: AvailableResources,
         watch_timeout: Duration,
-        remote: bool,
+        locality: Locality,
     ) -> Arc<Self> {
         let (shared, on_demand, turns): (_, _, Turns) = Default::default();
         let crds = available.clone().watch_crds(watch_timeout, turns.clone());
         informers.unstarted.lock().push(crds.boxed());
-        Arc::new(Self { informers, shared, on_demand, available, watch_timeout, turns, remote })
+        Arc::new(Self { informers, shared, on_demand, available, watch_timeout, turns, locality })
     }
 }
 
@@ -188,8 +188,8 @@ impl Factory {
         kind: &K::DynamicType,
         identity: &Identity,
     ) -> (Informer<K>, Task) {
-        let Cluster { available, watch_timeout, turns, remote, .. } = &*self.cluster;
-        let informer = Informer::new(CacheStatus::new(&identity.collection.path, *remote));
+        let Cluster { available, watch_timeout, turns, locality, .. } = &*self.cluster;
+        let informer = Informer::new(CacheStatus::new(&identity.collection.path, *locality));
         let source = ListWatch {
             client: self.client.clone(),
             collection: identity.collection.clone(),

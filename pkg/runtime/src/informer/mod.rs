@@ -33,7 +33,7 @@ pub use self::object::Object;
 use self::object::typed;
 pub use self::on_demand::OnDemand;
 pub use self::status::CacheState;
-pub(crate) use self::status::CacheStatus;
+pub(crate) use self::status::{CacheStatus, Locality};
 pub use self::store::Event;
 use crate::Key;
 

@@ -30,23 +30,40 @@ pub(crate) struct WatchState {
     pub(super) refusal: Option<Box<Status>>,
 }
 
+/// Which cluster a cache follows.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Locality {
+    /// The cluster that holds the Lease.
+    Local,
+    /// Another cluster. Its caches hold back neither readiness nor the election.
+    Remote,
+}
+
 #[derive(Clone)]
 pub(crate) struct CacheStatus {
     pub(crate) name: Arc<str>,
-    /// A cache of another cluster holds back neither readiness nor the election.
-    pub(crate) remote: bool,
+    locality: Locality,
     pub(super) watch: watch::Sender<WatchState>,
     /// Fires when a list has replaced a watch that could not be resumed.
     pub(crate) relisted: watch::Sender<()>,
 }
 
 impl CacheStatus {
-    pub(super) fn new(name: &str, remote: bool) -> Self {
-        Self { name: name.into(), remote, watch: Default::default(), relisted: Default::default() }
+    pub(super) fn new(name: &str, locality: Locality) -> Self {
+        Self {
+            name: name.into(),
+            locality,
+            watch: Default::default(),
+            relisted: Default::default(),
+        }
     }
 
     pub(crate) fn state(&self) -> CacheState {
         self.watch.borrow().state
+    }
+
+    pub(crate) fn is_local(&self) -> bool {
+        self.locality == Locality::Local
     }
 
     pub(crate) async fn wait_for(&self, reached: impl Fn(&WatchState) -> bool) {
@@ -56,7 +73,7 @@ impl CacheStatus {
 
     /// Waits until none of this cluster's `caches` is pending, or says which are and why.
     pub(crate) async fn settle(caches: &[Self], limit: Duration) -> anyhow::Result<()> {
-        let local = || caches.iter().filter(|cache| !cache.remote);
+        let local = || caches.iter().filter(|cache| cache.is_local());
         let settled =
             local().map(|cache| cache.wait_for(|watch| watch.state != CacheState::Pending));
         if tokio::time::timeout(limit, futures::future::join_all(settled)).await.is_ok() {

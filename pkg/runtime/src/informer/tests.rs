@@ -11,7 +11,7 @@ use super::*;
 
 /// An informer, and the end at which its watch would feed it.
 pub(crate) fn informer() -> (Informer<ConfigMap>, Feed) {
-    let informer = Informer::new(CacheStatus::new("configmaps", false));
+    let informer = Informer::new(CacheStatus::new("configmaps", Locality::Local));
     (informer.clone(), Feed::new(informer, ApiResource::erase::<ConfigMap>(&())))
 }
 
@@ -202,7 +202,7 @@ async fn waiting_for_our_own_write_ends_when_it_is_seen_or_gives_up() {
 async fn a_cache_that_never_syncs_is_named_with_its_error() {
     let (informer, mut feed) = informer();
     feed.failed("forbidden", None);
-    let caches = [informer.status().clone(), CacheStatus::new("remote", true)];
+    let caches = [informer.status().clone(), CacheStatus::new("remote", Locality::Remote)];
     let error = CacheStatus::settle(&caches, Duration::from_secs(120)).await.unwrap_err();
     assert_eq!(error.to_string(), "caches did not sync within 120s: configmaps: forbidden");
     feed.not_served();

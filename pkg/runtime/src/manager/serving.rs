@@ -28,7 +28,7 @@ pub(super) fn add_checks(context: &ControllerContext, stopping: CancellationToke
     });
     let caches = context.process.informers.statuses();
     health.add_readiness("informer-sync", move || {
-        match caches.iter().find(|cache| !cache.remote && cache.state() == CacheState::Pending) {
+        match caches.iter().find(|cache| cache.is_local() && cache.state() == CacheState::Pending) {
             Some(cache) => Err(format!("{} is not listed yet", cache.name)),
             None => Ok(()),
         }
