@@ -265,6 +265,43 @@ async fn the_status_names_each_obstacle_and_the_last_good_values_stay() {
     assert!(file(&cluster).await.ends_with("\nport: postgres\n"));
 
     assert_the_crd_refuses_what_cannot_work(&cluster).await;
+    assert_a_huge_source_is_refused(&cluster).await;
+    assert_a_loop_is_slowed(&cluster).await;
+}
+
+/// An observer that rolls one Deployment when another changes.
+fn follower(rolled: &str, followed: &str) -> Value {
+    let source = json!({"name": "other", "apiVersion": "apps/v1", "kind": "Deployment", "objectName": followed});
+    let changes = json!({
+        "sources": [source], "configMap": null, "values": null, "rollOn": ["other"],
+        "roll": [{"kind": "Deployment", "name": rolled}],
+    });
+    declare(rolled, changes)
+}
+
+async fn assert_a_huge_source_is_refused(api: &Api) {
+    let mut huge = workload("Deployment", "huge");
+    huge["spec"]["template"]["spec"]["containers"][0]["args"] = json!(vec!["a"; 100_000]);
+    api.create(huge).await;
+    api.create(follower("reader", "huge")).await;
+    assert!(wait_reason(api, "reader", "ValueTooLarge").await.contains("Deployment huge"));
+}
+
+async fn assert_a_loop_is_slowed(api: &Api) {
+    for (rolled, followed) in [("ping", "pong"), ("pong", "ping")] {
+        api.create(workload("Deployment", rolled)).await;
+        api.create(follower(rolled, followed)).await;
+    }
+    let waits = |observer: &Value| condition(observer, "Ready")["reason"] == "ChangingTooOften";
+    eventually_eq("one waits", true, async || api.list(OBSERVER).await.iter().any(waits)).await;
+
+    // Once the loop is broken, the roll that waited is made.
+    api.delete(OBSERVER, "pong").await;
+    let template = async || api.get("Deployment", "ping").await["spec"]["template"].take();
+    let before = template().await;
+    api.patch("Deployment", "pong", json!({"spec": {"minReadySeconds": 1}})).await;
+    eventually_eq("ping has rolled", true, async || template().await != before).await;
+    wait_reason(api, "ping", "UpToDate").await;
 }
 
 async fn assert_the_crd_refuses_what_cannot_work(api: &Api) {

@@ -5,14 +5,26 @@
 
 use std::collections::BTreeMap;
 
+use kube::ResourceExt;
 use machinist_api::keys::OBSERVED_PATHS;
 use machinist_api::meta::annotation;
+use machinist_api::observer::ConfigObserver;
 use serde_json::json;
 
 use crate::engine::{ConfigMap, path};
 
-/// By path, the name of the observer.
+/// By path, the observer's [`owner_id`].
 type Owners = BTreeMap<String, String>;
+
+/// `NAME/UID`. A deleted observer's values become the user's, so a later observer of the same name
+/// must not remove them.
+pub(super) fn owner_id(observer: &ConfigObserver) -> String {
+    format!("{}/{}", observer.name_any(), observer.uid().unwrap_or_default())
+}
+
+pub(super) fn name_of(owner_id: &str) -> &str {
+    owner_id.split_once('/').map_or(owner_id, |(name, _)| name)
+}
 
 /// The claims on one file. Those on the ConfigMap's other files are kept as they are.
 pub(super) struct Claims<'a> {

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use kube::ResourceExt;
 use machinist_api::keys::OBSERVED_PATHS;
 use machinist_api::observer::{ConfigMapFile, ConfigObserver, ObservedValue, WorkloadKind};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::checksum_key::ChecksumKey;
-use super::claims::Claims;
+use super::claims::{Claims, name_of, owner_id};
 use super::json_path::JsonPath;
 use super::obstacle::{Obstacle, Reason};
 use super::reference::Reference;
@@ -77,34 +77,37 @@ impl FileSink<'_> {
         plan: &mut Plan,
         obstacles: &mut Vec<Obstacle>,
     ) -> Result<String, String> {
-        let (name, key) = (self.observer.name_any(), self.file.key.as_str());
+        let (owner, key) = (owner_id(self.observer), self.file.key.as_str());
         let old_text = self.config_map.text(key);
         let document = Document::parse(old_text, Format::of(key, old_text))?;
 
         let mut claims = Claims::of(self.config_map, key);
-        let released = claims.release(&name);
+        let released = claims.release(&owner);
         let mut owned: Vec<&str> = released.iter().map(String::as_str).collect();
         let foreign = document.config.replaced(&owned, &Config::default());
         let mut fields = Vec::new();
         for value in &self.observer.spec.values {
-            match self.check(&value.path, &claims, &foreign) {
+            let field = Field { value, paths: [&value.path] };
+            let checked = self.check(&value.path, &claims, &foreign).map_err(Hold::from);
+            match checked.and_then(|()| field.check_replacement(sources, &claims, &foreign)) {
                 Ok(()) => {
-                    claims.claim(&value.path, &name);
-                    fields.push(Field { value, paths: [&value.path] });
+                    claims.claim(&value.path, &owner);
+                    fields.push(field);
                 }
-                Err(obstacle) => obstacles.push(obstacle),
+                Err(hold) => obstacles.extend(hold.errors),
             }
         }
-
-        // A refused path may be a slip for a former one. Until it is mended, no value is removed.
-        if fields.len() < self.observer.spec.values.len() {
-            let is_dropped = |old: &mut &str| claims.overlapping(old).next().is_none();
-            let dropped: Vec<_> = owned.extract_if(.., is_dropped).collect();
-            dropped.into_iter().for_each(|path| claims.claim(path, &name));
-        }
-        owned.extend(fields.iter().flat_map(|field| field.paths));
         let observation = engine::observe(&fields, sources, &document.config);
         obstacles.extend(observation.errors);
+
+        // A path that has no value yet may be the new name of a former one, so none is removed.
+        let lacks_value = |value: &ObservedValue| observation.config.get(&value.path).is_none();
+        if self.observer.spec.values.iter().any(lacks_value) {
+            let is_dropped = |old: &mut &str| claims.overlapping(old).next().is_none();
+            let dropped: Vec<_> = owned.extract_if(.., is_dropped).collect();
+            dropped.into_iter().for_each(|path| claims.claim(path, &owner));
+        }
+        owned.extend(fields.iter().flat_map(|field| field.paths));
 
         let new_text = document.text_with(&owned, &observation.config)?;
         let claims = claims.into_annotation();
@@ -122,10 +125,12 @@ impl FileSink<'_> {
         path::validate(path).map_err(|cause| refuse(Reason::InvalidPath, cause))?;
         let name = self.observer.name_any();
         for (claimed, owner) in claims.overlapping(path) {
-            if *owner == name {
+            if *owner == owner_id(self.observer) {
                 return Err(refuse(Reason::InvalidPath, format!("overlaps path {claimed}")));
             }
-            if self.is_still_declared(claimed, owner) {
+            // A restore from a backup changes UIDs, so here the name counts.
+            let owner = name_of(owner);
+            if owner != name && self.is_still_declared(claimed, owner) {
                 let cause = format!(
                     "of ConfigObserver {name} is not written: ConfigObserver {owner} owns {claimed}"
                 );
@@ -152,6 +157,29 @@ impl FileSink<'_> {
 struct Field<'a> {
     value: &'a ObservedValue,
     paths: [&'a str; 1],
+}
+
+impl Field<'_> {
+    /// Refuses to put a scalar or a list in the place of a mapping of the user's, as `database`
+    /// would if it were a slip for `database.host`.
+    fn check_replacement(
+        &self,
+        sources: &Sources,
+        claims: &Claims,
+        foreign: &Config,
+    ) -> Result<(), Hold<Obstacle>> {
+        let path = &self.value.path;
+        // Any claim that still overlaps is one that its observer has given up.
+        let given_up: Vec<_> = claims.overlapping(path).map(|(path, _)| path.as_str()).collect();
+        let users = foreign.only(&self.paths).replaced(&given_up, &Config::default());
+        if users.get(path).and_then(Value::as_object).is_none_or(Map::is_empty)
+            || self.observe(sources)?.get(path).is_some_and(Value::is_object)
+        {
+            return Ok(());
+        }
+        let message = format!("path {path} holds a mapping, which only a mapping may replace");
+        Err(Obstacle::new(Reason::InvalidPath, message).into())
+    }
 }
 
 impl Observer<Sources> for Field<'_> {

@@ -9,10 +9,13 @@ use jsonpath_rust::query::js_path_process;
 use serde_json::Value;
 
 use super::obstacle::{Obstacle, Reason};
+use crate::engine::count_nodes;
 
 /// The parser takes time that is exponential in the nesting.
 const DEEPEST_NESTING: usize = 4;
 const LARGEST_VALUE: usize = 64 << 10;
+/// Keys and values within one value.
+const MOST_NODES: usize = 5_000;
 /// The evaluator spells out the path of each field that it visits. This bounds their sum, in bytes.
 const LARGEST_SEARCH: usize = 16 << 20;
 
@@ -88,8 +91,12 @@ impl JsonPath {
                 return Err(Obstacle::new(Reason::InvalidPath, message));
             }
         };
-        if Value::to_string(&value).len() > LARGEST_VALUE {
-            let message = format!("is larger than {} KiB", LARGEST_VALUE >> 10);
+        let json = Value::to_string(&value);
+        if json.len() > LARGEST_VALUE || count_nodes(&json) > MOST_NODES {
+            let message = format!(
+                "is larger than {} KiB or {MOST_NODES} keys and values",
+                LARGEST_VALUE >> 10
+            );
             return Err(Obstacle::new(Reason::ValueTooLarge, message));
         }
         Ok(value)
@@ -145,6 +152,7 @@ mod tests {
         let object = json!({
             "metadata": {"labels": {"app.kubernetes.io/name": "db"}},
             "data": {"log-level": "debug", "ca.crt": "pem", "big": "x".repeat(LARGEST_VALUE)},
+            "many": vec![0; MOST_NODES],
             "spec": {"clusterIP": "10.0.0.1", "none": [], "ports": [
                 {"name": "a,b", "port": 80, "app-protocol": "h2"}, {"name": "sql", "port": 5432},
             ]},
@@ -185,6 +193,7 @@ mod tests {
             (".spec.clusterIp", Reason::FieldNotFound),
             (".spec.ports[2]", Reason::FieldNotFound),
             (".data.big", Reason::ValueTooLarge),
+            (".many", Reason::ValueTooLarge),
             (".spec.ports[?(@.port>0)].port", Reason::InvalidPath),
             ("spec.clusterIP", Reason::InvalidPath),
             (".spec.", Reason::InvalidPath),

@@ -8,6 +8,7 @@ mod claims;
 mod decide;
 mod json_path;
 mod obstacle;
+mod pace;
 mod read;
 mod reference;
 mod watch;
@@ -31,8 +32,9 @@ use serde_json::json;
 use tokio::sync::OnceCell;
 
 use self::checksum_key::ChecksumKey;
-use self::decide::decide;
+use self::decide::{Sources, decide};
 use self::obstacle::{Obstacle, Reason};
+use self::pace::{Pace, is_written_by_an_observer};
 use self::read::Reading;
 use self::watch::{Watch, Watcher};
 use crate::COMPONENT;
@@ -54,6 +56,7 @@ pub(crate) fn controller(
         by_config_map: observers.index(|observer| config_map_of(observer).into_iter().collect()),
         observers,
         watches: Mutex::default(),
+        paces: Mutex::default(),
         checksum_key: OnceCell::new(),
         manager: context.writer(COMPONENT),
         recorder: context.recorder(COMPONENT),
@@ -82,6 +85,8 @@ struct DeclaredObservers {
     by_config_map: Index<ConfigObserver>,
     /// By observer. Removing an entry ends the watches that no other observer shares.
     watches: Mutex<HashMap<Key, Vec<Arc<Watch>>>>,
+    /// Of the observers that read what an observer writes.
+    paces: Mutex<HashMap<Key, Pace>>,
     checksum_key: OnceCell<ChecksumKey>,
     manager: Writer,
     recorder: Recorder,
@@ -93,7 +98,10 @@ impl Syncer for DeclaredObservers {
         // A new leader's cache may hold an older spec than its predecessor acted on.
         let observer: Option<ConfigObserver> = self.manager.get(&sync.key).await?;
         let previous = self.watches.lock().remove(&sync.key).unwrap_or_default();
-        let Some(observer) = observer else { return Ok(()) };
+        let Some(observer) = observer else {
+            self.paces.lock().remove(&sync.key);
+            return Ok(());
+        };
 
         let obstacles = match self.observe(&observer, &sync, previous).await {
             Ok((plan, writer, mut obstacles)) => {
@@ -140,9 +148,36 @@ impl DeclaredObservers {
             self.checksum_key.get_or_try_init(load).await?;
         }
         let peers = peers_of(&self.by_config_map, observer);
-        let (plan, found) = decide(observer, &snapshot, &peers, self.checksum_key.get());
+        let (mut plan, found) = decide(observer, &snapshot, &peers, self.checksum_key.get());
         obstacles.extend(found);
+        if let Err(obstacle) = self.check_pace(sync, &snapshot.sources, &plan) {
+            obstacles.push(obstacle);
+            plan = Plan::default();
+        }
         Ok((plan, Writer::new(user.client.clone(), FIELD_MANAGER), obstacles))
+    }
+
+    /// Refuses a plan that must wait, and queues the sync that will make it again.
+    fn check_pace(
+        &self,
+        sync: &SyncContext,
+        sources: &Sources,
+        plan: &Plan,
+    ) -> Result<(), Obstacle> {
+        let mut paces = self.paces.lock();
+        let Some((source, _)) = sources.values().find(|it| is_written_by_an_observer(&it.1)) else {
+            paces.remove(&sync.key);
+            return Ok(());
+        };
+        let wait = paces.entry(sync.key.clone()).or_insert_with(Pace::new).wait();
+        if wait.is_zero() || plan.is_empty() {
+            return Ok(());
+        }
+        sync.queue.add_after(sync.key.clone(), wait);
+        let message = format!(
+            "the next write waits: an observer writes {source}, and may itself follow this one"
+        );
+        Err(Obstacle::new(Reason::ChangingTooOften, message))
     }
 
     /// The server lets a deleted ServiceAccount be impersonated, with the rights still bound to its name.
@@ -172,6 +207,12 @@ impl DeclaredObservers {
         match plan.execute(writer).await {
             Err(error) => failures.push(("write the ConfigMap".to_owned(), error)),
             Ok(executed) => {
+                let has_rolled = executed.rolls.iter().any(|(.., written)| written.is_ok());
+                if (has_rolled || executed.config_map.is_some())
+                    && let Some(pace) = self.paces.lock().get_mut(&Key::of(observer))
+                {
+                    pace.count_write();
+                }
                 for (kind, key, written) in executed.rolls {
                     let workload = format!("{} {}", kind.as_str(), key.name);
                     match written {

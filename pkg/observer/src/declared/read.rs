@@ -17,9 +17,12 @@ use super::decide::Snapshot;
 use super::obstacle::{Obstacle, Reason};
 use super::reference::Reference;
 use super::watch::{Role, Watch, Watcher};
+use crate::engine::count_nodes;
 
 /// An aggregated API that hangs must not keep a worker from the other observers for long.
 const LONGEST_READ: Duration = Duration::from_secs(10);
+/// Keys and values in all the sources of one observer.
+const MOST_NODES: usize = 100_000;
 
 #[derive(Default)]
 pub(super) struct Reading {
@@ -60,8 +63,17 @@ impl Reading {
             }
         }
         let fetched = join_all(sources.iter().map(|it| fetch(watcher, &it.1, Role::Source))).await;
-        for ((name, source), fetched) in sources.into_iter().zip(fetched) {
-            let object: Option<Value> = reading.accept(&source, fetched);
+        let mut allowance = MOST_NODES;
+        for ((name, source), (watch, json)) in sources.into_iter().zip(fetched) {
+            let json = json.and_then(|json| {
+                allowance = allowance.checked_sub(count_nodes(&json)).ok_or_else(|| {
+                    let message =
+                        format!("{source} takes the sources past {MOST_NODES} keys and values");
+                    Obstacle::new(Reason::ValueTooLarge, message)
+                })?;
+                Ok(json)
+            });
+            let object: Option<Value> = reading.accept(&source, (watch, json));
             reading.snapshot.sources.extend(object.map(|object| (name, (source, object))));
         }
         reading

@@ -4,7 +4,12 @@ use md5::{Digest, Md5};
 use serde_json::{Value, json};
 
 use super::config::Config;
-use super::edit;
+use super::{count_nodes, edit_json, edit_yaml};
+
+/// Keys and values in a file. An edit holds several parsed copies of them.
+const MOST_NODES: usize = 50_000;
+/// Their text, once aliases are expanded. A ConfigMap holds half of this.
+const MOST_BYTES: usize = 2 << 20;
 
 /// How a file is read and written.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,8 +35,9 @@ impl Format {
     fn parse(self, text: &str) -> Result<Config, String> {
         let value = match self {
             Self::Json if text.trim().is_empty() => Value::Null,
+            Self::Json if count_nodes(text) > MOST_NODES => return Err(too_large()),
             Self::Json => serde_json::from_str(text).map_err(|error| error.to_string())?,
-            _ => machinist_yaml::from_str(text).map_err(|error| error.to_string())?,
+            _ => self.parse_yaml(text)?,
         };
         match value {
             Value::Null => Ok(Config::default()),
@@ -39,6 +45,27 @@ impl Format {
             _ => Err("the top level is not a mapping".into()),
         }
     }
+
+    fn parse_yaml(self, text: &str) -> Result<Value, String> {
+        let documents = machinist_yaml::read(text.as_bytes()).map_err(|error| error.to_string())?;
+        let root = match &documents[..] {
+            [] => return Ok(Value::Null),
+            [document] => document.root(),
+            [_, second, ..] => {
+                let line = second.root().line();
+                return Err(format!("line {line}: expected one document, found another"));
+            }
+        };
+        let size = root.size();
+        if size.nodes > MOST_NODES || size.bytes > MOST_BYTES {
+            return Err(too_large());
+        }
+        Ok(if self == Self::Yaml { root.with_standard_merges() } else { root }.to_value())
+    }
+}
+
+fn too_large() -> String {
+    format!("it has more than {MOST_NODES} keys and values, or {} MiB", MOST_BYTES >> 20)
 }
 
 pub(crate) struct Document<'a> {
@@ -65,7 +92,7 @@ impl<'a> Document<'a> {
             return Ok(None);
         }
         let whole = match self.format {
-            Format::Json => edit::json(self.text, &self.config.0, &new.0, "") + "\n",
+            Format::Json => edit_json::edit(self.text, &self.config.0, &new.0, "") + "\n",
             _ => machinist_yaml::to_string(&json!(new)),
         };
         // A text that is too deep to read back would stop every later change. And YAML reads the
@@ -76,22 +103,20 @@ impl<'a> Document<'a> {
         if new == self.config {
             return Ok(None);
         }
-        let edited = if self.format == Format::Yaml { self.edited_yaml(&new) } else { None };
-        Ok(Some(edited.unwrap_or(whole)))
-    }
-
-    /// `None` if the change is one that lines cannot express, as within an anchor or `{…}`.
-    fn edited_yaml(&self, new: &Config) -> Option<String> {
-        let mut text = self.text.replace("\r\n", "\n").replace('\r', "\n");
-        if !text.is_empty() && !text.ends_with('\n') {
-            text.push('\n');
+        if self.format == Format::Yaml {
+            let tree = owned.iter().fold(Config::default(), |all, path| all.with(path, true));
+            let edited = edit_yaml::edit(self.text, &self.config.0, &new.0, &tree.0)?;
+            // A path that loses its line may take on the value that `<<` merges in.
+            let may_be_merged = |path: &&str| new.get(path).is_none() && self.text.contains("<<:");
+            let merged: Vec<_> = owned.iter().copied().filter(may_be_merged).collect();
+            let meaning = self.format.parse(&edited);
+            if meaning.is_ok_and(|it| it.replaced(&merged, &Config::default()) == new) {
+                return Ok(Some(edited));
+            }
+            // Lines cannot express a change to a mapping that has aliases, or to a file in `{…}`.
+            edit_yaml::check_rewrite(self.text)?;
         }
-        let lines: Vec<_> = text.split_inclusive('\n').collect();
-        let mut edited = edit::yaml(&lines, &self.config.0, &new.0);
-        if self.text.contains("\r\n") {
-            edited = edited.replace('\n', "\r\n");
-        }
-        (self.format.parse(&edited).as_ref() == Ok(new)).then_some(edited)
+        Ok(Some(whole))
     }
 }
 
@@ -150,6 +175,21 @@ mod tests {
                 "b",
                 "x: &x {host: a, ssl: no}\ndb:\n  <<: *x\n  host: b\n",
             ),
+            ("db: &x # a\n  ssl: no\n", "b", "db: &x # a\n  ssl: no\n  host: b\n"),
+            ("# later\n{}\n", "b", "# later\ndb:\n  host: b\n"),
+            ("--- # a\nz: no\n---\n# b\n", "b", "--- # a\nz: no\ndb:\n  host: b\n---\n# b\n"),
+            ("z: no\n...\n", "b", "z: no\ndb:\n  host: b\n...\n"),
+            ("db:\n  host: a\n\nz: no\n", "b\n\n", "db:\n  \"host\": \"b\\n\\n\"\n\nz: no\n"),
+            (
+                "x: &x {host: a, ssl: no}\ndb:\n  host: c\n  <<: *x\n",
+                "b",
+                "x: &x {host: a, ssl: no}\ndb:\n  host: b\n  <<: *x\n",
+            ),
+            (
+                "x: &x {host: a, ssl: no}\ndb:\n  <<: *x\n  host: b\n",
+                "",
+                "x: &x {host: a, ssl: no}\ndb:\n  <<: *x\n",
+            ),
             // An alias of the edited mapping keeps its value.
             ("db: &x\n  host: a\nz: *x\n", "b", "db:\n  host: b\nz:\n  host: a\n"),
         ] {
@@ -158,10 +198,45 @@ mod tests {
     }
 
     #[test]
+    fn an_edit_that_would_change_other_entries_is_refused() {
+        for (text, path, cause) in [
+            ("db: {host: a, country: NO}\n", "db.host", "`NO`"),
+            ("db: {host: a, password: !env PASSWORD}\n", "db.host", "`!env`"),
+            ("{\"version\":1.10}", "db.host", "`1.10`"),
+            ("x: &x\n  mode: 0644\ndb: *x\n", "db.host", "`0644`"),
+            ("x: &x\n  db:\n    day: 2024-01-02\n<<: *x\n", "db.host", "`2024-01-02`"),
+            ("db: &x\n  host: a\nz: *x\non: 1\n", "db.host", "`on`"),
+            ("# mine\ndb: &x\n  host: a\nz: *x\n", "db.host", "comments"),
+            ("at:\n  x: 1\n  y: 2\n", "at.y", "the key y"),
+        ] {
+            let observed = Config::default().with(path, "b");
+            let error = Document::parse(text, Yaml).unwrap().text_with(&[path], &observed);
+            assert!(error.as_ref().is_err_and(|error| error.contains(cause)), "{text}{error:?}");
+        }
+    }
+
+    #[test]
+    fn a_file_that_would_take_much_memory_is_refused() {
+        let mappings = json!({"a": vec![json!({"a": 1}); MOST_NODES / 2]}).to_string();
+        let aliases = format!("a: &a {}\nb: [{}]", "a".repeat(100_000), "*a,".repeat(30));
+        for (text, format) in [(&mappings, Json), (&mappings, Yaml), (&aliases, Yaml)] {
+            assert_eq!(format.parse(text), Err(too_large()));
+        }
+    }
+
+    #[test]
+    fn json_keeps_repeated_keys() {
+        let text = r#"{"//": "one", "db": {"host": "a"}, "//": "two"}"#;
+        let expected =
+            "{\n  \"//\": \"one\",\n  \"db\": {\n    \"host\": \"b\"\n  },\n  \"//\": \"two\"\n}\n";
+        assert_eq!(with_host(text, Json, "b"), expected);
+    }
+
+    #[test]
     fn json_stays_json_and_keeps_the_text_of_other_values() {
         let text = "\u{feff}{\"z\": [1.10, 123456789012345678901234], \"db\": {\"port\": 1e3}}";
         assert_eq!(Format::of("settings", text), Json);
-        let expected = "{\n  \"db\": {\n    \"host\": \"b\",\n    \"port\": 1e3\n  },\n  \"z\": [1.10, 123456789012345678901234]\n}\n";
+        let expected = "{\n  \"z\": [1.10, 123456789012345678901234],\n  \"db\": {\n    \"port\": 1e3,\n    \"host\": \"b\"\n  }\n}\n";
         assert_eq!(with_host(text, Json, "b"), expected);
         let written = with_host("", Format::of("a.json", ""), "b");
         assert_eq!(written, "{\n  \"db\": {\n    \"host\": \"b\"\n  }\n}\n");
@@ -202,7 +277,7 @@ mod tests {
         /// Otherwise each sync would find a difference.
         #[test]
         fn any_string_reads_back_as_written(value in r"(?s)(.|[ \n\t\r:#'-]|---|yes|0644){1,60}") {
-            for (text, format) in [("db:\n  a: 1\nz: 2\n", Yaml), ("", SortedYaml), ("", Json)] {
+            for (text, format) in [("db:\n  a: 1\n\nz: no\n", Yaml), ("", SortedYaml), ("", Json)] {
                 let expected = format.parse(text).unwrap().with("db.host", value.as_str());
                 let written = with_host(text, format, value.as_str());
                 prop_assert_eq!(format.parse(&written).unwrap(), expected);

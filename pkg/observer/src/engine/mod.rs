@@ -3,15 +3,18 @@
 
 mod config;
 mod document;
-mod edit;
+mod edit_json;
+mod edit_yaml;
 pub(crate) mod path;
 mod plan;
+mod size;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use self::config::Config;
 pub(crate) use self::document::{Document, Format, checksum};
 pub(crate) use self::plan::{ConfigMap, Plan, Workload, is_outdated};
+pub(crate) use self::size::count_nodes;
 
 /// A pure function from source objects to a part of a config.
 pub(crate) trait Observer<Input> {

@@ -110,6 +110,10 @@ impl Plan {
         self.rolls.push((kind, Key::of(current), patch));
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.config_map.is_none() && self.rolls.is_empty()
+    }
+
     pub(crate) fn only_rolls(&self) -> bool {
         self.config_map.is_none() && !self.rolls.is_empty()
     }

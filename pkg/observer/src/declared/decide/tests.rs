@@ -10,7 +10,7 @@ fn observer(name: &str, values: &[(&str, &str)]) -> Arc<ConfigObserver> {
         "serviceAccountName": "reader", "configMap": {"name": "app", "key": "config.yaml"},
         "values": values.iter().map(value).collect::<Vec<_>>(), "rollOn": ["login"],
     });
-    let object = json!({"metadata": {"namespace": "shop", "name": name}, "spec": spec});
+    let object = json!({"metadata": {"namespace": "shop", "name": name, "uid": "1"}, "spec": spec});
     Arc::new(serde_json::from_value(object).unwrap())
 }
 
@@ -83,7 +83,7 @@ impl World {
 fn the_stored_forms_are_fixed() {
     let mut world = World::new("");
     world.sync(&[&observer("app", &[("db.host", ".ip")])]);
-    assert_eq!(world.claims, r#"{"config.yaml":{"db.host":"app"}}"#);
+    assert_eq!(world.claims, r#"{"config.yaml":{"db.host":"app/1"}}"#);
     let expected = json!({
         "checksum.machinist.dev/configmap.app-484c25b1": "c743bcbee9662185ab7d0307ba1af4ec",
         "checksum.machinist.dev/secret.login-797d6953": "186400306a1a944d7093eb2b7be104f3",
@@ -114,6 +114,7 @@ fn the_file_follows_edits_of_the_spec() {
         (&[("a.b", "port")], &[Reason::InvalidPath], "a:\n  b: 5432\n"),
         (&[("a.b", ".port"), ("a", ".ip")], &[Reason::InvalidPath], "a:\n  b: 5432\n"),
         (&[("mine.x", ".port")], &[Reason::InvalidPath], "a:\n  b: 5432\n"),
+        (&[("renamed", ".prot")], &[Reason::FieldNotFound], "a:\n  b: 5432\n"),
         (&[], &[], ""),
     ] {
         assert_eq!(world.sync(&[&observer("app", values)]), reasons, "{values:?}");
@@ -134,6 +135,31 @@ fn the_first_to_claim_a_path_keeps_it_for_as_long_as_it_declares_it() {
 
     assert_eq!(world.sync(&[&second]), []);
     assert_eq!((world.text.as_str(), world.rolls), ("a: 5432\nz: 5432\n", 3));
+}
+
+#[test]
+fn a_mapping_of_the_users_is_replaced_only_by_a_mapping() {
+    let (mut world, app) = (World::new("db:\n  name: shop\n"), observer("app", &[("db", ".at")]));
+    assert_eq!(world.sync(&[&app]), [Reason::FieldNotFound]);
+    world.source("db")["at"] = json!("10.0.0.1");
+    assert_eq!(world.sync(&[&app]), [Reason::InvalidPath]);
+    assert_eq!(world.text, "db:\n  name: shop\n");
+    world.source("db")["at"] = json!({"port": 1});
+    assert_eq!(world.sync(&[&app]), []);
+    assert_eq!(world.text, "db:\n  port: 1\n");
+}
+
+/// It may be a restored copy, or have nothing to do with the first.
+#[test]
+fn a_later_observer_of_the_same_name_removes_and_rolls_nothing() {
+    let mut world = World::new("");
+    world.sync(&[&observer("app", &[("a", ".ip"), ("b", ".port")])]);
+    let mut later = observer("app", &[("b", ".port")]);
+    Arc::make_mut(&mut later).metadata.uid = Some("2".into());
+    let rival = observer("rival", &[("b", ".ip")]);
+    assert_eq!(world.sync(&[&rival, &later]), [Reason::PathConflict]);
+    assert_eq!(world.sync(&[&later, &rival]), []);
+    assert_eq!((world.text.as_str(), world.rolls), ("a: 10.0.0.1\nb: 5432\n", 1));
 }
 
 #[test]
