@@ -38,9 +38,11 @@ impl Row {
         Some(format!("| {label} | {value} | {other} | {ratio} | {target}{verdict} |\n"))
     }
 
-    /// How much larger the full cluster's figure is, or else how much smaller ours is.
+    /// How much a figure has grown, or else how much smaller ours is.
     fn ratio(&self, value: f64, other: f64) -> f64 {
-        if self.figure.starts_with("full.") { value / other } else { other / value }
+        let is_growth =
+            self.figure.starts_with("full.") || matches!(self.target, Target::Growth(_));
+        if is_growth { value / other } else { other / value }
     }
 }
 
@@ -79,5 +81,13 @@ mod tests {
         assert!(tables(&figures).contains("| 2 s | 19 s | 9.5× | ≥ 10×: **missed** |"));
         figures.add("buildah", 11.0);
         assert!(tables(&figures).contains("| 2 s | 20 s | 10× | ≥ 10×: met |"));
+    }
+
+    #[test]
+    fn a_figure_that_grows_too_much_misses_its_target() {
+        let mut figures = Figures::default();
+        figures.add("signed.edit", 3.0);
+        figures.add("unsigned.edit", 2.0);
+        assert!(tables(&figures).contains("| 3 s | 2 s | 1.5× | ≤ 1.25×: **missed** |"));
     }
 }

@@ -42,9 +42,10 @@ const fn row(
     Row { label, unit, figure, against, target }
 }
 
-pub(super) const SECTIONS: [(&str, &[Row]); 5] = [
+pub(super) const SECTIONS: [(&str, &[Row]); 6] = [
     ("| Measure | machinist | Go | Gain | Target |", BESIDE_GO),
     ("| Images | machinist | Compared with | Gain | Target |", IMAGES),
+    ("| Signing | With | Without | Growth | Target |", SIGNING),
     ("| A base like fedora-bootc | machinist | Compared with | Gain | Target |", BOOTC),
     ("| Manager | machinist | | | Target |", ALONE),
     ("| Scale | Full | A tenth | Growth | Target |", SCALE),
@@ -73,7 +74,6 @@ const IMAGES: &[Row] = &[
     row("Small base: compressed size", Bytes, "small.bytes", &[], NONE),
     row("Small base: first image, and `gzip -dc`", Seconds, "small.first", &["small.gzip"], Gain(0.67)),
     row("Small base: edit to digest, and a buildah Job", Seconds, "small.edit", &["buildah"], Gain(20.0)),
-    row("Edit to digest with signing, and without", Seconds, "signed.edit", &["unsigned.edit"], Growth(1.25)),
     row("Large base: compressed size", Bytes, "large.bytes", &[], NONE),
     row("Large base: paths", Count, "large.paths", &[], NONE),
     row("Large base: first image, and `gzip -dc`", Seconds, "large.first", &["large.gzip"], Gain(0.67)),
@@ -81,6 +81,11 @@ const IMAGES: &[Row] = &[
     row("Large base: peak memory", Bytes, "large.peak", &[], AtMost(64e6)),
     row("Containerfile build, and a buildah Job", Seconds, "job", &["buildah"], NONE),
     row("Containerfile build: time beyond that Job", Seconds, "job.extra", &[], AtMost(2.0)),
+];
+
+#[rustfmt::skip]
+const SIGNING: &[Row] = &[
+    row("Edit to digest", Seconds, "signed.edit", &["unsigned.edit"], Growth(1.25)),
 ];
 
 #[rustfmt::skip]
