@@ -1,7 +1,6 @@
 //! Many large admission reviews at once, and ordinary ones meanwhile.
 
-use std::cell::Cell;
-use std::time::{Duration, Instant};
+use std::sync::mpsc::{self, TryRecvError};
 
 use futures::future::join_all;
 use machinist_harness::{free_port, http_client};
@@ -24,38 +23,33 @@ pub(super) async fn measure(bench: &Bench, figures: &mut Figures) {
     let manager = stage.manager(bench, "resource-override").args(&[&url]).start().await;
     stage.wait_overriding().await;
 
-    let ordinary = Reviewer::registered(&stage).await.body;
-    let mut large: Value = ordinary.parse().unwrap();
+    let mut large: Value = Reviewer::registered(&stage).await.body.parse().unwrap();
     large["request"]["object"]["spec"]["containers"][0]["env"] =
         json!([{"name": "PADDING", "value": "x".repeat(BYTES)}]);
     let config = client_config(&stage).await;
     let client = http_client(Some(&String::from_utf8(decoded(&config["caBundle"])).unwrap()));
-    let [ordinary, large] = [ordinary, large.to_string()]
-        .map(|body| client.post(config["url"].as_str().unwrap()).body(body));
-    let is_patched = async |request: &reqwest::RequestBuilder| {
+    let request = client.post(config["url"].as_str().unwrap()).body(large.to_string());
+    let is_patched = async |_| {
         let Ok(reply) = request.try_clone().unwrap().send().await else { return false };
         reply.json::<Value>().await.is_ok_and(|answer| answer["response"]["patch"].is_string())
     };
 
     for _ in 0..ROUNDS {
-        let is_done = Cell::new(false);
-        let burst = async {
-            let answers = join_all((0..REVIEWS).map(|_| is_patched(&large))).await;
-            is_done.set(true);
-            answers.into_iter().filter(|is_answered| !is_answered).count()
-        };
-        let meanwhile = async {
-            let mut slowest = Duration::ZERO;
-            while !is_done.get() {
-                let began = Instant::now();
-                assert!(is_patched(&ordinary).await, "an ordinary review failed");
-                slowest = slowest.max(began.elapsed());
+        let mut reviewer = Reviewer::registered(&stage).await;
+        let (running, ended) = mpsc::channel::<()>();
+        // The ordinary reviews have their own thread, since this one is busy encrypting.
+        let meanwhile = std::thread::spawn(move || {
+            let mut slowest = 0.0_f64;
+            while ended.try_recv() == Err(TryRecvError::Empty) {
+                slowest = reviewer.review(1)[0].max(slowest);
             }
             slowest
-        };
-        let (unanswered, slowest) = tokio::join!(burst, meanwhile);
+        });
+        let answers = join_all((0..REVIEWS).map(is_patched)).await;
+        drop(running);
+        let unanswered = answers.into_iter().filter(|is_answered| !is_answered).count();
         figures.add("burst.unanswered", unanswered as f64);
-        figures.add_time("burst.ordinary", slowest);
+        figures.add("burst.ordinary", meanwhile.join().unwrap());
     }
     figures.add("burst.peak", Memory::of(&manager).peak);
 }
