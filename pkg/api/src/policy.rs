@@ -12,6 +12,8 @@ use crate::period::Period;
 
 /// The condition of a policy with a pin. It is true once the pinned image has passed its checks.
 pub const PINNED: &str = "Pinned";
+/// The reason of a true [`PINNED`], unless something keeps the image from the nodes.
+pub const PIN_IN_EFFECT: &str = "ImageConfirmed";
 
 /// The settings of a pool's images that OpenShift's kinds have no field for.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

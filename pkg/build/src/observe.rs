@@ -6,7 +6,7 @@ use std::sync::Arc;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use machinist_api::conditions::Verdict;
-use machinist_api::machineconfiguration::{ControllerConfig, MachineConfigPool};
+use machinist_api::machineconfiguration::ControllerConfig;
 use machinist_api::os_build::{MachineOSBuild, MachineOSConfig, digest_of};
 use machinist_api::policy::MachineOSPolicy;
 use machinist_runtime::Key;
@@ -16,6 +16,7 @@ use crate::desired::Desired;
 use crate::registry::{Access, Login};
 use crate::signing::{self, Signer, SigningInputs};
 use crate::snapshot::{Notes, Snapshot};
+use crate::state::BuildRecord;
 use crate::status::WAITING_FOR_POOL;
 
 impl Builds {
@@ -58,7 +59,7 @@ impl Builds {
             config.as_ref().map_or_else(|| Err(absent()), |config| caches.pull_login(config));
         let policy = caches.policies.last_good(&pool_key);
         let signing = match &config {
-            Some(config) => self.signing(config, policy.as_deref(), pool.as_deref(), &builds).await,
+            Some(config) => self.signing(config, policy.as_deref(), &builds).await,
             None => SigningInputs::default(),
         };
         let push_access = push.clone().map(|push| Access {
@@ -90,6 +91,7 @@ impl Builds {
             access,
             base_answer: None,
             node_architectures: BTreeSet::new(),
+            has_follower: false,
             tasks: HashMap::new(),
             notes: Notes::default(),
         };
@@ -97,6 +99,7 @@ impl Builds {
             && policy.spec.pin.is_some()
         {
             snapshot.node_architectures = caches.node_architectures(pool).into_keys().collect();
+            snapshot.has_follower = caches.has_follower(&key.name);
         }
         if let Some(error) = undecodable {
             snapshot.desired = Err(Verdict::stalled("InvalidObject", error.to_string()));
@@ -120,17 +123,13 @@ impl Builds {
         &self,
         config: &MachineOSConfig,
         policy: Option<&MachineOSPolicy>,
-        pool: Option<&MachineConfigPool>,
         builds: &[Arc<MachineOSBuild>],
     ) -> SigningInputs {
         let mut inputs =
             SigningInputs { signer: self.signer(config, policy).await, ..SigningInputs::default() };
-        if let (Some(pool), Some(_)) = (pool, inputs.signer()) {
-            let keys = pool.spec.configuration.source.iter().map(|it| Key::cluster(&it.name));
-            inputs.sources = keys.filter_map(|key| self.caches.renders.last_good(&key)).collect();
-        }
-        let refusing = builds.iter().filter(|it| inputs.refusing_keys(config, it).is_some());
-        let digests = Vec::from_iter(refusing.filter_map(|build| build.image().map(digest_of)));
+        let trusting =
+            builds.iter().filter(|it| BuildRecord::of(it).is_some_and(|it| !it.trust.is_empty()));
+        let digests = Vec::from_iter(trusting.filter_map(|build| build.image().map(digest_of)));
         if !digests.is_empty() {
             inputs.users = self.caches.users_of(&digests);
         }

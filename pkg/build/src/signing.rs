@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 use machinist_api::conditions::Verdict;
-use machinist_api::machineconfiguration::MachineConfig;
 use machinist_api::os_build::{MachineOSBuild, MachineOSConfig};
 use machinist_api::policy::MachineOSPolicy;
 use machinist_image::{KeyError, PublicKey, Reference, SigningKey};
@@ -47,15 +46,13 @@ impl Signer {
 pub(crate) struct SigningInputs {
     /// `None` if the policy asks for no signatures.
     pub(crate) signer: Result<Option<Signer>, Verdict>,
-    /// The MachineConfigs that the pool's render names. Empty without a signer.
-    pub(crate) sources: Arc<[Arc<MachineConfig>]>,
-    /// For each digest of a [refusing](Self::refusing_keys) image that nodes use, one that does.
+    /// For each digest of an image that trusts some key and that nodes use, one of those nodes.
     pub(crate) users: HashMap<String, String>,
 }
 
 impl Default for SigningInputs {
     fn default() -> Self {
-        Self { signer: Ok(None), sources: Arc::default(), users: HashMap::new() }
+        Self { signer: Ok(None), users: HashMap::new() }
     }
 }
 

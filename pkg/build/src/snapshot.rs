@@ -48,6 +48,8 @@ pub(crate) struct Snapshot {
     pub(crate) base_answer: Option<PollAnswer>,
     /// Those of the pool's nodes. They are counted only for a pin.
     pub(crate) node_architectures: BTreeSet<String>,
+    /// Whether a BootcNodePool follows the config. This too is looked up only for a pin.
+    pub(crate) has_follower: bool,
     pub(crate) tasks: HashMap<TaskKey, TaskStatus<TaskResult>>,
     pub(crate) notes: Notes,
 }

@@ -25,6 +25,7 @@ pub(crate) const POOL_DEGRADED: &str = "PoolDegraded";
 pub(crate) const API_UNAVAILABLE: &str = "ApiUnavailable";
 pub(crate) const BASE_UNVERIFIED: &str = "BaseUnverified";
 pub(crate) const SIGNATURE_REFUSED: &str = "SignatureRefused";
+pub(crate) const TRUSTED_KEY_REMOVED: &str = "TrustedKeyRemoved";
 pub(crate) const REGISTRY_UNAVAILABLE: &str = "RegistryUnavailable";
 pub(crate) const WAITING_FOR_MINIMUM_AGE: &str = "WaitingForMinimumAge";
 pub(crate) const CHECKING_PIN: &str = "CheckingPin";

@@ -135,9 +135,13 @@ impl Caches {
                 old.labels() != new.labels() || images_of(old) != images_of(new)
             })
             .to_keys_by_metadata(move |node| configs_of(&by_pool, &by_node.candidates(node)));
-        let bootc_pools = Filter::all().to_keys(|pool: &BootcNodePool| {
-            annotation(pool, keys::FOLLOWS).map(Key::cluster).into_iter().collect()
-        });
+        // Through a pin, a BootcNodePool can run the image of a config that it does not follow.
+        let bootc_pools = Filter::all()
+            .on_update(|old: &BootcNodePool, new| {
+                annotation(old, keys::FOLLOWS) != annotation(new, keys::FOLLOWS)
+                    || old.images_in_use() != new.images_in_use()
+            })
+            .to_key(EVERY_CONFIG);
         let cluster = Filter::by_names(&[ControllerConfig::NAME]).to_key(EVERY_CONFIG);
 
         builder
@@ -181,6 +185,10 @@ impl Caches {
             }
         }
         counts
+    }
+
+    pub(crate) fn has_follower(&self, config: &str) -> bool {
+        self.bootc_pools.list().iter().any(|it| annotation(&**it, keys::FOLLOWS) == Some(config))
     }
 
     /// For each of `digests` that nodes run or are moving to, words that name some of those nodes.

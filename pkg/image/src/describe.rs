@@ -20,6 +20,8 @@ pub struct Description {
     pub base: Option<Reference>,
     /// The name of the rendered MachineConfig, if the image has that label.
     pub render: Option<String>,
+    /// The IDs of the keys whose signatures the image makes its nodes require.
+    pub trusted_keys: BTreeSet<String>,
 }
 
 /// The digest that a tag names.
@@ -50,12 +52,15 @@ impl Client {
             let platforms = pulled.images.iter().map(|it| it.config.platform.architecture.clone());
             let architectures = platforms.collect();
             let config = pulled.into_first().config;
+            let trusted = config.config.labels.get(record::TRUSTED_KEYS).into_iter();
+            let trusted_keys = trusted.flat_map(|ids| ids.split(',').map(str::to_owned)).collect();
             Ok(Description {
                 reference,
                 parts: parts.into_iter().map(|part| part.digest).collect(),
                 architectures,
                 base: FoundationRecord::read(&config).map(|record| record.base),
                 render: config.config.labels.get(record::RENDER).cloned(),
+                trusted_keys,
             })
         });
         read.await.map_err(|error| error.context(format!("reading {}", image.reference)))

@@ -25,6 +25,8 @@ pub(crate) const JOB_UID: &str = "machinist.job.uid";
 pub(crate) const JOB_STARTED: &str = "machinist.job.started";
 /// On the same images: a hash of the UID of the build's MachineOSConfig.
 pub(crate) const JOB_CONFIG: &str = "machinist.job.config";
+/// The IDs of the keys whose signatures the image makes its nodes require, with commas between.
+pub(crate) const TRUSTED_KEYS: &str = "machinist.trusted-keys";
 const BASE_CONFIG: &str = "machinist.base.config";
 const ARCHITECTURES: &str = "machinist.base.architectures";
 const JOB_FILES: &str = "machinist.foundation.files";

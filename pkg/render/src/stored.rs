@@ -9,8 +9,7 @@ use machinist_api::machineconfiguration::{
     MachineConfig, MachineConfigPool, MachineConfigSpec, OS_IMAGE_OVERRIDDEN_ANNOTATION,
 };
 use machinist_api::os_build::SourceHashes;
-use machinist_osconfig::build_names::sha256;
-use machinist_osconfig::{MAX_RENDERED_BYTES, Rendered};
+use machinist_osconfig::{MAX_RENDERED_BYTES, Rendered, spec_hashes};
 use serde_json::{Value, json};
 
 /// The pool's generation when it last selected this render.
@@ -38,13 +37,10 @@ pub(crate) fn with_source_hashes(
 ) -> Rendered {
     /// For all of a render but its config.
     const OVERHEAD_BYTES: usize = 16 << 10;
-    let hash = |input: &Arc<MachineConfig>| {
-        let hash = sha256(serde_json::to_vec(&input.spec).unwrap_or_default());
-        (input.name_any(), hash[..12].to_owned())
-    };
+    let hashes = SourceHashes(spec_hashes(inputs.iter().map(Arc::as_ref)));
     let render = &mut rendered.machine_config;
     let used = OVERHEAD_BYTES + render.spec.config.as_ref().map_or(0, |config| config.get().len());
-    if let Some(text) = SourceHashes(inputs.iter().map(hash).collect()).annotation()
+    if let Some(text) = hashes.annotation()
         && used + text.len() <= MAX_RENDERED_BYTES
     {
         render.annotations_mut().insert(SOURCE_HASHES.to_owned(), text);

@@ -1,6 +1,6 @@
 //! A pool's signatures, from the day that signing is switched on until its images are pruned.
 
-use machinist_harness::{Cluster, Image, Registry, eventually};
+use machinist_harness::{Cluster, Image, Registry, condition, eventually};
 
 use super::verifiers::{Cosign, Host};
 use super::*;
@@ -80,6 +80,13 @@ async fn keys_rotate_with_no_moment_at_which_a_node_refuses_an_image() {
     let names = Vec::from_iter(names.map(|it| it["name"].as_str().unwrap()));
     assert_eq!(names, ["base", "MachineConfig/worker-base", "MachineConfig/worker-motd"]);
     assert_eq!(provenance["runDetails"]["metadata"]["invocationId"], third.name);
+
+    // Nodes could go back to the first image, but could never leave it.
+    for (image, reason) in [(&first.image, "TrustedKeyRemoved"), (&second.image, "NoFollower")] {
+        site.patch(POLICY, "worker", json!({"spec": {"pin": image}})).await;
+        site.wait_for(POLICY, "worker", |it| condition(it, "Pinned")["reason"] == reason).await;
+    }
+    site.patch(POLICY, "worker", json!({"spec": {"pin": null}})).await;
 
     for kind in [CONFIG, BUILD, POLICY, "Event"] {
         told += &json!(site.list(kind).await).to_string();

@@ -8,7 +8,12 @@ use crate::build::pool::{CONFIG, text};
 use crate::build::site::{PATCHED, Site};
 
 async fn wait_reason(site: &Site, kind: &str, type_: &str, reason: &str) -> Value {
-    site.wait_for(kind, "worker", |object| condition(object, type_)["reason"] == reason).await
+    let has_reason = |object: &Value| {
+        let condition = condition(object, type_);
+        condition["reason"] == reason
+            && condition["observedGeneration"] == object["metadata"]["generation"]
+    };
+    site.wait_for(kind, "worker", has_reason).await
 }
 
 #[tokio::test]
@@ -40,9 +45,37 @@ async fn only_a_signed_base_is_followed_and_only_a_trusted_image_is_pinned() {
     let pin =
         async |image: &str| site.apply(policy(json!({"signing": signing, "pin": image}))).await;
     pin(&first.image).await;
-    wait_reason(&site, POLICY, "Pinned", "ImageConfirmed").await;
+    wait_reason(&site, POLICY, "Pinned", "NoFollower").await;
     pin(&site.base).await;
     wait_reason(&site, POLICY, "Pinned", "SecretMissing").await;
     set_secret(&site, &[("os.key", &Key::plain().private())]).await;
     wait_reason(&site, POLICY, "Pinned", "PinUnverified").await;
+
+    // A pin gets no signature for an image that somebody else has pushed to the repository.
+    let strangers = site.registry.push("os:other", &Image::minimal_os()).await;
+    pin(&strangers).await;
+    wait_reason(&site, POLICY, "Pinned", "PinUnverified").await;
+    let untrusted = json!({"signing": {"secretName": "os-signing", "trust": false}});
+    site.patch(POLICY, "worker", json!({"spec": untrusted})).await;
+    wait_reason(&site, POLICY, "Pinned", "NoFollower").await;
+    assert!(!site.registry.has(&signatures_of(&strangers)).await);
+
+    site.wait_for(CONFIG, "worker", |it| {
+        it["metadata"]["annotations"]["machinist/signed-with"].is_string()
+    })
+    .await;
+    let ask = async |args: &[&str]| {
+        let mut command = Machinist::command(env!("CARGO_BIN_EXE_machinist"));
+        command.args(args).args(["-o", "json", "-n", site.namespace()]);
+        command.env("KUBECONFIG", site.kubeconfig());
+        serde_json::from_str::<Value>(&run(command).await.unwrap()).unwrap()
+    };
+    let history =
+        ask(&["history", "--pool=worker", "--insecure-registry", site.registry.host()]).await;
+    for (image, is_signed) in [(&first.image, true), (&strangers, false)] {
+        let mut rows = history["images"].as_array().unwrap().iter();
+        assert_eq!(rows.find(|row| row["image"] == *image).unwrap()["signed"], is_signed);
+    }
+    let status = ask(&["status", "--controllers=build"]).await;
+    assert!(status["pools"][0]["warnings"].to_string().contains("no BootcNodePool"), "{status:#}");
 }

@@ -12,10 +12,12 @@ use crate::{keys, meta};
 
 const MAX_ENTRIES: usize = 100;
 const MAX_NAMES_PER_ENTRY: usize = 20;
+/// The log only compares hashes, so it keeps this much of each.
+const LOGGED_DIGITS: usize = 12;
 /// An object's annotations may take 256 KiB in all.
 const MAX_BYTES: usize = 128 << 10;
 
-/// A short hash of the spec of each MachineConfig that a render was made from, by name.
+/// The SHA-256 of the spec of each MachineConfig that a render was made from, by name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SourceHashes(pub BTreeMap<String, String>);
 
@@ -84,7 +86,7 @@ pub struct LogEntry {
 pub struct ImageLog {
     /// The latest first.
     pub entries: Vec<LogEntry>,
-    /// Those of the latest image.
+    /// Those of the latest image, shortened.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     sources: Option<SourceHashes>,
 }
@@ -101,7 +103,10 @@ impl ImageLog {
     }
 
     /// Records that an image of these sources became current, unless it is the latest already.
-    pub fn push(&mut self, image: &str, since: Timestamp, sources: Option<SourceHashes>) {
+    pub fn push(&mut self, image: &str, since: Timestamp, mut sources: Option<SourceHashes>) {
+        for hash in sources.iter_mut().flat_map(|sources| sources.0.values_mut()) {
+            *hash = hash.chars().take(LOGGED_DIGITS).collect();
+        }
         if self.entries.first().is_some_and(|latest| latest.image == image) {
             self.sources = self.sources.take().or(sources);
             return;

@@ -138,6 +138,11 @@ fn unwanted_builds<'a>(
             (last_use.unwrap_or(usize::MAX), Reverse(build.creation_timestamp()), build.name_any())
         });
         let beyond = succeeded.into_iter().skip(snapshot.options.history_limit);
+        // The build says which keys those nodes trust, and so which must go on signing.
+        let guards_keys = |build: &MachineOSBuild| {
+            build.image().is_some_and(|image| snapshot.signing.users.contains_key(digest_of(image)))
+        };
+        let beyond = beyond.filter(|build| !guards_keys(build));
         unwanted.extend(beyond.map(|build| (build, "it is beyond the history limit")));
     }
     unwanted

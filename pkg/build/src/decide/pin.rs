@@ -2,18 +2,22 @@
 
 use std::collections::BTreeSet;
 
+use kube::ResourceExt;
 use machinist_api::os_build::MachineOSConfig;
-use machinist_api::policy::MachineOSPolicy;
+use machinist_api::policy::{MachineOSPolicy, PIN_IN_EFFECT};
 use machinist_image::Reference;
 use machinist_osconfig::selected_architecture;
 use machinist_runtime::TaskStatus;
 
 use super::Action;
-use crate::image_check::{needs_no_keys, takes_push_login};
-use crate::registry::{Task, TaskResult, Work};
+use crate::image_check::{is_in_repository, maker, takes_push_login};
+use crate::registry::{Maker, Task, TaskResult, Work};
+use crate::signing::Signer;
 use crate::snapshot::Snapshot;
 use crate::state::BuildRecord;
-use crate::status::{BASE_UNVERIFIED, CHECKING_PIN, ConditionValue, REGISTRY_UNAVAILABLE};
+use crate::status::{
+    BASE_UNVERIFIED, CHECKING_PIN, ConditionValue, REGISTRY_UNAVAILABLE, TRUSTED_KEY_REMOVED,
+};
 
 /// The policy's condition `Pinned`, and the task that finds it out.
 #[derive(Default)]
@@ -40,15 +44,21 @@ pub(crate) fn check_pin(snapshot: &Snapshot) -> PinCheck {
     };
     let mut is_stale = false;
     let condition = match snapshot.tasks.get(&task.key()) {
-        Some(TaskStatus::Done(TaskResult::Described { architectures, time })) => {
+        Some(TaskStatus::Done(TaskResult::Described { architectures, trusted_keys, time })) => {
             let period = snapshot.options.recheck_period;
             is_stale =
                 !period.is_zero() && snapshot.now.duration_since(*time).unsigned_abs() >= period;
             match needed_architectures(snapshot, policy).difference(architectures).next() {
-                None => ConditionValue::holds(
-                    "ImageConfirmed",
-                    format!("Nodes get {pin}, whatever is built"),
-                ),
+                None if strands_nodes(snapshot, config, pin, trusted_keys) => {
+                    let ids = Vec::from_iter(trusted_keys.iter().cloned()).join(",");
+                    let cause = format!(
+                        "nodes that run it would refuse the pool's later images, since it trusts \
+                         only the key {ids}, which no longer signs. Sign with that key again, or \
+                         pin another image"
+                    );
+                    ConditionValue::denies(TRUSTED_KEY_REMOVED, about(&cause))
+                }
+                None => passed(snapshot, config, pin),
                 Some(missing) => ConditionValue::denies(
                     "ArchitectureMissing",
                     about(&format!("it has no image for {missing}, which the pool needs")),
@@ -74,12 +84,44 @@ pub(crate) fn check_pin(snapshot: &Snapshot) -> PinCheck {
     PinCheck { condition: Some(condition), action }
 }
 
+/// The condition of a pin that may go to nodes. It says so if something else keeps it from them.
+fn passed(snapshot: &Snapshot, config: &MachineOSConfig, pin: &str) -> ConditionValue {
+    if !snapshot.has_follower {
+        let name = config.name_any();
+        let message = format!(
+            "No node gets {pin} from machinist, since no BootcNodePool follows MachineOSConfig {name}"
+        );
+        ConditionValue::holds("NoFollower", message)
+    } else if snapshot.pool.as_ref().is_none_or(|pool| pool.spec.paused) {
+        let message = format!("Nodes do not get {pin} while the pool is paused or absent");
+        ConditionValue::holds("PoolPaused", message)
+    } else {
+        ConditionValue::holds(PIN_IN_EFFECT, format!("Nodes get {pin}, whatever is built"))
+    }
+}
+
+/// Whether the pin is an earlier image of the pool's that trusts none of the keys that still sign.
+/// Keys that cannot be read now do not stop the way back.
+fn strands_nodes(
+    snapshot: &Snapshot,
+    config: &MachineOSConfig,
+    pin: &str,
+    trusted: &BTreeSet<String>,
+) -> bool {
+    let Ok(signer) = &snapshot.signing.signer else { return false };
+    let signing = signer.as_ref().map(Signer::key_ids).unwrap_or_default();
+    !trusted.is_empty()
+        && trusted.is_disjoint(&signing)
+        && maker(config, pin) == Maker::Pool
+        && pin.parse().is_ok_and(|pin| is_in_repository(config, &pin))
+}
+
 fn task(snapshot: &Snapshot, config: &MachineOSConfig, pin: &str) -> Result<Task, ConditionValue> {
     let image: Reference = (pin.parse())
         .map_err(|error| ConditionValue::denies("InvalidImage", format!("spec.pin: {error}")))?;
     let found = match takes_push_login(config, &image) {
         _ if let Err(verdict) = &snapshot.signing.signer
-            && !needs_no_keys(config, &image) =>
+            && !is_in_repository(config, &image) =>
         {
             Err(verdict)
         }
@@ -92,7 +134,7 @@ fn task(snapshot: &Snapshot, config: &MachineOSConfig, pin: &str) -> Result<Task
             format!("spec.pin cannot be checked: {}", verdict.message),
         )
     })?;
-    Ok(Task { work: Work::CheckPin(login.at(image)), access: access.clone() })
+    Ok(Task { work: Work::CheckPin(login.at(image), maker(config, pin)), access: access.clone() })
 }
 
 /// What the pool's own images are built for or, if nothing narrows that, what its nodes have.

@@ -6,15 +6,15 @@ use kube::ResourceExt;
 use machinist_api::conditions::Verdict;
 use machinist_api::keys;
 use machinist_api::meta::annotation;
-use machinist_api::os_build::{ImageHistory, MachineOSBuild, digest_of};
+use machinist_api::os_build::{ImageHistory, MachineOSBuild, SourceHashes, digest_of};
 use machinist_image::{BuiltBy, Digest, Provenance, Reference};
 use machinist_osconfig::build_names::sha256;
 
 use super::{Action, Decision, Step, View, result_of};
-use crate::registry::{DraftProvenance, RenderInputs, Signable, Task, TaskResult, Work};
+use crate::registry::{Signable, Task, TaskResult, Work};
 use crate::signing::Signer;
 use crate::state::{BuildRecord, SignedWith, VerifiedBases};
-use crate::status::{BASE_UNVERIFIED, SIGNATURE_REFUSED};
+use crate::status::{BASE_UNVERIFIED, SIGNATURE_REFUSED, TRUSTED_KEY_REMOVED};
 
 pub(super) fn check(view: &View) -> Step<()> {
     keep_a_trusted_key(view)?;
@@ -53,7 +53,7 @@ fn keep_a_trusted_key(view: &View) -> Step<()> {
             build.name_any(),
             keys::LOST_KEYS,
         );
-        return Err(Verdict::stalled("TrustedKeyRemoved", message).into());
+        return Err(Verdict::stalled(TRUSTED_KEY_REMOVED, message).into());
     }
     Ok(())
 }
@@ -156,7 +156,7 @@ pub(super) fn signable(view: &View, build: &MachineOSBuild) -> Option<Signable> 
 }
 
 /// `None` without signing, and for a build that did not make its image.
-pub(super) fn provenance(view: &View, build: &MachineOSBuild) -> Option<DraftProvenance> {
+pub(super) fn provenance(view: &View, build: &MachineOSBuild) -> Option<Provenance> {
     let View { snapshot, config, desired, .. } = view;
     snapshot.signing.signer()?;
     let record = BuildRecord::of(build).filter(|record| record.reused_image.is_none())?;
@@ -165,22 +165,15 @@ pub(super) fn provenance(view: &View, build: &MachineOSBuild) -> Option<DraftPro
     let is_as_declared = record.hash == foundation.hash(&record.base_digest);
     let has_containerfile = is_as_declared && !foundation.containerfile.is_empty();
     let has_job = !record.job_reason.is_empty();
-    let provenance = Provenance {
+    let sources = snapshot.renders.get(render).and_then(|render| SourceHashes::of(render));
+    Some(Provenance {
         builder: BuiltBy::Controller { build: build.name_any() },
         pool: config.spec.machine_config_pool.name.clone(),
         render: render.clone(),
-        machine_configs: BTreeMap::new(),
+        machine_configs: sources.unwrap_or_default().0,
         base: record.base.parse::<Reference>().ok()?.name(),
         base_digest: record.base_digest,
         containerfile: has_containerfile.then(|| sha256(&foundation.containerfile)),
         job_image: has_job.then(|| snapshot.options.job.image.clone()),
-    };
-    let pool = snapshot.pool.clone().filter(|pool| pool.spec.configuration.name == *render);
-    let inputs = pool.map(|pool| RenderInputs {
-        pool,
-        cluster: snapshot.cluster.clone(),
-        sources: snapshot.signing.sources.clone(),
-        base_image: record.base,
-    });
-    Some(DraftProvenance { provenance, inputs })
+    })
 }

@@ -8,13 +8,13 @@ use machinist_api::machineconfiguration::MachineConfig;
 use machinist_api::os_build::MachineOSBuild;
 use machinist_image::{
     Built, Client, Content, Destination, Digest, Error, ErrorKind, Foundation, IndexStore,
-    JobInputs, JobOwner, Reference,
+    JobInputs, JobOwner, Provenance, Reference,
 };
 use machinist_osconfig::FoundationInputs;
 use machinist_osconfig::build_names::{self, sha256};
 use serde_json::json;
 
-use super::{Access, DraftProvenance, TaskResult};
+use super::{Access, TaskResult};
 
 /// Where a build's images go.
 #[derive(Clone, Debug)]
@@ -56,7 +56,7 @@ pub(crate) struct Assembly {
     pub(crate) tags: Tags,
     pub(crate) source: Source,
     /// `None` if images are not signed.
-    pub(crate) provenance: Option<DraftProvenance>,
+    pub(crate) provenance: Option<Provenance>,
 }
 
 /// Where the foundation comes from.
@@ -79,7 +79,7 @@ impl Assembly {
             client = client.with_index_store(IndexStore::Repository { secret });
         }
         if let Some(signer) = &access.signer {
-            client = client.with_signing(signer.signing(self.provenance.clone()).await?);
+            client = client.with_signing(signer.signing(self.provenance.clone()));
             if signer.is_trusted {
                 client = client.with_trust(&signer.repository, &signer.keys);
             }

@@ -15,7 +15,7 @@ use machinist_runtime::RetryableError;
 
 pub(crate) use self::access::{Access, DEFAULT_PULL_SECRET, Login, secret_or_missing};
 pub(crate) use self::assemble::{Assembly, Source, Tags};
-pub(crate) use self::sign::{DraftProvenance, RenderInputs, Signable};
+pub(crate) use self::sign::{Maker, Signable};
 use crate::status::{BASE_UNVERIFIED, SIGNATURE_REFUSED};
 
 #[derive(Clone)]
@@ -46,7 +46,7 @@ pub(crate) enum Work {
         architectures: BTreeSet<String>,
     },
     /// Asks for every part of a pinned image and for its architectures, and signs or verifies it.
-    CheckPin(Remote),
+    CheckPin(Remote, Maker),
     Assemble(Box<Assembly>),
     /// Signs those of the images that the registry has.
     Sign(Vec<Signable>),
@@ -72,7 +72,7 @@ enum Subject {
     Verification { base: Reference, render: String },
     Signatures(Vec<Reference>),
     NewerBase { base: Reference, render: String, architectures: BTreeSet<String> },
-    Pin(Reference),
+    Pin(Reference, Maker),
     Assembly { build: Option<String>, job: Option<String> },
     Image { build: Option<String> },
     Scratch(Vec<String>),
@@ -88,6 +88,8 @@ pub(crate) enum TaskResult {
     /// The image passed its check at this time.
     Described {
         architectures: BTreeSet<String>,
+        /// The IDs of the keys that it makes its nodes require.
+        trusted_keys: BTreeSet<String>,
         time: Timestamp,
     },
     Built {
@@ -118,8 +120,8 @@ impl TaskResult {
     }
 }
 
-fn described(Description { architectures, .. }: Description) -> TaskResult {
-    TaskResult::Described { architectures, time: Timestamp::now() }
+fn described(Description { architectures, trusted_keys, .. }: Description) -> TaskResult {
+    TaskResult::Described { architectures, trusted_keys, time: Timestamp::now() }
 }
 
 fn retryable(error: Error) -> RetryableError {
@@ -156,7 +158,7 @@ impl Task {
                 render: render.name_any(),
                 architectures: architectures.clone(),
             },
-            Work::CheckPin(image) => Subject::Pin(image.reference.clone()),
+            Work::CheckPin(image, maker) => Subject::Pin(image.reference.clone(), *maker),
             Work::Assemble(assembly) => Subject::Assembly {
                 build: assembly.build.metadata.uid.clone(),
                 job: match &assembly.source {
@@ -210,12 +212,12 @@ impl Task {
                 }
                 Ok(described(description))
             }
-            Work::CheckPin(image) => {
+            Work::CheckPin(image, maker) => {
                 let description = client.describe(image, &BTreeSet::new()).await?;
                 if !client.is_complete(image).await? {
                     return Err(Error::new(ErrorKind::NotFound, "the registry lacks a part of it"));
                 }
-                self.access.admit(client, image).await?;
+                self.access.admit(client, image, *maker).await?;
                 Ok(described(description))
             }
             Work::Assemble(assembly) => assembly.run(client, &self.access).await,

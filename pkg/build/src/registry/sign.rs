@@ -1,15 +1,10 @@
 //! Signs a pool's images, and verifies images that others made.
 
-use std::sync::Arc;
-
 use futures::{StreamExt, TryStreamExt, stream};
-use machinist_api::machineconfiguration::{
-    ControllerConfig, MachineConfig, MachineConfigPool, MachineConfigSpec,
-};
+use machinist_api::machineconfiguration::MachineConfigSpec;
 use machinist_image::{
     Client, Error, ErrorKind, Provenance, PublicKey, Reference, Remote, Signing,
 };
-use machinist_osconfig::{Defaults, render, spec_hashes};
 
 use super::Access;
 use crate::signing::Signer;
@@ -21,47 +16,21 @@ const IMAGES_AT_ONCE: usize = 4;
 pub(crate) struct Signable {
     /// By digest, and with its build's tag if that is known.
     pub(crate) image: Reference,
-    pub(crate) provenance: Option<DraftProvenance>,
+    pub(crate) provenance: Option<Provenance>,
 }
 
-/// A provenance that lacks only its MachineConfigs, whose hashes take a moment.
-#[derive(Clone)]
-pub(crate) struct DraftProvenance {
-    pub(crate) provenance: Provenance,
-    /// `None` if the pool has moved on to another render.
-    pub(crate) inputs: Option<RenderInputs>,
-}
-
-/// What the caches hold of the inputs of a pool's render.
-#[derive(Clone)]
-pub(crate) struct RenderInputs {
-    pub(crate) pool: Arc<MachineConfigPool>,
-    pub(crate) cluster: Option<Arc<ControllerConfig>>,
-    pub(crate) sources: Arc<[Arc<MachineConfig>]>,
-    pub(crate) base_image: String,
-}
-
-impl DraftProvenance {
-    /// A MachineConfig may have been edited since the render. So the MachineConfigs are named only
-    /// if they give that very render again.
-    fn finish(self) -> Provenance {
-        let Some(RenderInputs { pool, cluster, sources, base_image }) = self.inputs else {
-            return self.provenance;
-        };
-        let sources = || sources.iter().map(Arc::as_ref);
-        match render(&pool, sources(), &Defaults::new(cluster.as_deref(), Some(&base_image))) {
-            Ok(again) if again.configuration.name == self.provenance.render => {
-                Provenance { machine_configs: spec_hashes(sources()), ..self.provenance }
-            }
-            _ => self.provenance,
-        }
-    }
+/// Who made an image that is about to go to a pool's nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Maker {
+    /// It is, or has been, the pool's current image.
+    Pool,
+    /// Anyone who can push may have made it.
+    Other,
 }
 
 impl Signer {
-    pub(super) async fn signing(&self, draft: Option<DraftProvenance>) -> Result<Signing, Error> {
-        let provenance = tokio::task::spawn_blocking(|| draft.map(DraftProvenance::finish)).await?;
-        Ok(Signing { keys: self.keys.clone(), provenance })
+    pub(super) fn signing(&self, provenance: Option<Provenance>) -> Signing {
+        Signing { keys: self.keys.clone(), provenance }
     }
 }
 
@@ -82,7 +51,7 @@ impl Access {
         let Some(signer) = self.signer.as_ref().filter(|it| it.covers(&signable.image)) else {
             return Ok(());
         };
-        let signing = signer.signing(signable.provenance.clone()).await?;
+        let signing = signer.signing(signable.provenance.clone());
         client.sign(&self.push.at(signable.image.clone()), &signing).await
     }
 
@@ -99,20 +68,32 @@ impl Access {
         }
     }
 
-    /// Makes sure that an image which is about to go to the pool's nodes has the pool's signature.
+    /// Gives an image that is about to go to the pool's nodes the signatures that it lacks.
     ///
-    /// An image of the pool's repository is signed if need be. Nodes that trust the pool's keys
-    /// have no rule for another repository, so there the signature is verified for them.
-    pub(crate) async fn admit(&self, client: &Client, image: &Remote) -> Result<(), Error> {
-        match &self.signer {
-            Some(signer) if signer.is_trusted && !signer.covers(&image.reference) => {
-                let keys = Vec::from_iter(signer.keys.iter().map(|key| key.public().clone()));
-                client.verify(image, &keys).await.map(drop)
-            }
-            _ => {
-                self.sign(client, &Signable { image: image.reference.clone(), provenance: None })
-                    .await
+    /// An image that the pool did not make is signed only if one of the pool's keys has signed it
+    /// already. If none has, a pool with `trust` refuses it. That also holds outside the pool's
+    /// repository, for which nodes have no rule of their own.
+    pub(crate) async fn admit(
+        &self,
+        client: &Client,
+        image: &Remote,
+        maker: Maker,
+    ) -> Result<(), Error> {
+        let Some(signer) = &self.signer else { return Ok(()) };
+        let is_covered = signer.covers(&image.reference);
+        if !is_covered && !signer.is_trusted {
+            return Ok(());
+        }
+        if !is_covered || maker == Maker::Other {
+            let keys = Vec::from_iter(signer.keys.iter().map(|key| key.public().clone()));
+            match client.verify(image, &keys).await {
+                Ok(_) => {}
+                Err(error) if error.kind() == ErrorKind::Unverified && !signer.is_trusted => {
+                    return Ok(());
+                }
+                Err(error) => return Err(error),
             }
         }
+        self.sign(client, &Signable { image: image.reference.clone(), provenance: None }).await
     }
 }

@@ -10,7 +10,7 @@ use machinist_api::machineconfiguration::MachineConfigPool;
 use machinist_api::os_build::{
     BASE_UPDATE_AVAILABLE, BuildState, MachineOSBuild, MachineOSConfig, WARNINGS,
 };
-use machinist_api::policy::MachineOSPolicy;
+use machinist_api::policy::{MachineOSPolicy, PIN_IN_EFFECT};
 use serde::Serialize;
 
 use super::health::{Health, State, cause};
@@ -21,7 +21,8 @@ pub(super) struct Pool {
     pub(super) name: String,
     #[serde(flatten)]
     pub(super) health: Health,
-    /// What the current image leaves out, or does in a way that may surprise.
+    /// What the current image leaves out, or does in a way that may surprise, and why a pin has
+    /// no effect.
     pub(super) warnings: Vec<String>,
     pub(super) paused: bool,
     pub(super) created: Option<Timestamp>,
@@ -96,12 +97,14 @@ impl Pool {
             causes.extend(pin_is("Unknown").map(|wait| wait.message.clone()));
             State::Progressing
         };
+        let idle_pin = pin_is("True").filter(|condition| condition.reason != PIN_IN_EFFECT);
         Self {
             name: pool.name_any(),
             health: Health { state, causes },
             warnings: true_message(WARNINGS)
                 .into_iter()
                 .flat_map(str::lines)
+                .chain(idle_pin.map(|condition| condition.message.as_str()))
                 .map(Into::into)
                 .collect(),
             paused: pool.spec.paused,

@@ -160,7 +160,7 @@ impl Client {
         });
         let layers = try_join_all(layers).await?;
 
-        let assembled = Assembled::new(&plan, &resolved.content, &layers)?;
+        let assembled = Assembled::new(&plan, &resolved.content, &layers, self.trust.as_deref())?;
         let signing = match plan.purpose {
             Purpose::Provisional(_) => None,
             Purpose::Final(_) => self.signing.as_deref(),

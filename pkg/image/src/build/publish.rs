@@ -1,13 +1,14 @@
 //! The documents of a new image, and the order in which they are stored.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::{join, try_join, try_join_all};
-use machinist_layer::ConfigLayer;
+use machinist_layer::{ConfigLayer, Trust};
 use machinist_registry::{
     Digest, ErrorKind, Result,
     oci::{self, Blob, Descriptor, Step},
 };
+use machinist_signature::PublicKey;
 use serde_json::json;
 
 use super::{Content, Plan, Purpose};
@@ -33,10 +34,15 @@ pub(super) struct Assembled<'a> {
 }
 
 impl<'a> Assembled<'a> {
-    pub(super) fn new(plan: &'a Plan, content: &Content, layers: &[ConfigLayer]) -> Result<Self> {
+    pub(super) fn new(
+        plan: &'a Plan,
+        content: &Content,
+        layers: &[ConfigLayer],
+        trust: Option<&Trust>,
+    ) -> Result<Self> {
         let (mut blobs, mut parts, mut entries) = (BTreeMap::new(), Vec::new(), Vec::new());
         for (foundation, layer) in plan.images.iter().zip(layers) {
-            let config = config_with(layer, foundation, plan, content)?;
+            let config = config_with(layer, foundation, plan, content, trust)?;
             let version = config.config.labels.get(VERSION).cloned();
             let config = Blob::json(oci::CONFIG, &config)?;
             let layer = Blob {
@@ -141,6 +147,7 @@ fn config_with(
     foundation: &Image,
     plan: &Plan,
     content: &Content,
+    trust: Option<&Trust>,
 ) -> Result<oci::Config> {
     let mut config = foundation.config.clone();
     config.rootfs.diff_ids.push(layer.diff_id.parse()?);
@@ -154,6 +161,10 @@ fn config_with(
     if let Purpose::Provisional(more) = &plan.purpose {
         labels.extend(more.clone());
         labels.insert(record::PROVISIONAL_LAYER.to_owned(), layer.diff_id.clone());
+    } else if let Some(trust) = trust {
+        let keys = trust.public_keys.iter().flat_map(|pem| PublicKey::parse_all(pem)).flatten();
+        let ids = BTreeSet::from_iter(keys.map(|key| key.id()));
+        labels.insert(record::TRUSTED_KEYS.to_owned(), Vec::from_iter(ids).join(","));
     }
     Ok(config)
 }

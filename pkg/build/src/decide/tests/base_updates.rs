@@ -10,7 +10,11 @@ type Check = TaskStatus<TaskResult>;
 
 fn usable(_: &str) -> Check {
     let (architectures, time) = (Default::default(), Timestamp::UNIX_EPOCH);
-    TaskStatus::Done(TaskResult::Described { architectures, time })
+    TaskStatus::Done(TaskResult::Described {
+        architectures,
+        trusted_keys: Default::default(),
+        time,
+    })
 }
 
 /// The check of the base `number` fails for this reason.

@@ -58,6 +58,7 @@ impl World {
             access: Ok(access),
             base_answer: None,
             node_architectures: Default::default(),
+            has_follower: true,
             tasks: HashMap::new(),
             notes: Notes { digest_form, ..Notes::default() },
         })
@@ -283,7 +284,7 @@ fn describe(action: &Action) -> String {
                 format!("sign {}", numbers(&Vec::from_iter(all.iter().map(|it| it.image.clone()))))
             }
             Work::CheckBase { base, .. } => format!("check base {}", number(base)),
-            Work::CheckPin(image) => format!("check pin {}", number(&image.reference)),
+            Work::CheckPin(image, _) => format!("check pin {}", number(&image.reference)),
             Work::RemoveScratch(images) => format!("remove {} scratch images", images.len()),
             Work::Assemble(it) => match &it.source {
                 Source::Base => format!("assemble on the base in [{}]", numbers(&it.base_copies)),

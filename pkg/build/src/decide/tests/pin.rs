@@ -22,8 +22,12 @@ impl World {
 
     fn pin_has(self, architectures: &[&str]) -> Self {
         let architectures = architectures.iter().map(|it| it.to_string()).collect();
-        let time = self.0.now;
-        self.pin_check_is(TaskStatus::Done(TaskResult::Described { architectures, time }))
+        let (time, trusted_keys) = (self.0.now, Default::default());
+        self.pin_check_is(TaskStatus::Done(TaskResult::Described {
+            architectures,
+            trusted_keys,
+            time,
+        }))
     }
 
     fn pin_fails(self, reason: &'static str) -> Self {
@@ -54,6 +58,16 @@ fn a_pin_passes_if_its_image_exists_for_the_architectures_of_the_pool() {
         ("the Job's", mixed(pinned().steps()).pin_has(&["arm64"]), passed),
         ("not the Job's", pinned().steps().pin_has(&["amd64"]), lacking),
         ("no render", pinned().with(|it| it.renders.clear()).pin_has(&["amd64"]), passed),
+        (
+            "no follower",
+            pinned().with(|it| it.has_follower = false).pin_has(&["amd64"]),
+            "True NoFollower ImageBuilt",
+        ),
+        (
+            "paused",
+            pinned().pool(|it| it.spec.paused = true).pin_has(&["amd64"]),
+            "True PoolPaused ImageBuilt",
+        ),
         ("absent", pinned().pin_fails("ImageNotFound"), "False ImageNotFound PinRefused"),
         (
             "an outage first",

@@ -137,3 +137,14 @@ fn nothing_is_built_on_a_base_until_a_key_of_the_policy_has_verified_it() {
         ),
     ]);
 }
+
+#[test]
+fn a_build_outlasts_the_history_limit_while_nodes_depend_on_its_keys() {
+    let first = World::new().trusting(&[&new_key()]).settle().annotated().resolved(100).built(1);
+    let second = first.edit("two").built(2);
+    let second = second.with(|it| Arc::make_mut(&mut it.options).history_limit = 0);
+    let in_use = [(digest(1).to_string(), "Node a".to_owned())].into();
+    let behind = second.clone().with(|it| it.signing.users = in_use);
+    assert_eq!(Vec::from_iter(second.cleanup().iter().map(describe)), ["delete one#1"]);
+    assert!(behind.cleanup().is_empty());
+}
