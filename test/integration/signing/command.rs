@@ -89,6 +89,11 @@ async fn signing_keeps_other_writers_entries_and_writes_nothing_twice() {
     front.on("PUT", ".sig", usize::MAX, || Act::status(403));
     assert_refused(build(&base, &tag, "two", json!({}), &[&ours]).await, "signing ");
 
+    // Some registries take a signature only once they have its image.
+    front.on("PUT", ".sig", 1, || Act::status(404));
+    let later = build(&base, &tag, "four", json!({}), &[&ours]).await.unwrap();
+    Host::trusting(&ours).pull(&later).await.unwrap();
+
     // A registry that lists referrers itself gets no tag for them.
     front.on("GET", "/referrers/", usize::MAX, || Act::answer(200, &[], r#"{"manifests": []}"#));
     front.take();

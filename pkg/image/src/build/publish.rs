@@ -94,16 +94,14 @@ impl<'a> Assembled<'a> {
         };
         let parts = self.parts.iter().map(|part| part.digest.clone()).collect();
         let signatures = Signatures { repository, signing, top: self.top.descriptor(), parts };
-        // To save time, the signatures' blobs go up beside the image's. Their manifests wait,
-        // because some registries refuse a signature whose image they lack.
-        let (digest, staged) = join(self.put_image(store, transfer), signatures.stage()).await;
+        // To save time, the signatures go up beside the image. Some registries refuse them until
+        // they have the image, or its repository. `machinist prune` removes any whose image fails.
+        let (digest, signed) = join(self.put_image(store, transfer), signatures.publish()).await;
         let digest = digest?;
-        let staged = match staged {
-            Ok(staged) => staged,
-            // Some registries refuse to be asked about a repository that does not exist yet.
-            Err(_) => signatures.stage().await?,
-        };
-        signatures.commit(staged).await.map(|()| digest)
+        if signed.is_err() {
+            signatures.publish().await?;
+        }
+        Ok(digest)
     }
 
     /// The tag comes last, so it never names an image that lacks a part.

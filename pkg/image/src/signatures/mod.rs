@@ -59,8 +59,7 @@ impl Client {
         let (digest, bytes) =
             repository.current_manifest().await.map_err(during("reading", image))?;
         let (top, parts) = Document::describe(digest, &bytes)?;
-        let signatures = Signatures { repository: &repository, signing, top, parts };
-        signatures.commit(signatures.stage().await?).await
+        Signatures { repository: &repository, signing, top, parts }.publish().await
     }
 
     /// Whether the image has a signature of the kind that nodes read, by any key.

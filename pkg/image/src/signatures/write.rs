@@ -31,64 +31,24 @@ pub(crate) struct Signatures<'a> {
     pub(crate) parts: Vec<Digest>,
 }
 
-/// The manifests that are still to be written. Their blobs are in the registry.
-pub(crate) struct Staged {
-    signatures: Vec<Tagged>,
-    provenance: StagedProvenance,
-}
-
-#[derive(Default)]
-struct StagedProvenance {
-    /// One for each key.
-    bundles: Vec<Blob>,
-    /// The image's referrers, in a registry that does not list them itself.
-    list: Option<Tagged>,
-}
-
-struct Tagged {
-    tag: String,
-    manifest: Blob,
-}
-
 impl Signatures<'_> {
-    /// Finds out what is missing, and uploads its blobs. The image need not be in the registry yet.
-    pub(crate) async fn stage(&self) -> Result<Staged> {
-        let digests = self.parts.iter().chain([&self.top.digest]);
-        let signatures = Vec::from_iter(digests.map(|digest| self.stage_signatures(digest)));
-        let staged = try_join(try_join_all(signatures), self.stage_provenance()).await;
-        let (signatures, provenance) = staged.map_err(|error| self.blame(error))?;
-        Ok(Staged { signatures: signatures.into_iter().flatten().collect(), provenance })
-    }
-
-    /// Writes the manifests. Registries have no conditional write, so each tag is read back, and
+    /// Writes what is missing. Registries have no conditional write, so each tag is read back, and
     /// what another writer has put there meanwhile is added to.
-    pub(crate) async fn commit(&self, mut staged: Staged) -> Result<()> {
+    pub(crate) async fn publish(&self) -> Result<()> {
         for _ in 0..ROUNDS {
-            if self.write(&staged).await.map_err(|error| self.blame(error))? {
+            let digests = self.parts.iter().chain([&self.top.digest]);
+            let signatures = Vec::from_iter(digests.map(|digest| self.add_signatures(digest)));
+            let written = try_join(try_join_all(signatures), self.add_provenance()).await;
+            let (signatures, provenance) = written.map_err(|error| self.blame(error))?;
+            if provenance && !signatures.contains(&false) {
                 return Ok(());
             }
-            staged = self.stage().await?;
         }
         Err(self.blame(Error::unavailable("the registry does not serve what was written to it")))
     }
 
-    /// Gives whether every tag names what was written to it.
-    async fn write(&self, Staged { signatures, provenance }: &Staged) -> Result<bool> {
-        let signatures = Vec::from_iter(signatures.iter().map(|it| self.write_tag(it)));
-        let bundles =
-            Vec::from_iter(provenance.bundles.iter().map(|it| self.repository.put_manifest(it)));
-        let provenance = async {
-            try_join_all(bundles).await?;
-            match &provenance.list {
-                Some(list) => self.write_tag(list).await,
-                None => Ok(true),
-            }
-        };
-        let (signatures, provenance) = try_join(try_join_all(signatures), provenance).await?;
-        Ok(provenance && !signatures.contains(&false))
-    }
-
-    async fn write_tag(&self, Tagged { tag, manifest }: &Tagged) -> Result<bool> {
+    /// Gives whether the tag then names the manifest.
+    async fn write_tag(&self, tag: &str, manifest: &Blob) -> Result<bool> {
         self.repository.put_tag(tag, manifest).await?;
         self.repository.tag_names(tag, manifest).await
     }
@@ -114,7 +74,8 @@ impl Signatures<'_> {
         })
     }
 
-    async fn stage_signatures(&self, image: &Digest) -> Result<Option<Tagged>> {
+    /// Gives `false` if another writer has replaced what was written.
+    async fn add_signatures(&self, image: &Digest) -> Result<bool> {
         let mut layers = read::signature_layers(self.repository, image).await?;
         let mut missing: Vec<&SigningKey> = self.signing.keys.iter().collect();
         let mut existing = SignatureReader::new(self.repository, image, &layers);
@@ -126,7 +87,7 @@ impl Signatures<'_> {
             }
         }
         if missing.is_empty() {
-            return Ok(None);
+            return Ok(true);
         }
 
         let claim = Claim { identity: self.identity(), digest: image.to_string() };
@@ -147,12 +108,12 @@ impl Signatures<'_> {
             "config": config.descriptor(), "layers": layers,
         });
         let manifest = Blob::json(oci::MANIFEST, &manifest)?;
-        Ok(Some(Tagged { tag: signature_tag(image), manifest }))
+        self.write_tag(&signature_tag(image), &manifest).await
     }
 
-    async fn stage_provenance(&self) -> Result<StagedProvenance> {
-        let mut staged = StagedProvenance::default();
-        let Some(provenance) = &self.signing.provenance else { return Ok(staged) };
+    /// Gives `false` if another writer has replaced what was written.
+    async fn add_provenance(&self) -> Result<bool> {
+        let Some(provenance) = &self.signing.provenance else { return Ok(true) };
         let (repository, digest) = (self.repository, self.top.digest.as_str());
         let referrers = repository.referrers(&self.top.digest).await?;
         let mut missing: Vec<&SigningKey> = self.signing.keys.iter().collect();
@@ -167,13 +128,13 @@ impl Signatures<'_> {
                 Referrer::Other => {}
             }
             if missing.is_empty() {
-                return Ok(staged);
+                return Ok(true);
             }
         }
 
         let (config, predicate) = (Blob::new(oci::EMPTY, "{}"), provenance.predicate());
         let annotations = bundle::annotations(bundle::PROVENANCE);
-        let mut blobs = Vec::new();
+        let (mut blobs, mut manifests) = (Vec::new(), Vec::new());
         for key in missing {
             let signed =
                 bundle::sign(key, &repository.name, digest, bundle::PROVENANCE, &predicate);
@@ -189,7 +150,7 @@ impl Signatures<'_> {
                 annotations: annotations.clone(),
                 ..manifest.descriptor()
             });
-            staged.bundles.push(manifest);
+            manifests.push(manifest);
             blobs.push(blob);
         }
         let put_config = async {
@@ -200,11 +161,11 @@ impl Signatures<'_> {
         };
         let uploads = Vec::from_iter(blobs.iter().map(|blob| repository.put_blob(blob)));
         try_join(put_config, try_join_all(uploads)).await?;
-        if let Some(tag) = referrers.tag {
-            let index = json!({"schemaVersion": 2, "mediaType": oci::INDEX, "manifests": entries});
-            staged.list = Some(Tagged { tag, manifest: Blob::json(oci::INDEX, &index)? });
-        }
-        Ok(staged)
+        try_join_all(Vec::from_iter(manifests.iter().map(|it| repository.put_manifest(it))))
+            .await?;
+        let Some(tag) = referrers.tag else { return Ok(true) };
+        let index = json!({"schemaVersion": 2, "mediaType": oci::INDEX, "manifests": entries});
+        self.write_tag(&tag, &Blob::json(oci::INDEX, &index)?).await
     }
 
     /// Keeps a failure to sign from passing for a fault of the image.
