@@ -52,7 +52,7 @@ impl World {
 }
 
 fn signer(keys: &[&SigningKey]) -> Signer {
-    let keys = keys.iter().map(|key| SigningKey::clone(key)).collect();
+    let keys = keys.iter().copied().cloned().collect();
     Signer { keys, repository: "example.com/os:latest".parse().unwrap(), is_trusted: false }
 }
 
