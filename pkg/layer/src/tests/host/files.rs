@@ -212,3 +212,18 @@ fn the_special_bits_of_ignition_3_6_reach_the_host() {
     host.boot(&image(json!({})));
     assert!(!host.path("var/app").exists());
 }
+
+#[test]
+fn a_directory_has_the_setgid_bit_only_while_the_config_gives_it() {
+    let host = Host::new();
+    for mode in [0o2775, 0o775, 0o6770, 0o1770] {
+        let inner = format!("var/app/{mode:o}");
+        let directories = json!([
+            {"path": "/var/app", "mode": mode},
+            {"path": format!("/{inner}"), "mode": 0o750},
+        ]);
+        let storage = json!({"directories": directories});
+        host.boot(&image(json!({"ignition": {"version": "3.6.0"}, "storage": storage})));
+        assert_eq!([host.stat("var/app").0, host.stat(&inner).0], [mode, 0o750]);
+    }
+}
