@@ -24,9 +24,9 @@ impl Document {
         lines_before: usize,
         allowance: &mut Allowance,
     ) -> Result<Self, Error> {
-        text.shrink_to_fit();
-        let root = parse(&text, allowance)
+        let root = parse(&mut text, allowance)
             .map_err(|error| Error { line: lines_before + error.line, ..error })?;
+        text.shrink_to_fit();
         let document = Self { text: text.into(), lines_before, root };
         let size = document.root().size();
         allowance.nodes = allowance.nodes.saturating_sub(size.nodes);

@@ -25,6 +25,8 @@ const MAX_NODES: usize = 4_000_000;
 const MAX_ALIAS_BYTES: usize = 32 << 20;
 /// The keys and values that the aliases of one document may add to it.
 const MAX_ALIAS_NODES: usize = 250_000;
+/// The text of one file that may be parsed again, for comments that lack a space before them.
+const MAX_REPARSED_BYTES: usize = 16 << 20;
 
 /// A value in 24 bytes, where a `serde_json::Value` takes 700 for the smallest mapping.
 #[derive(Debug)]
@@ -58,19 +60,57 @@ pub(crate) enum Stored {
 pub(crate) struct Allowance {
     pub(crate) nodes: usize,
     pub(crate) bytes: usize,
+    reparsed_bytes: usize,
     /// Set when a document passed a limit, which ends the reading of the file.
     pub(crate) is_exceeded: bool,
 }
 
 impl Allowance {
     pub(crate) fn for_file(text: &str) -> Self {
-        Self { nodes: MAX_NODES, bytes: text.len() + MAX_ALIAS_BYTES, is_exceeded: false }
+        Self {
+            nodes: MAX_NODES,
+            bytes: text.len() + MAX_ALIAS_BYTES,
+            reparsed_bytes: MAX_REPARSED_BYTES,
+            is_exceeded: false,
+        }
     }
 }
 
 /// Parses a text of one document. Lines are counted from its start.
-pub(crate) fn parse(text: &str, allowance: &mut Allowance) -> Result<Stored, Error> {
-    let options = serde_saphyr::options! {
+///
+/// kubectl takes `"a"# note`, and serde-saphyr does not, so the text is given the missing space.
+pub(crate) fn parse(text: &mut String, allowance: &mut Allowance) -> Result<Stored, Error> {
+    loop {
+        let error = match serde_saphyr::from_str_with_options(text, options(allowance)) {
+            Ok(root) => return Ok(root),
+            Err(error) => error,
+        };
+        if let Some(at) = unspaced_comment(text, &error)
+            && let Some(left) = allowance.reparsed_bytes.checked_sub(text.len())
+        {
+            allowance.reparsed_bytes = left;
+            text.insert(at, ' ');
+            continue;
+        }
+        let line = error.location().map_or(1, |location| location.line().max(1) as usize);
+        let limit = exceeded_limit(error.original_error());
+        allowance.is_exceeded = limit.is_some();
+        return Err(Error::at(line, limit.unwrap_or_else(|| cause(error.original_error()))));
+    }
+}
+
+/// The offset of the `#`, if the error is that no space comes before it.
+fn unspaced_comment(text: &str, error: &serde_saphyr::Error) -> Option<usize> {
+    let location = error.location()?;
+    let lines = text.split_inclusive('\n').take((location.line() as usize).checked_sub(1)?);
+    let start: usize = lines.map(str::len).sum();
+    let (at, c) = text[start..].char_indices().nth((location.column() as usize).checked_sub(1)?)?;
+    let is_cause = cause(error.original_error()).starts_with("comments must be separated");
+    (c == '#' && is_cause).then_some(start + at)
+}
+
+fn options(allowance: &Allowance) -> serde_saphyr::Options {
+    serde_saphyr::options! {
         budget: serde_saphyr::budget! {
             max_depth: MAX_DEPTH,
             max_nodes: allowance.nodes,
@@ -89,13 +129,7 @@ pub(crate) fn parse(text: &str, allowance: &mut Allowance) -> Result<Stored, Err
         legacy_octal_numbers: true,
         block_scalar_indent_at_least_one: true,
         with_snippet: false,
-    };
-    serde_saphyr::from_str_with_options(text, options).map_err(|error| {
-        let line = error.location().map_or(1, |location| location.line().max(1) as usize);
-        let limit = exceeded_limit(error.original_error());
-        allowance.is_exceeded = limit.is_some();
-        Error::at(line, limit.unwrap_or_else(|| cause(error.original_error())))
-    })
+    }
 }
 
 fn exceeded_limit(error: &serde_saphyr::Error) -> Option<String> {

@@ -101,6 +101,13 @@ fn scalars_that_serde_saphyr_would_take_differently_follow_kubectl() {
 }
 
 #[test]
+fn a_comment_needs_no_space_after_a_quote_or_a_bracket() {
+    let text = "a: \"é\"# one\nb: ['x'#two\n  ]#three\nc: |#four\n  \"y\"#z\nd: 0644\ne: f#g\n";
+    let expected = json!({"a": "é", "b": ["x"], "c": "\"y\"#z\n", "d": 420, "e": "f#g"});
+    assert_eq!(from_str(text), Ok(expected));
+}
+
+#[test]
 fn any_line_end_gives_the_same_values_and_lines() {
     for end in ["\n", "\r\n", "\r"] {
         let text = "a: 1\n---\n# note\nb: |\n  x\n  y\nc: 2\n".replace('\n', end);
