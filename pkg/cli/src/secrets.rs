@@ -33,6 +33,8 @@ const HASH_PREFIXES: [&str; 17] = [
     "{SHA}",
     "grub.pbkdf2.",
 ];
+/// How the name of a setting ends, if its value is secret.
+const SECRET_SETTINGS: [&str; 3] = ["password", "passphrase", "token"];
 /// A shell's `$1$2` is shorter than any hash.
 const SHORTEST_HASH: usize = 20;
 
@@ -67,7 +69,7 @@ fn mask_url(url: &str) -> String {
     }
 }
 
-/// A line of a file, such as /etc/shadow, without its password hashes and its URLs' logins.
+/// A line of a file, such as /etc/shadow, without its passwords, their hashes and its URLs' logins.
 pub(crate) fn mask_line(line: &str) -> String {
     let after_scheme = |rest: &str| {
         let end = rest.find(|c: char| c.is_whitespace() || "/\"'".contains(c));
@@ -76,7 +78,29 @@ pub(crate) fn mask_line(line: &str) -> String {
     };
     let mut parts = line.split("://");
     let start = parts.next().map(str::to_owned);
-    mask_hashes(&start.into_iter().chain(parts.map(after_scheme)).collect::<Vec<_>>().join("://"))
+    let line = start.into_iter().chain(parts.map(after_scheme)).collect::<Vec<_>>().join("://");
+    mask_settings(&mask_hashes(&line))
+}
+
+/// Masks the values in `password = "a b"`, `API_TOKEN=a` and the like. A variable stays.
+fn mask_settings(line: &str) -> String {
+    let (mut masked, mut rest) = (String::new(), line);
+    while let Some(at) = rest.find(['=', ':']) {
+        let name = rest[..at].trim_end_matches([' ', '\t', '"', '\'']).to_ascii_lowercase();
+        let value = rest[at + 1..].trim_start();
+        let quote = value.chars().next().filter(|c| matches!(c, '"' | '\''));
+        let value = &value[usize::from(quote.is_some())..];
+        let is_variable = value.starts_with('$') && quote != Some('\'');
+        let is_secret = SECRET_SETTINGS.iter().any(|it| name.ends_with(it)) && !is_variable;
+        let is_end = |c: char| quote.map_or(c.is_whitespace(), |quote| c == quote);
+        let length = if is_secret { value.find(is_end).unwrap_or(value.len()) } else { 0 };
+        masked += &rest[..rest.len() - value.len()];
+        if length > 0 {
+            masked += MASK;
+        }
+        rest = &value[length..];
+    }
+    masked + rest
 }
 
 fn mask_hashes(line: &str) -> String {
@@ -116,6 +140,9 @@ mod tests {
                 "a@b P=\"http://***@proxy\" ftp://c/@d",
             ),
             ("", "core:!$6$salt$0123456789abcdefghij:19000::", "core:!***:19000::"),
+            ("", "rd.iscsi.password=a=b quiet", "rd.iscsi.password=*** quiet"),
+            ("", "\"Password\" : \"a b\", user: é", "\"Password\" : \"***\", user: é"),
+            ("", "A_TOKEN=$1 B_TOKEN='$1' passwd: files", "A_TOKEN=$1 B_TOKEN='***' passwd: files"),
             ("", "GRUB2_PASSWORD=grub.pbkdf2.sha512.10000.AB.CD", "GRUB2_PASSWORD=***"),
             ("", "echo \"$1$2\" é", "echo \"$1$2\" é"),
         ] {

@@ -28,9 +28,9 @@ pub enum ContentsError {
     /// The hash is malformed.
     #[error("the hash must be sha256- and 64 hex digits, or sha512- and 128")]
     MalformedHash,
-    /// The bytes have another hash.
-    #[error("the hash does not match the contents, whose hash is {0}")]
-    HashMismatch(String),
+    /// The bytes have another hash. It is not given, since the hash of a short secret reveals it.
+    #[error("the hash does not match the contents, taken after any decompression")]
+    HashMismatch,
 }
 
 impl Resource {
@@ -113,14 +113,10 @@ impl Hash {
     }
 
     fn verify(self) -> Result<(), ContentsError> {
-        let compare = |name: &str, expected: &[u8], actual: &[u8]| {
-            let mismatch =
-                || ContentsError::HashMismatch(format!("{name}-{}", hex::encode(actual)));
-            (expected == actual).then_some(()).ok_or_else(mismatch)
+        let matches = match self {
+            Self::Sha256(expected, state) => state.finalize()[..] == expected[..],
+            Self::Sha512(expected, state) => state.finalize()[..] == expected[..],
         };
-        match self {
-            Self::Sha256(expected, state) => compare("sha256", &expected, &state.finalize()),
-            Self::Sha512(expected, state) => compare("sha512", &expected, &state.finalize()),
-        }
+        if matches { Ok(()) } else { Err(ContentsError::HashMismatch) }
     }
 }

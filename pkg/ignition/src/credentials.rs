@@ -5,9 +5,14 @@
 use std::fmt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
 
 /// Bounds the work for each mention of a key. Base64 that is cut off here still decodes.
 const MAX_VALUE_CHARACTERS: usize = 256;
+/// A larger text is searched, but not parsed as JSON.
+const MAX_JSON_BYTES: usize = 1 << 20;
+/// How `-----BEGIN` and a JSON object begin in base64.
+const ENCODED_STARTS: [&str; 4] = ["LS0tLS1CRUdJT", "eyJ", "ewo", "eyA"];
 
 /// A kind of secret that a text can hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,12 +40,26 @@ impl Credential {
 
     /// The kind of secret that `text` holds, if it holds one.
     pub fn find(text: &str) -> Option<Self> {
+        // Keys and pull secrets are often pasted in base64, as a Secret holds them.
+        let words = text.split(|c| c == '=' || !is_base64(c));
+        let mut encoded = words.filter(|word| ENCODED_STARTS.iter().any(|it| word.starts_with(it)));
+        Self::find_as_written(text).or_else(|| {
+            encoded.find_map(|word| {
+                let bytes = BASE64_STANDARD.decode(&word[..word.len() / 4 * 4]).ok()?;
+                Self::find_as_written(&String::from_utf8_lossy(&bytes))
+            })
+        })
+    }
+
+    fn find_as_written(text: &str) -> Option<Self> {
+        let is_login_file = text.len() <= MAX_JSON_BYTES
+            && serde_json::from_str(text).is_ok_and(|json| has_login_in_json(&json));
         // A file may hold another as a quoted string.
         let text = text.replace("\\r", "").replace("\\n", "\n").replace("\\\"", "\"");
         if has_private_key(&text) {
             Some(Self::PrivateKey)
         } else {
-            has_login(&text).then_some(Self::Login)
+            (is_login_file || has_login(&text)).then_some(Self::Login)
         }
     }
 }
@@ -66,12 +85,24 @@ fn has_private_key(text: &str) -> bool {
             .any(|key| values(text, key).any(is_long))
 }
 
+/// A user's name beside a password, which in a file of JSON may begin with any character.
+fn has_login_in_json(json: &Value) -> bool {
+    let Some(fields) = json.as_object() else { return false };
+    let text = |name| fields.iter().find(|(key, _)| key.eq_ignore_ascii_case(name))?.1.as_str();
+    let is_placeholder = |password: &str| {
+        let name = password.trim_matches(['$', '{', '}', '<', '>', ' ']);
+        name != password && name.chars().all(|c| c.is_ascii_uppercase() || c == '_')
+    };
+    let has_password = text("password").is_some_and(|it| !it.is_empty() && !is_placeholder(it));
+    (has_password && text("username").is_some()) || fields.values().any(has_login_in_json)
+}
+
 fn has_login(text: &str) -> bool {
     let decodes_to_pair =
         |value: &str| BASE64_STANDARD.decode(value).is_ok_and(|bytes| bytes.contains(&b':'));
     let has = |key| values(text, key).next().is_some();
     // The files of Podman, Docker, containerd and k3s.
-    let is_auth_file = text.contains("\"auths\"");
+    let is_auth_file = text.contains("\"auths\"") || text.contains("auths:");
     let is_registry_file = is_auth_file || (text.contains("auth") && text.contains("configs"));
     (is_auth_file && has("auth"))
         || (is_registry_file && ["password", "identitytoken", "registrytoken"].into_iter().any(has))
@@ -88,17 +119,19 @@ fn has_login_in_words(text: &str) -> bool {
         let is_command =
             ["podman", "docker", "skopeo", "buildah"].iter().any(|it| line.contains(it))
                 && line.contains(" login ");
+        let is_piped = is_command && line.contains("--password-stdin");
         let is_header = line.contains("Authorization") || line.contains("authorization");
         let (names_user, is_comment) =
             (line.contains("login "), line.trim_start().starts_with('#'));
         let words = || {
             let is_gap = |c: char| c.is_whitespace() || "=\"'[]".contains(c);
-            line.split(is_gap).filter(|word| !word.is_empty())
+            line.split(is_gap).filter(|word| !matches!(*word, "" | "-n"))
         };
         words().zip(words().skip(1)).enumerate().any(|(position, (word, next))| {
             let introduces_secret = match word {
                 "password" => is_netrc && (position == 0 || names_user),
                 "-p" | "--password" => is_command,
+                "echo" => is_piped,
                 "--creds" | "--src-creds" | "--dest-creds" => next.contains(':'),
                 "Basic" | "Bearer" => is_header,
                 _ => false,
@@ -117,7 +150,8 @@ fn values<'a>(text: &'a str, key: &'a str) -> impl Iterator<Item = &'a str> {
         }
         let rest = text[at + key.len()..].trim_start_matches(is_quote).trim_start_matches(' ');
         let rest = rest.strip_prefix([':', '='])?.trim_start_matches([' ', '\t']);
-        let rest = rest.strip_prefix(is_quote).unwrap_or(rest);
+        // A quoted value may be on the next line.
+        let rest = rest.trim_start().strip_prefix(is_quote).unwrap_or(rest);
         let end = rest
             .char_indices()
             .take(MAX_VALUE_CHARACTERS)
@@ -137,12 +171,15 @@ fn is_base64(c: char) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+
     use super::Credential::{self, Login, PrivateKey};
 
     #[test]
     fn literal_keys_and_logins_are_found_and_mentions_are_not() {
         let key = "yAnz5TF+lXXJte14tji3zlMNq+hd2rYUIgJBgB3fBmk=";
         let pem = |label: &str| format!("-----BEGIN {label}-----\n{key}\n-----END {label}-----\n");
+        let encode = |text: &str| BASE64_STANDARD.encode(text);
         let secrets = [
             (pem("PRIVATE KEY"), PrivateKey),
             (pem("CERTIFICATE") + &pem("EC PRIVATE KEY").replace('\n', "\r\n"), PrivateKey),
@@ -160,6 +197,14 @@ mod tests {
             ("[plugins.cri.registry.configs.\"r\".auth]\n  password = 'b'\n".into(), Login),
             ("[host.r.header]\nauthorization = [\"Basic YTpi\"]\n".into(), Login),
             ("ExecStart=podman login -u a \\\n  --password=b r.example\n".into(), Login),
+            ("{\"auths\": {\"r\": {\"auth\":\n  \"YTpi\"}}}".into(), Login),
+            (r#"{"auths": {"r": {"Username": "a", "Password": "b"}}}"#.into(), Login),
+            (r#"{"auths": {"r": {"username": "a", "password": "$3cret"}}}"#.into(), Login),
+            (r#"{"r.example": {"username": "a", "password": "%b"}}"#.into(), Login),
+            ("auths:\n  r:\n    password: b\n".into(), Login),
+            ("echo -n b | podman login -u a --password-stdin r\n".into(), Login),
+            (format!("PULL={}", encode(r#"{"auths": {"r": {"auth": "YTpi"}}}"#)), Login),
+            (format!("echo {} | base64 -d", encode(&pem("PRIVATE KEY"))), PrivateKey),
             ("machine r.example\nlogin a\npassword b\n".into(), Login),
         ];
         for (text, expected) in secrets {
@@ -174,6 +219,9 @@ mod tests {
             r#"{"auths": {"r.example": {"auth": ""}}, "credsStore": "pass"}"#,
             r#"{"auths": {"r.example": {"auth": "$AUTH"}}}"#,
             r#"{"auth": "none"}"#,
+            r#"{"auths": {"r": {"username": "a", "password": "${PASSWORD}"}}}"#,
+            "echo -n \"$TOKEN\" | podman login -u a --password-stdin r\n",
+            &encode(&pem("CERTIFICATE")),
             "auth required pam_env.so\npassword sufficient pam_unix.so\n",
             "podman login -u a -p \"$PASSWORD\" r.example\nmkdir -p /a\n",
             "curl -H \"Authorization: Bearer $TOKEN\" é",

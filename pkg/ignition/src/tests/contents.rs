@@ -41,10 +41,7 @@ fn gzip_is_bounded_and_hashed_after_decompression() {
     };
     assert_eq!(resource(&packed, &plain).inline(100_000).unwrap().unwrap(), plain);
     assert!(matches!(resource(&packed, &plain).inline(99_999), Err(ContentsError::TooLarge(_))));
-    assert!(matches!(
-        resource(&packed, &packed).inline(1 << 20),
-        Err(ContentsError::HashMismatch(_))
-    ));
+    assert!(matches!(resource(&packed, &packed).inline(1 << 20), Err(ContentsError::HashMismatch)));
     assert!(matches!(resource(&packed[..50], &plain).inline(1 << 20), Err(ContentsError::Gzip(_))));
 }
 

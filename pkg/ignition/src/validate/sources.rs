@@ -35,7 +35,7 @@ impl Resource {
                 let limit = MAX_CONTENT_BYTES >> 20;
                 report.error_at("source", format_args!("takes the config over {limit} MiB"));
             }
-            Err(error @ ContentsError::HashMismatch(_)) => {
+            Err(error @ ContentsError::HashMismatch) => {
                 report.at("verification", |report| report.error_at("hash", error));
             }
             Err(error) => report.error_at("source", error),
