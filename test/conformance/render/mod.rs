@@ -1,10 +1,11 @@
 //! The render cases, through the real binary on OpenShift's CRDs.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use machinist_harness::{Cluster, Crds, Machinist, condition};
 use serde_json::{Value, json};
 
+const OWN_CASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../test/data/render");
 const POOL: &str = "MachineConfigPool";
 
 #[tokio::test]
@@ -16,11 +17,17 @@ async fn every_case_gives_the_go_originals_result() {
     for entry in std::fs::read_dir(folder.join("render")).unwrap() {
         let path = entry.unwrap().path();
         let name = path.file_name().unwrap().to_str().unwrap();
-        // The Go original refuses Ignition 3.6.0, which that case has.
-        let differs = name.starts_with("quirk-") || name == "invalid-version.json";
-        if name.ends_with(".json") && !differs {
-            run(&cluster, name, serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap())
-                .await;
+        if name.starts_with("quirk-") {
+            // These record faults. The tests of pkg/osconfig require the right result of each.
+            assert!(Path::new(OWN_CASES).join(name).exists(), "no test covers {name}");
+        } else if name.ends_with(".json") {
+            let case: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+            let expected = match name {
+                "invalid-version.json" => result_of_version_3_6(&cluster, name, &case).await,
+                _ if case["expected"]["error"].is_string() => None,
+                _ => Some(case["expected"].clone()),
+            };
+            assert_eq!(render(&cluster, name, &case).await, expected, "{name}");
             cases += 1;
         }
     }
@@ -61,7 +68,18 @@ fn our_crds_keep_every_field_of_openshifts_specs() {
     assert!(dropped.is_empty(), "{dropped:#?}");
 }
 
-async fn run(cluster: &Cluster, name: &str, case: Value) {
+/// The Go original refuses Ignition 3.6.0. Our result is model-derived: it is that of 3.5.0, and
+/// the first version to be refused is 3.7.0.
+async fn result_of_version_3_6(cluster: &Cluster, name: &str, case: &Value) -> Option<Value> {
+    let at = |version| serde_json::from_str(&case.to_string().replace("3.6.0", version)).unwrap();
+    assert_eq!(render(cluster, name, &at("3.7.0")).await, None);
+    let result = render(cluster, name, &at("3.5.0")).await;
+    assert!(result.is_some());
+    result
+}
+
+/// The render's name and spec, or `None` if the case is refused.
+async fn render(cluster: &Cluster, name: &str, case: &Value) -> Option<Value> {
     let inputs = case["machineConfigs"].as_array().unwrap();
     for object in inputs.iter().chain([&case["controllerConfig"], &case["pool"]]) {
         cluster.create(object.clone()).await;
@@ -78,16 +96,17 @@ async fn run(cluster: &Cluster, name: &str, case: Value) {
         (condition(&pool, "RenderDegraded"), &pool["spec"]["configuration"]["name"]);
     assert_eq!(pool["status"]["observedGeneration"], pool["metadata"]["generation"], "{name}");
     assert_eq!(condition(&pool, "Stalled")["status"], degraded["status"], "{name}");
-    if case["expected"]["error"].is_string() {
-        assert_eq!(degraded["status"], "True", "{name}");
+    let result = if degraded["status"] == "True" {
         assert_eq!(*current, case["pool"]["spec"]["configuration"]["name"], "{name}");
+        None
     } else {
         assert_eq!(degraded["status"], "False", "{name}: {degraded}");
         let render = cluster.get("MachineConfig", current.as_str().unwrap()).await;
-        assert_eq!(json!({"name": current, "spec": render["spec"]}), case["expected"], "{name}");
-    }
+        Some(json!({"name": current, "spec": render["spec"]}))
+    };
 
     for kind in ["MachineConfig", POOL, "ControllerConfig"] {
         cluster.request("DELETE", &cluster.collection_path(kind).await, None).await.unwrap();
     }
+    result
 }
