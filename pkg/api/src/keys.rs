@@ -42,6 +42,9 @@ pub const IMAGE_HISTORY: &str = "machinist/image-history";
 pub const FOUNDATION: &str = "machinist/foundation";
 /// On a config: its [`ImageLog`](crate::os_build::ImageLog).
 pub const IMAGE_LOG: &str = "machinist/image-log";
+/// Label of a MachineConfig, with the value `true`: its modes are meant, however unusual they are.
+/// It is a label because Butane cannot write annotations.
+pub const EXACT_MODES: &str = "machinist/exact-modes";
 /// On a render: its [`SourceHashes`](crate::os_build::SourceHashes).
 pub const SOURCE_HASHES: &str = "machinist/source-hashes";
 /// On a BootcNodePool: see [`BootcNodePool::handed_over`](crate::bootc::BootcNodePool::handed_over).

@@ -1,6 +1,7 @@
 //! Modes: the special bits, which Ignition 3.6 brought, and modes that were typed in decimal.
 
-use crate::{Config, FieldError, Parsed, VERSION_3_6};
+use crate::report::MAX_REPORTED;
+use crate::{Config, FieldError, FieldPath, Parsed, VERSION_3_6};
 
 /// The setuid, setgid and sticky bits.
 pub const SPECIAL_MODE_BITS: u32 = 0o7000;
@@ -25,38 +26,66 @@ impl Config {
     }
 }
 
+/// What is wrong with a config's modes.
+#[derive(Debug, Default)]
+pub struct ModeFindings {
+    /// The first 100 files with special bits that the config's version ignores.
+    pub errors: Vec<FieldError>,
+    /// The first 100 directories with such bits.
+    pub warnings: Vec<FieldError>,
+    /// Every other mode that seems to have been typed in decimal.
+    pub decimal: Vec<DecimalMode>,
+}
+
+/// A valid mode whose decimal digits, read as octal, give a usual mode.
+#[derive(Debug)]
+pub struct DecimalMode {
+    /// The path of the file or directory.
+    pub entry: String,
+    /// Whether the mode is a usual one as it stands, too.
+    pub is_usual: bool,
+    /// The field, and a message with the number to write.
+    pub finding: FieldError,
+}
+
 impl Parsed {
-    /// The errors and the warnings about modes that a person is unlikely to have meant.
+    /// Finds the modes that a person is unlikely to have meant.
     ///
-    /// These are not part of [`parse`](crate::parse), since a stored render must stay readable.
-    pub fn check_modes(&self) -> (Vec<FieldError>, Vec<FieldError>) {
+    /// This is not part of [`parse`](crate::parse), since a stored render must stay readable.
+    pub fn check_modes(&self) -> ModeFindings {
         let storage = &self.config.storage;
-        let files = storage.files.iter().map(|it| (&it.path, it.mode, EntryKind::File));
-        let directories =
-            storage.directories.iter().map(|it| (&it.path, it.mode, EntryKind::Directory));
-        let (mut errors, mut warnings) = (Vec::new(), Vec::new());
-        for (path, mode, kind) in files.chain(directories) {
+        let files = storage.files.iter().enumerate().map(|(index, it)| {
+            let index = self.origins.files.get(index).copied().unwrap_or(index);
+            (EntryKind::File, "files", index, &it.path, it.mode)
+        });
+        let directories = (storage.directories.iter().enumerate())
+            .map(|(index, it)| (EntryKind::Directory, "directories", index, &it.path, it.mode));
+        let mut found = ModeFindings::default();
+        for (kind, list, index, entry, mode) in files.chain(directories) {
             let Some(mode) = mode else { continue };
+            let finding = |cause: &str| FieldError {
+                path: FieldPath(vec!["storage".into(), list.into(), index.into(), "mode".into()]),
+                message: format!("{mode} is octal 0{mode:o}{cause}"),
+            };
             let has_ignored_bits =
                 mode & SPECIAL_MODE_BITS != 0 && !self.config.keeps_special_mode_bits();
-            let needs = "the setuid, setgid and sticky bits need ignition.version 3.6.0";
-            let (list, cause) = match (meant(mode), kind) {
-                (Some(_), _) if !is_usual(mode, kind) => (&mut errors, decimal_hint(mode)),
-                (_, EntryKind::File) if has_ignored_bits => (&mut errors, format!("; {needs}")),
-                _ if has_ignored_bits => (&mut warnings, format!("; {needs}, and are dropped")),
-                // Both 0500 and 0764 are in use.
-                (Some(0o500), _) => (&mut warnings, decimal_hint(mode)),
-                _ => continue,
-            };
-            if list.len() < crate::report::MAX_REPORTED {
-                let path = self.locate(path).unwrap_or_default().join("mode");
-                list.push(FieldError {
-                    path,
-                    message: format!("{mode} is octal 0{mode:o}{cause}"),
-                });
+            let needs = "; the setuid, setgid and sticky bits need ignition.version 3.6.0";
+            let is_usual = is_usual(mode, kind);
+            // Both 0500 and 0764, which is 500, are in use.
+            let is_decimal = meant(mode).is_some() && (!is_usual || mode == 500);
+            if has_ignored_bits && matches!(kind, EntryKind::File) {
+                let cause = if is_decimal { decimal_hint(mode) } else { needs.to_owned() };
+                found.errors.push(finding(&cause));
+            } else if is_decimal {
+                let finding = finding(&decimal_hint(mode));
+                found.decimal.push(DecimalMode { entry: entry.clone(), is_usual, finding });
+            } else if has_ignored_bits {
+                found.warnings.push(finding(&format!("{needs}, and are dropped")));
             }
         }
-        (errors, warnings)
+        found.errors.truncate(MAX_REPORTED);
+        found.warnings.truncate(MAX_REPORTED);
+        found
     }
 }
 

@@ -15,7 +15,7 @@ pub struct Parsed {
     pub config: Config,
     /// The first 100 keys that were ignored.
     pub warnings: Vec<FieldError>,
-    origins: legacy::Origins,
+    pub(crate) origins: legacy::Origins,
 }
 
 impl Parsed {

@@ -1,9 +1,11 @@
 //! What each MachineConfig must satisfy on its own.
 
-use machinist_api::machineconfiguration::MachineConfig;
-use machinist_ignition::{self as ignition, Config, Parsed};
+use std::collections::HashSet;
 
-use crate::{Diagnostic, RenderError};
+use machinist_api::machineconfiguration::MachineConfig;
+use machinist_ignition::{self as ignition, Config, DecimalMode, Parsed};
+
+use crate::{Diagnostic, RenderError, decimal_modes};
 
 const KERNEL_TYPES: [&str; 3] = ["default", "realtime", "64k-pages"];
 const EXTENSIONS: [&str; 7] = [
@@ -16,17 +18,22 @@ const EXTENSIONS: [&str; 7] = [
     "usbguard",
 ];
 /// As many as the Ignition parser reports for one config.
-const MAX_REPORTED: usize = 100;
+pub(crate) const MAX_REPORTED: usize = 100;
 
 /// Checks one MachineConfig, whichever pools select it, and returns its warnings.
 pub fn validate(machine_config: &MachineConfig) -> Result<Vec<Diagnostic>, RenderError> {
     let mut found = RenderError { errors: Vec::new(), warnings: Vec::new() };
-    read(machine_config, &mut found);
+    let (_, modes) = read(machine_config, &mut found);
+    decimal_modes::report(machine_config, modes, &HashSet::new(), &mut found);
     if found.errors.is_empty() { Ok(found.warnings) } else { Err(found) }
 }
 
-/// The Ignition config, if there is a valid one. Adds every problem to `found`.
-pub(crate) fn read(machine_config: &MachineConfig, found: &mut RenderError) -> Option<Config> {
+/// The Ignition config, if there is a valid one, and its modes that seem to be decimal. Adds every
+/// other problem to `found`.
+pub(crate) fn read(
+    machine_config: &MachineConfig,
+    found: &mut RenderError,
+) -> (Option<Config>, Vec<DecimalMode>) {
     let spec = &machine_config.spec;
     let mut errors = Vec::new();
     if !spec.kernel_type.is_empty() && !KERNEL_TYPES.contains(&spec.kernel_type.as_str()) {
@@ -37,12 +44,14 @@ pub(crate) fn read(machine_config: &MachineConfig, found: &mut RenderError) -> O
     errors.extend(unknown.take(MAX_REPORTED).map(|(index, name)| {
         Diagnostic::in_spec("extensions", not_among(name, &EXTENSIONS)).at_index(index)
     }));
+    let mut decimal = Vec::new();
     let (config, warnings) = match spec.config.as_ref().map(|raw| ignition::parse(raw.get())) {
         None => (None, Vec::new()),
         Some(Ok(parsed)) => {
-            let (refused, doubtful) = parsed.check_modes();
-            errors.extend(refused.into_iter().map(Diagnostic::in_config));
-            (Some(parsed.config), [parsed.warnings, doubtful].concat())
+            let modes = parsed.check_modes();
+            errors.extend(modes.errors.into_iter().map(Diagnostic::in_config));
+            decimal = modes.decimal;
+            (Some(parsed.config), [parsed.warnings, modes.warnings].concat())
         }
         Some(Err(invalid)) => {
             errors.extend(invalid.errors.into_iter().map(Diagnostic::in_config));
@@ -53,7 +62,7 @@ pub(crate) fn read(machine_config: &MachineConfig, found: &mut RenderError) -> O
     found
         .warnings
         .extend(warnings.into_iter().map(|w| Diagnostic::in_config(w).of(machine_config)));
-    config
+    (config, decimal)
 }
 
 /// The Ignition config of a MachineConfig that [`read`] accepts.

@@ -25,6 +25,7 @@
 mod architecture;
 pub mod build_names;
 mod containerfile;
+mod decimal_modes;
 mod diagnostic;
 mod foundation;
 mod input;

@@ -11,7 +11,7 @@ use machinist_api::machineconfiguration::{
 use machinist_ignition::{self as ignition, Config, FieldPath};
 
 use crate::provenance::Inputs;
-use crate::{Diagnostic, RenderError, input, irreconcilable, select};
+use crate::{Diagnostic, RenderError, decimal_modes, input, irreconcilable, select};
 
 /// The most JSON that a rendered MachineConfig may take: what etcd stores by default.
 pub const MAX_RENDERED_BYTES: usize = 1_572_864;
@@ -72,6 +72,7 @@ pub fn render<'a>(
 
     let mut found = RenderError { errors: Vec::new(), warnings: Vec::new() };
     let mut configs = Vec::with_capacity(inputs.len());
+    let mut decimal = Vec::new();
     for (position, &machine_config) in inputs.iter().enumerate() {
         if machine_config.labels().is_empty() {
             let path = FieldPath::default().join("metadata").join("labels");
@@ -80,14 +81,23 @@ pub fn render<'a>(
             found.errors.push(Diagnostic { path, ..problem }.of(machine_config));
         }
         // The first input is what the others merge over, even if it has no config.
-        let config = input::read(machine_config, &mut found);
+        let (config, modes) = input::read(machine_config, &mut found);
         configs.extend(config.or_else(|| (position == 0).then(Config::default)));
+        if !modes.is_empty() {
+            decimal.push((machine_config, modes));
+        }
+    }
+    let config = merge_configs(configs);
+    if !decimal.is_empty() {
+        let unchanged = current.map(|it| decimal_modes::unchanged(&config, it)).unwrap_or_default();
+        for (input, modes) in decimal {
+            decimal_modes::report(input, modes, &unchanged, &mut found);
+        }
     }
     if !found.errors.is_empty() {
         return Err(found);
     }
 
-    let config = merge_configs(configs);
     let mut spec = merge_settings(&inputs, defaults);
     found.errors = contradictions(pool, &inputs, &config, &spec, defaults);
     // Naming a render takes ten times its size, so one that cannot fit is refused first.

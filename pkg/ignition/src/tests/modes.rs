@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::{storage, versioned};
-use crate::{Config, merge, parse};
+use crate::{Config, ModeFindings, merge, parse};
 
 fn with_mode(version: &str, list: &str, path: &str, mode: u32) -> Config {
     versioned(version, storage(list, json!({"path": path, "mode": mode}))).unwrap().config
@@ -11,7 +11,14 @@ fn with_mode(version: &str, list: &str, path: &str, mode: u32) -> Config {
 fn messages(version: &str, list: &str, mode: u32) -> [String; 2] {
     let (errors, warnings) =
         match versioned(version, storage(list, json!({"path": "/a", "mode": mode}))) {
-            Ok(parsed) => parsed.check_modes(),
+            Ok(parsed) => {
+                let ModeFindings { mut errors, mut warnings, decimal } = parsed.check_modes();
+                for mode in decimal {
+                    let list = if mode.is_usual { &mut warnings } else { &mut errors };
+                    list.push(mode.finding);
+                }
+                (errors, warnings)
+            }
             Err(invalid) => (invalid.errors, invalid.warnings),
         };
     [errors, warnings].map(|list| list.first().map(ToString::to_string).unwrap_or_default())

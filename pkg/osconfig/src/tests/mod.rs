@@ -1,4 +1,5 @@
 mod cases;
+mod modes;
 mod rules;
 
 use machinist_api::machineconfiguration::{MachineConfig, MachineConfigPool, ROLE_LABEL};
