@@ -102,6 +102,35 @@ fn files_alone_show_each_change_its_risks_and_the_totals() {
 }
 
 #[test]
+fn a_job_counts_the_pods_that_it_can_still_run_at_once() {
+    let desk = Desk::offline();
+    desk.write("policy.yaml", POLICY);
+    let spec = |completions: Option<u32>| json!({"parallelism": 5, "completions": completions, "template": {"spec": pod()["spec"]}});
+    let job = |name: &str, completions, [type_, status]: [&str; 2]| {
+        json!({
+            "apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name},
+            "spec": spec(completions), "status": {"conditions": [{"type": type_, "status": status}]},
+        })
+    };
+    let nightly = json!({
+        "apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "nightly"},
+        "spec": {"jobTemplate": {"spec": spec(Some(3))}},
+    });
+    let objects = [
+        nightly,
+        job("done", None, ["Complete", "True"]),
+        job("failed", None, ["Failed", "True"]),
+        job("long", Some(9), ["Failed", "False"]),
+        job("short", Some(2), ["Suspended", "False"]),
+    ];
+    desk.write("jobs.yaml", objects.map(|object| object.to_string()).join("\n---\n"));
+    let preview = desk.run("preview -f jobs.yaml --policy policy.yaml -o json").json();
+    let workloads = preview["workloads"].as_array().unwrap().iter();
+    let counts: Value = workloads.map(|it| json!([it["name"], it["pods"]])).collect();
+    assert_eq!(counts, json!([["nightly", 3], ["long", 5], ["short", 2]]));
+}
+
+#[test]
 fn a_mistake_is_named_with_its_file_line_and_field() {
     let desk = Desk::offline();
     for (right, wrong, message) in [

@@ -25,6 +25,29 @@ fn layout(kind: &str) -> (&'static str, Option<&'static str>) {
     }
 }
 
+/// Whether a pod or a Job has finished, and so reserves nothing.
+fn has_ended(object: &Value) -> bool {
+    let status = &object["status"];
+    let is_final = |condition: &Value| {
+        matches!(condition["type"].as_str(), Some("Complete" | "Failed"))
+            && condition["status"] == "True"
+    };
+    match object["kind"].as_str() {
+        Some("Pod") => matches!(status["phase"].as_str(), Some("Succeeded" | "Failed")),
+        Some("Job") => status["conditions"].as_array().is_some_and(|it| it.iter().any(is_final)),
+        _ => false,
+    }
+}
+
+/// A Job runs no more pods at once than it needs completions.
+fn completions(object: &Value) -> Option<u64> {
+    match object["kind"].as_str()? {
+        "Job" => object["spec"]["completions"].as_u64(),
+        "CronJob" => object["spec"]["jobTemplate"]["spec"]["completions"].as_u64(),
+        _ => None,
+    }
+}
+
 #[derive(Deserialize)]
 struct Owner {
     kind: String,
@@ -67,9 +90,8 @@ pub(super) struct FileWorkload<'a> {
 impl<'a> FileWorkload<'a> {
     fn of(object: &'a FileObject, default_namespace: &str) -> Result<Option<Self>, Finding> {
         let (value, (template, count)) = (object.value(), layout(object.kind()));
-        let has_ended = matches!(value["status"]["phase"].as_str(), Some("Succeeded" | "Failed"));
         let Some(template) = value.pointer(template) else { return Ok(None) };
-        if has_ended || template["spec"]["containers"].is_null() {
+        if has_ended(&value) || template["spec"]["containers"].is_null() {
             return Ok(None);
         }
         let pods = match count.and_then(|count| Some((count, value.pointer(count)?))) {
@@ -87,7 +109,7 @@ impl<'a> FileWorkload<'a> {
             object,
             name: named(object.kind().into(), name.unwrap_or_default().into()),
             owner: controller(owners).map(|owner| named(owner.kind, owner.name)),
-            pods,
+            pods: completions(&value).map_or(pods, |most| pods.min(most)),
             template: template.to_string(),
         }))
     }
