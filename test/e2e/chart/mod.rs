@@ -73,6 +73,8 @@ fn assert_nothing_forbidden(node: &Node, namespace: &str) {
         let user = format!("system:serviceaccount:{namespace}:{account}");
         assert!(requests.iter().any(|request| request.user == user), "{user} made no request");
     }
+    // Pod Security refuses the dry run that asks whether a Job's pod may be unconfined.
+    requests.retain(|request| request.resource != "pods" || !request.uri.contains("dryRun="));
     let forbidden: Vec<_> = requests.iter().filter(|request| request.code == 403).collect();
     assert!(forbidden.is_empty(), "{forbidden:#?}");
 }

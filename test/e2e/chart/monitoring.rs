@@ -16,6 +16,13 @@ const SECRET: &str = "metrics-tls";
 const JOB_METRICS: [&str; 3] =
     ["ocl_build_job_state", "ocl_build_queue_duration_seconds", "ocl_build_retries_total"];
 
+/// A base that is given by digest, as this release's is, has none of these.
+const BASE_TAG_METRICS: [&str; 3] = [
+    "machinist_base_update_available",
+    "machinist_base_update_waiting",
+    "machinist_base_check_failing",
+];
+
 /// What promtool holds against names that come from the Go programs.
 const BORROWED_NAME_FAULTS: [&str; 1] = ["mco_mosc_count "];
 
@@ -98,7 +105,9 @@ pub(super) async fn start(node: &Node) -> Prometheus {
 pub(super) async fn check(node: &Node, prometheus: &Prometheus, apps: &Api) {
     prometheus.wait_targets().await;
     prometheus.wait_calm().await;
-    let exported = exported_metrics(node).await;
+    let mut exported = exported_metrics(node).await;
+    // The integration tests of base updates read these by name.
+    exported.extend(BASE_TAG_METRICS.map(String::from));
 
     let reference = manual::section("reference/metrics.md", "## Metrics");
     let documented = manual::rows(&reference).flat_map(|cells| manual::code(cells[0]));
