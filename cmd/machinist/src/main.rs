@@ -1,5 +1,7 @@
 //! The `machinist` command: flags and wiring.
 
+#![warn(missing_docs)]
+
 mod admin;
 mod cleanup;
 mod crds;

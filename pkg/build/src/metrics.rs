@@ -164,7 +164,7 @@ impl Metrics {
             BuildState::Failed | BuildState::Interrupted => Some(("failed", 1)),
         };
         let has_job = status.is_some_and(|status| status.builder.is_some());
-        set_only(&self.job_state, name, stage("active").filter(|_| has_job));
+        set_only(&self.job_state, name, if has_job { stage("active") } else { None });
         set_only(&self.push_state, name, stage("pushing"));
     }
 

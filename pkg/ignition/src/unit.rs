@@ -127,7 +127,9 @@ fn scan(text: &str, mut assign: impl FnMut(&str, &str, &str)) -> Option<SyntaxEr
                 Some(_) => "a section's name must be alone on its line",
                 None => "a section's name must end with ]",
             }
-        } else if let Some(section) = section.as_deref().filter(|_| !line.is_empty()) {
+        } else if !line.is_empty()
+            && let Some(section) = section.as_deref()
+        {
             if let Some((key, value)) = line.split_once('=') {
                 assign(section, key.trim_end(), value.trim_start());
                 continue;

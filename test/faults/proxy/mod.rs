@@ -31,7 +31,7 @@ use crate::invariants::Invariants;
 use crate::store::Store;
 
 /// A reply, or why the connection closes without one.
-type Outcome = Result<Response, String>;
+type ProxyResult = Result<Response, String>;
 
 /// The state of one manager's connection to the servers.
 #[derive(Clone, Copy, Default)]
@@ -114,14 +114,14 @@ impl Proxy {
     }
 
     /// Handles a request in its own task, so that the request outlives its sender.
-    async fn accept(self: Arc<Self>, manager: usize, request: Request<Incoming>) -> Outcome {
+    async fn accept(self: Arc<Self>, manager: usize, request: Request<Incoming>) -> ProxyResult {
         let (arrived, (head, body)) = (Instant::now(), request.into_parts());
         let body = to_bytes(Body::new(body), usize::MAX).await.map_err(|e| e.to_string())?;
         let handled = self.spawn(self.clone().handle(Call::new(manager, head, body, arrived)));
         handled.await.unwrap().unwrap_or(Err("the run is over".into()))
     }
 
-    async fn handle(self: Arc<Self>, call: Call) -> Outcome {
+    async fn handle(self: Arc<Self>, call: Call) -> ProxyResult {
         self.invariants.on_arrival(&call);
         let trap = self.trap.lock().clone();
         let position = {

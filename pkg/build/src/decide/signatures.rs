@@ -28,8 +28,10 @@ fn keep_a_trusted_key(view: &View) -> Step<()> {
     let lost = annotation(*config, keys::LOST_KEYS).unwrap_or_default();
     // A restored backup has no status, so only its annotation names the current build.
     let restored = || {
-        let name = annotation(*config, keys::CURRENT_BUILD)?;
-        snapshot.build(name).filter(|_| !ImageHistory::of(config).entries.is_empty())
+        if ImageHistory::of(config).entries.is_empty() {
+            return None;
+        }
+        snapshot.build(annotation(*config, keys::CURRENT_BUILD)?)
     };
     let current = snapshot.current().or_else(restored);
     let current = current.map(|build| (build, "Nodes that run the current image"));

@@ -39,7 +39,9 @@ impl Executor<'_> {
             let listed = api.list(&ListParams::default().labels(&label)).await?;
             pods.extend(listed.into_iter().filter(|pod| is_owned_by(pod, job)).map(Arc::new));
         }
-        if let Some(uid) = job.as_ref().and_then(Job::uid).filter(|_| pods.is_empty()) {
+        if pods.is_empty()
+            && let Some(uid) = job.as_ref().and_then(Job::uid)
+        {
             let fields = format!("involvedObject.uid={uid},reason=FailedCreate");
             let api = Api::<Event>::namespaced(client.clone(), &caches.namespace);
             match api.list(&ListParams::default().fields(&fields)).await {

@@ -123,7 +123,7 @@ pub(crate) fn failure(job: &Job, pods: &[Arc<Pod>]) -> String {
     };
     // An attempt that the deadline ended printed no error of its own.
     let is_out_of_time = condition.is_some_and(|condition| condition.reason == "DeadlineExceeded");
-    last_failure(pods).filter(|_| !is_out_of_time).unwrap_or(verdict)
+    if is_out_of_time { verdict } else { last_failure(pods).unwrap_or(verdict) }
 }
 
 /// What keeps a pod from starting, if it is more than the usual wait.

@@ -93,7 +93,9 @@ impl Syncer for ConfigMapSink {
                 change_note(&stored.config, &desired.config)
             );
         }
-        if let Some(errors) = errors.filter(|_| desired.errors != stored.errors) {
+        if desired.errors != stored.errors
+            && let Some(errors) = errors
+        {
             tracing::warn!(reason = DEGRADED, errors, "some paths keep their previous values");
             self.observing.recorder.warning(&*config_map, DEGRADED, errors);
         }

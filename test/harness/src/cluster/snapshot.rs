@@ -27,11 +27,11 @@ const ITS_OWN: [&str; 8] = [
 
 /// The keys of a control plane that no test has used.
 #[derive(Deserialize, Serialize)]
-pub(super) struct Snapshot(BTreeMap<String, Record>);
+pub(super) struct Snapshot(BTreeMap<String, StoredKey>);
 
 /// A key and its value in base64, as etcd's JSON gateway returns them.
 #[derive(Deserialize, Serialize)]
-struct Record {
+struct StoredKey {
     key: String,
     mod_revision: String,
 }
@@ -44,9 +44,9 @@ impl Snapshot {
             "keys_only": true,
         });
         let mut reply = call(&http_client(None), etcd_url, "range", &everything).await;
-        let records: Vec<Record> =
+        let records: Vec<StoredKey> =
             serde_json::from_value(reply["kvs"].take()).expect("keys from etcd");
-        let name = |record: &Record| {
+        let name = |record: &StoredKey| {
             String::from_utf8(BASE64_STANDARD.decode(&record.key).unwrap()).unwrap()
         };
         Self(records.into_iter().map(|record| (name(&record), record)).collect())
