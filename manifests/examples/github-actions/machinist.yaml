@@ -34,5 +34,7 @@ jobs:
       - name: Check
         run: machinist check -R -f config -o github
       - name: Show the changes
+        # The pull request that first adds the folder has nothing to compare it with.
+        if: hashFiles('.base/config/**') != ''
         # Exit status 1 only means that something differs.
         run: machinist diff -R .base/config config -o markdown >> "$GITHUB_STEP_SUMMARY" || [ $? = 1 ]
