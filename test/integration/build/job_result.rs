@@ -62,9 +62,16 @@ pub(crate) async fn report(api: &Api, job: &Value, digest: &str) {
         "restartCount": 0, "state": {"terminated": {"exitCode": 0, "message": digest}},
     });
     api.patch_status("Pod", &name(&pod), json!({"containerStatuses": [ended]})).await;
+    complete(api, job).await;
+}
 
-    let conditions =
-        ["SuccessCriteriaMet", "Complete"].map(|type_| json!({"type": type_, "status": "True"}));
+/// Gives a Job the status that its controller would, once a pod has succeeded.
+pub(crate) async fn complete(api: &Api, job: &Value) {
+    let types: &[&str] = match api.minor_version().await {
+        ..=30 => &["Complete"],
+        _ => &["SuccessCriteriaMet", "Complete"],
+    };
+    let conditions = Vec::from_iter(types.iter().map(|it| json!({"type": it, "status": "True"})));
     let status = json!({
         "active": 0, "succeeded": 1, "conditions": conditions,
         "startTime": LONG_AGO, "completionTime": LONG_AGO,

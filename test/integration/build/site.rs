@@ -43,14 +43,6 @@ pub(crate) fn build_of(job: &Value) -> String {
     text(&job["metadata"]["annotations"][key("machine-os-build")])
 }
 
-fn conditions(types: [&str; 2], reason: &str) -> Value {
-    json!(
-        types.map(
-            |type_| json!({"type": type_, "status": "True", "reason": reason, "message": "over"})
-        )
-    )
-}
-
 impl Site {
     /// Has the pool `worker`, without a MachineOSConfig.
     pub(crate) async fn start(flags: &[&str]) -> Self {
@@ -154,12 +146,7 @@ impl Site {
     }
 
     pub(crate) async fn complete(&self, job: &Value) {
-        let conditions = conditions(["SuccessCriteriaMet", "Complete"], "CompletionsReached");
-        let status = json!({
-            "active": 0, "succeeded": 1, "conditions": conditions,
-            "startTime": LONG_AGO, "completionTime": LONG_AGO,
-        });
-        self.patch_status("Job", &name(job), status).await;
+        job_result::complete(self, job).await;
     }
 
     pub(crate) async fn succeed(&self, job: &Value, files: &[(&str, &str)]) {
@@ -171,7 +158,9 @@ impl Site {
     pub(crate) async fn fail(&self, job: &Value, last_lines: &str) {
         let end = json!({"exitCode": 1, "reason": "Error", "message": last_lines});
         self.pod(job, json!({"terminated": end})).await;
-        let conditions = conditions(["FailureTarget", "Failed"], "BackoffLimitExceeded");
+        let conditions = ["FailureTarget", "Failed"].map(|type_| {
+            json!({"type": type_, "status": "True", "reason": "BackoffLimitExceeded", "message": "over"})
+        });
         let status =
             json!({"active": 0, "failed": 4, "conditions": conditions, "startTime": LONG_AGO});
         self.patch_status("Job", &name(job), status).await;

@@ -152,12 +152,7 @@ pub(crate) fn pod() -> Value {
 
 /// Kubernetes drops a pod's `spec.resources` before 1.34.
 pub(crate) async fn has_pod_level_resources(api: &Api) -> bool {
-    minor_version(api).await >= 34
-}
-
-pub(crate) async fn minor_version(api: &Api) -> u32 {
-    let version = api.request("GET", "/version", None).await.unwrap();
-    version["gitVersion"].as_str().unwrap().split('.').nth(1).unwrap().parse().unwrap()
+    api.minor_version().await >= 34
 }
 
 pub(crate) fn memory_request(pod: &Value) -> String {

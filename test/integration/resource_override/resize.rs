@@ -45,7 +45,7 @@ async fn a_resize_follows_the_policy_where_the_server_allows_that_and_else_warns
     apps.wait_condition("ResourceOverride", "scaled", "Ignored", "False").await;
     let scaled = apps.create(named("scaled")).await;
 
-    if minor_version(&cluster).await < 33 {
+    if cluster.minor_version().await < 33 {
         let discovery = cluster.request("GET", "/api/v1", None).await.unwrap();
         return assert!(!discovery.to_string().contains("pods/resize"));
     }

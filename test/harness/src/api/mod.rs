@@ -70,6 +70,12 @@ impl Api {
         Self { namespace: namespace.into(), ..self.clone() }
     }
 
+    /// The server's minor version, such as 34 for Kubernetes 1.34.
+    pub async fn minor_version(&self) -> u32 {
+        let version = self.request("GET", "/version", None).await.unwrap();
+        version["gitVersion"].as_str().unwrap().split('.').nth(1).unwrap().parse().unwrap()
+    }
+
     /// Sends any request, with an optional content type and body. A reply that is not JSON
     /// comes back as a string.
     pub async fn request(
