@@ -186,8 +186,12 @@ async fn a_node_wakes_only_the_configs_that_it_concerns() {
     };
     site.node("amd64", "").await;
 
-    let image = json!({"annotations": {key("desiredImage"): first.image}});
-    for (change, syncs) in [(json!({"labels": {"rack": "7"}}), 1.0), (image, 0.0)] {
+    for (change, syncs) in [
+        (json!({"labels": {"rack": "7"}}), 1.0),
+        // The images in use decide which builds and signing keys must stay.
+        (json!({"annotations": {key("desiredImage"): first.image}}), 1.0),
+        (json!({"annotations": {"example.com/note": "a"}}), 0.0),
+    ] {
         let before = syncs_at_rest().await;
         site.patch("Node", "node", json!({"metadata": change})).await;
         assert_eq!(syncs_at_rest().await - before, syncs, "{change}");
