@@ -62,9 +62,10 @@ pub(crate) fn metadata(
         // The pool already names this render. Selecting it raised the generation, so the previous
         // generation is the latest at which it can have been selected.
         generation = found.and_then(selected_at).unwrap_or(generation - 1);
-        // An upgrade leaves a pool's render as it is.
-        let stored = found.map(|found| found.annotations.iter().flatten());
-        if stored.is_some_and(|mut stored| stored.all(|(key, _)| key != SOURCE_HASHES)) {
+        // An upgrade leaves a pool's render as it is, unless the render needs repair anyway.
+        let stored = found.and_then(|found| found.annotations.as_ref());
+        if stored.is_some_and(|it| it.contains_key(SELECTED_AT) && !it.contains_key(SOURCE_HASHES))
+        {
             annotations.remove(SOURCE_HASHES);
         }
     }

@@ -313,8 +313,13 @@ impl Upgraded {
         ];
         for (kind, fields) in lasting {
             let summary = |object: &Value| {
+                // Older API servers add this field, as a null.
+                let mut object = object.clone();
+                if let Some(Value::Object(pod)) = object.pointer_mut("/spec/template/metadata") {
+                    pod.remove("creationTimestamp");
+                }
                 let fields = fields.iter().chain(&["/metadata/uid"]);
-                (name(object), fields.map(|it| object.pointer(it).cloned()).collect::<Vec<_>>())
+                (name(&object), fields.map(|it| object.pointer(it).cloned()).collect::<Vec<_>>())
             };
             let before =
                 self.recorded(kind).filter(|it| it["metadata"]["deletionTimestamp"].is_null());

@@ -16,11 +16,12 @@ fn deployment(name: &str, label: &str, container: Value) -> Value {
 #[tokio::test]
 async fn deleting_the_resource_removes_everything_and_a_new_one_starts_afresh() {
     let cluster = Cluster::lease().await;
-    let _installed = install(&cluster).await;
+    let (_manager, webhook) = install(&cluster).await;
     cluster.delete(CRO, "cluster").await;
     for (kind, name) in INSTALLED {
         cluster.wait_gone(kind, name).await;
     }
+    drop(webhook);
 
     let mut other = cluster_override(json!({}));
     other["metadata"]["name"] = "other".into();
@@ -30,6 +31,8 @@ async fn deleting_the_resource_removes_everything_and_a_new_one_starts_afresh() 
     assert_eq!(cluster.get_opt("Deployment", OPERAND).await, None);
 
     set_memory_percent(&cluster, 50).await;
+    // The Service's endpoints went with it.
+    let _webhook = Webhook::serve(&cluster).await;
     report_available(&cluster, 2).await;
     cluster.wait_condition(CRO, "cluster", "Available", "True").await;
     assert_nothing_forbidden(&cluster);
