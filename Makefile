@@ -22,7 +22,7 @@ CONTROL_PLANE := etcd kube-apiserver kube-controller-manager kubectl
 TEST_TOOLS := $(CONTROL_PLANE) cosign2 cosign3 docker-registry helm promtool skopeo umoci systemctl systemd-sysusers
 # The oldest release that the chart's kubeVersion admits, and tests that use every CRD and controller.
 OLDEST_KUBERNETES := 1.30.3
-OLDEST_SAMPLE := each_controller_runs_alone walkthrough
+OLDEST_SAMPLE := each_controller_runs_alone guides::
 
 IMAGE_REPOSITORY ?= localhost/machinist
 IMAGE ?= $(IMAGE_REPOSITORY):$(VERSION)

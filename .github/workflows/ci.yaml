@@ -21,7 +21,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        targets: [lint, test demo, test-oldest]
+        targets: [lint, test demo, "test-oldest FILTER=::"]
     steps:
       - uses: actions/checkout@v4
         with:
