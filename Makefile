@@ -19,7 +19,7 @@ WORKSPACE := $(CARGO_FLAGS) --workspace
 SCRIPTS = $(shell grep -rlE '^\#!.*sh$$|^\# shellcheck shell=' .ci hack test manifests pkg)
 
 CONTROL_PLANE := etcd kube-apiserver kube-controller-manager kubectl
-TEST_TOOLS := $(CONTROL_PLANE) cosign2 cosign3 docker-registry helm promtool skopeo umoci systemctl systemd-sysusers
+TEST_TOOLS := $(CONTROL_PLANE) cosign2 cosign3 crane docker-registry helm promtool skopeo umoci systemctl systemd-sysusers
 # The oldest release that the chart's kubeVersion admits, and tests that use every CRD and controller.
 OLDEST_KUBERNETES := 1.30.3
 OLDEST_SAMPLE := each_controller_runs_alone guides::
