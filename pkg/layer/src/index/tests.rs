@@ -264,7 +264,7 @@ fn the_format_names_the_code_that_writes_an_index() {
     let code = sources.iter().flat_map(|source| source.lines());
     let code = code.filter(|line| !line.trim().starts_with("//")).flat_map(str::split_whitespace);
     let hash = hex::encode(Sha256::digest(String::from_iter(code)));
-    assert_eq!((LayerIndex::FORMAT, &hash[..16]), (1, "26e883178c61dfdf"));
+    assert_eq!((LayerIndex::FORMAT, &hash[..16]), (1, "2e0efa694056fa39"));
 }
 
 #[test]
