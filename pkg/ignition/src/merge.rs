@@ -115,11 +115,12 @@ pub(crate) fn pin_compression(layers: &mut [File]) {
 }
 
 /// A compression and a hash describe one source, so they go when it is replaced. So do headers,
-/// if the new source cannot take them.
+/// unless the new source is on the same server, since they may hold that server's credentials.
 pub(crate) fn drop_replaced_sources(layers: &mut [Resource]) {
     let Some(last) = layers.iter().rposition(|layer| layer.source.is_some()) else { return };
     let (earlier, [winner, ..]) = layers.split_at_mut(last) else { return };
-    let (mut is_replaced, mut keeps_headers) = (false, winner.is_http());
+    let origin = winner.http_origin();
+    let (mut is_replaced, mut keeps_headers) = (false, origin.is_some());
     for layer in earlier.iter_mut().rev() {
         let is_recompressed = matches!(
             (&layer.compression, &winner.compression), (Some(old), Some(new)) if old != new
@@ -129,7 +130,7 @@ pub(crate) fn drop_replaced_sources(layers: &mut [Resource]) {
             layer.compression = None;
             layer.verification.hash = None;
         }
-        keeps_headers &= layer.source.is_none() || layer.is_http();
+        keeps_headers &= layer.source.is_none() || layer.http_origin() == origin;
         if !keeps_headers {
             layer.http_headers.clear();
         }

@@ -54,6 +54,13 @@ fn what_describes_a_source_goes_only_when_it_is_replaced() {
         (json!({}), first.clone()),
         (json!({"source": "https://h/", "compression": "gzip"}), first.clone()),
         (json!({"source": "https://h/"}), json!({"source": "https://h/", "httpHeaders": headers})),
+        (
+            json!({"source": "https://H:443/b"}),
+            json!({"source": "https://H:443/b", "httpHeaders": headers}),
+        ),
+        (json!({"source": "https://other/"}), json!({"source": "https://other/"})),
+        (json!({"source": "https://h:8443/"}), json!({"source": "https://h:8443/"})),
+        (json!({"source": "http://h/"}), json!({"source": "http://h/"})),
         (json!({"source": "data:,a"}), json!({"source": "data:,a"})),
     ] {
         assert_eq!(merged_field("contents", [first.clone(), later]), expected);

@@ -13,6 +13,7 @@ fn valid_config() -> impl Strategy<Value = Config> {
     let contents = select(vec![
         json!(null),
         json!({"source": "data:,a"}),
+        json!({"source": "https://other/a"}),
         json!({"source": "https://h/a", "compression": "gzip"}),
         json!({"source": "https://h/b", "verification": {"hash": format!("sha256-{:064}", 0)}}),
         json!({"source": "https://h/b", "httpHeaders": [{"name": "a", "value": "1"}]}),

@@ -16,8 +16,10 @@ const SCHEMES: [(&str, u8); 6] =
     [("http", 0), ("https", 0), ("tftp", 0), ("s3", 0), ("gs", 2), ("arn", 4)];
 
 impl Resource {
-    pub(crate) fn is_http(&self) -> bool {
-        self.remote().is_some_and(is_http)
+    /// The scheme, host and port of an HTTP or HTTPS source.
+    pub(crate) fn http_origin(&self) -> Option<url::Origin> {
+        let url = self.remote().filter(|url| is_http(url))?;
+        Some(Url::parse(url).ok()?.origin())
     }
 
     fn check_hash(&self, stored: &[u8], report: &mut FieldReport) {
@@ -62,7 +64,7 @@ impl Rules for Resource {
         report.require("compression", is_known, "must be \"gzip\" or empty");
         let is_verifiable = self.verification.hash.is_none() || self.source.is_some();
         report.require("verification", is_verifiable, "needs a source");
-        let takes_headers = self.http_headers.is_empty() || self.is_http();
+        let takes_headers = self.http_headers.is_empty() || self.http_origin().is_some();
         report.require("httpHeaders", takes_headers, "need an http or https source");
         if let Some(Err(cause)) = self.remote().map(|url| check_remote(url, report.minor)) {
             report.error_at("source", cause);
