@@ -36,6 +36,9 @@ pub const NODE_DESIRED_CONFIG: &str = "machineconfiguration.openshift.io/desired
 /// Label of a node: its architecture, such as `amd64`.
 pub const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";
 
+/// Label of a node that the rollout controller updates: its pool. The agent runs on such nodes.
+pub const ROLLOUT_POOL: &str = "machinist.dev/pool";
+
 /// On a config: its [`ImageHistory`](crate::os_build::ImageHistory).
 pub const IMAGE_HISTORY: &str = "machinist/image-history";
 /// On a build: what it is made from, as JSON. `machinist diff` reads its `kernelArguments`.

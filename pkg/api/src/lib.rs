@@ -10,11 +10,13 @@ pub mod config;
 pub mod keys;
 pub mod machineconfiguration;
 pub mod meta;
+pub mod node;
 pub mod observer;
 pub mod originals;
 pub mod os_build;
 pub mod period;
 pub mod policy;
+pub mod rollout;
 mod schema;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -37,6 +39,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         os_build::crds(),
         observer::crds(),
         policy::crds(),
+        node::crds(),
         autoscaling::crds(),
         config::crds(),
     ]

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::conditions;
 use crate::os_build::schema;
 use crate::period::Period;
+use crate::rollout::RolloutPolicy;
 
 /// The condition of a policy with a pin. It is true once the pinned image has passed its checks.
 pub const PINNED: &str = "Pinned";
@@ -55,6 +56,9 @@ pub struct MachineOSPolicySpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::digest_spec")]
     pub pin: Option<String>,
+    /// If this is present, and the rollout controller runs, machinist updates the pool's nodes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<RolloutPolicy>,
 }
 
 impl MachineOSPolicy {
