@@ -46,4 +46,7 @@ pub use origin::Origin;
 pub use record::FoundationRecord;
 pub use signatures::{Signing, is_our_signature, signature_tag};
 pub use store::Destination;
+/// For the fuzzer.
+#[doc(hidden)]
+pub use transfer::Bundle;
 pub use transfer::{ImageFiles, ImagePair, IndexStore, LayerProgress, SavedIndex};

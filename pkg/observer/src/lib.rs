@@ -18,6 +18,13 @@ use machinist_runtime::{
     Backoff, Controller, ControllerBuilder, ControllerContext, Manager, Rival,
 };
 
+/// For the fuzzer.
+#[doc(hidden)]
+pub use self::{
+    declared::JsonPath,
+    engine::{Config, Document, Format},
+};
+
 const COMPONENT: &str = "config-observer";
 
 /// No event says that a refused request is allowed again, or that the target cluster is back.

@@ -1,9 +1,10 @@
 use machinist_butane::{LocalFiles, TreeEntry, TreeEntryKind, is_butane, translate};
 
-use crate::image;
+use crate::{Accepted, image};
 
 /// Any document translates without a panic, and one that is valid gives a sound layer.
-pub(crate) fn butane(input: &[u8]) {
+pub(crate) fn butane(input: &[u8]) -> Accepted {
+    let mut accepted = None;
     for document in machinist_yaml::read_each(input).into_iter().flatten() {
         if !is_butane(document.root()) {
             continue;
@@ -13,7 +14,7 @@ pub(crate) fn butane(input: &[u8]) {
         match machinist_ignition::parse_value(config) {
             Ok(parsed) => {
                 parsed.check_modes();
-                image::write_over(&[&image::BASE], &parsed.config);
+                accepted = image::write_over(&[&image::BASE], &parsed.config);
             }
             Err(invalid) => {
                 for error in invalid.errors {
@@ -23,6 +24,7 @@ pub(crate) fn butane(input: &[u8]) {
             }
         }
     }
+    accepted
 }
 
 /// Each file holds its own name, and each tree has one entry of each kind.

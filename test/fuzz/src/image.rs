@@ -1,13 +1,18 @@
 //! Checks of the layer reader and of the config layer that is written over what it read.
 
+use std::io::Write;
 use std::path::Component;
 use std::sync::{Arc, LazyLock};
 
 use flate2::read::GzDecoder;
+use flate2::write::DeflateEncoder;
 use machinist_ignition::Config;
-use machinist_layer::index::{Compression, Filesystem, LayerIndex, extract};
+use machinist_image::Bundle;
+use machinist_layer::index::{Compression, Filesystem, LayerIndex, LayerListing, Listing, extract};
 use machinist_layer::{self as layer, Inputs, Stage, Supplied, WriteOutcome};
 use tar::{EntryType, Header};
+
+use crate::Accepted;
 
 const BLOCK_BYTES: usize = 512;
 
@@ -20,15 +25,6 @@ pub(crate) static CONFIG: LazyLock<Config> = LazyLock::new(|| {
 /// A small OS, with the linked folders of a bootable image.
 pub(crate) static BASE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let mut archive = tar::Builder::new(Vec::new());
-    let header = |kind, size| {
-        let mut header = Header::new_gnu();
-        header.set_entry_type(kind);
-        header.set_size(size);
-        header.set_mode(0o755);
-        header.set_uid(0);
-        header.set_gid(0);
-        header
-    };
     for (path, text) in [
         ("etc/group", "root:x:0:\ncore:x:1000:\n"),
         ("etc/motd", "Hello\n"),
@@ -48,16 +44,70 @@ pub(crate) static BASE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     archive.into_inner().expect("an archive")
 });
 
-/// Any bytes are refused or indexed, and an index can be written over.
-pub(crate) fn layer(input: &[u8]) {
+fn header(kind: EntryType, size: u64) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_size(size);
+    header.set_mode(0o755);
+    header.set_uid(0);
+    header.set_gid(0);
+    header
+}
+
+/// The files of a base that the writer interprets.
+const INTERPRETED: [&str; 8] = [
+    "etc/fstab",
+    "etc/group",
+    "etc/passwd",
+    "etc/ssh/sshd_config",
+    "usr/lib/bootc/kargs.d/10-base.toml",
+    "usr/lib/ostree/prepare-root.conf",
+    "usr/lib/systemd/system-preset/10-base.preset",
+    "usr/lib/sysusers.d/base.conf",
+];
+
+/// The layer is sound, whatever one of those files holds.
+pub(crate) fn base_file(input: &[u8]) -> Accepted {
+    let with = |path| {
+        let mut archive = tar::Builder::new(Vec::new());
+        let mut header = header(EntryType::Regular, input.len() as u64);
+        archive.append_data(&mut header, path, input).expect("a file");
+        write_over(&[&BASE, &archive.into_inner().expect("an archive")], &CONFIG)
+    };
+    INTERPRETED.map(with).into_iter().flatten().next()
+}
+
+/// Saved indexes encode to what was decoded, and any index can be written over. Half of the work
+/// takes the input as the text of a page, since a mutated page would not inflate.
+pub(crate) fn saved_index(input: &[u8]) -> Accepted {
+    let mut page = DeflateEncoder::new(Vec::new(), flate2::Compression::none());
+    page.write_all(input).expect("a page");
+    let page = page.finish().expect("a page");
+    let index = [&[0][..], &(page.len() as u32).to_le_bytes(), &page].concat();
+    let index = LayerIndex::from_bytes(index.into()).expect("an index of one page");
+    write_on(vec![Arc::new(index)], &[], &CONFIG);
+
+    let bundle = Bundle::decode(input.to_vec().into(), 1)?;
+    let again = Bundle::decode(bundle.encode(), 1).expect("what was encoded");
+    assert_eq!(again.encode(), bundle.encode());
+    write_on(bundle.indexes, &[], &CONFIG)
+}
+
+/// Any bytes are refused or listed and indexed, and an index can be written over.
+pub(crate) fn layer(input: &[u8]) -> Accepted {
     for compression in [Compression::Gzip, Compression::Zstd] {
         drop(LayerIndex::read(input, compression));
     }
-    write_over(&[&BASE, &with_checksums(input)], &CONFIG);
+    let archive = with_checksums(input);
+    let list = |archive: &[u8]| LayerListing::read(archive, Compression::None, 64);
+    if let (Ok(base), Ok(top)) = (list(&BASE), list(&archive)) {
+        assert!(Listing::new([&base, &top]).0.keys().all(|path| path.starts_with('/')));
+    }
+    write_over(&[&BASE, &archive], &CONFIG)
 }
 
 /// Repairs the header checksums, or the tar parser would refuse every mutated header.
-fn with_checksums(archive: &[u8]) -> Vec<u8> {
+pub(crate) fn with_checksums(archive: &[u8]) -> Vec<u8> {
     let mut archive = archive.to_vec();
     for block in archive.chunks_exact_mut(BLOCK_BYTES) {
         let mut header = Header::from_byte_slice(block).clone();
@@ -70,30 +120,34 @@ fn with_checksums(archive: &[u8]) -> Vec<u8> {
 }
 
 /// Writes `config` over these tar archives. Unless something is refused, the layer must be sound.
-pub(crate) fn write_over(archives: &[&[u8]], config: &Config) {
+pub(crate) fn write_over(archives: &[&[u8]], config: &Config) -> Accepted {
     let index = |archive: &&[u8]| LayerIndex::read(*archive, Compression::None).map(Arc::new);
-    let Ok(indexes) = archives.iter().map(index).collect() else { return };
+    write_on(archives.iter().map(index).collect::<Result<_, _>>().ok()?, archives, config)
+}
+
+fn write_on(indexes: Vec<Arc<LayerIndex>>, archives: &[&[u8]], config: &Config) -> Accepted {
     let (filesystem, mut supplied) = (Filesystem::new(indexes), Supplied::default());
     let spec = &serde_json::json!({});
     let inputs = Inputs {
         config,
-        kernel_arguments: &[],
+        kernel_arguments: &["nosmt console=ttyS0".into()],
         architecture: "amd64",
         name: "fuzz",
         spec,
         stage: Stage::Final,
         trust: None,
     };
-    while let Ok(outcome) = layer::write(&filesystem, &inputs, &supplied) {
-        match outcome {
-            WriteOutcome::Written(layer) => return assert_sound(&layer.blob),
+    loop {
+        match layer::write(&filesystem, &inputs, &supplied).ok()? {
+            WriteOutcome::Written(layer) => {
+                assert_sound(&layer.blob);
+                return Some(());
+            }
             WriteOutcome::Needs(files) => {
                 for file in files {
                     let wanted = std::slice::from_ref(&file);
-                    let Ok(mut found) = extract(archives[file.layer], Compression::None, wanted)
-                    else {
-                        return;
-                    };
+                    let archive = *archives.get(file.layer)?;
+                    let mut found = extract(archive, Compression::None, wanted).ok()?;
                     supplied.add_base_file(file, found.remove(0));
                 }
             }
@@ -114,20 +168,4 @@ fn assert_sound(blob: &[u8]) {
         let kind = member.header().entry_type();
         assert!(seen.insert(path.clone(), kind).is_none(), "{path:?} is there twice");
     }
-}
-
-#[test]
-fn the_config_applies_to_the_base() {
-    let base = Arc::new(LayerIndex::read(&BASE[..], Compression::None).unwrap());
-    let spec = &serde_json::json!({});
-    let inputs = Inputs {
-        config: &CONFIG,
-        kernel_arguments: &[],
-        architecture: "amd64",
-        name: "fuzz",
-        spec,
-        stage: Stage::Final,
-        trust: None,
-    };
-    layer::write(&Filesystem::new(vec![base]), &inputs, &Supplied::default()).map(drop).unwrap();
 }

@@ -26,7 +26,7 @@ pub use self::files::{ImageFiles, ImagePair};
 pub use self::progress::LayerProgress;
 pub(crate) use self::progress::{Meter, Reporter};
 pub(crate) use self::saved::Slot;
-pub use self::saved::{IndexStore, SavedIndex};
+pub use self::saved::{Bundle, IndexStore, SavedIndex};
 use self::stream::stream;
 use crate::{Images, image::Layer, store::Store};
 

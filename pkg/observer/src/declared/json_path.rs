@@ -19,7 +19,8 @@ const MOST_NODES: usize = 5_000;
 /// The evaluator spells out the path of each field that it visits. This bounds their sum, in bytes.
 const LARGEST_SEARCH: usize = 16 << 20;
 
-pub(super) struct JsonPath {
+/// A path that is cheap to evaluate.
+pub struct JsonPath {
     query: JpQuery,
     /// It has a wildcard or a slice, so its value is a list however many fields match.
     gives_list: bool,
@@ -29,7 +30,7 @@ pub(super) struct JsonPath {
 impl JsonPath {
     /// Refuses the forms whose cost can grow faster than the object: `..`, unions, regular
     /// expressions, and a filter that looks at the root.
-    pub(super) fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim();
         let text =
             text.strip_prefix('{').and_then(|it| it.strip_suffix('}')).unwrap_or(text).trim();
@@ -74,7 +75,7 @@ impl JsonPath {
     }
 
     /// An obstacle's message has no subject: the caller knows the path and the object.
-    pub(super) fn select(&self, object: &Value) -> Result<Value, Obstacle> {
+    pub fn select(&self, object: &Value) -> Result<Value, Obstacle> {
         if (self.gives_list || self.has_filter) && path_bytes(object, 1) > LARGEST_SEARCH {
             let message = "cannot use a wildcard or a filter, as the object has too many fields";
             return Err(Obstacle::new(Reason::ValueTooLarge, message));

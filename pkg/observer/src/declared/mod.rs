@@ -33,6 +33,7 @@ use tokio::sync::OnceCell;
 
 use self::checksum_key::ChecksumKey;
 use self::decide::{Sources, decide};
+pub use self::json_path::JsonPath;
 use self::obstacle::{Obstacle, Reason};
 use self::pace::{Pace, is_written_by_an_observer};
 use self::read::Reading;

@@ -69,7 +69,7 @@ impl Reason {
 /// Its message goes into the status and an event. It may hold only what the spec says, and what
 /// the server told the observer's ServiceAccount.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Obstacle {
+pub struct Obstacle {
     pub(super) reason: Reason,
     pub(super) message: String,
 }

@@ -5,19 +5,20 @@ use serde_json::{Map, Value};
 
 use super::path::keys;
 
-/// See [`path`](super::path) for how its parts are named.
+/// Its parts are named by paths: keys joined by dots.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub(crate) struct Config(pub(crate) Map<String, Value>);
+pub struct Config(pub(crate) Map<String, Value>);
 
 impl Config {
-    pub(crate) fn get(&self, path: &str) -> Option<&Value> {
+    /// The value at a path.
+    pub fn get(&self, path: &str) -> Option<&Value> {
         let mut keys = keys(path).into_iter();
         let top = self.0.get(&keys.next()?)?;
         keys.try_fold(top, |value, key| value.get(key))
     }
 
     /// Sets a path. Anything but a mapping on the way there is replaced.
-    pub(crate) fn with(mut self, path: &str, value: impl Into<Value>) -> Self {
+    pub fn with(mut self, path: &str, value: impl Into<Value>) -> Self {
         set(&mut self.0, &keys(path), value.into());
         self
     }
@@ -35,7 +36,7 @@ impl Config {
     }
 
     /// A copy in which each of `paths` is as in `observed`, or gone if that lacks it.
-    pub(crate) fn replaced(&self, paths: &[&str], observed: &Self) -> Self {
+    pub fn replaced(&self, paths: &[&str], observed: &Self) -> Self {
         let mut new = self.clone();
         for path in paths {
             match observed.get(path) {

@@ -13,11 +13,12 @@ const MOST_BYTES: usize = 2 << 20;
 
 /// How a file is read and written.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Format {
+pub enum Format {
     /// Comments, order and the spelling of other entries stay.
     Yaml,
     /// Written afresh with sorted keys, as OpenShift's own observer does.
     SortedYaml,
+    /// Order and the spelling of other values stay.
     Json,
 }
 
@@ -68,25 +69,24 @@ fn too_large() -> String {
     format!("it has more than {MOST_NODES} keys and values, or {} MiB", MOST_BYTES >> 20)
 }
 
-pub(crate) struct Document<'a> {
+/// A file's text, and what it means.
+pub struct Document<'a> {
     text: &'a str,
     format: Format,
-    pub(crate) config: Config,
+    /// What the text means.
+    pub config: Config,
 }
 
 impl<'a> Document<'a> {
-    pub(crate) fn parse(text: &'a str, format: Format) -> Result<Self, String> {
+    /// Refuses a text that is not one mapping, or is too large.
+    pub fn parse(text: &'a str, format: Format) -> Result<Self, String> {
         let text = without_mark(text);
         Ok(Self { text, format, config: format.parse(text)? })
     }
 
     /// The text in which each of the `owned` paths is as in `observed`, or gone if that lacks it.
     /// `None` if the text is right as it is.
-    pub(crate) fn text_with(
-        &self,
-        owned: &[&str],
-        observed: &Config,
-    ) -> Result<Option<String>, String> {
+    pub fn text_with(&self, owned: &[&str], observed: &Config) -> Result<Option<String>, String> {
         let new = self.config.replaced(owned, observed);
         if new == self.config {
             return Ok(None);

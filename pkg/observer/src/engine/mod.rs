@@ -11,8 +11,9 @@ mod size;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use self::config::Config;
-pub(crate) use self::document::{Document, Format, checksum};
+pub use self::config::Config;
+pub(crate) use self::document::checksum;
+pub use self::document::{Document, Format};
 pub(crate) use self::plan::{ConfigMap, Plan, Workload, is_outdated};
 pub(crate) use self::size::count_nodes;
 

@@ -13,15 +13,17 @@ use super::FileKey;
 /// Changes with the layout above.
 pub(super) const FORMAT: u32 = 1;
 
-pub(super) struct Bundle {
+/// What is saved for one foundation.
+pub struct Bundle {
     /// Lowest first.
-    pub(super) indexes: Vec<Arc<LayerIndex>>,
+    pub indexes: Vec<Arc<LayerIndex>>,
     /// Files that builds needed, and whose contents the indexes lack.
     pub(super) files: BTreeMap<FileKey, Bytes>,
 }
 
 impl Bundle {
-    pub(super) fn encode(&self) -> Bytes {
+    /// The bytes to save.
+    pub fn encode(&self) -> Bytes {
         let indexes = self.indexes.iter().map(|index| &index.as_bytes()[..]);
         let files = self.files.iter().flat_map(|((layer, path), contents)| {
             [layer.as_str().as_bytes(), path.as_bytes(), contents]
@@ -35,7 +37,8 @@ impl Bundle {
         bytes.into()
     }
 
-    pub(super) fn decode(mut bytes: Bytes, layers: usize) -> Option<Self> {
+    /// `None` unless the bytes hold an index for each of `layers`, and then only whole files.
+    pub fn decode(mut bytes: Bytes, layers: usize) -> Option<Self> {
         let field = |bytes: &mut Bytes| {
             let length = bytes.try_get_u32_le().ok()? as usize;
             (length <= bytes.len()).then(|| bytes.split_to(length))

@@ -13,7 +13,8 @@ use machinist_registry::{Digest, Error, ErrorKind, Result, oci::Document};
 use serde_json::json;
 
 pub use self::artifact::SavedIndex;
-use self::{artifact::Artifact, bundle::Bundle, folder::Folder};
+pub use self::bundle::Bundle;
+use self::{artifact::Artifact, folder::Folder};
 use super::{FileKey, Transfer};
 use crate::{Client, image::Layer, store::Store};
 

@@ -1,0 +1,10 @@
+# mine
+x: &x {ssl: no}
+db: # here
+  <<: *x
+  host: |
+    a
+
+  ports:
+  - 1
+"z": 0644
