@@ -38,6 +38,9 @@ pub const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";
 
 /// Label of a node that the rollout controller updates: its pool. The agent runs on such nodes.
 pub const ROLLOUT_POOL: &str = "machinist.dev/pool";
+/// Label of a Secret, with the value `true`: it may go to nodes, although it holds a private key or
+/// a token.
+pub const FOR_NODES: &str = "machinist.dev/for-nodes";
 
 /// On a config: its [`ImageHistory`](crate::os_build::ImageHistory).
 pub const IMAGE_HISTORY: &str = "machinist/image-history";

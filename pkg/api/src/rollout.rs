@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use crate::os_build::schema;
@@ -41,7 +41,10 @@ pub struct RolloutPolicy {
     pub live: Vec<LiveRule>,
     /// Keys of Secrets that each node keeps as files under `/run`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 32))]
+    #[schemars(
+        length(max = 32),
+        extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["path"])
+    )]
     pub secrets: Vec<SecretFile>,
 }
 
@@ -147,21 +150,68 @@ pub struct SecretFile {
     #[schemars(schema_with = "schema::object_name")]
     pub secret_name: String,
     /// The key whose value the file holds.
-    #[schemars(length(min = 1, max = 253))]
+    #[schemars(length(min = 1, max = 253), pattern("^[-._a-zA-Z0-9]*$"))]
     pub key: String,
     /// The file's path, under /run.
-    #[schemars(length(min = 1, max = 1024))]
+    #[schemars(schema_with = "run_path")]
     pub path: String,
     /// The file's mode. The default is 0600.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(range(max = 0o777))]
+    #[schemars(schema_with = "secret_mode")]
     pub mode: Option<u32>,
-    /// The name of the file's owner. The default is root.
+    /// The file's owner, as a name or as an ID in quotes. The default is root.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(min = 1, max = 255))]
+    #[schemars(schema_with = "account_name")]
     pub user: Option<String>,
-    /// The name of the file's group. The default is root.
+    /// The file's group, as a name or as an ID in quotes. The default is root.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(min = 1, max = 255))]
+    #[schemars(schema_with = "account_name")]
     pub group: Option<String>,
+}
+
+fn run_path(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "string",
+        "maxLength": 255,
+        "x-kubernetes-validations": [
+            {
+                "rule": "self.startsWith('/run/')",
+                "message": "must be a path under /run, so that the value reaches no disk",
+            },
+            {
+                "rule": "!self.matches('//|/[.][.]?(/|$)|/$')",
+                "message": "must not have an empty, '.' or '..' component",
+            },
+            {
+                "rule": "!self.matches('^/run/machinist(/|$)')",
+                "message": "must not be under /run/machinist, where machinist keeps its own state",
+            },
+            {
+                "rule": "self == self.trim() && !self.matches('[[:cntrl:]]')",
+                "message": "must not have a control character, or begin or end with white space",
+            },
+        ],
+    })
+}
+
+/// The numbers that are left out are what a mode without its leading zero is likely to be.
+fn secret_mode(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "integer",
+        "x-kubernetes-validations": [{
+            "rule": "self >= 0 && self <= 511 && self != 400 && self != 404 && self != 440 && self != 444 && self != 500",
+            "message": "must be a mode from 0000 to 0777 with its leading zero, such as 0440 and not 440; in JSON, write 256 for 0400, 288 for 0440, 384 for 0600 or 416 for 0640",
+        }],
+    })
+}
+
+fn account_name(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "string",
+        "maxLength": 64,
+        "x-kubernetes-validations": [{
+            "rule": "self.matches('^[a-zA-Z0-9_][a-zA-Z0-9_.-]*[$]?$')",
+            "message": "must be the name of a user or a group, or its ID in quotes",
+        }],
+    })
 }

@@ -138,6 +138,224 @@ spec:
                 - message: must have the form host[:port]/path@sha256:<64 hexadecimal
                     digits>
                   rule: self.matches('^([a-zA-Z0-9][a-zA-Z0-9.-]*|[[][0-9a-fA-F:]+[]])(:[0-9]{1,5})?(/[a-zA-Z0-9._-]+)+@sha256:[a-f0-9]{64}$')
+              rollout:
+                description: If this is present, and the rollout controller runs,
+                  machinist updates the pool's nodes.
+                nullable: true
+                properties:
+                  canary:
+                    description: The first nodes to get each image. The others wait
+                      until those have proved it.
+                    nullable: true
+                    properties:
+                      nodes:
+                        description: How many there are. The default is 1, and 0 means
+                          none.
+                        format: uint32
+                        maximum: 5000
+                        minimum: 0
+                        nullable: true
+                        type: integer
+                      soak:
+                        description: How long they must stay healthy before any other
+                          node is updated. The default is 10m.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a length of time, such as 30s, 1h30m or
+                            7d
+                          rule: self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?$')
+                            && self != ''
+                    type: object
+                  drainTimeout:
+                    description: How long a drain may take before the node gives way
+                      to another. The default is 1h.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a length of time of at least 1s, such as 30s,
+                        1h30m or 7d
+                      rule: self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?$')
+                        && self.matches('[1-9]')
+                  live:
+                    description: The paths that may change on a running node, without
+                      a drain or a reboot.
+                    items:
+                      description: Lets some paths change on a running node.
+                      properties:
+                        path:
+                          description: A path or a glob under /etc or /var, such as
+                            /etc/chrony.conf or /etc/app/**.
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                        reload:
+                          description: The units to reload after such a change.
+                          items:
+                            maxLength: 255
+                            minLength: 1
+                            type: string
+                          maxItems: 16
+                          type: array
+                        restart:
+                          description: The units to restart after such a change.
+                          items:
+                            maxLength: 255
+                            minLength: 1
+                            type: string
+                          maxItems: 16
+                          type: array
+                      required:
+                      - path
+                      type: object
+                    maxItems: 128
+                    type: array
+                  maxStaging:
+                    description: How many nodes may pull an image at one time. The
+                      default is 10.
+                    format: uint32
+                    maximum: 1000
+                    minimum: 1
+                    nullable: true
+                    type: integer
+                  pullSecretName:
+                    description: The Secret, in the manager's namespace, with which
+                      nodes pull the pool's images.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a lowercase RFC 1123 subdomain, as in a-1.b
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                  rebootTimeout:
+                    description: How long a node may take to come back from its reboot
+                      and pass the gate. The default is 20m.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a length of time of at least 1s, such as 30s,
+                        1h30m or 7d
+                      rule: self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?$')
+                        && self.matches('[1-9]')
+                  secrets:
+                    description: Keys of Secrets that each node keeps as files under
+                      `/run`.
+                    items:
+                      description: A key of a Secret that each node keeps as a file.
+                      properties:
+                        group:
+                          description: The file's group, as a name or as an ID in
+                            quotes. The default is root.
+                          maxLength: 64
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be the name of a user or a group, or its
+                              ID in quotes
+                            rule: self.matches('^[a-zA-Z0-9_][a-zA-Z0-9_.-]*[$]?$')
+                        key:
+                          description: The key whose value the file holds.
+                          maxLength: 253
+                          minLength: 1
+                          pattern: ^[-._a-zA-Z0-9]*$
+                          type: string
+                        mode:
+                          description: The file's mode. The default is 0600.
+                          type: integer
+                          x-kubernetes-validations:
+                          - message: must be a mode from 0000 to 0777 with its leading
+                              zero, such as 0440 and not 440; in JSON, write 256 for
+                              0400, 288 for 0440, 384 for 0600 or 416 for 0640
+                            rule: self >= 0 && self <= 511 && self != 400 && self
+                              != 404 && self != 440 && self != 444 && self != 500
+                        path:
+                          description: The file's path, under /run.
+                          maxLength: 255
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a path under /run, so that the value
+                              reaches no disk
+                            rule: self.startsWith('/run/')
+                          - message: must not have an empty, '.' or '..' component
+                            rule: '!self.matches(''//|/[.][.]?(/|$)|/$'')'
+                          - message: must not be under /run/machinist, where machinist
+                              keeps its own state
+                            rule: '!self.matches(''^/run/machinist(/|$)'')'
+                          - message: must not have a control character, or begin or
+                              end with white space
+                            rule: self == self.trim() && !self.matches('[[:cntrl:]]')
+                        secretName:
+                          description: The Secret, in the manager's namespace.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a lowercase RFC 1123 subdomain, as in
+                              a-1.b
+                            rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                        user:
+                          description: The file's owner, as a name or as an ID in
+                            quotes. The default is root.
+                          maxLength: 64
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be the name of a user or a group, or its
+                              ID in quotes
+                            rule: self.matches('^[a-zA-Z0-9_][a-zA-Z0-9_.-]*[$]?$')
+                      required:
+                      - key
+                      - path
+                      - secretName
+                      type: object
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - path
+                    x-kubernetes-list-type: map
+                  windows:
+                    description: The times at which a node's drain may begin. If there
+                      are none, it may begin at any time.
+                    items:
+                      description: A weekly time at which drains may begin.
+                      properties:
+                        days:
+                          description: The days on which it opens. If there are none,
+                            it opens every day.
+                          items:
+                            description: A day of the week.
+                            enum:
+                            - Mon
+                            - Tue
+                            - Wed
+                            - Thu
+                            - Fri
+                            - Sat
+                            - Sun
+                            type: string
+                          maxItems: 7
+                          type: array
+                        end:
+                          description: When it closes. A time that is not after the
+                            start is on the next day.
+                          pattern: ^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$
+                          type: string
+                        start:
+                          description: When it opens, such as "02:00".
+                          pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
+                          type: string
+                        timeZone:
+                          description: A name from the IANA database, such as Europe/Berlin.
+                            The default is UTC.
+                          maxLength: 64
+                          minLength: 1
+                          nullable: true
+                          type: string
+                      required:
+                      - end
+                      - start
+                      type: object
+                    maxItems: 32
+                    type: array
+                type: object
               signing:
                 description: If this is present, every image is signed before its
                   digest is published.

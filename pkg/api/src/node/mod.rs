@@ -5,6 +5,8 @@
 //! same ID. The agent acts on nothing else, and makes one attempt for each ID. A request that leaves
 //! the spec is withdrawn.
 
+mod drift;
+mod secrets;
 mod status;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -13,6 +15,8 @@ use kube::{CustomResource, CustomResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::drift::*;
+pub use self::secrets::*;
 pub use self::status::*;
 use crate::period::Period;
 use crate::rollout::LiveRule;
@@ -54,6 +58,9 @@ pub struct MachineOSNodeSpec {
     /// What the agent should do now.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request: Option<Request>,
+    /// The values of the pool's Secrets, encrypted so that only this node's agent can read them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secrets: Option<SealedSecrets>,
 }
 
 /// An image that a node should run.

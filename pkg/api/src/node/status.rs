@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Cause};
+use super::{Action, Cause, Drift, SecretsStatus};
 
 /// What the node's agent last saw and did. No other agent can write it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -39,6 +39,12 @@ pub struct MachineOSNodeStatus {
     /// The host's part of the gate, from the end of an update until its Verify request is withdrawn.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub health: Option<Health>,
+    /// The agent's key, and what has become of the Secrets on the host.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secrets: Option<SecretsStatus>,
+    /// What differs on the host from the image that is in effect. It is absent if nothing does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drift: Option<Drift>,
 }
 
 impl MachineOSNodeStatus {

@@ -91,6 +91,7 @@ impl Violations {
             Some("array") => (value.is_array(), "a list"),
             Some("string") => (value.is_string(), "a string"),
             Some("boolean") => (value.is_boolean(), "true or false"),
+            Some("integer") => (value.is_i64(), "a whole number, without quotes"),
             _ => (true, ""),
         };
         if !has_type {
@@ -107,6 +108,7 @@ impl Violations {
             Value::Object(fields) => self.object(field, fields, schema),
             Value::Array(items) => self.list(field, items, schema),
             Value::String(text) => self.text(field, text, schema),
+            Value::Number(number) => self.number(field, number.as_f64(), schema),
             _ => {}
         }
         // The rules may rely on the rest of the schema.
@@ -190,6 +192,18 @@ impl Violations {
         }
     }
 
+    fn number(&mut self, field: &str, number: Option<f64>, schema: &JSONSchemaProps) {
+        match (number, schema.minimum, schema.maximum) {
+            (Some(number), Some(least), _) if number < least => {
+                self.add(field, format!("must be at least {least}"));
+            }
+            (Some(number), _, Some(most)) if number > most => {
+                self.add(field, format!("must be at most {most}"));
+            }
+            _ => {}
+        }
+    }
+
     fn size(&mut self, field: &str, size: usize, [least, most]: [Option<i64>; 2], unit: &str) {
         let size = i64::try_from(size).unwrap_or(i64::MAX);
         match (least, most) {
@@ -218,18 +232,27 @@ mod tests {
             match keyword.as_str() {
                 "properties" => value.as_object().unwrap().values().for_each(assert_understood),
                 "items" | "additionalProperties" => assert_understood(value),
-                "type" => assert!(is_among(&["object", "array", "string", "boolean"]), "{schema}"),
+                "type" => {
+                    let types = ["object", "array", "string", "boolean", "integer"];
+                    assert!(is_among(&types), "{schema}");
+                }
+                // The bounds say all that the format does.
+                "format" if value == "uint32" => assert!(schema["maximum"].is_number(), "{schema}"),
                 "format" => assert!(is_among(&["byte"]), "{schema}"),
                 "pattern" => assert!(rules::matches(value.as_str().unwrap(), "").is_some()),
                 "x-kubernetes-validations" => {
-                    let sample = if schema["type"] == "string" { json!("") } else { json!({}) };
+                    let sample = match schema["type"].as_str() {
+                        Some("string") => json!(""),
+                        Some("integer") => json!(0),
+                        _ => json!({}),
+                    };
                     for rule in value.as_array().unwrap() {
                         let rule = rule["rule"].as_str().unwrap();
                         assert!(rules::holds(rule, &sample).is_some(), "{rule}");
                     }
                 }
                 "default" | "description" | "enum" | "maxItems" | "maxLength" | "minItems"
-                | "minLength" | "nullable" | "required" | "title" => {}
+                | "minLength" | "maximum" | "minimum" | "nullable" | "required" | "title" => {}
                 "x-kubernetes-list-map-keys"
                 | "x-kubernetes-list-type"
                 | "x-kubernetes-map-type" => {}

@@ -19,6 +19,16 @@ fn term_holds(term: &str, value: &Value) -> Option<bool> {
         let expected = format!("oldSelf.?{}.orValue({other})]", field.strip_prefix("self.")?);
         return (kept == expected).then_some(select(field, value)? == select(other, value)?);
     }
+    if let Some(number) = value.as_i64() {
+        let (operator, other) = term.strip_prefix("self ")?.split_once(' ')?;
+        let other: i64 = other.parse().ok()?;
+        return match operator {
+            "!=" => Some(number != other),
+            "<=" => Some(number <= other),
+            ">=" => Some(number >= other),
+            _ => None,
+        };
+    }
     let text = value.as_str()?;
     if term == "self == self.trim()" {
         return Some(text == text.trim());

@@ -94,6 +94,28 @@ impl Credentials {
         }
     }
 
+    /// Only the login for `reference`, as the login of its registry.
+    pub fn only_for(&self, reference: &Reference) -> Self {
+        let login = self.login(reference).cloned();
+        Self { logins: login.map(|it| (reference.registry().to_owned(), it)).into_iter().collect() }
+    }
+
+    /// Drops each login whose password or token `other` has too, under whatever key.
+    pub fn remove_shared_with(&mut self, other: &Self) {
+        let is_same = |one: &str, other: &str| !one.is_empty() && one == other;
+        self.logins.retain(|_, login| {
+            !other.logins.values().any(|it| {
+                is_same(&it.password, &login.password)
+                    || is_same(&it.identity_token, &login.identity_token)
+            })
+        });
+    }
+
+    /// Whether there is no login at all.
+    pub fn is_empty(&self) -> bool {
+        self.logins.is_empty()
+    }
+
     /// Expands wildcard keys for a tool that reads keys literally, as buildah does. Each host that
     /// `text` mentions gets a copy of the entries that cover it.
     pub fn with_hosts_in(&self, text: &str) -> Self {

@@ -1,9 +1,10 @@
 //! All of an informer but its type. The daemon watches dozens of types, and a copy of the store
 //! and the feed for each would be a twentieth of its resident memory.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use kube::core::ObjectMeta;
 use parking_lot::{Mutex, RwLock};
@@ -28,6 +29,7 @@ pub(super) fn typed_event<K: Object>(event: &Event<dyn Cached>) -> Option<Event<
 }
 
 type Handler = Box<dyn Fn(&Event<dyn Cached>) + Send>;
+type Transform = Box<dyn Fn(&mut dyn Any) + Send + Sync>;
 
 /// Somebody who wants to know when one object may have changed.
 pub(super) struct Follower {
@@ -38,6 +40,7 @@ pub(super) struct Follower {
 pub(super) struct Cache {
     pub(super) status: CacheStatus,
     pub(super) store: RwLock<Store>,
+    pub(super) transform: OnceLock<Transform>,
     /// Held across a change and its events, so that a late handler misses nothing and sees nothing twice.
     handlers: Mutex<BTreeMap<u64, Handler>>,
     followers: Mutex<BTreeMap<(Key, u64), Follower>>,
@@ -45,8 +48,8 @@ pub(super) struct Cache {
 
 impl Cache {
     pub(super) fn new(status: CacheStatus) -> Arc<Self> {
-        let (store, handlers, followers) = Default::default();
-        Arc::new(Self { status, store, handlers, followers })
+        let (store, transform, handlers, followers) = Default::default();
+        Arc::new(Self { status, store, transform, handlers, followers })
     }
 
     pub(super) fn subscribe(self: &Arc<Self>, handler: Handler) -> Subscription {

@@ -66,6 +66,16 @@ impl Feed {
         self.cache.wake_all_followers();
     }
 
+    fn read(&self, json: &RawValue) -> (Key, Decoded) {
+        let (key, mut decoded) = (self.decode)(&self.resource, json);
+        if let Some(transform) = self.cache.transform.get()
+            && let Some(object) = decoded.as_mut().ok().and_then(Arc::get_mut)
+        {
+            transform(object);
+        }
+        (key, decoded)
+    }
+
     fn advance(&self, state: CacheState, version: &str) {
         self.cache.status.watch.send_modify(|watch| {
             watch.state = state;
@@ -81,7 +91,7 @@ impl Sink for Feed {
     }
 
     fn listed(&mut self, object: &RawValue) {
-        let (key, object) = (self.decode)(&self.resource, object);
+        let (key, object) = self.read(object);
         let object = object.map(|object| self.cache.store.read().reuse(&key, object));
         self.listed.insert(key, object);
     }
@@ -98,13 +108,13 @@ impl Sink for Feed {
     }
 
     fn changed(&mut self, object: &RawValue, version: &str) {
-        let (key, object) = (self.decode)(&self.resource, object);
+        let (key, object) = self.read(object);
         self.cache.update(|store, events| store.apply(key, object, events));
         self.advance(CacheState::Synced, version);
     }
 
     fn deleted(&mut self, object: &RawValue, version: &str) {
-        let (key, object) = (self.decode)(&self.resource, object);
+        let (key, object) = self.read(object);
         self.cache.update(|store, events| store.delete(&key, object.ok(), events));
         self.advance(CacheState::Synced, version);
     }

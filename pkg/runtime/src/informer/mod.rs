@@ -103,6 +103,15 @@ impl<K: Object> Informer<K> {
         Index { position, informer: self.clone() }
     }
 
+    /// Lets `transform` drop parts of each object before it is cached, to save memory. Everyone who
+    /// shares the informer sees the result. Call it before the informers start; only the first call
+    /// counts.
+    pub fn set_transform(&self, transform: fn(&mut K)) {
+        self.cache.transform.get_or_init(|| {
+            Box::new(move |object| object.downcast_mut().into_iter().for_each(transform))
+        });
+    }
+
     /// Calls `handler` for everything that is cached, then for each change, until the subscription is dropped.
     ///
     /// Handlers run on the informer's task. They may read any cache, but must not block or add handlers.
