@@ -3,6 +3,7 @@
 #![warn(missing_docs)]
 
 mod admin;
+mod agent;
 mod cleanup;
 mod crds;
 mod flags;
@@ -10,6 +11,7 @@ mod start;
 mod webhook;
 
 use std::io;
+use std::pin::Pin;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -32,6 +34,10 @@ enum Command {
         after_help = "Example:\n  machinist start --controllers render,build --base-image quay.io/fedora/fedora-bootc:42"
     )]
     Start(Box<start::Args>),
+
+    /// Update this node's host as the rollout controller asks, as the chart's DaemonSet does
+    #[command(after_help = "Example:\n  machinist agent --node-name worker-1")]
+    Agent(Box<agent::Args>),
 
     /// Run the admission webhook alone, as the resource-override operator's pods do
     #[command(after_help = "Example:\n  machinist webhook --namespace machinist")]
@@ -56,17 +62,26 @@ enum Command {
     },
 }
 
+fn main() -> ExitCode {
+    match Cli::parse().command {
+        Command::Start(args) => on_threads(Box::pin(async { finish(start::run(*args).await) })),
+        // The agent can enter the host only while the process has one thread.
+        Command::Agent(args) => finish(agent::run(*args)),
+        Command::Webhook(args) => on_threads(Box::pin(async { finish(webhook::run(*args).await) })),
+        Command::Cleanup(args) => on_threads(Box::pin(async { finish(cleanup::run(*args).await) })),
+        Command::Crds(args) => finish(crds::text(&args).and_then(|text| print(text.as_bytes()))),
+        Command::Admin(command) => on_threads(Box::pin(command.run())),
+        Command::Completions { shell } => finish(print(&completions(shell))),
+    }
+}
+
 // The work is mostly waiting. A thread for each core of a large node would only cost memory.
 #[tokio::main(worker_threads = 2)]
-async fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
-        Command::Start(args) => start::run(*args).await,
-        Command::Webhook(args) => webhook::run(*args).await,
-        Command::Cleanup(args) => cleanup::run(*args).await,
-        Command::Crds(args) => crds::text(&args).and_then(|text| print(text.as_bytes())),
-        Command::Admin(command) => return command.run().await,
-        Command::Completions { shell } => print(&completions(shell)),
-    };
+async fn on_threads(work: Pin<Box<dyn Future<Output = ExitCode>>>) -> ExitCode {
+    work.await
+}
+
+fn finish(outcome: anyhow::Result<()>) -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     // Once there is a log, it may be JSON, and its reader wants the last line to be so too.
     match tracing::dispatcher::has_been_set() {

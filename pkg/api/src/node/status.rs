@@ -12,6 +12,9 @@ pub struct MachineOSNodeStatus {
     /// Why the agent cannot update this host, such as a missing bootc.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unsupported: Option<Cause>,
+    /// What an administrator should know about this host. None of it holds an update back.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<Cause>,
     /// The kernel's ID of the boot that this status describes.
     #[serde(rename = "bootID", skip_serializing_if = "String::is_empty")]
     pub boot_id: String,
@@ -112,8 +115,11 @@ pub struct Plan {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Health {
-    /// Whether systemd has finished starting the host.
+    /// Whether systemd has finished starting the host, and no unit is between restarts.
     pub is_started: bool,
+    /// Until then: the services that are still starting or restarting.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub starting_units: Vec<String>,
     /// The units that have failed, and had not before the update.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub newly_failed_units: Vec<String>,

@@ -1,0 +1,5 @@
+//! bootc's stable command line.
+
+mod status;
+
+pub use self::status::Deployments;
