@@ -32,6 +32,10 @@ pub const NODE_DESIRED_IMAGE: &str = "machineconfiguration.openshift.io/desiredI
 pub const NODE_CURRENT_CONFIG: &str = "machineconfiguration.openshift.io/currentConfig";
 /// On a node: the rendered MachineConfig that it should have.
 pub const NODE_DESIRED_CONFIG: &str = "machineconfiguration.openshift.io/desiredConfig";
+/// On a node: `Done`, `Working` or `Degraded`.
+pub const NODE_STATE: &str = "machineconfiguration.openshift.io/state";
+/// On a node: why it is degraded.
+pub const NODE_REASON: &str = "machineconfiguration.openshift.io/reason";
 
 /// Label of a node: its architecture, such as `amd64`.
 pub const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";
@@ -41,6 +45,12 @@ pub const ROLLOUT_POOL: &str = "machinist.dev/pool";
 /// Label of a Secret, with the value `true`: it may go to nodes, although it holds a private key or
 /// a token.
 pub const FOR_NODES: &str = "machinist.dev/for-nodes";
+/// On a node that has [`ROLLOUT_POOL`]: its latest slot, and whether the rollout controller has cordoned it.
+pub const SLOT: &str = "machinist.dev/slot";
+/// On a pool: its [`RolloutRecord`](crate::rollout::RolloutRecord).
+pub const ROLLOUT: &str = "machinist.dev/rollout";
+/// On a pool: each new value asks to try its target, and its failed nodes, again.
+pub const RETRY: &str = "machinist.dev/retry";
 
 /// On a config: its [`ImageHistory`](crate::os_build::ImageHistory).
 pub const IMAGE_HISTORY: &str = "machinist/image-history";
@@ -53,7 +63,8 @@ pub const IMAGE_LOG: &str = "machinist/image-log";
 pub const EXACT_MODES: &str = "machinist/exact-modes";
 /// On a render: its [`SourceHashes`](crate::os_build::SourceHashes).
 pub const SOURCE_HASHES: &str = "machinist/source-hashes";
-/// On a BootcNodePool: see [`BootcNodePool::handed_over`](crate::bootc::BootcNodePool::handed_over).
+/// On a BootcNodePool, or a pool with a rollout: see
+/// [`BootcNodePool::handed_over`](crate::bootc::BootcNodePool::handed_over).
 pub const HANDED_OVER: &str = "machinist/handed-over";
 /// On a Job: the image that its stage `configs` starts from.
 pub const PROVISIONAL_IMAGE: &str = "machinist/provisional-image";

@@ -1,10 +1,13 @@
-//! `spec.rollout` of a MachineOSPolicy.
+//! `spec.rollout` of a MachineOSPolicy, and what the rollout controller stores on a pool.
+
+mod record;
 
 use std::time::Duration;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+pub use self::record::*;
 use crate::os_build::schema;
 use crate::period::Period;
 
@@ -23,6 +26,13 @@ pub struct RolloutPolicy {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "Period::positive_schema")]
     pub drain_timeout: Option<Period>,
+    /// Whether a drain evicts pods that no controller would create again. If not, they block it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub evict_unmanaged_pods: bool,
+    /// Whether a drain evicts pods that have an emptyDir on disk, whose data is then lost. If not,
+    /// they block it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub delete_empty_dir_data: bool,
     /// How long a node may take to come back from its reboot and pass the gate. The default is 20m.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "Period::positive_schema")]

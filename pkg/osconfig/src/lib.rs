@@ -38,6 +38,7 @@ mod select;
 mod spec_hashes;
 #[cfg(test)]
 mod tests;
+mod windows;
 
 pub use architecture::{node_architecture, selected_architecture};
 pub use containerfile::check_containerfile;
@@ -50,3 +51,4 @@ pub use machinist_ignition::{FieldPath, Segment};
 pub use render::{Defaults, MAX_RENDERED_BYTES, Rendered, render};
 pub use select::{is_render, parse_selector, rendered_for, select, selector, selects};
 pub use spec_hashes::spec_hashes;
+pub use windows::{Opening, Schedule};

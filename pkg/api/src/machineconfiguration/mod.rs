@@ -36,6 +36,24 @@ pub const OS_IMAGE_OVERRIDDEN_ANNOTATION: &str =
 pub const RENDER_DEGRADED: &str = "RenderDegraded";
 /// The pool condition that lists the Ignition keys that were ignored. Absent if there are none.
 pub const RENDER_WARNING: &str = "RenderWarning";
+/// The pool condition that says whether the render is up to date. Only a pool whose nodes the
+/// rollout controller updates has it, since `Ready` then describes the nodes.
+pub const RENDERED: &str = "Rendered";
+/// The reason of a pool that is stalled because it cannot be rendered.
+pub const RENDER_FAILED: &str = "RenderFailed";
+/// The pool condition that is true while every node runs the image of all that is declared.
+pub const UPDATED: &str = "Updated";
+/// The pool condition that is true while nodes are on their way to an image.
+pub const UPDATING: &str = "Updating";
+/// The pool condition that is true while a node's update has failed.
+pub const NODE_DEGRADED: &str = "NodeDegraded";
+/// The pool condition that is true while its render, its build or its rollout has failed.
+pub const DEGRADED: &str = "Degraded";
+/// The pool condition that names the nodes that machinist cannot update. Absent if there are none.
+pub const NODES_LEFT_ALONE: &str = "NodesLeftAlone";
+/// The pool conditions that the rollout controller alone writes.
+pub const ROLLOUT_CONDITIONS: [&str; 5] =
+    [UPDATED, UPDATING, NODE_DEGRADED, DEGRADED, NODES_LEFT_ALONE];
 
 pub(crate) fn crds() -> Vec<CustomResourceDefinition> {
     let mut crds = vec![MachineConfig::crd(), MachineConfigPool::crd(), ControllerConfig::crd()];

@@ -1,12 +1,13 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::CustomResource;
-use schemars::JsonSchema;
+use kube::core::Selector;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{RENDER_DEGRADED, or_default};
-use crate::conditions::{self, READY, STALLED, Update};
+use super::{RENDER_DEGRADED, RENDER_FAILED, RENDERED, ROLLOUT_CONDITIONS, or_default};
+use crate::conditions::{self, READY, RECONCILING, STALLED, Update};
 
 /// Which MachineConfigs and nodes belong to the pool.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -24,10 +25,13 @@ use crate::conditions::{self, READY, STALLED, Update};
     printcolumn = r#"{"name":"RenderDegraded","type":"string","jsonPath":".status.conditions[?(@.type==\"RenderDegraded\")].status"}"#,
     printcolumn = r#"{"name":"BuildDegraded","type":"string","jsonPath":".status.conditions[?(@.type==\"ImageBuildDegraded\")].status"}"#,
     printcolumn = r#"{"name":"Paused","type":"boolean","jsonPath":".spec.paused"}"#,
+    printcolumn = r#"{"name":"Nodes","type":"integer","priority":1,"jsonPath":".status.machineCount"}"#,
+    printcolumn = r#"{"name":"Updated","type":"integer","priority":1,"jsonPath":".status.updatedMachineCount"}"#,
+    printcolumn = r#"{"name":"Degraded","type":"integer","priority":1,"jsonPath":".status.degradedMachineCount"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(default, rename_all = "camelCase")]
-#[schemars(transform = crate::schema::unused_fields(&["maxUnavailable", "pinnedImageSets"]))]
+#[schemars(transform = crate::schema::unused_fields(&["pinnedImageSets"]))]
 pub struct MachineConfigPoolSpec {
     /// The render that the pool's machines should have. The render controller writes it.
     #[serde(deserialize_with = "or_default")]
@@ -35,6 +39,11 @@ pub struct MachineConfigPoolSpec {
     /// Selects the MachineConfigs to merge. It must not be empty.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub machine_config_selector: Option<LabelSelector>,
+    /// How many nodes may be unavailable during a rollout: a number, or a percentage such as "10%".
+    /// The default is 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "any_value")]
+    pub max_unavailable: Option<Value>,
     /// Selects the pool's nodes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_selector: Option<LabelSelector>,
@@ -44,6 +53,34 @@ pub struct MachineConfigPoolSpec {
     /// Holds new images back from the pool's nodes. Rendering goes on.
     #[serde(deserialize_with = "or_default")]
     pub paused: bool,
+}
+
+/// A pool with any value here is stored and rendered. Only its rollout needs a valid one.
+fn any_value(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"nullable": true, "x-kubernetes-preserve-unknown-fields": true})
+}
+
+impl MachineConfigPoolSpec {
+    /// `maxUnavailable` for a pool of this size. As in OpenShift, a percentage rounds down, and the
+    /// result is at least 1.
+    pub fn max_unavailable(&self, nodes: usize) -> Result<usize, String> {
+        let Some(written) = &self.max_unavailable else { return Ok(1) };
+        let percent = written.as_str().and_then(|text| text.strip_suffix('%')?.parse::<u64>().ok());
+        let share = percent.filter(|it| *it <= 100).map(|it| it * nodes as u64 / 100);
+        match written.as_u64().or(share) {
+            Some(count) => Ok(usize::try_from(count).unwrap_or(usize::MAX).max(1)),
+            None => Err(format!(
+                "spec.maxUnavailable: {:.40} is neither a whole number nor a percentage from \"0%\" \
+                 to \"100%\"",
+                written.to_string()
+            )),
+        }
+    }
+
+    /// What selects the nodes to update. As in OpenShift, an empty selector selects none.
+    pub fn rollout_selector(&self) -> Option<Selector> {
+        Selector::try_from(self.node_selector.clone()?).ok().filter(|it| !it.selects_all())
+    }
 }
 
 /// A rendered MachineConfig and its inputs.
@@ -86,12 +123,12 @@ pub struct OsImageStream {
     pub name: String,
 }
 
-/// The state of the pool. Only a node controller, such as OpenShift's, writes the counts.
+/// The state of the pool. Only the rollout controller, or OpenShift's node controller, writes the counts.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
 pub struct MachineConfigPoolStatus {
-    /// Ready, Reconciling and Stalled, which describe rendering; RenderDegraded, ImageBuildDegraded and other controllers' conditions.
+    /// Ready, Reconciling and Stalled, which describe rendering and, with a rollout, the nodes; RenderDegraded, ImageBuildDegraded and other controllers' conditions.
     pub conditions: Vec<Condition>,
     /// The render that all of the pool's machines have.
     pub configuration: Configuration,
@@ -154,7 +191,7 @@ impl MachineConfigPool {
     /// OpenShift's render controller writes no `Ready` condition. A pool without that condition is
     /// ready if it names a render and is not `RenderDegraded`.
     pub fn is_ready(&self) -> bool {
-        match self.condition(READY) {
+        match self.condition(RENDERED).or(self.condition(READY)) {
             Some(ready) => ready.is_true() && self.is_observed(),
             None => !self.spec.configuration.name.is_empty() && self.stalled().is_none(),
         }
@@ -162,12 +199,45 @@ impl MachineConfigPool {
 
     /// Why the pool cannot be rendered until somebody changes something.
     pub fn stalled(&self) -> Option<&str> {
+        if let Some(rendered) = self.condition(RENDERED) {
+            let has_failed = self.is_observed() && rendered.reason == RENDER_FAILED;
+            return has_failed.then_some(&rendered.message);
+        }
         let condition = match self.condition(READY) {
             Some(_) if !self.is_observed() => return None,
             Some(_) => self.condition(STALLED)?,
             None => self.condition(RENDER_DEGRADED)?,
         };
         condition.is_true().then_some(&condition.message)
+    }
+
+    /// Whether the render controller has said that it is about to render the pool.
+    pub fn is_rendering(&self) -> bool {
+        match self.condition(RENDERED) {
+            Some(rendered) => !rendered.is_true() && rendered.reason != RENDER_FAILED,
+            None => self.condition(RECONCILING).is_some_and(Condition::is_true),
+        }
+    }
+
+    /// Whether the counts and the conditions about nodes are the rollout controller's.
+    pub fn has_rollout_status(&self) -> bool {
+        self.condition(RENDERED).is_some()
+    }
+
+    /// Removes what the rollout controller wrote from this copy's status, and returns the merge
+    /// patch that does the same on the server.
+    pub fn remove_rollout_status(&mut self) -> Value {
+        for type_ in ROLLOUT_CONDITIONS.into_iter().chain([RENDERED]) {
+            self.remove_condition(type_);
+        }
+        let mut patch = self.conditions_patch();
+        for count in
+            ["machine", "updatedMachine", "readyMachine", "unavailableMachine", "degradedMachine"]
+        {
+            patch["status"][format!("{count}Count")] = Value::Null;
+        }
+        patch["status"]["configuration"] = Value::Null;
+        patch
     }
 
     fn is_observed(&self) -> bool {

@@ -6,6 +6,7 @@
 //! the spec is withdrawn.
 
 mod drift;
+mod progress;
 mod secrets;
 mod status;
 
@@ -16,6 +17,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::drift::*;
+pub use self::progress::*;
 pub use self::secrets::*;
 pub use self::status::*;
 use crate::period::Period;
@@ -61,6 +63,45 @@ pub struct MachineOSNodeSpec {
     /// The values of the pool's Secrets, encrypted so that only this node's agent can read them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secrets: Option<SealedSecrets>,
+    /// The UID of the object that this spec was written to. A restored backup has another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub written_for: Option<String>,
+    /// The last image that the node ran without a failure. It returns to this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous: Option<Target>,
+    /// Whether the node goes to its target because another image has failed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_returning: bool,
+    /// The node's latest turn to be disrupted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slot: Option<Slot>,
+    /// When the node must have answered the request, and passed the gate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Time>,
+    /// What the gate compares the updated node with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<Baseline>,
+    /// The image that failed on this node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Failure>,
+    /// The attempts at the target that failed through no fault of the image.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backoff: Option<Backoff>,
+    /// The pool's `round` when the node last failed. A later round lets it try again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub round: Option<i64>,
+}
+
+impl MachineOSNode {
+    /// Whether the spec comes from a backup, and so describes a drain that may have been undone.
+    pub fn is_restored(&self) -> bool {
+        self.spec.written_for.is_some() && self.spec.written_for != self.metadata.uid
+    }
+
+    /// The request that the agent may act on.
+    pub fn request(&self) -> Option<&Request> {
+        self.spec.request.as_ref().filter(|_| !self.is_restored())
+    }
 }
 
 /// An image that a node should run.
@@ -131,6 +172,8 @@ pub struct Request {
     /// ApplyLive: apply the target to the running node, and stage it for the next boot.
     /// Verify: the controller has seen the node on the target, so stop its rollback timer, and keep
     /// reporting its health.
+    /// Cancel: answer once no earlier request can take effect.
+    /// Release: the node leaves the rollout, so remove its secret files, and then do as for Cancel.
     pub action: Action,
     /// With Prepare and ApplyLive: the policy's `rollout.live`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -155,6 +198,8 @@ pub enum Action {
     Reboot,
     ApplyLive,
     Verify,
+    Cancel,
+    Release,
 }
 
 pub(crate) fn crds() -> Vec<CustomResourceDefinition> {
