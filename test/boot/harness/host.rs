@@ -1,13 +1,17 @@
 //! A host that is installed from an image, updated and rolled back.
 
+use std::fmt::Display;
+use std::path::PathBuf;
 use std::process::Command;
 
-use machinist_harness::{output, repository_root, scratch_dir};
+use machinist_harness::{eventually_within, output, repository_root, scratch_dir, tool};
+use serde_json::Value;
 use tempfile::TempDir;
 
-use super::machine::Machine;
-use super::site::Image;
-use super::{Key, Output, Site, base_path, kernel_arguments, quote};
+use super::machine::{Machine, step_timeout};
+use super::node::Node;
+use super::pool::text;
+use super::{Image, Key, NODE, OS_NODE, Output, Site, base_path, programs, quote};
 
 /// The root filesystem, and settings that make an emulated boot cheaper.
 const INSTALLER_ARGUMENTS: &str = "root=/dev/vda rw quiet panic=-1 mitigations=off norandmaps \
@@ -17,10 +21,11 @@ const INSTALLER_ARGUMENTS: &str = "root=/dev/vda rw quiet panic=-1 mitigations=o
 /// or badly: see [`assert_healthy`](Self::assert_healthy).
 pub(crate) struct Host {
     machine: Machine,
-    booted: Image,
-    rollback: Option<Image>,
+    boots: u32,
+    node: Option<Node>,
     ports: Vec<u16>,
-    dir: TempDir,
+    disk: PathBuf,
+    _dir: TempDir,
 }
 
 impl Host {
@@ -29,55 +34,137 @@ impl Host {
         let dir = scratch_dir();
         let disk = dir.path().join("disk.img");
         output(Command::new("cp").arg("--sparse=always").arg(base_path("disk.img")).arg(&disk));
-        let installer = kernel_arguments::split(INSTALLER_ARGUMENTS);
-        let arguments = kernel_arguments::apply(&installer, &[], &image.kernel_arguments);
+        // The base is made faster without a journal, but a host needs one to survive a power cut.
+        output(Command::new(tool("tune2fs")).args(["-J", "size=16"]).arg(&disk));
         let script = format!(
-            "mount --mkdir -o loop /run/host/disk.img /run/disk; {}; umount /run/disk",
-            deploy_command("/run/disk", image, &arguments)
+            "mount --mkdir -o loop /run/host/disk.img /run/disk
+            /run/harness/thin-bootc install /run/disk {} '{INSTALLER_ARGUMENTS}'
+            umount /run/disk",
+            image.reference
         );
         output(
             Command::new(repository_root().join("hack/in-root"))
                 .arg(base_path("root"))
-                .arg("--bind")
-                .arg(dir.path())
-                .args(["/run/host", "bash", "-ec", &script]),
+                .args(["--bind".as_ref(), dir.path(), "/run/host".as_ref()])
+                .args(["--bind".as_ref(), programs::folder(), "/run/harness".as_ref()])
+                .args(["bash", "-ec", &script]),
         );
 
         let ports = site.ports();
         let machine = Machine::start(&disk, &ports).await;
-        let mut host = Self { machine, booted: image.clone(), rollback: None, ports, dir };
+        let mut host = Self { machine, boots: 1, node: None, ports, disk, _dir: dir };
         host.wait_started().await;
+        let registry =
+            format!("[[registry]]\nlocation = \"{}\"\ninsecure = true", site.registry.host());
+        host.run(&format!("echo '{registry}' >/etc/containers/registries.conf.d/site.conf")).await;
         host
     }
 
-    /// Has the host pull an image from the registry, stage it, and reboot into it.
+    /// Makes the host the node [`NODE`] of the site's pool. The agent runs from now on.
+    pub(crate) async fn join(&mut self, site: &Site) {
+        let node = Node::create(site).await;
+        self.run(&node.script_that_starts_the_agent().await).await;
+        self.node = Some(node);
+        self.wait_started().await;
+    }
+
+    /// Switches to an image as an administrator would, and reboots into it.
     pub(crate) async fn update(&mut self, image: &Image) {
-        let mut current = self.machine.kernel_arguments.clone();
-        current.retain(|argument| !argument.starts_with("ostree="));
-        let arguments = kernel_arguments::apply(
-            &current,
-            &self.booted.kernel_arguments,
-            &image.kernel_arguments,
-        );
-        // The importer does not remount /sysroot itself.
-        let script =
-            format!("mount -o remount,rw /sysroot; {}", deploy_command("/", image, &arguments));
-        self.run(&format!("unshare --mount bash -ec {}", quote(&script))).await;
-        self.rollback = Some(std::mem::replace(&mut self.booted, image.clone()));
+        self.run(&format!("bootc switch {}", image.reference)).await;
         self.reboot().await;
+        // A deployment that ostree could not finish leaves the host on its old image.
+        assert_eq!(self.booted().await, image.reference);
     }
 
     /// Reboots into the other deployment. So a second rollback goes forward again.
     pub(crate) async fn roll_back(&mut self) {
-        std::mem::swap(&mut self.booted, self.rollback.as_mut().expect("an earlier update"));
-        self.run("ostree admin set-default 1").await;
+        let status = self.bootc_status().await;
+        self.run("bootc rollback").await;
         self.reboot().await;
+        assert_eq!(
+            self.booted().await,
+            text(&status["status"]["rollback"]["image"]["image"]["image"])
+        );
     }
 
     pub(crate) async fn reboot(&mut self) {
         self.machine.power_off().await;
-        self.machine = Machine::start(&self.dir.path().join("disk.img"), &self.ports).await;
-        self.wait_started().await;
+        self.power_on().await;
+    }
+
+    /// Stops the host without a shutdown, and starts it again.
+    pub(crate) async fn cut_power(&mut self) {
+        self.machine.cut_power(&self.disk);
+        self.power_on().await;
+    }
+
+    /// Repeats `probe` until it gives `Ok`, and starts the host again whenever it reboots itself.
+    pub(crate) async fn until<T, E: Display>(
+        &mut self,
+        what: &str,
+        mut probe: impl AsyncFnMut() -> Result<T, E>,
+    ) -> T {
+        let first_boot = self.boots;
+        // Each boot has a time limit of its own.
+        loop {
+            let found = eventually_within(step_timeout() * 2, what, async || {
+                if self.machine.is_off() { Ok(None) } else { probe().await.map(Some) }
+            });
+            if let Some(value) = found.await {
+                return value;
+            }
+            assert!(self.boots < first_boot + 4, "the host keeps rebooting before {what}");
+            self.power_on().await;
+        }
+    }
+
+    /// Waits [`until`](Self::until) the host's MachineOSNode passes `check`, and gives it.
+    pub(crate) async fn wait_node(
+        &mut self,
+        site: &Site,
+        what: &str,
+        check: impl Fn(&Value) -> bool,
+    ) -> Value {
+        self.until(what, async || {
+            let node = site.cluster.get_opt(OS_NODE, NODE).await.unwrap_or_default();
+            if check(&node) {
+                return Ok(node);
+            }
+            Err(format!("{:#} {:#}", node["spec"], node["status"]))
+        })
+        .await
+    }
+
+    /// Waits for the end of a rollout that puts this image into effect, with or without a reboot.
+    pub(crate) async fn wait_updated(&mut self, site: &Site, image: &Image) -> Value {
+        self.wait_node(site, &format!("the node runs {}", image.reference), |node| {
+            let (spec, status) = (&node["spec"], &node["status"]);
+            let in_effect = status.get("applied").unwrap_or(&status["booted"]);
+            spec["step"] == "Idle"
+                && spec["target"]["reference"] == image.reference
+                && in_effect["reference"] == image.reference
+        })
+        .await
+    }
+
+    /// How often the host has booted.
+    pub(crate) fn boots(&self) -> u32 {
+        self.boots
+    }
+
+    /// The reference of the image that the kernel was started in. Neither bootc nor the agent is
+    /// asked.
+    pub(crate) async fn booted(&mut self) -> String {
+        let script = "for root in /sysroot/ostree/deploy/default/deploy/*/; do
+                if [[ $root -ef / && $(<${root%/}.origin) =~ registry:([[:graph:]]*) ]]; then
+                    echo ${BASH_REMATCH[1]}
+                fi
+            done";
+        self.run(script).await
+    }
+
+    pub(crate) async fn bootc_status(&mut self) -> Value {
+        serde_json::from_str(&self.run("bootc status --json --format-version=1").await).unwrap()
     }
 
     /// Runs a Bash script as root, with `set -e -o pipefail`. It must succeed. Gives its standard
@@ -90,7 +177,8 @@ impl Host {
 
     /// [`run`](Self::run), where the script may fail.
     pub(crate) async fn try_run(&mut self, script: &str) -> Output {
-        self.machine.run(script).await
+        let output = self.machine.run(script).await;
+        output.unwrap_or_else(|| panic!("the guest stopped during: {script}"))
     }
 
     /// The text of a file, without trailing newlines, or `None` if nothing is at that path.
@@ -130,18 +218,24 @@ impl Host {
         }
     }
 
-    async fn wait_started(&mut self) {
-        self.try_run("systemctl is-system-running --wait").await;
-        // A deployment that ostree could not finish leaves the host on its old image.
-        let arguments = &self.machine.kernel_arguments;
-        let link = arguments.iter().find_map(|argument| argument.strip_prefix("ostree=")).unwrap();
-        let origin = self.run(&format!("cat $(realpath /sysroot{link}).origin")).await;
-        let expected = &self.booted.reference;
-        assert!(origin.contains(expected), "the host should run {expected}, but runs:\n{origin}");
+    async fn power_on(&mut self) {
+        if let Some(node) = &self.node {
+            node.report_down().await;
+        }
+        self.machine = Machine::start(&self.disk, &self.ports).await;
+        self.boots += 1;
+        self.wait_started().await;
     }
-}
 
-fn deploy_command(sysroot: &str, image: &Image, arguments: &[String]) -> String {
-    let arguments: Vec<_> = arguments.iter().map(|argument| quote(argument)).collect();
-    format!("/usr/libexec/deploy-image {sysroot} {} {}", image.reference, arguments.join(" "))
+    /// Also does what a kubelet would: if the host has a network, its Node becomes Ready.
+    async fn wait_started(&mut self) {
+        let script = "systemctl is-system-running --wait >/dev/null || true
+            [[ $(</sys/class/net/eth0/operstate) != down ]]
+            echo $(</proc/sys/kernel/random/boot_id)";
+        if let Some(Output { status: 0, stdout: boot_id, .. }) = self.machine.run(script).await
+            && let Some(node) = &self.node
+        {
+            node.report_ready(&boot_id).await;
+        }
+    }
 }

@@ -11,11 +11,9 @@ use machinist_harness::{
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 
-use super::{Output, base_path, kernel_arguments};
+use super::{Output, base_path, programs};
 
 pub(super) struct Machine {
-    /// The kernel arguments of the boot entry.
-    pub(super) kernel_arguments: Vec<String>,
     /// The loopback port that leads to the guest's port 22.
     pub(super) ssh_port: u16,
     /// The connection to `/usr/libexec/test-shell` in the guest.
@@ -25,7 +23,7 @@ pub(super) struct Machine {
 }
 
 /// The limit for one step of an emulated machine.
-fn step_timeout() -> Duration {
+pub(super) fn step_timeout() -> Duration {
     timeout() * 4
 }
 
@@ -39,10 +37,10 @@ impl Machine {
             let path = entry[part].trim_start_matches("/boot");
             debugfs(disk, &format!("dump /boot{path} {}", dir.path().join(part).display()));
         }
-        let kernel_arguments = kernel_arguments::split(&entry["options"]);
         // Add the console only here. Among the installer's arguments, it would change the meaning
         // of an image's own `console=`.
-        let has_console = kernel_arguments.iter().any(|argument| argument.starts_with("console="));
+        let has_console =
+            entry["options"].split(' ').any(|argument| argument.starts_with("console="));
         let console = if has_console { "" } else { "console=ttyS0 " };
 
         let ssh_port = free_port();
@@ -55,6 +53,11 @@ impl Machine {
                 .args(["-append", &format!("{console}{}", entry["options"])])
                 .arg("-drive")
                 .arg(format!("file={},format=raw,if=virtio,cache=unsafe", disk.display()))
+                .arg("-drive")
+                .arg(format!(
+                    "file={},format=raw,if=virtio,readonly=on",
+                    programs::disk().display()
+                ))
                 .args(["-netdev", &network(ssh_port, ports)])
                 .args(["-device", "virtio-net-pci,netdev=net,romfile="])
                 .args(["-smbios", &format!("type=1,serial={}", serial_number.join(" "))])
@@ -65,39 +68,48 @@ impl Machine {
             accepted = listener.accept() => accepted.unwrap(),
             status = qemu.wait_exit() => panic!("QEMU ended with {status}"),
         };
-        let mut machine = Self { kernel_arguments, ssh_port, shell: BufReader::new(shell), qemu };
-        assert_eq!(machine.receive("the boot").await, "ready");
+        let mut machine = Self { ssh_port, shell: BufReader::new(shell), qemu };
+        assert_eq!(machine.receive("the boot").await.expect("a guest that boots"), "ready");
         machine
     }
 
-    pub(super) async fn run(&mut self, script: &str) -> Output {
-        self.send(script).await;
-        Output {
-            status: self.receive(script).await.parse().expect("an exit status"),
-            stdout: self.receive(script).await,
-            stderr: self.receive(script).await,
-        }
+    /// Gives `None` if the guest shuts down before it has answered.
+    pub(super) async fn run(&mut self, script: &str) -> Option<Output> {
+        assert!(!script.contains('\0'), "a script cannot hold NUL");
+        self.shell.write_all(format!("{script}\0").as_bytes()).await.ok()?;
+        Some(Output {
+            status: self.receive(script).await?.parse().expect("an exit status"),
+            stdout: self.receive(script).await?,
+            stderr: self.receive(script).await?,
+        })
+    }
+
+    /// Whether the guest has shut down. QEMU ends at a reboot too.
+    pub(super) fn is_off(&self) -> bool {
+        let status = self.qemu.exit_status();
+        assert!(status.is_none_or(|status| status.success()), "QEMU ended with {status:?}");
+        status.is_some()
     }
 
     /// Shuts down cleanly, which is when ostree finishes a staged deployment.
     pub(super) async fn power_off(&mut self) {
-        self.send("systemctl poweroff").await;
-        let ended = async || self.qemu.exit_status().ok_or("QEMU still runs");
-        let status = eventually_within(step_timeout(), "the guest is off", ended).await;
-        assert!(status.success(), "QEMU ended with {status}");
+        self.run("systemctl poweroff").await;
+        let ended = async || self.is_off().then_some(()).ok_or("QEMU still runs");
+        eventually_within(step_timeout(), "the guest is off", ended).await;
     }
 
-    async fn send(&mut self, script: &str) {
-        assert!(!script.contains('\0'), "a script cannot hold NUL");
-        self.shell.write_all(format!("{script}\0").as_bytes()).await.expect("a running guest");
+    /// Stops at once. What the guest has not yet sent to its disk is lost.
+    pub(super) fn cut_power(&self, disk: &Path) {
+        self.qemu.kill();
+        // A boot loader would find the entries through the journal, which debugfs does not read.
+        output(Command::new(tool("e2fsck")).args(["-p", "-E", "journal_only"]).arg(disk));
     }
 
-    async fn receive(&mut self, awaited: &str) -> String {
+    async fn receive(&mut self, awaited: &str) -> Option<String> {
         let mut field = Vec::new();
         let read = tokio::time::timeout(step_timeout(), self.shell.read_until(0, &mut field)).await;
         assert!(read.is_ok(), "waited {:?} in vain for: {awaited}", step_timeout());
-        assert_eq!(field.pop(), Some(0), "the guest stopped during: {awaited}");
-        String::from_utf8_lossy(&field).into_owned()
+        (field.pop() == Some(0)).then(|| String::from_utf8_lossy(&field).into_owned())
     }
 }
 

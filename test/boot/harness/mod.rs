@@ -1,10 +1,11 @@
 //! A [`Site`] builds images, and a [`Host`] runs them.
 
 mod host;
-mod kernel_arguments;
 mod machine;
+mod node;
 #[path = "../../integration/build/pool.rs"]
 pub(crate) mod pool;
+mod programs;
 mod site;
 mod ssh;
 
@@ -14,7 +15,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 pub(crate) use self::host::Host;
-pub(crate) use self::site::Site;
+pub(crate) use self::node::{NODE, OS_NODE};
+pub(crate) use self::site::{Image, Site};
 pub(crate) use self::ssh::Key;
 
 /// An item of Ignition's `storage.files`.

@@ -1,6 +1,5 @@
 //! A cluster, a registry with the bootable base, and a manager that builds images on it.
 
-use std::collections::BTreeMap;
 use std::io::Read;
 use std::process::Command;
 
@@ -8,16 +7,14 @@ use flate2::read::GzDecoder;
 use machinist_harness::{Cluster, Machinist, Registry, eventually, output, sha256_digest, tool};
 use serde_json::{Value, json};
 
+use super::base_path;
 use super::pool::{BUILD, POOL, Pool, text};
-use super::{base_path, kernel_arguments};
 
 /// An image in the site's registry.
 #[derive(Clone, Debug)]
 pub(crate) struct Image {
     /// By digest. It is valid inside the guest too.
     pub(crate) reference: String,
-    /// What its `kargs.d` lists, in order.
-    pub(crate) kernel_arguments: Vec<String>,
 }
 
 pub(crate) struct Site {
@@ -25,7 +22,7 @@ pub(crate) struct Site {
     pub(crate) pool: Pool,
     /// The base, which a host can run too.
     pub(crate) base: Image,
-    _machinist: Machinist,
+    pub(crate) manager: Machinist,
     pub(crate) registry: Registry,
     pub(crate) cluster: Cluster,
 }
@@ -38,6 +35,17 @@ impl Site {
     /// Gives the pool an Ignition config before its first render, since disks cannot be added
     /// later.
     pub(crate) async fn start_with(config: Value) -> Self {
+        Self::start_controllers("render,build", config).await
+    }
+
+    /// Also runs the rollout controller, with a policy that has it update the pool's nodes.
+    pub(crate) async fn with_rollout() -> Self {
+        let site = Self::start_controllers("render,build,rollout", json!({})).await;
+        site.set_rollout(json!({})).await;
+        site
+    }
+
+    async fn start_controllers(controllers: &str, config: Value) -> Self {
         let cluster = Cluster::lease().await;
         let registry = Registry::start().await;
         let repository = format!("{}/os", registry.host());
@@ -53,16 +61,22 @@ impl Site {
 
         let pool = Pool::create(&cluster, "worker", &reference, repository).await;
         pool.ignition("initial", config).await;
-        let machinist = Machinist::launcher(env!("CARGO_BIN_EXE_machinist"), &cluster)
-            .args(&["--controllers=render,build", "--leader-elect=false"])
+        let manager = Machinist::launcher(env!("CARGO_BIN_EXE_machinist"), &cluster)
+            .args(&["--controllers", controllers, "--leader-elect=false"])
             .args(&["--insecure-registry", registry.host()])
             .start()
             .await;
         cluster
             .wait_for(POOL, "worker", |pool| pool["spec"]["configuration"]["name"].is_string())
             .await;
-        let base = Image { reference, kernel_arguments: Vec::new() };
-        Self { pool, base, _machinist: machinist, registry, cluster }
+        Self { pool, base: Image { reference }, manager, registry, cluster }
+    }
+
+    /// Sets the policy's `rollout`, in place of the last. By default there is no soak.
+    pub(crate) async fn set_rollout(&self, rollout: Value) {
+        let mut spec = json!({"rollout": {"canary": {"soak": "0s"}}});
+        json_patch::merge(&mut spec["rollout"], &rollout);
+        self.pool.set_policy(spec).await;
     }
 
     /// Sets the spec of the test's MachineConfig, in place of the last. `config` needs no version.
@@ -87,7 +101,7 @@ impl Site {
             if *found == render { Ok(built.image) } else { Err(format!("a build of {found}")) }
         })
         .await;
-        self.image(reference).await
+        Image { reference }
     }
 
     /// Pushes the base with one more gzipped layer, without the manager.
@@ -108,37 +122,12 @@ impl Site {
         manifest["config"] =
             self.registry.push_blob("base", &config_type, config.to_string().into()).await;
         let digest = text(&self.registry.push_manifest("base", &manifest).await["digest"]);
-        self.image(format!("{}/base@{digest}", self.registry.host())).await
+        Image { reference: format!("{}/base@{digest}", self.registry.host()) }
     }
 
     /// The loopback ports that a guest may reach.
     pub(super) fn ports(&self) -> Vec<u16> {
         let port = |address: &str| address.rsplit(':').next().unwrap().parse().expect("a port");
         vec![port(self.cluster.url()), port(self.registry.host())]
-    }
-
-    /// Reads `kargs.d` from the layers above the base, which has no such file itself.
-    async fn image(&self, reference: String) -> Image {
-        let base_layers = self.layers(&self.base.reference).await;
-        let repository = reference.split(['/', '@']).nth(1).unwrap();
-        let mut files = BTreeMap::new();
-        for layer in &self.layers(&reference).await[base_layers.len()..] {
-            let blob = self.registry.blob(repository, &text(&layer["digest"])).await;
-            for entry in tar::Archive::new(GzDecoder::new(&blob[..])).entries().unwrap() {
-                let mut entry = entry.unwrap();
-                let path = entry.path().unwrap().to_string_lossy().into_owned();
-                if path.contains("usr/lib/bootc/kargs.d/") && path.ends_with(".toml") {
-                    let mut contents = String::new();
-                    entry.read_to_string(&mut contents).unwrap();
-                    files.insert(path, kernel_arguments::parse(&contents));
-                }
-            }
-        }
-        Image { reference, kernel_arguments: files.into_values().flatten().collect() }
-    }
-
-    async fn layers(&self, reference: &str) -> Vec<Value> {
-        let (_, manifest) = self.registry.manifest(reference).await.expect("an image");
-        manifest["layers"].as_array().expect("a manifest, not an index").clone()
     }
 }

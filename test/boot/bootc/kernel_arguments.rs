@@ -1,6 +1,10 @@
-//! What bootc 1.16.9 does with an image's `kargs.d`. The guest has no bootc, so the harness applies
-//! the rule. It shares no code with the product, whose own model of the rule is under test.
+//! What bootc 1.16.9 does with an image's `kargs.d`. This shares no code with the product, whose own
+//! model of the rule is under test.
 
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
 use serde::Deserialize;
 
 #[derive(Deserialize)]
@@ -10,11 +14,25 @@ struct KargsFile {
     match_architectures: Option<Vec<String>>,
 }
 
-/// The arguments that one file of `kargs.d` gives to the guest.
-pub(super) fn parse(text: &str) -> Vec<String> {
-    let file: KargsFile = toml::from_str(text).expect("a file that bootc can read");
-    let applies = file.match_architectures.is_none_or(|names| names.contains(&"x86_64".into()));
-    if applies { split(&file.kargs.join(" ")) } else { Vec::new() }
+/// The arguments that a `kargs.d` folder gives to the guest, or `None` if it does not exist.
+pub(super) fn read(folder: &Path) -> Result<Option<Vec<String>>> {
+    if !folder.exists() {
+        return Ok(None);
+    }
+    let paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path()));
+    let mut paths = paths.collect::<Result<Vec<_>>>()?;
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "toml"));
+    paths.sort();
+
+    let mut arguments = Vec::new();
+    for path in paths {
+        let file: KargsFile = toml::from_str(&fs::read_to_string(&path)?)
+            .with_context(|| format!("Parsing {}", path.display()))?;
+        if file.match_architectures.is_none_or(|names| names.contains(&"x86_64".into())) {
+            arguments.extend(split(&file.kargs.join(" ")));
+        }
+    }
+    Ok(Some(arguments))
 }
 
 /// Splits a command line at the white space outside double quotes.
