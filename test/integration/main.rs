@@ -7,6 +7,7 @@
     reason = "tests fail by panicking"
 )]
 
+mod agent;
 mod bad_input;
 mod build;
 mod chart;

@@ -6,14 +6,20 @@
 #![warn(missing_docs)]
 
 mod bootc;
+mod decide;
 mod drift;
 mod failure;
+mod health;
 mod host;
 mod link;
 mod live;
 mod namespace;
 mod program;
+mod record;
 mod secrets;
+mod systemd;
+mod timer;
+mod updater;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -24,6 +30,8 @@ use machinist_runtime::{load_kubeconfig, shutdown_signal};
 pub use crate::bootc::Deployments;
 use crate::host::Host;
 use crate::link::Link;
+#[doc(hidden)]
+pub use crate::record::Record;
 
 /// What [`run`] needs to know.
 pub struct Options {
@@ -62,6 +70,7 @@ async fn serve(options: &Options) -> anyhow::Result<()> {
         never = link.watch() => match never {},
         never = secrets::keep(&host, &link) => match never {},
         never = drift::keep(&host, &link) => match never {},
+        never = updater::run(&host, &link, options.pull_timeout) => match never {},
         never = link.write_status() => match never {},
     }
 }

@@ -18,6 +18,7 @@ mod install;
 mod job;
 pub mod kargs;
 mod mounts;
+mod rollback;
 mod ssh;
 mod storage;
 mod stored;
@@ -186,6 +187,7 @@ fn apply(tree: &mut Tree, inputs: &Inputs, supplied: &Supplied) -> Result<(), La
     credentials::warn(tree);
     trust::write(tree, inputs.trust)?;
     delivery::write(tree, &mut accounts, &listed, &homes)?;
+    rollback::write(tree)?;
     fips::check(tree, inputs)?;
     kargs::write(tree, inputs)?;
     stored::write(tree, inputs.name, inputs.spec)

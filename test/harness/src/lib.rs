@@ -38,6 +38,7 @@
 
 mod api;
 mod cluster;
+mod host;
 mod http;
 mod machinist;
 mod metrics;
@@ -51,6 +52,7 @@ mod wait;
 
 pub use api::{Api, ApiError, condition, parse_yaml};
 pub use cluster::{Audit, Cluster, Crds, Node, Request, Server};
+pub use host::{Deployment, StandInHost};
 pub use http::http_client;
 pub use machinist::{Launcher, Machinist};
 pub use metrics::Metrics;

@@ -12,7 +12,7 @@ use http::HeaderValue;
 use http::header::USER_AGENT;
 use kube::api::ListParams;
 use kube::{Api, Client, Config};
-use machinist_api::node::{MachineOSNode, MachineOSNodeStatus};
+use machinist_api::node::{MachineOSNode, MachineOSNodeSpec, MachineOSNodeStatus};
 use tokio::sync::watch::{Receiver, Sender};
 
 const AGENT: &str = concat!("machinist/", env!("CARGO_PKG_VERSION"), " (agent)");
@@ -36,6 +36,15 @@ impl Seen {
             Self::Node(node) => Some(node),
             _ => None,
         }
+    }
+
+    /// The spec, without a request that the agent may not act on. It is empty if there is none.
+    pub(crate) fn spec(&self) -> MachineOSNodeSpec {
+        let spec = |node: &MachineOSNode| MachineOSNodeSpec {
+            request: node.request().cloned(),
+            ..node.spec.clone()
+        };
+        self.node().map(spec).unwrap_or_default()
     }
 }
 
@@ -77,10 +86,16 @@ impl Link {
     /// Reads the object from the server's storage. A watch may lag, or be cut off without a sign.
     pub(crate) async fn read(&self) -> anyhow::Result<Seen> {
         let parameters = ListParams::default().fields(&self.selector());
-        let list = within_deadline(self.api.list(&parameters)).await?;
-        let seen = list.items.into_iter().next().map_or(Seen::Absent, |it| Seen::Node(it.into()));
-        self.publish(seen.clone());
-        Ok(seen)
+        loop {
+            let before = self.node();
+            let node = within_deadline(self.api.list(&parameters)).await?.items.pop();
+            // An event that has come meanwhile may be newer than the list.
+            if !before.has_changed()? {
+                let seen = node.map_or(Seen::Absent, |node| Seen::Node(node.into()));
+                self.publish(seen.clone());
+                return Ok(seen);
+            }
+        }
     }
 
     fn selector(&self) -> String {

@@ -53,14 +53,19 @@ impl Hash for Argument {
 }
 
 /// Splits at white space outside double quotes. The quotes stay.
-pub(super) fn split(item: &str) -> StepResult<Vec<Argument>> {
+pub(super) fn words(text: &str) -> impl Iterator<Item = &str> {
     let mut in_quotes = false;
-    let is_gap = |c: char| {
+    let is_gap = move |c: char| {
         in_quotes ^= c == '"';
         !in_quotes && c.is_ascii_whitespace()
     };
-    let words: Vec<_> = item.split(is_gap).filter(|word| !word.is_empty()).collect();
-    if in_quotes {
+    text.split(is_gap).filter(|word| !word.is_empty())
+}
+
+/// The [`words`] of an item that a boot entry can hold.
+pub(super) fn split(item: &str) -> StepResult<Vec<Argument>> {
+    let words: Vec<_> = words(item).collect();
+    if item.matches('"').count() % 2 == 1 {
         Err("a double quote is not closed, and would swallow the arguments after it".into())
     } else if words.iter().any(|word| word.contains(char::is_control)) {
         Err("a boot entry cannot hold a control character".into())

@@ -13,7 +13,8 @@ use crate::index::Metadata;
 use crate::tree::{Body, EntryRole, Tree};
 use crate::{Inputs, LayerError, StepResult, Subject, about};
 
-const DIRECTORY: &str = "/usr/lib/bootc/kargs.d";
+/// Where bootc looks for an image's arguments, in the files that end in `.toml`.
+pub const DIRECTORY: &str = "/usr/lib/bootc/kargs.d";
 const NAME: &str = "50-machinist.toml";
 
 #[derive(Deserialize)]
@@ -21,6 +22,20 @@ const NAME: &str = "50-machinist.toml";
 struct KargsFile {
     kargs: Vec<String>,
     match_architectures: Option<Vec<String>>,
+}
+
+impl KargsFile {
+    /// Gives `None` for a file that is meant for other architectures.
+    fn parse(text: &str, architecture: &str) -> StepResult<Option<Self>> {
+        let file: Self = toml::from_str(text)
+            .map_err(|error| format!("bootc cannot read it: {}", error.message()))?;
+        let names = file.match_architectures.as_ref();
+        Ok(names.is_none_or(|names| names.iter().any(|it| it == architecture)).then_some(file))
+    }
+
+    fn arguments(&self) -> StepResult<Vec<Argument>> {
+        argument::split(&self.kargs.join(" "))
+    }
 }
 
 /// Another file of the directory, which applies to the image's architecture.
@@ -136,8 +151,6 @@ fn read(tree: &mut Tree, path: &Path, architecture: &str) -> StepResult<Option<O
     if text.is_empty() {
         return Ok(None);
     }
-    let KargsFile { kargs, match_architectures: architectures } = toml::from_str(&text)
-        .map_err(|error| format!("bootc cannot read it: {}", error.message()))?;
     // bootc uses Rust's names for architectures.
     let architecture = match architecture {
         "amd64" => "x86_64",
@@ -145,11 +158,20 @@ fn read(tree: &mut Tree, path: &Path, architecture: &str) -> StepResult<Option<O
         "ppc64le" => "powerpc64",
         other => other,
     };
-    if architectures.as_ref().is_some_and(|names| !names.iter().any(|it| it == architecture)) {
-        return Ok(None);
-    }
-    let arguments = argument::split(&kargs.join(" "))?;
+    let Some(file) = KargsFile::parse(&text, architecture)? else { return Ok(None) };
+    let (arguments, architectures) = (file.arguments()?, file.match_architectures);
     Ok(Some(OtherFile { path: path.into(), arguments, architectures }))
+}
+
+/// The arguments of a file of [`DIRECTORY`] that a host's `command_line` lacks. `architecture` is
+/// Rust's name for the host's.
+pub fn missing(file: &str, architecture: &str, command_line: &str) -> Result<Vec<String>, String> {
+    let Some(file) = KargsFile::parse(file, architecture)? else { return Ok(Vec::new()) };
+    let present: Vec<_> =
+        argument::words(command_line).map(|it| Argument::new(it.into())).collect();
+    let mut arguments = file.arguments()?;
+    arguments.retain(|argument| !present.contains(argument));
+    Ok(texts(&arguments))
 }
 
 /// Writes the TOML by hand, because an image's digest must not depend on a crate's choice of

@@ -25,6 +25,7 @@ mod tests;
 use std::collections::BTreeSet;
 
 use argument::Argument;
+pub use files::{DIRECTORY, missing};
 pub(crate) use files::{base_has, write};
 use group::Group;
 

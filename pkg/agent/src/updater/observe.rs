@@ -1,0 +1,113 @@
+//! Reads the host's state, and asks bootc only when that may have changed.
+
+use std::time::SystemTime;
+
+use machinist_api::node::Cause;
+use tokio::time::Instant;
+
+use crate::bootc::{self, Deployments};
+use crate::decide::HostState;
+use crate::host::Host;
+use crate::link::retry_delay;
+use crate::record::Record;
+use crate::{live, systemd, timer};
+
+/// bootc touches the first folder, and ostree the second, when a deployment changes.
+const WATCHED: [&str; 4] = ["/ostree/bootc", "/ostree/deploy", "/usr/bin/bootc", timer::FOLDER];
+/// The status says nothing of bootc's first failures in a row.
+const QUIET_FAILURES: u32 = 2;
+
+type Stamp = [Option<SystemTime>; WATCHED.len()];
+
+pub(super) struct Observer<'a> {
+    host: &'a Host,
+    /// bootc's last answer, and the host's stamp from before the question.
+    last: Option<(Stamp, Result<Deployments, Cause>)>,
+    failures: u32,
+    retry_at: Option<Instant>,
+    can_lock: Option<bool>,
+    pub(super) needs_recovery: bool,
+    /// Why an interrupted live change could be neither finished nor undone.
+    pub(super) recovery_failure: Option<Cause>,
+}
+
+impl<'a> Observer<'a> {
+    pub(super) fn new(host: &'a Host) -> Self {
+        Self {
+            host,
+            last: None,
+            failures: 0,
+            retry_at: None,
+            can_lock: None,
+            needs_recovery: true,
+            recovery_failure: None,
+        }
+    }
+
+    pub(super) fn forget(&mut self) {
+        self.last = None;
+    }
+
+    /// Whether the host may have changed since it was observed.
+    pub(super) fn is_stale(&self) -> bool {
+        self.last.as_ref().is_none_or(|(stamp, _)| *stamp != self.stamp())
+            || self.retry_at.is_some_and(|at| at <= Instant::now())
+    }
+
+    /// Whether bootc has failed, but too briefly to say so.
+    pub(super) fn is_unsure(&self) -> bool {
+        (1..=QUIET_FAILURES).contains(&self.failures)
+    }
+
+    pub(super) async fn observe(&mut self, record: &Record) -> anyhow::Result<HostState> {
+        let host = self.host;
+        let deployments = match &self.last {
+            Some((_, deployments)) if !self.is_stale() => deployments.clone(),
+            _ => self.ask_bootc().await,
+        };
+        let boot_id = host.boot_id()?;
+        // Recovery must not put back the files that were removed for a reboot that is under way.
+        let is_going_down = record
+            .running()
+            .is_some_and(|it| it.boot_id == boot_id && it.reboot_accepted_at.is_some());
+        if let (Ok(deployments), true) = (&deployments, self.needs_recovery && !is_going_down) {
+            self.needs_recovery = false;
+            self.recovery_failure = live::recover(host, deployments).await.err().map(|it| it.cause);
+        }
+        let has_rebooted = record.running().is_some_and(|attempt| attempt.boot_id != boot_id);
+        Ok(HostState {
+            uptime: host.uptime()?,
+            can_lock: self.can_lock == Some(true),
+            applied: deployments.as_ref().ok().and_then(|it| live::applied(host, it)),
+            timer: timer::read(host)?,
+            has_failed_finalization: has_rebooted
+                && systemd::has_failed(host, "ostree-boot-complete.service").await,
+            boot_id,
+            deployments,
+        })
+    }
+
+    async fn ask_bootc(&mut self) -> Result<Deployments, Cause> {
+        let stamp = self.stamp();
+        let mut answer = bootc::status(self.host).await;
+        if answer.is_ok() && self.can_lock.is_none() {
+            match bootc::can_lock(self.host).await {
+                Ok(can_lock) => self.can_lock = Some(can_lock),
+                Err(cause) => answer = Err(cause),
+            }
+        }
+        (self.failures, self.retry_at) = match &answer {
+            Err(cause) if cause.reason == bootc::FAILED => {
+                tracing::warn!(error = cause.message, "cannot read the host's deployments");
+                (self.failures.saturating_add(1), Some(Instant::now() + retry_delay(self.failures)))
+            }
+            _ => (0, None),
+        };
+        self.last = Some((stamp, answer.clone()));
+        answer
+    }
+
+    fn stamp(&self) -> Stamp {
+        WATCHED.map(|path| self.host.path(path).metadata().and_then(|it| it.modified()).ok())
+    }
+}

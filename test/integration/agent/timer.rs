@@ -1,0 +1,123 @@
+//! The agent together with the config layer's rollback timer.
+
+use super::*;
+
+const DISARM: &str = "rm var/lib/machinist/rollback/armed";
+
+fn rollbacks(node: &Node) -> usize {
+    node.host.changes().iter().filter(|call| *call == "bootc rollback").count()
+}
+
+/// A node that has booted the image `b`, where no agent runs.
+async fn unconfirmed<'a>(cluster: &'a Cluster, name: &'static str) -> Node<'a> {
+    let mut node = Node::running(cluster, name).await;
+    node.host.add_index(&digest('b'), &digest('1'));
+    node.ask("1", "Reboot", 'b').await;
+    node.go_down().await;
+    node
+}
+
+#[tokio::test]
+async fn an_unconfirmed_boot_is_rolled_back_once_and_reported() {
+    let cluster = Cluster::lease().await;
+    let mut node = unconfirmed(&cluster, "fires").await;
+    // The agent works, but the controller cannot see the node.
+    node.start().await;
+    node.succeeds("1").await;
+    node.agent = None;
+    assert!(node.host.run_timer("").contains("rolls back in 1200 s"));
+    assert_eq!(node.host.run_timer(""), "");
+    node.go_down().await;
+    assert_eq!(node.host.run_timer(""), "");
+    assert_eq!((node.host.booted().reference, rollbacks(&node)), (image('a'), 1));
+
+    node.start().await;
+    let message = node.fails("1", "RolledBack", true).await;
+    assert!(message.ends_with(&format!("has returned the host to {}", image('a'))), "{message}");
+    node.ask("2", "Verify", 'b').await;
+    node.fails("2", "RolledBack", true).await;
+    node.ask_to_return("3", "Verify", 'a').await;
+    node.succeeds("3").await;
+    assert!(!node.host.is_reboot_requested());
+}
+
+#[tokio::test]
+async fn the_timer_spares_every_other_boot() {
+    let cluster = Cluster::lease().await;
+    let mut node = Node::running(&cluster, "spared").await;
+    assert_eq!(node.host.run_timer(""), "");
+
+    // The boot in which it was armed, and a boot of the old image.
+    node.ask("1", "Reboot", 'b').await;
+    node.host.wait_reboot_request().await;
+    node.agent = None;
+    assert_eq!(node.host.run_timer(""), "");
+    node.host.cut_power();
+    assert!(node.host.run_timer("").contains("not the image that the timer was armed for"));
+    assert!(!node.host.is_timer_armed());
+
+    // A boot that is confirmed, even if the next update has armed the timer again meanwhile.
+    node.start().await;
+    node.ask("2", "Reboot", 'b').await;
+    node.go_down().await;
+    let armed = node.host.read("/var/lib/machinist/rollback/armed").unwrap();
+    node.host.run_timer(DISARM);
+    node.host.write("/var/lib/machinist/rollback/armed", &armed);
+    node.host.run_timer("sed -i s/request=.*/request=next/ var/lib/machinist/rollback/armed");
+    node.host.write("/var/lib/machinist/rollback/armed", &armed);
+    node.start().await;
+    node.ask("3", "Verify", 'b').await;
+    node.succeeds("3").await;
+
+    // A later reboot, with no control plane.
+    node.agent = None;
+    node.host.reboot();
+    assert_eq!(node.host.run_timer(""), "");
+    assert_eq!((rollbacks(&node), node.host.is_reboot_requested()), (0, false));
+}
+
+#[tokio::test]
+async fn a_timer_that_is_cut_short_goes_on_without_undoing_itself() {
+    let cluster = Cluster::lease().await;
+    let mut node = unconfirmed(&cluster, "resumes").await;
+    node.host.refuse("bootc rollback", "Read-only file system");
+    assert!(node.host.run_timer("").ends_with("could not be rolled back.\n"));
+    assert!(!node.host.is_reboot_requested());
+
+    // It is too late to confirm the boot.
+    node.ask("2", "Verify", 'b').await;
+    node.start().await;
+    assert!(node.fails("2", "RolledBack", true).await.ends_with("is rolling the host back"));
+    node.agent = None;
+
+    node.host.mend();
+    node.host.bootc(&["rollback"]);
+    assert!(!node.host.run_timer("").contains("rolls back in"));
+    node.go_down().await;
+    assert_eq!(node.host.booted().reference, image('a'));
+}
+
+#[tokio::test]
+async fn a_host_that_keeps_crashing_does_not_wait_for_the_deadline() {
+    let cluster = Cluster::lease().await;
+    let node = unconfirmed(&cluster, "crashes").await;
+    for _ in 0..3 {
+        node.host.run_timer("exit 1");
+        assert_eq!(rollbacks(&node), 0);
+        node.host.cut_power();
+    }
+    node.host.run_timer("exit 1");
+    assert_eq!(
+        (node.host.next_boot().reference, node.host.is_reboot_requested()),
+        (image('a'), true)
+    );
+}
+
+#[tokio::test]
+async fn an_image_without_the_timer_is_pointed_out() {
+    let cluster = Cluster::lease().await;
+    let node = Node::running(&cluster, "pinned").await;
+    node.host.write(&format!("/ostree/deploy/default/deploy/{}.0/usr/x", "b".repeat(64)), "");
+    node.ask("1", "Prepare", 'b').await;
+    assert_eq!(warnings(&node.succeeds("1").await), ["NoRollbackTimer"]);
+}
