@@ -36,12 +36,16 @@ impl Link {
         }
     }
 
-    /// Each watch starts from the present state. It therefore needs no list before it, its version
-    /// cannot expire, and it works after a restore of etcd.
+    /// Each watch starts from the state in the server's cache. Its version therefore cannot expire,
+    /// and it works after a restore of etcd.
     async fn watch_once(&self) -> anyhow::Result<()> {
+        // That cache may lag, which only a version that is known to be current can reveal.
+        if *self.seen.borrow() == Seen::Unknown {
+            self.read().await?;
+        }
         let seconds = fastrand::u32(200..290);
         let parameters = WatchParams::default().fields(&self.selector()).timeout(seconds);
-        let mut events = pin!(within_deadline(self.api.watch(&parameters, "")).await?);
+        let mut events = pin!(within_deadline(self.api.watch(&parameters, "0")).await?);
         let end = Instant::now() + Duration::from_secs(seconds.into()) + GRACE;
         let mut doubt_at = Some(Instant::now() + FIRST_EVENT);
         let mut is_first = true;
