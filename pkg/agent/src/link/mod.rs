@@ -85,15 +85,23 @@ impl Link {
 
     /// Reads the object from the server's storage. A watch may lag, or be cut off without a sign.
     pub(crate) async fn read(&self) -> anyhow::Result<Seen> {
+        Ok(self.list().await?.0)
+    }
+
+    /// Also gives the version from which to watch.
+    async fn list(&self) -> anyhow::Result<(Seen, String)> {
         let parameters = ListParams::default().fields(&self.selector());
         loop {
             let before = self.node();
-            let node = within_deadline(self.api.list(&parameters)).await?.items.pop();
+            let mut list = within_deadline(self.api.list(&parameters)).await?;
             // An event that has come meanwhile may be newer than the list.
             if !before.has_changed()? {
-                let seen = node.map_or(Seen::Absent, |node| Seen::Node(node.into()));
+                let seen = list.items.pop().map_or(Seen::Absent, |node| Seen::Node(node.into()));
                 self.publish(seen.clone());
-                return Ok(seen);
+                return Ok((
+                    seen,
+                    list.metadata.resource_version.context("a list has no version")?,
+                ));
             }
         }
     }
