@@ -210,6 +210,24 @@ async fn a_leader_that_is_cut_off_stops_before_a_standby_starts_even_if_the_leas
 }
 
 #[tokio::test]
+async fn a_replica_that_starts_after_the_lease_was_deleted_waits_for_its_holder() {
+    let cluster = Cluster::lease().await;
+    // The leader takes over a Lease, as it does after an upgrade.
+    put_lease(&cluster, json!({})).await;
+    let relay = Relay::to(&cluster).await;
+    let leader = Candidate::start_with(relay.config(), cluster.namespace(), |_, _| {});
+    leader.leads().await;
+    cluster.wait_exists("Lease", "lease-elected").await;
+
+    relay.cut();
+    cluster.delete("Lease", "lease").await;
+    let began = Instant::now();
+    let newcomer = Candidate::start(&cluster).await;
+    newcomer.leads().await;
+    assert!(!leader.leadership.is_leading() && began.elapsed() >= LEASE_DURATION);
+}
+
+#[tokio::test]
 async fn a_candidate_whose_every_request_is_slow_does_not_hold_the_lease_without_leading() {
     let cluster = Cluster::lease().await;
     let relay = Relay::to(&cluster).await;

@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tower::BoxError;
 
+use super::marker::Marker;
 use super::observed::ObservedLease;
 use crate::Leadership;
 
@@ -29,6 +30,7 @@ pub(super) struct LeaseAdapter {
     pub(super) inner: Client,
     pub(super) observed: Arc<Mutex<ObservedLease>>,
     pub(super) leadership: Leadership,
+    pub(super) marker: Arc<Marker>,
     /// The version that the crate last read, and so decided on.
     pub(super) version_read: Mutex<Option<String>>,
     /// The Lease as we last wrote it, used to answer the crate's next read without a request. If it
@@ -55,6 +57,9 @@ impl LeaseAdapter {
             return self.answer(lease, Tenure::Held);
         }
         let response = self.inner.send(request).await?;
+        if response.status() == StatusCode::NOT_FOUND {
+            self.ask_whether_deleted().await;
+        }
         let lease: Option<Lease> = match response.status() {
             StatusCode::OK => serde_json::from_slice(&response.into_body().collect_bytes().await?)?,
             StatusCode::NOT_FOUND if self.may_create() => return Ok(response),
@@ -71,6 +76,14 @@ impl LeaseAdapter {
     fn answer(&self, lease: Lease, tenure: Tenure) -> Result<Response<Body>, BoxError> {
         self.version_read.lock().clone_from(&lease.metadata.resource_version);
         Ok(Response::new(serde_json::to_vec(&as_judged(lease, tenure))?.into()))
+    }
+
+    /// A Lease that we have never seen may have been deleted just before we started.
+    async fn ask_whether_deleted(&self) {
+        let is_unknown = self.observed.lock().is_unknown();
+        if is_unknown && !self.marker.place().await {
+            self.observed.lock().presume_deleted();
+        }
     }
 
     /// A leader restores its deleted Lease at once; everyone else waits until it would have expired.

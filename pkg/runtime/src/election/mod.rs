@@ -2,6 +2,7 @@
 
 mod adapter;
 mod leadership;
+mod marker;
 mod observed;
 #[cfg(test)]
 mod tests;
@@ -22,6 +23,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::adapter::LeaseAdapter;
 pub use self::leadership::{Leadership, NotLeading};
+use self::marker::Marker;
 use self::observed::ObservedLease;
 use crate::informer::{Collection, ListWatch, Sink};
 use crate::{ApiErrorExt, ControllerContext, Key};
@@ -81,6 +83,7 @@ pub(crate) struct Elector {
     leadership: Leadership,
     observed: Arc<Mutex<ObservedLease>>,
     presumed: Arc<Mutex<Option<Lease>>>,
+    marker: Arc<Marker>,
     lease_changed: Arc<Notify>,
     _watch: AbortOnDropHandle<()>,
 }
@@ -100,11 +103,13 @@ impl Elector {
         let leadership = context.leadership().clone();
 
         let presumed = Arc::default();
+        // Half the deadline leaves time for a second try on a new connection.
+        let client =
+            context.clients().dedicated_client("leader-election", options.renew_deadline / 2)?;
+        let marker = Arc::new(Marker::new(client.clone(), &options.lease));
         let adapter = LeaseAdapter {
-            // Half the deadline leaves time for a second try on a new connection.
-            inner: context
-                .clients()
-                .dedicated_client("leader-election", options.renew_deadline / 2)?,
+            inner: client,
+            marker: Arc::clone(&marker),
             observed: Arc::clone(&observed),
             leadership: leadership.clone(),
             version_read: Mutex::default(),
@@ -145,6 +150,7 @@ impl Elector {
             leadership,
             observed,
             presumed,
+            marker,
             lease_changed,
             _watch: watch,
         })
@@ -192,6 +198,9 @@ impl Elector {
 
     /// Renews the lease until that fails for good, and then says why.
     pub(crate) async fn keep(&self) -> anyhow::Error {
+        // A Lease that an earlier release created has no marker.
+        let marker = Arc::clone(&self.marker);
+        let _marking = AbortOnDropHandle::new(tokio::spawn(async move { marker.place().await }));
         let outcome = self.leadership.guard(self.renew_forever()).await;
         self.leadership.end();
         let deadline = self.options.renew_deadline;

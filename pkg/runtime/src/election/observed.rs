@@ -54,6 +54,17 @@ impl ObservedLease {
         }
     }
 
+    pub(super) fn is_unknown(&self) -> bool {
+        self.state == LeaseState::NeverSeen
+    }
+
+    pub(super) fn presume_deleted(&mut self) {
+        if self.is_unknown() {
+            self.state = LeaseState::Vanished { duration: self.own_duration };
+            self.changed_at = Instant::now();
+        }
+    }
+
     /// From when a candidate may take the lease.
     pub(super) fn free_at(&self) -> Instant {
         match &self.state {
