@@ -26,6 +26,8 @@ pub struct Options {
     pub version: String,
     /// For how long a serving certificate is valid. It is replaced after two thirds of that.
     pub certificate_lifetime: Duration,
+    /// How often a probe that has passed is repeated.
+    pub probe_interval: Duration,
     /// How many ResourceOverrides are synced at once.
     pub workers: usize,
 }

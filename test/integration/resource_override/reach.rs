@@ -85,3 +85,21 @@ async fn the_port_network_and_priority_follow_the_flags_and_the_service_goes_by_
     let exit = async || taken.exit_status().map(|status| status.success());
     eventually_eq("its success", Some(false), exit).await;
 }
+
+#[tokio::test]
+async fn a_webhook_that_goes_out_of_reach_with_no_other_change_is_no_longer_available() {
+    let cluster = Cluster::lease().await;
+    let flags = ["--operand-image", IMAGE, "--webhook-probe-interval=1s"];
+    let _machinist = operator(&cluster, &flags).await.start().await;
+    set_memory_percent(&cluster, 50).await;
+    report_available(&cluster, 2).await;
+    let webhook = Webhook::serve(&cluster).await;
+    cluster.wait_condition(CRO, "cluster", "Available", "True").await;
+
+    let audit = cluster.audit_from_now();
+    let probes =
+        async || audit.requests().iter().filter(|it| it.uri.contains("dryRun")).count() >= 2;
+    eventually_eq("the probe is repeated", true, probes).await;
+    webhook.process.kill();
+    wait_message(&cluster, "Available", "failed calling webhook").await;
+}

@@ -55,6 +55,10 @@ pub(super) struct Flags {
     /// How long the webhook's certificate is valid. It is replaced after two thirds of that
     #[arg(long, default_value = "365days", value_parser = lifetime, value_name = "DURATION")]
     webhook_certificate_lifetime: Duration,
+
+    /// How often to check that the API server still reaches the webhook
+    #[arg(long, default_value = "1m", value_parser = probe_interval, value_name = "DURATION")]
+    webhook_probe_interval: Duration,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -80,6 +84,10 @@ fn lifetime(text: &str) -> Result<Duration, String> {
         ..30 => Err("shorter than 30s".into()),
         seconds => Ok(Duration::from_secs(seconds)),
     }
+}
+
+fn probe_interval(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?).filter(|it| it.as_secs() > 0).ok_or_else(|| "shorter than 1s".into())
 }
 
 fn listen_address(url: &Url) -> String {
@@ -124,6 +132,7 @@ pub(super) async fn register(manager: &mut Manager, args: &Args) -> anyhow::Resu
         operand,
         version: flags.operand_version.clone(),
         certificate_lifetime: flags.webhook_certificate_lifetime,
+        probe_interval: flags.webhook_probe_interval,
         workers: args.workers().unwrap_or(2),
     };
     machinist_resource_override::register(manager, options).await

@@ -13,13 +13,12 @@ use super::drift::repaired;
 use super::manifests::{self, Enforcement};
 use super::objects::{Objects, is_race};
 use super::parts::*;
-use super::probe::{Probe, ProbeError};
+use super::probe::{self, Probe};
 use super::repairs::{PlannedWrite, Postponed, Repairs};
 use super::rotation::{Rotation, RotationStep, RotationWait};
 use super::workload::{self, Workload};
 use crate::certificate::{Material, decode};
 use crate::conditions::NOT_AVAILABLE;
-use crate::names::PROBE_LABEL;
 use crate::options::{Operand, OperandKind, Options, Pods};
 use crate::watched::ClusterPolicy;
 
@@ -251,9 +250,8 @@ impl Reconcile<'_, '_> {
                 self.objects.require_live()?;
                 tokio::time::sleep_until(due.into()).await;
             }
-            let label = self.enforcement().probe_label();
-            let patch = json!({"metadata": {"labels": {PROBE_LABEL: label}}});
-            let error = ProbeError::of(self.objects.dry_run(CONFIGURATION, patch).await?);
+            let (client, enforcement) = (self.objects.require_live()?, self.enforcement());
+            let error = probe::send(client, self.namespace, enforcement).await;
             let earlier = self.state.probe.take();
             self.state.probe = Some(Probe::new(earlier, self.route(), error, Instant::now()));
         }
@@ -310,9 +308,10 @@ impl Reconcile<'_, '_> {
         outcome
     }
 
-    /// How long until a rotation's next step, a probe's retry or a postponed repair is due.
+    /// How long until a rotation's next step, the next probe or a postponed repair is due.
     pub(super) fn next_due(&self) -> Option<Duration> {
-        let retry = self.current_probe().and_then(Probe::retry_at);
+        let interval = self.options.probe_interval;
+        let retry = self.current_probe().and_then(|it| it.retry_at().or(it.repeat_at(interval)));
         let times = self.postponed.iter().map(|postponed| postponed.until).chain(retry);
         let delays = times.map(|time| time.saturating_duration_since(Instant::now()));
         delays.chain(self.waiting.as_ref().map(|waiting| waiting.next_step_in)).min()

@@ -13,7 +13,7 @@ mod rotation;
 mod status;
 mod workload;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
@@ -29,9 +29,11 @@ use tokio::sync::Mutex;
 
 use self::chain::{OperatorState, Reconcile};
 pub use self::cleanup::{Cleanup, cleanup};
+use self::manifests::Enforcement;
 use self::objects::{Objects, is_race};
-use self::parts::{CERTIFICATE, POLICY, Part};
+use self::parts::{CERTIFICATE, POLICY, Part, REGISTRATION};
 use self::pods::OperandPod;
+use self::probe::Probe;
 use crate::certificate::{self, Material};
 use crate::conditions::status_patch;
 use crate::names::CLUSTER;
@@ -119,6 +121,7 @@ impl Syncer for Operator {
             .iter()
             .filter_map(|(part, informer)| Some((*part, json!(informer.list().first()?))));
         let mut cached = Objects::cached(&self.namespace, cached.collect());
+        self.repeat_probe(Enforcement::of(cached.get(REGISTRATION))).await;
         let outcome = self.converge(self.owner.get(&key)?.as_deref(), &mut cached, &context).await;
         if !cached.wants_write {
             return outcome;
@@ -130,6 +133,18 @@ impl Syncer for Operator {
 }
 
 impl Operator {
+    /// Repeats a probe that has passed, when that is due. If it fails now, it is forgotten, so that
+    /// the next pass probes until the result is conclusive.
+    async fn repeat_probe(&self, enforcement: Enforcement) {
+        let (mut state, interval) = (self.state.lock().await, self.options.probe_interval);
+        let is_due = |it: &mut Probe| it.repeat_at(interval).is_some_and(|at| at <= Instant::now());
+        if let Some(passed) = state.probe.take_if(is_due)
+            && probe::send(&self.client, &self.namespace, enforcement).await.is_none()
+        {
+            state.probe = Some(Probe::new(None, passed.route, None, Instant::now()));
+        }
+    }
+
     async fn converge(
         &self,
         owner: Option<&ClusterPolicy>,

@@ -68,19 +68,6 @@ impl<'a> Objects<'a> {
         self.write(part, "update", request).await
     }
 
-    /// What the server would make of a merge patch. The outer error is that of a cached snapshot.
-    pub(super) async fn dry_run(
-        &mut self,
-        part: Part,
-        patch: Value,
-    ) -> Result<kube::Result<Value>> {
-        let params =
-            PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() };
-        let request =
-            self.collection(part).patch(part.name, &params.dry_run(), &Patch::Merge(&patch))?;
-        Ok(self.require_live()?.request(request).await)
-    }
-
     async fn create(&mut self, part: Part, manifest: &Value) -> Result<()> {
         let mut object = repaired(
             &json!({"apiVersion": part.resource().api_version, "kind": part.kind.name}),

@@ -6,9 +6,16 @@
 
 use std::time::{Duration, Instant};
 
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::{Patch, PatchParams};
+use kube::core::Request;
+use kube::{Client, Resource};
 use machinist_runtime::ApiErrorExt;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::manifests::Enforcement;
+use super::objects::FIELD_MANAGER;
+use super::parts::CONFIGURATION;
 use crate::names::{PROBE_ANSWER, PROBE_LABEL};
 
 /// An API server takes a moment to load a new configuration, and one lost request is no outage.
@@ -25,14 +32,24 @@ pub(super) enum ProbeError {
     Unchanged,
 }
 
-impl ProbeError {
-    /// Judges what the API server made of the dry run.
-    pub(super) fn of(reply: kube::Result<Value>) -> Option<Self> {
-        match reply {
-            Ok(object) if object["metadata"]["labels"][PROBE_LABEL] == PROBE_ANSWER => None,
-            Ok(_) => Some(Self::Unchanged),
-            Err(error) => Some(Self::Refused(error.message())),
-        }
+/// Sends the dry run, and judges what the API server made of it.
+pub(super) async fn send(
+    client: &Client,
+    namespace: &str,
+    enforcement: Enforcement,
+) -> Option<ProbeError> {
+    let patch = json!({"metadata": {"labels": {PROBE_LABEL: enforcement.probe_label()}}});
+    let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() };
+    let collection = Request::new(ConfigMap::url_path(&(), Some(namespace)));
+    let reply = match collection.patch(CONFIGURATION.name, &params.dry_run(), &Patch::Merge(&patch))
+    {
+        Ok(request) => client.request::<Value>(request).await,
+        Err(error) => Err(kube::Error::BuildRequest(error)),
+    };
+    match reply {
+        Ok(object) if object["metadata"]["labels"][PROBE_LABEL] == PROBE_ANSWER => None,
+        Ok(_) => Some(ProbeError::Unchanged),
+        Err(error) => Some(ProbeError::Refused(error.message())),
     }
 }
 
@@ -63,6 +80,11 @@ impl Probe {
         Some(self.ended + (self.ended - self.began).clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
     }
 
+    /// When to repeat a probe that has passed, since a firewall can close at any time.
+    pub(super) fn repeat_at(&self, interval: Duration) -> Option<Instant> {
+        self.error.is_none().then(|| self.ended + interval)
+    }
+
     /// Whether the probe has passed, or has failed for longer than it can on a working route.
     pub(super) fn is_conclusive(&self) -> bool {
         self.error.is_none() || self.ended - self.began >= GRACE
@@ -83,8 +105,6 @@ impl Probe {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
