@@ -36,13 +36,17 @@ pub(super) fn decide(
     key: Option<&ChecksumKey>,
 ) -> (Plan, Vec<Obstacle>) {
     let (mut plan, mut obstacles, mut checksums) = (Plan::default(), Vec::new(), Vec::new());
+    let mut is_complete = observer.spec.roll_on.iter().all(|it| snapshot.sources.contains_key(it));
     if let Some(file) = &observer.spec.config_map {
         // New pods might not start without their file, so nothing rolls while it is missing or broken.
         let Some(config_map) = &snapshot.config_map else { return (plan, obstacles) };
         let sink = FileSink { observer, file, config_map, peers };
         let reference = Reference::config_map(file);
         match sink.update(&snapshot.sources, &mut plan, &mut obstacles) {
-            Ok(sum) => checksums.push((reference.checksum_annotation(Some(&file.key)), sum)),
+            Ok(Updated { checksum, lacks_values }) => {
+                checksums.push((reference.checksum_annotation(Some(&file.key)), checksum));
+                is_complete &= !lacks_values;
+            }
             Err(cause) => {
                 let message = format!("{reference}: {}: {cause}", file.key);
                 obstacles.push(Obstacle::new(Reason::InvalidDocument, message));
@@ -57,7 +61,10 @@ pub(super) fn decide(
         Some((source.checksum_annotation(None), key?.checksum(&namespace, source, object)))
     }));
     for (kind, workload) in &snapshot.workloads {
-        plan.roll(*kind, workload, &checksums);
+        // A first roll waits for all of its inputs, or its pods would start without them.
+        if is_complete || checksums.iter().any(|(name, _)| workload.has_checksum(name)) {
+            plan.roll(*kind, workload, &checksums);
+        }
     }
     (plan, obstacles)
 }
@@ -69,14 +76,20 @@ struct FileSink<'a> {
     peers: &'a [Arc<ConfigObserver>],
 }
 
+/// The file after its write.
+struct Updated {
+    checksum: String,
+    lacks_values: bool,
+}
+
 impl FileSink<'_> {
-    /// Plans the ConfigMap's write. Returns the checksum of the file's text after it.
+    /// Plans the ConfigMap's write.
     fn update(
         &self,
         sources: &Sources,
         plan: &mut Plan,
         obstacles: &mut Vec<Obstacle>,
-    ) -> Result<String, String> {
+    ) -> Result<Updated, String> {
         let (owner, key) = (owner_id(self.observer), self.file.key.as_str());
         let old_text = self.config_map.text(key);
         let document = Document::parse(old_text, Format::of(key, old_text))?;
@@ -102,7 +115,8 @@ impl FileSink<'_> {
 
         // A path that has no value yet may be the new name of a former one, so none is removed.
         let lacks_value = |value: &ObservedValue| observation.config.get(&value.path).is_none();
-        if self.observer.spec.values.iter().any(lacks_value) {
+        let lacks_values = self.observer.spec.values.iter().any(lacks_value);
+        if lacks_values {
             let is_dropped = |old: &mut &str| claims.overlapping(old).next().is_none();
             let dropped: Vec<_> = owned.extract_if(.., is_dropped).collect();
             dropped.into_iter().for_each(|path| claims.claim(path, &owner));
@@ -116,7 +130,7 @@ impl FileSink<'_> {
             (key, new_text.as_deref()),
             (OBSERVED_PATHS, claims.as_deref()),
         );
-        Ok(checksum(new_text.as_deref().unwrap_or(old_text)))
+        Ok(Updated { checksum: checksum(new_text.as_deref().unwrap_or(old_text)), lacks_values })
     }
 
     /// Whether the observer may own `path`. `foreign` is the part of the file that it does not own.

@@ -4,7 +4,7 @@ use md5::{Digest, Md5};
 use serde_json::{Value, json};
 
 use super::config::Config;
-use super::{count_nodes, edit_json, edit_yaml};
+use super::{comments, count_nodes, edit_json, edit_yaml};
 
 /// Keys and values in a file. An edit holds several parsed copies of them.
 const MOST_NODES: usize = 50_000;
@@ -16,7 +16,7 @@ const MOST_BYTES: usize = 2 << 20;
 pub enum Format {
     /// Comments, order and the spelling of other entries stay.
     Yaml,
-    /// Written afresh with sorted keys, as OpenShift's own observer does.
+    /// Written afresh with sorted keys, as OpenShift's own observer does, unless it has comments.
     SortedYaml,
     /// Order and the spelling of other values stay.
     Json,
@@ -103,20 +103,32 @@ impl<'a> Document<'a> {
         if new == self.config {
             return Ok(None);
         }
-        if self.format == Format::Yaml {
-            let tree = owned.iter().fold(Config::default(), |all, path| all.with(path, true));
-            let edited = edit_yaml::edit(self.text, &self.config.0, &new.0, &tree.0)?;
-            // A path that loses its line may take on the value that `<<` merges in.
-            let may_be_merged = |path: &&str| new.get(path).is_none() && self.text.contains("<<:");
-            let merged: Vec<_> = owned.iter().copied().filter(may_be_merged).collect();
-            let meaning = self.format.parse(&edited);
-            if meaning.is_ok_and(|it| it.replaced(&merged, &Config::default()) == new) {
-                return Ok(Some(edited));
-            }
-            // Lines cannot express a change to a mapping that has aliases, or to a file in `{…}`.
-            edit_yaml::check_rewrite(self.text)?;
+        match self.format {
+            Format::Json => Ok(Some(whole)),
+            Format::Yaml => match self.edited(owned, &new)? {
+                Some(edited) => Ok(Some(edited)),
+                None => edit_yaml::check_rewrite(self.text).map(|()| Some(whole)),
+            },
+            Format::SortedYaml => Ok(Some(match &comments::find(self.text)[..] {
+                [] => whole,
+                all => (self.edited(owned, &new).ok().flatten())
+                    .unwrap_or_else(|| comments::as_lines(all, 0) + &whole),
+            })),
         }
-        Ok(Some(whole))
+    }
+
+    /// The YAML text with only the changed lines replaced. `None` if lines cannot express the
+    /// change, as for a mapping that has aliases, or a file in `{…}`.
+    fn edited(&self, owned: &[&str], new: &Config) -> Result<Option<String>, String> {
+        let tree = owned.iter().fold(Config::default(), |all, path| all.with(path, true));
+        let edited = edit_yaml::edit(self.text, &self.config.0, &new.0, &tree.0)?;
+        // A path that loses its line may take on the value that `<<` merges in.
+        let may_be_merged = |path: &&str| new.get(path).is_none() && self.text.contains("<<:");
+        let merged: Vec<_> = owned.iter().copied().filter(may_be_merged).collect();
+        let meaning = self.format.parse(&edited);
+        Ok(meaning
+            .is_ok_and(|it| it.replaced(&merged, &Config::default()) == *new)
+            .then_some(edited))
     }
 }
 
@@ -145,7 +157,7 @@ mod tests {
 
     #[test]
     fn sorted_yaml_keeps_what_other_keys_mean_to_go() {
-        let text = "zone: 'on'\r\nmode: 0644 # octal\r\ndb: {host: a}\r\n";
+        let text = "zone: 'on'\r\nmode: 0644\r\ndb: {host: a}\r\n";
         let expected = "db:\n  host: \"yes\"\nmode: 420\nzone: \"on\"\n";
         assert_eq!(with_host(text, SortedYaml, "yes"), expected);
     }
@@ -198,6 +210,22 @@ mod tests {
     }
 
     #[test]
+    fn no_comment_is_lost() {
+        for (text, host, expected) in [
+            ("z: 1 # a\ndb:\n  host: a # b\n", "b", "z: 1 # a\ndb:\n  host: b # b\n"),
+            ("db: {host: a, # a\n  port: 1} # b\n", "b", "# a\n# b\ndb:\n  host: b\n  port: 1\n"),
+            ("db:\n  host:\n  - a # a\n  # - b\n  - c\n", "b", "db:\n  # a\n  # - b\n  host: b\n"),
+            ("db: # a\n  host: a\n  # ssl: on\nz: 1\n", "", "# a\n# ssl: on\nz: 1\n"),
+            ("{} # later\n", "b", "# later\ndb:\n  host: b\n"),
+        ] {
+            for format in [Yaml, SortedYaml] {
+                assert_eq!(with_host(text, format, host), expected, "{format:?}");
+            }
+        }
+        assert_eq!(with_host("{z: 1} # a\n", SortedYaml, "b"), "# a\ndb:\n  host: b\nz: 1\n");
+    }
+
+    #[test]
     fn an_edit_that_would_change_other_entries_is_refused() {
         for (text, path, cause) in [
             ("db: {host: a, country: NO}\n", "db.host", "`NO`"),
@@ -245,7 +273,8 @@ mod tests {
     #[test]
     fn a_text_without_content_is_an_empty_mapping() {
         for text in ["", "\n", "# later\n", "---\n", "null", "{}", "\u{feff}"] {
-            assert_eq!(with_host(text, SortedYaml, "d"), "db:\n  host: d\n", "{text:?}");
+            let comment = if text.starts_with('#') { text } else { "" };
+            assert_eq!(with_host(text, SortedYaml, "d"), format!("{comment}db:\n  host: d\n"));
             let edited = Yaml.parse(&with_host(text, Yaml, "d"));
             assert_eq!(edited, Ok(Config::default().with("db.host", "d")), "{text:?}");
         }

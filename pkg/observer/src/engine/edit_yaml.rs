@@ -7,6 +7,8 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value, json};
 
+use super::comments;
+
 type Fields = Map<String, Value>;
 
 /// Edits `text`, which means `old`, to mean `new`. New keys come last. `owned` has a mapping for
@@ -26,7 +28,7 @@ pub(super) fn edit(
     let mut lines: Vec<_> = unix.split_inclusive('\n').collect();
     if old.is_empty() {
         // All that it can hold is `{}` or `null`.
-        lines.retain(|line| !has_content(line));
+        lines = lines.into_iter().filter_map(without_content).collect();
     }
     let end = lines.iter().rposition(|line| has_content(line)).map_or(lines.len(), |last| {
         (last..lines.len()).find(|at| is_marker(lines[*at])).unwrap_or(lines.len())
@@ -39,7 +41,7 @@ pub(super) fn edit(
 /// Refuses a text that would lose something if all of it were written afresh.
 pub(super) fn check_rewrite(text: &str) -> Result<(), String> {
     check_spelling(text)?;
-    if text.split_whitespace().any(|word| word.starts_with('#')) {
+    if !comments::find(text).is_empty() {
         return Err(refusal("drop its comments"));
     }
     Ok(())
@@ -68,7 +70,9 @@ impl Editor {
                 continue;
             };
             match (old.get(&key), new.get(&key), owned.get(&key)) {
-                (_, None, _) => {}
+                (_, None, _) => {
+                    edited += &comments::as_lines(&comments::find(&whole.concat()), indent)
+                }
                 (None, ..) => {
                     return Err(format!(
                         "YAML may not read the key {key} as text; put it in quotes"
@@ -83,14 +87,14 @@ impl Editor {
                     edited += &self.mapping(&whole[1..], old, new, owned)?;
                 }
                 (_, Some(new), owned) => {
+                    let text = whole.concat();
                     if owned.is_some_and(Value::is_object) {
-                        let text = whole.concat();
                         check_spelling(&text)?;
                         if text.contains('*') {
                             self.file_spelling.clone()?;
                         }
                     }
-                    edited += &entry(&key, new, indent);
+                    edited += &with_comments(entry(&key, new, indent), &text, indent);
                 }
             }
             written.insert(key);
@@ -128,6 +132,10 @@ fn check_spelling(text: &str) -> Result<(), String> {
 
 fn refusal(loss: &str) -> String {
     format!("a path leads through an anchor, an alias or {{…}}, and writing that out would {loss}")
+}
+
+fn without_content(line: &str) -> Option<&str> {
+    if has_content(line) { line.find(" #").map(|at| &line[at + 1..]) } else { Some(line) }
 }
 
 fn has_content(line: &str) -> bool {
@@ -197,4 +205,12 @@ fn entry(key: &str, value: &Value, indent: usize) -> String {
     }
     let lines = text.split_inclusive('\n');
     lines.map(|line| " ".repeat(if line == "\n" { 0 } else { indent }) + line).collect()
+}
+
+/// Gives an entry the comments of its `old` text. They go above it, unless both have just one line.
+fn with_comments(entry: String, old: &str, indent: usize) -> String {
+    match comments::find(old)[..] {
+        [(0, comment)] if entry.lines().count() == 1 => format!("{} {comment}\n", entry.trim_end()),
+        ref all => comments::as_lines(all, indent) + &entry,
+    }
 }

@@ -1,6 +1,7 @@
 //! What every observer goes through: [`observe`] gives a config, a [`Document`] takes it in, and a
 //! [`Plan`] writes the ConfigMap and rolls the workloads. Only the plan's execution does I/O.
 
+mod comments;
 mod config;
 mod document;
 mod edit_json;

@@ -38,6 +38,13 @@ pub(crate) struct Workload {
     spec: WorkloadSpec,
 }
 
+impl Workload {
+    pub(crate) fn has_checksum(&self, annotation: &str) -> bool {
+        let annotations = self.spec.template.metadata.annotations.as_ref();
+        annotations.is_some_and(|all| all.contains_key(annotation))
+    }
+}
+
 #[derive(Deserialize)]
 struct WorkloadSpec {
     template: PodTemplate,

@@ -9,11 +9,11 @@ use crate::engine::Config;
 
 /// Past this, the diff is still right, only longer than it need be.
 const DEADLINE: Duration = Duration::from_millis(100);
-const SECRET_WORDS: [&str; 6] = ["AUTH", "CREDENTIAL", "KEY", "PASS", "SECRET", "TOKEN"];
 
-/// A unified diff of the two as JSON, without what looks like a credential.
+/// A unified diff of the two as JSON, without logins and the values of variables and labels.
 pub(crate) fn between(old: &Config, new: &Config) -> String {
-    let (old, new) = (shown(old), shown(new));
+    let (old, new) = (json!(old), json!(new));
+    let (old, new) = (shown(old.clone(), &old), shown(new, &old));
     if old == new {
         return "only hidden values changed".into();
     }
@@ -25,23 +25,27 @@ pub(crate) fn between(old: &Config, new: &Config) -> String {
         .to_string()
 }
 
-fn shown(config: &Config) -> String {
-    let mut config = json!(config);
-    hide_credentials(&mut config);
+fn shown(mut config: Value, old: &Value) -> String {
+    hide_credentials(&mut config, old);
     format!("{config:#}\n")
 }
 
-fn hide_credentials(value: &mut Value) {
+/// A name says little of whether its value is secret, so no named value is shown. `old` is what the
+/// earlier config has in this place.
+fn hide_credentials(value: &mut Value, old: &Value) {
     match value {
         Value::String(text) if holds_login(text) => *text = "(hidden)".into(),
-        Value::Array(items) => items.iter_mut().for_each(hide_credentials),
-        Value::Object(fields) => {
-            let name =
-                fields.get("name").and_then(Value::as_str).unwrap_or_default().to_uppercase();
-            if SECRET_WORDS.iter().any(|word| name.contains(word)) {
-                fields.entry("value").and_modify(|value| *value = json!("(hidden)"));
+        Value::Array(items) => {
+            for item in items {
+                if item.get("name").is_some() && item.get("value").is_some() {
+                    let is_known = old.as_array().is_some_and(|old| old.contains(item));
+                    item["value"] = json!(if is_known { "(hidden)" } else { "(hidden, new)" });
+                }
+                hide_credentials(item, &Value::Null);
             }
-            fields.values_mut().for_each(hide_credentials);
+        }
+        Value::Object(fields) => {
+            fields.iter_mut().for_each(|(key, field)| hide_credentials(field, &old[key]));
         }
         _ => {}
     }
@@ -75,14 +79,21 @@ mod tests {
     }
 
     #[test]
-    fn it_hides_credentials() {
+    fn it_names_a_variable_that_changed_and_shows_no_value() {
         let config = |secret: &str| {
-            let proxy = json!({"name": "HTTP_PROXY", "value": format!("http://me:{secret}@proxy")});
-            Config::default()
-                .with("env", [proxy, json!({"name": "npm_token", "value": secret})].as_slice())
+            let variables =
+                json!([{"name": "A", "value": "same"}, {"name": "DSN", "value": secret}]);
+            Config::default().with("build.env", variables)
         };
-        let diff = between(&Config::default(), &config("hunter2"));
-        assert!(diff.contains("npm_token") && !diff.contains("hunter2"), "{diff}");
-        assert_eq!(between(&config("one"), &config("two")), "only hidden values changed");
+        for (old, new_values) in [(Config::default(), 2), (config("hunter1"), 1)] {
+            let diff = between(&old, &config("hunter2"));
+            assert!(
+                diff.contains("DSN") && !diff.contains("hunter") && !diff.contains("same"),
+                "{diff}"
+            );
+            assert_eq!(diff.matches("(hidden, new)").count(), new_values, "{diff}");
+        }
+        let proxy = |secret: &str| Config::default().with("a", format!("http://me:{secret}@proxy"));
+        assert_eq!(between(&proxy("one"), &proxy("two")), "only hidden values changed");
     }
 }

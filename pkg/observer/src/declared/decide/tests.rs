@@ -104,6 +104,19 @@ fn a_failing_source_or_field_keeps_its_value_while_the_rest_advance() {
 }
 
 #[test]
+fn the_first_roll_waits_until_every_source_has_been_read() {
+    for unread in ["db", "login"] {
+        let (mut world, app) = (World::new(""), observer("app", &[("a", ".ip")]));
+        let source = world.sources.remove_entry(unread);
+        world.sync(&[&app]);
+        assert_eq!(world.rolls, 0, "{unread}");
+        world.sources.extend(source);
+        world.sync(&[&app]);
+        assert_eq!((world.text.as_str(), world.rolls), ("a: 10.0.0.1\n", 1), "{unread}");
+    }
+}
+
+#[test]
 fn the_file_follows_edits_of_the_spec() {
     let mut world = World::new("mine: 1\n");
     for (values, reasons, expected) in [
