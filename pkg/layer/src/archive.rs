@@ -13,7 +13,7 @@ use tar::{Builder, EntryType, Header};
 
 use super::contents::Hashed;
 use super::tree::{Body, Changes, Entry};
-use crate::index::{Filesystem, Metadata, WHITEOUT_PREFIX};
+use crate::index::{Filesystem, Inode, Metadata, WHITEOUT_PREFIX, attributes};
 
 /// A fast level: a user waits for each layer, and its size is small compared with the base.
 const GZIP_LEVEL: u32 = 3;
@@ -32,12 +32,15 @@ pub(super) fn pack(changes: &Changes, foundation: &Filesystem) -> io::Result<Pac
         // List every parent: overlayfs gives an unlisted one mode 0755 and the owner root.
         let parents: Vec<_> = path.ancestors().skip(1).take_while(|it| listed.insert(it)).collect();
         for parent in parents.into_iter().rev() {
-            let metadata = foundation.get(parent).map_or(Metadata::DIRECTORY, |it| it.metadata);
+            let (metadata, attributes) = foundation
+                .get(parent)
+                .map_or((Metadata::DIRECTORY, &[][..]), |it| (it.metadata, it.attributes));
+            append_attributes(&mut archive, attributes, metadata)?;
             let mut header = header(EntryType::Directory, metadata, 0);
             archive.append_data(&mut header, relative(parent), io::empty())?;
         }
         listed.insert(path);
-        let path = relative(path);
+        let (absolute, path) = (path, relative(path));
         if change.whiteout {
             let mut name = OsString::from(WHITEOUT_PREFIX);
             name.push(path.file_name().unwrap_or_default());
@@ -45,6 +48,10 @@ pub(super) fn pack(changes: &Changes, foundation: &Filesystem) -> io::Result<Pac
             archive.append_data(&mut header, path.with_file_name(name), io::empty())?;
         }
         if let Some(entry) = &change.entry {
+            let old = matches!(entry.body, Body::Directory).then(|| foundation.get(absolute));
+            let old = old.flatten().filter(|old| old.inode == Inode::Directory);
+            let attributes = old.map_or(&*entry.attributes, |old| old.attributes);
+            append_attributes(&mut archive, attributes, entry.metadata)?;
             append(&mut archive, path, entry)?;
         }
     }
@@ -57,6 +64,16 @@ pub(super) fn pack(changes: &Changes, foundation: &Filesystem) -> io::Result<Pac
 
 fn relative(path: &Path) -> &Path {
     path.strip_prefix("/").unwrap_or(path)
+}
+
+/// Gives the next member these extended attributes.
+fn append_attributes(
+    archive: &mut Builder<impl Write>,
+    attributes: &[u8],
+    metadata: Metadata,
+) -> io::Result<()> {
+    let records = attributes::pax_records(attributes, metadata.mode);
+    archive.append_pax_extensions(records.iter().map(|(key, value)| (&**key, &**value)))
 }
 
 fn append(archive: &mut Builder<impl Write>, path: &Path, entry: &Entry) -> io::Result<()> {

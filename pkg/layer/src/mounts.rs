@@ -12,7 +12,7 @@ use machinist_ignition::{Storage, unit};
 
 use crate::contents::Contents;
 use crate::install::{self, CONFIG_DIRECTORY, Lookup, UnitFile, UnitName};
-use crate::tree::{Body, EntryRole, Shape, Tree};
+use crate::tree::{Shape, Tree};
 use crate::{LayerError, StepResult, Subject, about};
 
 const FSTAB: &str = "/etc/fstab";
@@ -243,7 +243,7 @@ fn relax_fstab(tree: &mut Tree, missing: &mut MaybeMissing) -> StepResult {
         "the Containerfile changes this file, and it mounts a device that an image cannot create. \
          Add the option nofail to such lines, so that a host without the device can boot",
     )?;
-    tree.put(&path, Body::File(Contents::of(new)), metadata, EntryRole::Explicit)
+    tree.rewrite(&path, &path, Contents::of(new), metadata)
 }
 
 /// Returns the line's replacement, if it needs one.

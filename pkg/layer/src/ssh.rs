@@ -90,7 +90,7 @@ fn configure_sshd(tree: &mut Tree, has_new_user: bool) -> StepResult {
         ));
     }
     let text = INCLUDE.to_owned() + &tree.text(&main)?;
-    tree.put(&main, Body::File(Contents::of(text)), metadata, EntryRole::Explicit)
+    tree.rewrite(&main, &main, Contents::of(text), metadata)
 }
 
 /// Which logins a line of sshd's configuration applies to.

@@ -9,7 +9,7 @@ use super::accounts::{self, Accounts, Database};
 use super::contents::{Contents, Supplied};
 use super::tree::{Body, EntryRole, Shape, Tree};
 use super::{LayerError, StepResult, Subject, about};
-use crate::index::Metadata;
+use crate::index::{Metadata, attributes};
 
 const EXISTS: &str = "the image already has something else there, and overwrite is not true";
 
@@ -220,7 +220,27 @@ impl StorageWriter<'_, '_, '_> {
             let pushed = contents.push_resource(part, self.supplied);
             pushed.map_err(|cause| format!("append[{index}]: {cause}"))?;
         }
-        self.tree.put(path, Body::File(contents), metadata, EntryRole::Explicit)
+        match kept {
+            Some(_) => self.rewrite(path, path, contents, metadata),
+            None => self.tree.put(path, Body::File(contents), metadata, EntryRole::Explicit),
+        }
+    }
+
+    fn rewrite(
+        &mut self,
+        original: &Path,
+        path: &Path,
+        contents: Contents,
+        metadata: Metadata,
+    ) -> StepResult {
+        if !attributes::can_be_written(&self.tree.attributes(original)) {
+            return Err(format!(
+                "{} has an extended attribute with a line feed in it, which a layer cannot carry to \
+                 a host; to do without that attribute, give the file a source and `overwrite: true`",
+                original.display()
+            ));
+        }
+        self.tree.rewrite(original, path, contents, metadata)
     }
 
     fn symlink(
@@ -265,15 +285,19 @@ impl StorageWriter<'_, '_, '_> {
             let is_linked = is_file && inode(path).is_some() && inode(path) == inode(&target);
             return if is_linked { Ok(()) } else { Err(EXISTS.into()) };
         }
-        let (body, metadata) = match self.tree.stat(&target) {
-            Some((Shape::File { .. }, old)) => (Body::File(self.tree.contents(&target)?), old),
-            Some((Shape::Symlink(text), old)) => (Body::Symlink(text), old),
-            Some(_) => return Err(format!("its target {} is not a file", target.display())),
+        match self.tree.stat(&target) {
+            Some((Shape::File { .. }, old)) => {
+                let contents = self.tree.contents(&target)?;
+                self.rewrite(&target, path, contents, old)
+            }
+            Some((Shape::Symlink(text), old)) => {
+                self.tree.put(path, Body::Symlink(text), old, EntryRole::Explicit)
+            }
+            Some(_) => Err(format!("its target {} is not a file", target.display())),
             // The Job may install the target.
-            None if !self.tree.has_whole_foundation() => return Ok(()),
-            None => return Err(format!("its target {} is not in the image", target.display())),
-        };
-        self.tree.put(path, body, metadata, EntryRole::Explicit)
+            None if !self.tree.has_whole_foundation() => Ok(()),
+            None => Err(format!("its target {} is not in the image", target.display())),
+        }
     }
 
     /// Warns if an entry that the Job changed has the wrong owner. The provisional layer cannot set

@@ -74,9 +74,12 @@ fn entries(image: &ImageFiles, other: &ImageFiles) -> Entries {
     entries.insert(Class::Image, "labels", &json!(labels));
 
     for (path, entry) in &image.config_layer.0 {
-        let ListedEntry { kind, mode, owner } = entry;
+        let ListedEntry { kind, mode, owner, .. } = entry;
         let owner = Some(owner).filter(|owner| *owner != ListedEntry::ROOT);
         let (class, mut fields) = (Class::File, json!({"mode": mode, "owner": owner}));
+        if !entry.attributes.is_empty() {
+            fields["attributes"] = json!(attributes(entry));
+        }
         match kind {
             // A layer lists each parent of its files.
             ListedKind::Directory if *mode == 0o755 && owner.is_none() => {}
@@ -106,13 +109,20 @@ fn entries(image: &ImageFiles, other: &ImageFiles) -> Entries {
     entries
 }
 
-fn describe(ListedEntry { kind, mode, owner }: &ListedEntry) -> String {
-    match kind {
+fn attributes(entry: &ListedEntry) -> Vec<String> {
+    let lines = entry.attributes.split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
+    lines.map(|line| line.escape_ascii().to_string()).collect()
+}
+
+fn describe(entry: &ListedEntry) -> String {
+    let ListedEntry { kind, mode, owner, .. } = entry;
+    let text = match kind {
         ListedKind::Directory => format!("directory, {mode:04o}, {owner}"),
         ListedKind::File { size, .. } => format!("{size} bytes, {mode:04o}, {owner}"),
         ListedKind::Symlink(target) => format!("link to {target}"),
         ListedKind::Special | ListedKind::Removed => "special file".to_owned(),
-    }
+    };
+    [vec![text], attributes(entry)].concat().join(", ")
 }
 
 /// A line for each path that differs, and one for all of a directory that only one side has.

@@ -45,7 +45,12 @@ impl Listing {
         };
         Some((
             path.to_owned(),
-            ListedEntry { kind, mode: u32::from_str_radix(mode, 8).ok()?, owner },
+            ListedEntry {
+                kind,
+                mode: u32::from_str_radix(mode, 8).ok()?,
+                owner,
+                attributes: Vec::new(),
+            },
         ))
     }
 }

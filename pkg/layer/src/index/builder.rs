@@ -7,9 +7,12 @@ use std::io::Read;
 use hashbrown::HashTable;
 use tar::EntryType;
 
+use super::attributes::AttributeReader;
+use super::links::{self, Names};
 use super::node::{Node, NodeId, NodeKind, ROOT, Row, Span};
 use super::page::{MAX_INDEX_BYTES, PageWriter};
 use super::stream::Member;
+use super::table::{IMPLIES_DIRECTORIES, NEEDS_OBJECTS};
 use super::{IndexError, Metadata, OstreeObjects, WHITEOUT_PREFIX, keep};
 
 /// Linux's `PATH_MAX`.
@@ -42,21 +45,20 @@ pub(super) struct IndexBuilder {
     current: HashTable<NodeId>,
     hasher: RandomState,
     kept_bytes: usize,
+    attributes: AttributeReader,
 }
 
 impl IndexBuilder {
     pub(super) fn new(objects: OstreeObjects) -> Self {
-        let root = Node {
-            name: Span::default(),
-            kind: NodeKind::Directory { implied: true, opaque: false },
-            metadata: Metadata::DIRECTORY,
-        };
+        let root =
+            Node::new(NodeKind::Directory { implied: true, opaque: false }, Metadata::DIRECTORY);
         Self {
             draft: Draft { nodes: vec![(ROOT, root)], text: Vec::new() },
             objects,
             current: HashTable::new(),
             hasher: RandomState::new(),
             kept_bytes: 0,
+            attributes: AttributeReader::default(),
         }
     }
 
@@ -66,24 +68,53 @@ impl IndexBuilder {
         }
         let raw_path = member.path_bytes().into_owned();
         let path = components(&raw_path)?;
+        let attributes = self.attributes.read(&path, member)?;
         // An omitted ostree object is kept until `finish`, since its hard links come later.
         let is_omitted = self.objects == OstreeObjects::Omitted && keep::is_among_objects(&path);
         if is_omitted && !keep::is_ostree_object(&path) {
             return Ok(());
         }
         let Some((name, parents)) = path.split_last() else { return Ok(()) };
-        let Some(parent) = parents.iter().try_fold(ROOT, |at, name| self.enter(at, name)) else {
-            return Ok(());
-        };
+        let Some(parent) = self.enter_all(parents) else { return Ok(()) };
         if *name == OPAQUE_MARKER {
             self.make_opaque(parent);
         } else if let Some(name) = name.strip_prefix(WHITEOUT_PREFIX.as_bytes()) {
             self.white_out(parent, name);
         } else {
-            let (kind, metadata) = self.describe(position, &path, member)?;
-            self.put(parent, name, kind, metadata);
+            let node = self.describe(position, &path, member, &attributes)?;
+            self.put(parent, name, node);
         }
         check_size(size_of_val(&*self.draft.nodes) + self.draft.text.len())
+    }
+
+    /// Adds an entry of another index. Returns its ID, if it is a directory.
+    pub(super) fn copy(
+        &mut self,
+        parent: NodeId,
+        &Row { mut node, text, .. }: &Row,
+    ) -> Option<NodeId> {
+        let name = node.name.of(text);
+        node.attributes = self.store(node.attributes.of(text));
+        match &mut node.kind {
+            &mut NodeKind::Directory { implied, opaque } => {
+                let id =
+                    if implied { self.enter(parent, name)? } else { self.put(parent, name, node) };
+                if opaque {
+                    self.make_opaque(id);
+                }
+                return Some(id);
+            }
+            NodeKind::Whiteout => {
+                self.white_out(parent, name);
+                return None;
+            }
+            NodeKind::KeptFile { contents: span, .. }
+            | NodeKind::Symlink { target: span }
+            | NodeKind::LowerLink { target: span } => *span = self.store(span.of(text)),
+            NodeKind::File { .. } | NodeKind::Special => {}
+        }
+        self.put(parent, name, node);
+        None
     }
 
     /// Writes the entries that can be reached from the root, breadth first.
@@ -97,11 +128,15 @@ impl IndexBuilder {
 
         let (mut queue, mut next, mut writer) =
             (VecDeque::from([ROOT]), ROOT + 1, PageWriter::new());
-        let (mut kept_bytes, mut needs_objects) = (0, false);
+        let (mut kept_bytes, mut flags) = (0, 0);
         while let Some(id) = queue.pop_front() {
             let (mut node, first) = (*draft.node(id), next);
             match node.kind {
-                NodeKind::Directory { .. } => {
+                NodeKind::Directory { implied, .. } => {
+                    // ostree's own layers imply most directories, and never write through a link.
+                    if implied && id != ROOT && objects.is_none() {
+                        flags |= IMPLIES_DIRECTORIES;
+                    }
                     let rest = &sorted[sorted.partition_point(|&it| draft.key(it).0 < id)..];
                     let count = rest.partition_point(|&it| draft.key(it).0 == id);
                     queue.extend(&rest[..count]);
@@ -114,8 +149,10 @@ impl IndexBuilder {
                     }
                     kept_bytes += contents.len as usize;
                 }
-                NodeKind::LowerLink { target } => {
-                    needs_objects |= keep::is_among_objects(&components(target.of(&draft.text))?);
+                NodeKind::LowerLink { target }
+                    if keep::is_among_objects(&components(target.of(&draft.text))?) =>
+                {
+                    flags |= NEEDS_OBJECTS;
                 }
                 _ => {}
             }
@@ -123,7 +160,7 @@ impl IndexBuilder {
             writer.push(row).map_err(IndexError::malformed)?;
             check_size(writer.plain_bytes)?;
         }
-        Ok([&[u8::from(needs_objects)], &*writer.finish().map_err(IndexError::malformed)?].concat())
+        Ok([&[flags], &*writer.finish().map_err(IndexError::malformed)?].concat())
     }
 
     fn describe(
@@ -131,7 +168,8 @@ impl IndexBuilder {
         position: u32,
         path: &[&[u8]],
         member: &mut Member,
-    ) -> Result<(NodeKind, Metadata), IndexError> {
+        attributes: &[u8],
+    ) -> Result<Node, IndexError> {
         let header = member.header();
         // Some writers leave these fields blank, which Go reads as zero.
         let id = |id: std::io::Result<u64>| id.ok().and_then(|id| id.try_into().ok()).unwrap_or(0);
@@ -142,13 +180,12 @@ impl IndexBuilder {
             EntryType::Directory => NodeKind::Directory { implied: false, opaque: false },
             EntryType::Symlink => NodeKind::Symlink { target: self.store(within_limit(&target)?) },
             EntryType::Link => {
-                let linked = components(&target)?.iter().try_fold(ROOT, |at, n| self.find(at, n));
-                match linked.map(|id| *self.draft.node(id)) {
+                match self.find_linked(&components(&target)?).map(|id| *self.draft.node(id)) {
                     Some(Node { kind: NodeKind::Directory { .. }, .. }) => NodeKind::Special,
                     None | Some(Node { kind: NodeKind::Whiteout, .. }) => {
                         NodeKind::LowerLink { target: self.store(&target) }
                     }
-                    Some(node) => return Ok((node.kind, node.metadata)),
+                    Some(node) => return Ok(node),
                 }
             }
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
@@ -156,7 +193,7 @@ impl IndexBuilder {
             }
             _ => NodeKind::Special,
         };
-        Ok((kind, metadata))
+        Ok(Node { attributes: self.store(attributes), ..Node::new(kind, metadata) })
     }
 
     fn file(
@@ -182,6 +219,32 @@ impl IndexBuilder {
         Ok(NodeKind::File { member: position, size })
     }
 
+    /// Enters each directory of a path, and follows the links that this layer has put there.
+    pub(super) fn enter_all(&mut self, path: &[&[u8]]) -> Option<NodeId> {
+        let direct = path.iter().try_fold(ROOT, |at, name| self.enter(at, name));
+        direct.or_else(|| self.follow(path)?.iter().try_fold(ROOT, |at, name| self.enter(at, name)))
+    }
+
+    /// Finds the target of a hard link.
+    fn find_linked(&self, path: &[&[u8]]) -> Option<NodeId> {
+        path.iter().try_fold(ROOT, |at, name| self.find(at, name)).or_else(|| {
+            let (name, parents) = path.split_last()?;
+            self.find(self.find_all(&self.follow(parents)?)?, name)
+        })
+    }
+
+    fn find_all(&self, path: &Names) -> Option<NodeId> {
+        path.iter().try_fold(ROOT, |at, name| self.find(at, name))
+    }
+
+    fn follow(&self, path: &[&[u8]]) -> Option<Names> {
+        let link_at = |path: &Names| match self.draft.node(self.find_all(path)?).kind {
+            NodeKind::Symlink { target } => Some(target.of(&self.draft.text).to_vec()),
+            _ => None,
+        };
+        links::follow(path.iter().map(|name| name.to_vec()).collect(), &link_at)
+    }
+
     /// Finds the directory `name`, and adds it if the layer has not listed it. Returns `None` if
     /// `name` is not a directory.
     fn enter(&mut self, parent: NodeId, name: &[u8]) -> Option<NodeId> {
@@ -193,14 +256,14 @@ impl IndexBuilder {
             Some(_) => return None,
         };
         let kind = NodeKind::Directory { implied, opaque: false };
-        Some(self.put(parent, name, kind, Metadata::DIRECTORY))
+        Some(self.put(parent, name, Node::new(kind, Metadata::DIRECTORY)))
     }
 
     /// A whiteout hides only what lower layers have, whether it comes before or after an entry.
     fn white_out(&mut self, parent: NodeId, name: &[u8]) {
         match self.find(parent, name) {
             Some(id) => self.make_opaque(id),
-            None => _ = self.put(parent, name, NodeKind::Whiteout, Metadata::FILE),
+            None => _ = self.put(parent, name, Node::new(NodeKind::Whiteout, Metadata::FILE)),
         }
     }
 
@@ -210,22 +273,16 @@ impl IndexBuilder {
         }
     }
 
-    fn put(
-        &mut self,
-        parent: NodeId,
-        name: &[u8],
-        mut kind: NodeKind,
-        metadata: Metadata,
-    ) -> NodeId {
+    fn put(&mut self, parent: NodeId, name: &[u8], mut node: Node) -> NodeId {
         let hash = self.hasher.hash_one((parent, name));
         let is_same = |&id: &NodeId| self.draft.key(id) == (parent, name);
         if let Ok(slot) = self.current.find_entry(hash, is_same) {
             let id = *slot.get();
             let old = &mut self.draft.nodes[id as usize].1;
-            match (&mut old.kind, &mut kind) {
+            match (&mut old.kind, &mut node.kind) {
                 (NodeKind::Directory { implied, .. }, NodeKind::Directory { .. }) => {
                     *implied = false;
-                    old.metadata = metadata;
+                    (old.metadata, old.attributes) = (node.metadata, node.attributes);
                     return id;
                 }
                 (_, NodeKind::Directory { opaque, .. }) => *opaque = true,
@@ -236,7 +293,7 @@ impl IndexBuilder {
         }
         let id = self.draft.nodes.len() as NodeId;
         let name = self.store(name);
-        self.draft.nodes.push((parent, Node { name, kind, metadata }));
+        self.draft.nodes.push((parent, Node { name, ..node }));
         self.current.insert_unique(hash, id, |&id| self.hasher.hash_one(self.draft.key(id)));
         id
     }

@@ -9,12 +9,12 @@ use std::sync::{Arc, Mutex};
 use super::node::{NodeId, NodeKind, ROOT, Row};
 use super::page::PageReader;
 use super::table::{LayerIndex, Table};
-use super::{Metadata, builder};
+use super::{Metadata, builder, links};
 
 /// The filesystem that a list of layers unpacks to.
 #[derive(Clone, Debug, Default)]
 pub struct Filesystem {
-    layers: Arc<[Table]>,
+    layers: Vec<Arc<Table>>,
 }
 
 /// A file whose contents the index did not keep. [`extract`](super::extract) reads them.
@@ -34,6 +34,8 @@ pub(crate) struct Found<'a> {
     /// The highest layer that has the path.
     pub layer: usize,
     pub metadata: Metadata,
+    /// See [`attributes`](super::attributes).
+    pub attributes: &'a [u8],
     pub inode: Inode<'a>,
     /// Whether some layer has an entry for the path itself, and not only for paths below it.
     pub listed: bool,
@@ -59,7 +61,18 @@ impl Filesystem {
     /// Stacks `layers`, lowest first.
     pub fn new(layers: Vec<Arc<LayerIndex>>) -> Self {
         let reader = Arc::new(Mutex::new(PageReader::new()));
-        Self { layers: layers.into_iter().map(|index| Table::new(index, reader.clone())).collect() }
+        let mut stack = Self::default();
+        for index in layers {
+            let mut table = Table::new(index, reader.clone());
+            if table.implies_directories()
+                && stack.depth() > 0
+                && let Some(moved) = links::relocate(&table, &stack)
+            {
+                table = Table::new(moved.into(), reader.clone());
+            }
+            stack.layers.push(table.into());
+        }
+        stack
     }
 
     pub(crate) fn depth(&self) -> usize {
@@ -113,13 +126,14 @@ impl Filesystem {
     }
 
     fn root_below(&self, layer: usize) -> Found<'_> {
-        let is_opaque = |index: &Table| {
+        let is_opaque = |index: &Arc<Table>| {
             matches!(index.kind(ROOT), Some(NodeKind::Directory { opaque: true, .. }))
         };
         let lowest = self.layers[..layer].iter().rposition(is_opaque).unwrap_or(0);
         Found {
             layer: layer.saturating_sub(1),
             metadata: Metadata::DIRECTORY,
+            attributes: &[],
             inode: Inode::Directory,
             listed: true,
             parts: (lowest..layer).rev().map(|layer| (layer, ROOT)).collect(),
@@ -134,8 +148,15 @@ impl Filesystem {
             let Some((id, Row { node, text, .. })) = self.layers[layer].child(id, name) else {
                 continue;
             };
-            let metadata = node.metadata;
-            let found = |inode| Found { layer, metadata, inode, listed: true, parts: Vec::new() };
+            let (metadata, attributes) = (node.metadata, node.attributes.of(text));
+            let found = |inode| Found {
+                layer,
+                metadata,
+                attributes,
+                inode,
+                listed: true,
+                parts: Vec::new(),
+            };
             let (inode, link) = match node.kind {
                 NodeKind::Directory { implied, opaque } => {
                     let directory = directory
@@ -143,6 +164,7 @@ impl Filesystem {
                     directory.parts.push((layer, id));
                     if !directory.listed && !implied {
                         (directory.listed, directory.metadata) = (true, metadata);
+                        directory.attributes = attributes;
                     }
                     if opaque { break } else { continue }
                 }

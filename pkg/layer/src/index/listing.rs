@@ -7,6 +7,7 @@ use bytes::Bytes;
 use sha2::{Digest, Sha256};
 use tar::EntryType;
 
+use super::attributes::AttributeReader;
 use super::builder::{OPAQUE_MARKER, components};
 use super::stream::{self, Member};
 use super::{Compression, IndexError, WHITEOUT_PREFIX};
@@ -45,6 +46,8 @@ pub struct ListedEntry {
     pub mode: u32,
     /// Its user and group, as `chown` takes them.
     pub owner: String,
+    /// Its extended attributes, as lines of `NAME=VALUE`. SELinux labels and signatures are left out.
+    pub attributes: Vec<u8>,
 }
 
 impl ListedEntry {
@@ -60,6 +63,7 @@ pub struct LayerListing {
     removed: Vec<String>,
     /// Directories that hide what lower layers have in them.
     opaque: Vec<String>,
+    attributes: AttributeReader,
 }
 
 fn absolute(names: &[&[u8]]) -> String {
@@ -102,8 +106,9 @@ impl LayerListing {
         let mode = header.mode().unwrap_or(0) & 0o7777;
         let owner = format!("{}:{}", header.uid().unwrap_or(0), header.gid().unwrap_or(0));
         let target = member.link_name_bytes().unwrap_or_default().into_owned();
-        let (mut hard_link, mut kept) = (None, raw_path.len() + target.len());
-        let kind = match header.entry_type() {
+        let attributes = self.attributes.read(&names, member)?;
+        let (mut hard_link, mut kept) = (None, raw_path.len() + target.len() + attributes.len());
+        let kind = match member.header().entry_type() {
             EntryType::Directory => ListedKind::Directory,
             EntryType::Symlink => ListedKind::Symlink(String::from_utf8_lossy(&target).into()),
             EntryType::Link => {
@@ -119,7 +124,11 @@ impl LayerListing {
             }
             _ => ListedKind::Special,
         };
-        self.entries.push((absolute(&names), ListedEntry { kind, mode, owner }, hard_link));
+        self.entries.push((
+            absolute(&names),
+            ListedEntry { kind, mode, owner, attributes },
+            hard_link,
+        ));
         Ok(kept)
     }
 }
@@ -156,8 +165,12 @@ impl Listing {
         layer.opaque.iter().for_each(|directory| self.empty(directory));
         for path in &layer.removed {
             if self.0.remove(path).is_none() && self.below(path).next().is_none() {
-                let removed =
-                    ListedEntry { kind: ListedKind::Removed, mode: 0, owner: String::new() };
+                let removed = ListedEntry {
+                    kind: ListedKind::Removed,
+                    mode: 0,
+                    owner: String::new(),
+                    attributes: Vec::new(),
+                };
                 self.0.insert(path.clone(), removed);
             }
             self.empty(path);

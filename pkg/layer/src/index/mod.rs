@@ -3,9 +3,11 @@
 //! Each layer is streamed once into a [`LayerIndex`], which can be cached by the layer's digest.
 //! A [`Filesystem`] stacks indexes as a container runtime stacks layers, without copying them.
 
+pub(crate) mod attributes;
 mod builder;
 mod filesystem;
 mod keep;
+mod links;
 mod listing;
 mod node;
 mod page;

@@ -12,6 +12,15 @@ pub(super) struct Node {
     pub name: Span,
     pub kind: NodeKind,
     pub metadata: Metadata,
+    /// See [`attributes`](super::attributes).
+    pub attributes: Span,
+}
+
+impl Node {
+    /// A node that has no name yet, and no extended attributes.
+    pub(super) fn new(kind: NodeKind, metadata: Metadata) -> Self {
+        Self { name: Span::default(), kind, metadata, attributes: Span::default() }
+    }
 }
 
 #[derive(Clone, Copy)]

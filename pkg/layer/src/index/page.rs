@@ -1,7 +1,8 @@
 //! The bytes of one page of an index. A change here needs a new `LayerIndex::FORMAT`.
 //!
 //! A page is a deflate stream of entries. Each has a type, a mode, an owner, a group, two numbers
-//! and the length of its name, in little-endian order. Then come the name and any text.
+//! and the length of its name, in little-endian order. Then come the name, any text, and any
+//! extended attributes after their length.
 
 use std::io::{self, Write};
 
@@ -26,6 +27,7 @@ const SYMLINK: u8 = 6;
 const LOWER_LINK: u8 = 7;
 const SPECIAL: u8 = 8;
 const WHITEOUT: u8 = 9;
+const HAS_ATTRIBUTES: u8 = 0x80;
 
 /// A page after inflation. An entry is parsed only when it is asked for, since most never are.
 #[derive(Default)]
@@ -82,7 +84,8 @@ fn read_entry<'a>(rest: &mut &[u8], text: &'a [u8]) -> Option<Row<'a>> {
     (head, *rest) = rest.split_first_chunk()?;
     let short = |at: usize| u32::from(u16::from_le_bytes([head[at], head[at + 1]]));
     let long = |at: usize| short(at) | short(at + 2) << 16;
-    let (tag, metadata) = (head[0], Metadata { mode: short(1), uid: long(3), gid: long(7) });
+    let tag = head[0] & !HAS_ATTRIBUTES;
+    let metadata = Metadata { mode: short(1), uid: long(3), gid: long(7) };
     let (first, second, name_length) = (long(11), long(15), short(19));
     let mut span = |len: u32| {
         let start = (text.len() - rest.len()) as u32;
@@ -102,8 +105,13 @@ fn read_entry<'a>(rest: &mut &[u8], text: &'a [u8]) -> Option<Row<'a>> {
         WHITEOUT => NodeKind::Whiteout,
         _ => return None,
     };
+    let mut attributes = Span::default();
+    if head[0] & HAS_ATTRIBUTES != 0 {
+        let length = span(4)?.of(text).try_into().ok()?;
+        attributes = span(u32::from_le_bytes(length))?;
+    }
     let children = if tag < FILE { first..first.checked_add(second)? } else { 0..0 };
-    Some(Row { node: Node { name, kind, metadata }, children, text })
+    Some(Row { node: Node { name, kind, metadata, attributes }, children, text })
 }
 
 /// Packs rows, in the order of their IDs, into length-prefixed pages.
@@ -138,12 +146,16 @@ impl PageWriter {
         };
         let (page, Metadata { mode, uid, gid }) = (&mut self.page, node.metadata);
         let before = page.len();
-        page.put_u8(tag);
+        page.put_u8(if node.attributes.len > 0 { tag | HAS_ATTRIBUTES } else { tag });
         page.put_u16_le(mode as u16);
         [uid, gid, first, second].into_iter().for_each(|number| page.put_u32_le(number));
         page.put_u16_le(node.name.len as u16);
         page.put_slice(node.name.of(text));
         page.put_slice(tail.of(text));
+        if node.attributes.len > 0 {
+            page.put_u32_le(node.attributes.len);
+            page.put_slice(node.attributes.of(text));
+        }
         self.plain_bytes += page.len() - before;
         self.entries += 1;
         if self.entries == PAGE_ENTRIES { self.end_page() } else { Ok(()) }

@@ -18,9 +18,14 @@ use super::node::{NodeId, NodeKind, Row};
 use super::page::{PAGE_ENTRIES, Page, PageReader};
 use super::{Compression, IndexError, OstreeObjects, stream};
 
+/// See [`LayerIndex::needs_ostree_objects`].
+pub(super) const NEEDS_OBJECTS: u8 = 1;
+/// The layer has entries in a directory that it does not list, which may be a lower layer's link.
+pub(super) const IMPLIES_DIRECTORIES: u8 = 2;
+
 /// The entries of one layer, and the contents of the few small files that a config layer reads.
 pub struct LayerIndex {
-    /// One byte for [`Self::needs_ostree_objects`], followed by the length-prefixed pages.
+    /// One byte of flags, followed by the length-prefixed pages.
     bytes: Bytes,
     pages: Vec<Range<usize>>,
 }
@@ -28,7 +33,7 @@ pub struct LayerIndex {
 impl LayerIndex {
     /// The version of the stored format. It changes whenever the same layer would give different
     /// [bytes](Self::as_bytes).
-    pub const FORMAT: u32 = 1;
+    pub const FORMAT: u32 = 2;
 
     /// Indexes the layer in `blob`, which is read to its end. It omits the ostree objects.
     pub fn read(blob: impl Read, compression: Compression) -> Result<Self, IndexError> {
@@ -69,7 +74,7 @@ impl LayerIndex {
 
     /// Whether the layer has a hard link to an ostree object that it does not list itself.
     pub fn needs_ostree_objects(&self) -> bool {
-        self.bytes[0] != 0
+        self.bytes[0] & NEEDS_OBJECTS != 0
     }
 
     /// The memory that the index holds, in bytes.
@@ -125,11 +130,17 @@ impl Table {
         None
     }
 
-    pub(super) fn names(&self, parent: NodeId) -> impl Iterator<Item = &OsStr> {
+    pub(super) fn children(&self, parent: NodeId) -> impl Iterator<Item = (NodeId, Row<'_>)> {
         let children = self.row(parent).map_or(0..0, |row| row.children);
-        children
-            .map_while(|id| self.row(id))
-            .map(|row| OsStr::from_bytes(row.node.name.of(row.text)))
+        children.map_while(|id| Some((id, self.row(id)?)))
+    }
+
+    pub(super) fn names(&self, parent: NodeId) -> impl Iterator<Item = &OsStr> {
+        self.children(parent).map(|(_, row)| OsStr::from_bytes(row.node.name.of(row.text)))
+    }
+
+    pub(super) fn implies_directories(&self) -> bool {
+        self.index.bytes[0] & IMPLIES_DIRECTORIES != 0
     }
 }
 

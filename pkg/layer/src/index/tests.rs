@@ -59,7 +59,7 @@ fn header(kind: EntryType, size: u64) -> Vec<u8> {
 
 #[test]
 fn layers_stack_as_in_a_container_runtime() {
-    let cases: [(&[&[&str]], &[&str]); 15] = [
+    let cases: [(&[&[&str]], &[&str]); 21] = [
         (&[&["./a/", "/a//b = 1", "../../c = 12", "a/../d = 1"]], &["a/", "a/b 1", "c 2", "d 1"]),
         (&[&["a = 1", "a = 12"]], &["a 2"]),
         (&[&["a/b/c = 1", "a = 1", "a/"]], &["a/"]),
@@ -71,7 +71,19 @@ fn layers_stack_as_in_a_container_runtime() {
         (&[&["a = 1"], &[".wh..wh..opq =", "b = 1"]], &["b 1"]),
         (&[&["a/b = 1"], &["a = 1"], &["a/"]], &["a/"]),
         (&[&["a -> b"], &["a/"]], &["a/"]),
-        (&[&["a -> b"], &["a/c = 1"]], &["a -> b"]),
+        (&[&["a -> b"], &["a/c = 1"]], &["a -> b", "b/", "b/c 1"]),
+        (&[&["a -> /b", "a/c = 1", "a/d => a/c"]], &["a -> /b", "b/", "b/c 1", "b/d 1"]),
+        (
+            &[&["a -> b", "b/c = 1", "b/d = 1"], &["a/.wh.c =", "a/d = 12", "e -> f"]],
+            &["a -> b", "b/", "b/d 2", "e -> f"],
+        ),
+        (
+            &[&["a -> b", "b/c -> ../d", "d/"], &["a/c/e = 1"]],
+            &["a -> b", "b/", "b/c -> ../d", "d/", "d/e 1"],
+        ),
+        (&[&["a -> b", "b = 1"], &["a/c = 1"]], &["a -> b", "b 1"]),
+        (&[&["a -> a", "a/b = 1"], &["a/c = 1"]], &["a -> a"]),
+        (&[&["a/b -> /c"], &["a/.wh..wh..opq =", "a/b/d = 1"]], &["a/", "a/b/", "a/b/d 1"]),
         (&[&["a = 12", "b => ./a", "a = 1"]], &["a 1", "b 2"]),
         (&[&["a = 12"], &["b => a"], &["c => b", "a = 1", ".wh.b ="]], &["a 1", "c 2"]),
         (&[&["d/", "a => a", "b => missing", "c => d"], &["e => d"]], &["c special", "d/"]),
@@ -260,11 +272,16 @@ fn hard_links_do_not_multiply_kept_contents_without_bound() {
 #[test]
 fn the_format_names_the_code_that_writes_an_index() {
     use sha2::{Digest, Sha256};
-    let sources = [include_str!("builder.rs"), include_str!("keep.rs"), include_str!("page.rs")];
+    let sources = [
+        include_str!("attributes.rs"),
+        include_str!("builder.rs"),
+        include_str!("keep.rs"),
+        include_str!("page.rs"),
+    ];
     let code = sources.iter().flat_map(|source| source.lines());
     let code = code.filter(|line| !line.trim().starts_with("//")).flat_map(str::split_whitespace);
     let hash = hex::encode(Sha256::digest(String::from_iter(code)));
-    assert_eq!((LayerIndex::FORMAT, &hash[..16]), (1, "2e0efa694056fa39"));
+    assert_eq!((LayerIndex::FORMAT, &hash[..16]), (2, "30d4ec19ba3d7b37"));
 }
 
 #[test]

@@ -33,6 +33,22 @@ impl Tree<'_> {
         self.put(&path, Body::File(contents), Metadata::root(mode), EntryRole::Explicit)
     }
 
+    /// Puts a new version of the file `original` at `path`. It keeps the extended attributes.
+    pub(crate) fn rewrite(
+        &mut self,
+        original: &Path,
+        path: &Path,
+        contents: Contents,
+        metadata: Metadata,
+    ) -> StepResult {
+        let attributes = self.attributes(original);
+        self.put(path, Body::File(contents), metadata, EntryRole::Explicit)?;
+        if let Some(Change { entry: Some(entry), .. }) = self.changes.get_mut(path) {
+            entry.attributes = attributes;
+        }
+        Ok(())
+    }
+
     /// Puts a symbolic link that root owns at `path`.
     pub(crate) fn link(&mut self, path: &Path, target: &Path) -> StepResult {
         self.put(path, Body::Symlink(target.into()), Metadata::SYMLINK, EntryRole::Explicit)
@@ -80,7 +96,7 @@ impl Tree<'_> {
         // applies a layer's files in name order, so a whiteout could delete the new entry too.
         let whiteout =
             is_directory && self.below(path).is_some_and(|old| old.inode != Inode::Directory);
-        let entry = Some(Entry { body, metadata, role });
+        let entry = Some(Entry { body, metadata, role, attributes: Vec::new() });
         self.changes.insert(path.into(), Change { entry, whiteout });
         Ok(())
     }

@@ -33,6 +33,8 @@ pub(super) struct Entry {
     pub body: Body,
     pub metadata: Metadata,
     pub role: EntryRole,
+    /// The extended attributes of the file that this is a new version of.
+    pub attributes: Vec<u8>,
 }
 
 #[derive(Clone)]
@@ -197,6 +199,14 @@ impl<'a> Tree<'a> {
             Inode::Special => Shape::Special,
         };
         Some((shape, found.metadata))
+    }
+
+    /// The extended attributes of the file at `path`.
+    pub(super) fn attributes(&self, path: &Path) -> Vec<u8> {
+        match self.entry(path) {
+            Some(entry) => entry.attributes.clone(),
+            None => self.below(path).map(|found| found.attributes.to_vec()).unwrap_or_default(),
+        }
     }
 
     pub(super) fn shape(&self, path: &Path) -> Option<Shape> {
