@@ -195,6 +195,18 @@ spec:
     - jsonPath: .spec.paused
       name: Paused
       type: boolean
+    - jsonPath: .status.machineCount
+      name: Nodes
+      priority: 1
+      type: integer
+    - jsonPath: .status.updatedMachineCount
+      name: Updated
+      priority: 1
+      type: integer
+    - jsonPath: .status.degradedMachineCount
+      name: Degraded
+      priority: 1
+      type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -279,8 +291,9 @@ spec:
                     type: object
                 type: object
               maxUnavailable:
-                description: Stored for OpenShift's controllers. machinist does not
-                  read it.
+                description: |-
+                  How many nodes may be unavailable during a rollout: a number, or a percentage such as "10%".
+                  The default is 1.
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
               nodeSelector:
@@ -355,12 +368,13 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: The state of the pool. Only a node controller, such as OpenShift's,
-              writes the counts.
+            description: The state of the pool. Only the rollout controller, or OpenShift's
+              node controller, writes the counts.
             properties:
               conditions:
-                description: Ready, Reconciling and Stalled, which describe rendering;
-                  RenderDegraded, ImageBuildDegraded and other controllers' conditions.
+                description: Ready, Reconciling and Stalled, which describe rendering
+                  and, with a rollout, the nodes; RenderDegraded, ImageBuildDegraded
+                  and other controllers' conditions.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -1881,6 +1895,11 @@ spec:
                           rule: self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?$')
                             && self != ''
                     type: object
+                  deleteEmptyDirData:
+                    description: |-
+                      Whether a drain evicts pods that have an emptyDir on disk, whose data is then lost. If not,
+                      they block it.
+                    type: boolean
                   drainTimeout:
                     description: How long a drain may take before the node gives way
                       to another. The default is 1h.
@@ -1891,6 +1910,10 @@ spec:
                         1h30m or 7d
                       rule: self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?$')
                         && self.matches('[1-9]')
+                  evictUnmanagedPods:
+                    description: Whether a drain evicts pods that no controller would
+                      create again. If not, they block it.
+                    type: boolean
                   live:
                     description: The paths that may change on a running node, without
                       a drain or a reboot.
@@ -2070,6 +2093,26 @@ spec:
                     maxItems: 32
                     type: array
                 type: object
+              secretsInImage:
+                description: |-
+                  Globs of the configured files and units that may hold a private key or a login.
+                  Anyone who can pull the image can read those, so a build refuses any other that does.
+                items:
+                  maxLength: 1024
+                  type: string
+                  x-kubernetes-validations:
+                  - message: must be an absolute path or glob, such as /etc/pki/**
+                    rule: self.startsWith('/')
+                  - message: must not end with a slash; for all that a directory holds,
+                      end with /**
+                    rule: '!self.endsWith(''/'')'
+                  - message: must not have an empty, '.' or '..' component
+                    rule: '!self.matches(''//|/[.][.]?(/|$)'')'
+                  - message: must not begin or end with white space
+                    rule: self == self.trim()
+                maxItems: 256
+                type: array
+                x-kubernetes-list-type: atomic
               signing:
                 description: If this is present, every image is signed before its
                   digest is published.

@@ -58,6 +58,8 @@ pub const IMAGE_HISTORY: &str = "machinist/image-history";
 pub const FOUNDATION: &str = "machinist/foundation";
 /// On a config: its [`ImageLog`](crate::os_build::ImageLog).
 pub const IMAGE_LOG: &str = "machinist/image-log";
+/// On a config: its [`EarlierArguments`](crate::os_build::EarlierArguments).
+pub const EARLIER_ARGUMENTS: &str = "machinist/earlier-kernel-arguments";
 /// Label of a MachineConfig, with the value `true`: its modes are meant, however unusual they are.
 /// It is a label because Butane cannot write annotations.
 pub const EXACT_MODES: &str = "machinist/exact-modes";

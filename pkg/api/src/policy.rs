@@ -41,6 +41,11 @@ pub struct MachineOSPolicySpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "path_globs")]
     pub job_inputs: Option<Vec<String>>,
+    /// Globs of the configured files and units that may hold a private key or a login.
+    /// Anyone who can pull the image can read those, so a build refuses any other that does.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "path_globs")]
+    pub secrets_in_image: Vec<String>,
     /// The architectures to build for, as the label `kubernetes.io/arch` names them. If this is
     /// absent, the image has all of the base's. A Job builds for one of them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -136,7 +141,7 @@ pub struct MachineOSPolicyStatus {
     pub observed_generation: Option<i64>,
 }
 
-/// A glob that is not in this form could match no configured path, so a Job would miss its input.
+/// A glob that is not in this form could match no configured path.
 fn path_globs(_: &mut SchemaGenerator) -> Schema {
     json_schema!({
         "type": "array",

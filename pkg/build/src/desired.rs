@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use machinist_api::conditions::Verdict;
 use machinist_api::machineconfiguration::{MachineConfig, MachineConfigPool};
 use machinist_api::os_build::{MachineOSBuild, MachineOSConfig};
-use machinist_image::PublicKey;
+use machinist_image::{PublicKey, Selection};
 use machinist_osconfig::{FoundationInputs, build_names, node_architecture, selected_architecture};
 
 use crate::signing;
@@ -24,6 +24,10 @@ pub(crate) struct Desired {
     pub(crate) architectures: BTreeSet<String>,
     /// The IDs of the keys whose signatures the image makes its nodes require.
     pub(crate) trust: BTreeSet<String>,
+    /// A hash of the policy's `secretsInImage`, if it has any.
+    pub(crate) secrets_in_image: Option<String>,
+    /// The paths that it selects.
+    pub(crate) allowed_secrets: Selection,
     /// One of these must have signed the base. With none, it is not verified.
     pub(crate) base_keys: Vec<PublicKey>,
     /// The first build of this spec and render. Further ones differ from it in name and tag.
@@ -66,7 +70,16 @@ impl Desired {
             return Err(Verdict::stalled("InvalidPolicy", message));
         }
         let foundation = foundation_inputs(snapshot, config, &render, &architecture)?;
+        let globs = snapshot.policy.as_ref().map(|policy| policy.spec.secrets_in_image.clone());
+        let globs = globs.unwrap_or_default();
+        let allowed_secrets =
+            Selection::new(globs.iter().map(String::as_str)).map_err(|cause| {
+                let message = format!("MachineOSPolicy {name}: spec.secretsInImage: {cause}");
+                Verdict::stalled("InvalidPolicy", message)
+            })?;
         Ok(Self {
+            secrets_in_image: (!globs.is_empty()).then(|| build_names::sha256(globs.join("\n"))),
+            allowed_secrets,
             architectures: if foundation.needs_job() { BTreeSet::new() } else { allowed },
             foundation: Arc::new(foundation),
             trust: snapshot.signing.trust()?,

@@ -12,6 +12,7 @@ use machinist_api::machineconfiguration::{ControllerConfig, MachineConfig, Machi
 use machinist_api::meta::{annotation, is_owned_by, is_terminating};
 use machinist_api::os_build::{MachineOSBuild, MachineOSConfig};
 use machinist_api::policy::MachineOSPolicy;
+use machinist_image::kargs;
 use machinist_runtime::TaskStatus;
 
 use crate::base_polls::PollAnswer;
@@ -21,7 +22,7 @@ use crate::objects::{Job, Pod};
 use crate::options::Options;
 use crate::registry::{Access, TaskKey, TaskResult};
 use crate::signing::SigningInputs;
-use crate::state::BaseRecord;
+use crate::state::{BaseRecord, BuildRecord};
 
 /// All that a decision may depend on. The executor keeps it current with its own writes.
 #[derive(Clone)]
@@ -122,6 +123,15 @@ impl Snapshot {
     pub(crate) fn base_record(&self, config: &MachineOSConfig) -> BaseRecord {
         let annotated = annotation(config, keys::CURRENT_BUILD).and_then(|name| self.build(name));
         BaseRecord::of(config, annotated.or(self.current()).map(Arc::as_ref))
+    }
+
+    /// The kernel arguments of a build's image, if it has one and they are known.
+    pub(crate) fn kernel_arguments(&self, build: &MachineOSBuild) -> Option<Vec<String>> {
+        build.image()?;
+        BuildRecord::of(build)?.kernel_arguments.or_else(|| {
+            let render = self.renders.get(&build.spec.machine_config.name)?;
+            kargs::literal(&render.spec.kernel_arguments).ok()
+        })
     }
 
     pub(crate) fn job_objects(&self, build: &MachineOSBuild) -> JobObjects {

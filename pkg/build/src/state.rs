@@ -201,6 +201,9 @@ pub(crate) struct BuildRecord {
     /// The IDs of the keys whose signatures the image makes its nodes require.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) trust: BTreeSet<String>,
+    /// A hash of the policy's `secretsInImage`, if it has any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) secrets_in_image: Option<String>,
     /// What a Job would run for, such as `a change of /etc/motd`.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(crate) job_reason: String,

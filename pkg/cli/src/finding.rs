@@ -59,8 +59,6 @@ pub(crate) struct Report {
     pub(crate) errors: Vec<Finding>,
     /// What is ignored or left out. These fail `check`.
     pub(crate) warnings: Vec<Finding>,
-    /// The private keys and logins that go into an image. These fail only `--strict`.
-    pub(crate) exposures: Vec<Finding>,
     /// Whether any warning makes [`finish`](Self::finish) fail.
     pub(crate) is_strict: bool,
 }
@@ -69,7 +67,6 @@ impl Report {
     pub(crate) fn append(&mut self, other: Self) {
         self.errors.extend(other.errors);
         self.warnings.extend(other.warnings);
-        self.exposures.extend(other.exposures);
     }
 
     /// Makes warnings of the errors, for a command that can do its work in spite of them.
@@ -81,7 +78,6 @@ impl Report {
     /// Prints the warnings, and fails with the errors if there are any. Whoever gave no `result`
     /// has reported why.
     pub(crate) fn finish<T>(mut self, result: Option<T>) -> anyhow::Result<T> {
-        self.warnings.append(&mut self.exposures);
         self.warnings.sort();
         self.warnings.dedup();
         self.warnings.iter().for_each(terminal::warn);

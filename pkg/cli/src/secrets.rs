@@ -13,8 +13,9 @@ pub enum Secrets {
 }
 
 pub(crate) const MASK: &str = "***";
-/// How the hashes of crypt(3), htpasswd and GRUB begin.
-const HASH_PREFIXES: [&str; 17] = [
+/// How the hashes of crypt(3), htpasswd and GRUB begin, and then the tokens of GitHub, GitLab,
+/// Slack, Vault and Tailscale, and a JSON Web Token.
+const SECRET_PREFIXES: [&str; 27] = [
     "$1$",
     "$2a$",
     "$2b$",
@@ -32,9 +33,31 @@ const HASH_PREFIXES: [&str; 17] = [
     "$argon2",
     "{SHA}",
     "grub.pbkdf2.",
+    "ghp_",
+    "gho_",
+    "ghs_",
+    "github_pat_",
+    "glpat-",
+    "xoxb-",
+    "xoxp-",
+    "hvs.",
+    "tskey-",
+    "eyJhbGci",
 ];
-/// How the name of a setting ends, if its value is secret.
-const SECRET_SETTINGS: [&str; 3] = ["password", "passphrase", "token"];
+/// How the name of a setting ends, if its value may be secret. A `-` counts as `_`.
+const SECRET_SETTINGS: [&str; 11] = [
+    "password",
+    "passphrase",
+    "token",
+    "secret",
+    "psk",
+    "credential",
+    "credentials",
+    "apikey",
+    "_key",
+    "_pass",
+    "_pwd",
+];
 /// A shell's `$1$2` is shorter than any hash.
 const SHORTEST_HASH: usize = 20;
 
@@ -86,7 +109,10 @@ pub(crate) fn mask_line(line: &str) -> String {
 fn mask_settings(line: &str) -> String {
     let (mut masked, mut rest) = (String::new(), line);
     while let Some(at) = rest.find(['=', ':']) {
-        let name = rest[..at].trim_end_matches([' ', '\t', '"', '\'']).to_ascii_lowercase();
+        let name = rest[..at]
+            .trim_end_matches([' ', '\t', '"', '\''])
+            .to_ascii_lowercase()
+            .replace('-', "_");
         let value = rest[at + 1..].trim_start();
         let quote = value.chars().next().filter(|c| matches!(c, '"' | '\''));
         let value = &value[usize::from(quote.is_some())..];
@@ -108,7 +134,7 @@ fn mask_hashes(line: &str) -> String {
     let mut masked = String::with_capacity(line.len());
     for piece in line.split_inclusive(is_boundary) {
         let word = piece.trim_end_matches(is_boundary);
-        match HASH_PREFIXES.iter().filter_map(|prefix| word.find(prefix)).min() {
+        match SECRET_PREFIXES.iter().filter_map(|prefix| word.find(prefix)).min() {
             Some(at) if word.len() - at >= SHORTEST_HASH => {
                 masked.extend([&word[..at], MASK, &piece[word.len()..]])
             }
@@ -143,6 +169,12 @@ mod tests {
             ("", "rd.iscsi.password=a=b quiet", "rd.iscsi.password=*** quiet"),
             ("", "\"Password\" : \"a b\", user: é", "\"Password\" : \"***\", user: é"),
             ("", "A_TOKEN=$1 B_TOKEN='$1' passwd: files", "A_TOKEN=$1 B_TOKEN='***' passwd: files"),
+            (
+                "",
+                "psk=a DB_PASS=b secret: c api-key=d key=e",
+                "psk=*** DB_PASS=*** secret: *** api-key=*** key=e",
+            ),
+            ("", "curl -u me:ghp_0123456789abcdefghij a", "curl -u me:*** a"),
             ("", "GRUB2_PASSWORD=grub.pbkdf2.sha512.10000.AB.CD", "GRUB2_PASSWORD=***"),
             ("", "echo \"$1$2\" é", "echo \"$1$2\" é"),
         ] {

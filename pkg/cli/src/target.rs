@@ -101,13 +101,18 @@ impl Target {
             let refusal = PublicKey::parse_all(pem).err();
             report.errors.extend(refusal.map(|cause| manifest.finding(&field, cause)));
         }
-        for (index, glob) in policy.spec.job_inputs.iter().flatten().enumerate() {
-            let refusal = Selection::new([glob.as_str()]).err();
-            let field = format!("spec.jobInputs[{index}]");
-            report.errors.extend(refusal.map(|cause| manifest.finding(&field, cause)));
+        for (list, globs) in [
+            ("spec.jobInputs[", policy.spec.job_inputs.as_deref().unwrap_or_default()),
+            ("spec.secretsInImage[", &policy.spec.secrets_in_image),
+        ] {
+            for (index, glob) in globs.iter().enumerate() {
+                let refusal = Selection::new([glob.as_str()]).err();
+                let field = format!("{list}{index}]");
+                report.errors.extend(refusal.map(|cause| manifest.finding(&field, cause)));
+            }
+            let violations = manifest.violations().into_iter();
+            report.errors.extend(violations.filter(|it| it.field.starts_with(list)));
         }
-        let violations = manifest.violations().into_iter();
-        report.errors.extend(violations.filter(|it| it.field.starts_with("spec.jobInputs[")));
     }
 
     /// What goes into the config layer.
@@ -116,7 +121,12 @@ impl Target {
             pool: self.pool.name_any(),
             name: self.rendered.name_any(),
             spec: serde_json::json!(self.rendered.spec),
+            allowed_secrets: self.allowed_secrets(),
         }
+    }
+
+    pub(crate) fn allowed_secrets(&self) -> Option<Selection> {
+        Selection::new(self.policy.as_ref()?.spec.secrets_in_image.iter().map(String::as_str)).ok()
     }
 
     /// The architecture of the pool's nodes, or each that they may have if only they can tell.

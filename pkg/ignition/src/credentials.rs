@@ -33,9 +33,17 @@ impl fmt::Display for Credential {
 }
 
 impl Credential {
-    /// What a build says of a file that holds this, after the file's name.
-    pub fn warning(self) -> String {
-        format!("holds {self}, which anyone who can pull the image can read")
+    /// The path by which a policy's `secretsInImage` names the Containerfile.
+    pub const CONTAINERFILE: &str = "/Containerfile";
+
+    /// Why a build refuses the file at `path`, which holds this.
+    pub fn refusal(self, path: &str) -> String {
+        format!(
+            "it holds {self}, which anyone who can pull the image could read. Give it to the nodes \
+             with the MachineOSPolicy's rollout.secrets or, if it belongs in the image, add {} to \
+             the policy's secretsInImage",
+            path.escape_debug()
+        )
     }
 
     /// The kind of secret that `text` holds, if it holds one.

@@ -37,7 +37,7 @@ pub use contents::{ContentsError, MAX_CONTENT_BYTES};
 pub use credentials::Credential;
 pub use data_url::encode as data_url;
 pub use merge::merge;
-pub use mode::{DecimalMode, ModeFindings, SPECIAL_MODE_BITS};
+pub use mode::{DoubtfulMode, ModeFindings, SPECIAL_MODE_BITS};
 pub use parse::{Parsed, parse, parse_unchecked, parse_value};
 pub use report::{FieldError, FieldPath, Invalid, Segment};
 pub use selection::{InvalidGlob, Selection};

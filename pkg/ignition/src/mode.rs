@@ -31,20 +31,18 @@ impl Config {
 pub struct ModeFindings {
     /// The first 100 files with special bits that the config's version ignores.
     pub errors: Vec<FieldError>,
-    /// The first 100 directories with such bits.
-    pub warnings: Vec<FieldError>,
-    /// Every other mode that seems to have been typed in decimal.
-    pub decimal: Vec<DecimalMode>,
+    /// Every other mode that seems to have been typed in decimal, or that would lose such bits.
+    pub doubtful: Vec<DoubtfulMode>,
 }
 
-/// A valid mode whose decimal digits, read as octal, give a usual mode.
+/// A valid mode that would give other rights than its author seems to mean.
 #[derive(Debug)]
-pub struct DecimalMode {
+pub struct DoubtfulMode {
     /// The path of the file or directory.
     pub entry: String,
-    /// Whether the mode is a usual one as it stands, too.
-    pub is_usual: bool,
-    /// The field, and a message with the number to write.
+    /// Whether it has special bits that the config's version ignores.
+    pub has_ignored_bits: bool,
+    /// The field, and a message that says what to write.
     pub finding: FieldError,
 }
 
@@ -70,21 +68,23 @@ impl Parsed {
             let has_ignored_bits =
                 mode & SPECIAL_MODE_BITS != 0 && !self.config.keeps_special_mode_bits();
             let needs = "; the setuid, setgid and sticky bits need ignition.version 3.6.0";
-            let is_usual = is_usual(mode, kind);
-            // Both 0500 and 0764, which is 500, are in use.
-            let is_decimal = meant(mode).is_some() && (!is_usual || mode == 500);
+            // 500 is the usual mode 0764, but 0500 is far more common.
+            let is_decimal = meant(mode).is_some() && (!is_usual(mode, kind) || mode == 500);
+            if !is_decimal && !has_ignored_bits {
+                continue;
+            }
+            let finding = finding(&if is_decimal { decimal_hint(mode) } else { needs.to_owned() });
             if has_ignored_bits && matches!(kind, EntryKind::File) {
-                let cause = if is_decimal { decimal_hint(mode) } else { needs.to_owned() };
-                found.errors.push(finding(&cause));
-            } else if is_decimal {
-                let finding = finding(&decimal_hint(mode));
-                found.decimal.push(DecimalMode { entry: entry.clone(), is_usual, finding });
-            } else if has_ignored_bits {
-                found.warnings.push(finding(&format!("{needs}, and are dropped")));
+                found.errors.push(finding);
+            } else {
+                found.doubtful.push(DoubtfulMode {
+                    entry: entry.clone(),
+                    has_ignored_bits,
+                    finding,
+                });
             }
         }
         found.errors.truncate(MAX_REPORTED);
-        found.warnings.truncate(MAX_REPORTED);
         found
     }
 }

@@ -10,7 +10,7 @@
 //! # async fn example(spec: serde_json::Value) -> machinist_image::Result<()> {
 //! let client = Images::new().client(Settings::default())?;
 //! let base = Remote::new("registry.example/os/base:42".parse()?, Credentials::default());
-//! let content = Content { pool: "worker".into(), name: "rendered-worker-1".into(), spec };
+//! let content = Content { pool: "worker".into(), spec, ..Content::default() };
 //! let layout = Destination::Layout { path: "worker".into(), tag: "latest".into() };
 //! println!("{}", client.build(&content, &Foundation::Base(base), &layout).await?.digest);
 //! # Ok(())

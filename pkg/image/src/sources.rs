@@ -74,9 +74,14 @@ impl Resolved {
         let config = selection.apply(&self.config);
         let sources = layer::remote_sources(&config);
         let is_used = |source: &Resource| sources.iter().any(|(_, used)| *used == source);
-        let Content { pool, name, .. } = &self.content;
+        let Content { pool, name, allowed_secrets, .. } = &self.content;
         Arc::new(Self {
-            content: Content { pool: pool.clone(), name: name.clone(), spec: Default::default() },
+            content: Content {
+                pool: pool.clone(),
+                name: name.clone(),
+                spec: Default::default(),
+                allowed_secrets: allowed_secrets.clone(),
+            },
             fetched: self.fetched.iter().filter(|(source, _)| is_used(source)).cloned().collect(),
             config,
             kernel_arguments: Vec::new(),
@@ -101,6 +106,7 @@ impl Resolved {
             spec: &content.spec,
             stage,
             trust,
+            allowed_secrets: content.allowed_secrets.as_ref(),
         }
     }
 

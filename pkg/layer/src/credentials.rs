@@ -1,18 +1,19 @@
-//! Warnings for the private keys and logins that go into an image.
+//! Refuses the private keys and logins that would go into an image.
 
 use std::io::Read;
+use std::path::Path;
 
 use machinist_ignition::Credential;
 
 use crate::tree::{Body, Tree};
-use crate::{Effect, Remark, Subject};
+use crate::{Inputs, LayerError, about};
 
 /// Files of keys and logins are far smaller, and the rest of a larger file is not searched.
 const SEARCHED_BYTES: u64 = 1 << 20;
 
-pub(crate) fn warn(tree: &mut Tree) {
-    let mut remarks = Vec::new();
-    for (path, entry) in tree.entries() {
+pub(crate) fn refuse(tree: &Tree, inputs: &Inputs) -> Result<(), LayerError> {
+    let is_allowed = |path: &str| inputs.allowed_secrets.is_some_and(|it| it.contains(path));
+    for (place, entry) in tree.entries() {
         let Body::File(contents) = &entry.body else { continue };
         let mut bytes = Vec::new();
         // Reading cannot fail: every piece was read once before it was accepted.
@@ -22,9 +23,23 @@ pub(crate) fn warn(tree: &mut Tree) {
             continue;
         }
         if let Some(credential) = Credential::find(&String::from_utf8_lossy(&bytes)) {
-            let message = format!("{} {}", path.display(), credential.warning());
-            remarks.push(Remark { message, effect: Effect::Exposed, subject: Subject::path(path) });
+            let path = as_declared(tree, inputs, place);
+            if !is_allowed(&path) {
+                return Err(about("file", &path)(credential.refusal(&path)));
+            }
         }
     }
-    remarks.into_iter().for_each(|remark| tree.remark(remark));
+    Ok(())
+}
+
+/// The path as the config spells it, which does not depend on the base's links.
+fn as_declared(tree: &Tree, inputs: &Inputs, place: &Path) -> String {
+    let storage = &inputs.config.storage;
+    let files = storage.files.iter().map(|file| &file.path);
+    let mut paths = files.chain(storage.links.iter().map(|link| &link.path));
+    let leads_there = |path: &&String| {
+        Path::new(path).file_name() == place.file_name()
+            && tree.resolve(path).is_ok_and(|it| it == place)
+    };
+    paths.find(leads_there).cloned().unwrap_or_else(|| place.to_string_lossy().into())
 }

@@ -35,7 +35,7 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use bytes::Bytes;
-use machinist_ignition::Config;
+use machinist_ignition::{Config, Selection};
 
 pub use check::{CheckOutcome, check};
 pub use contents::{Supplied, remote_sources};
@@ -65,6 +65,8 @@ pub struct Inputs<'a> {
     pub stage: Stage<'a>,
     /// The signatures that the host must require. A provisional layer leaves them out.
     pub trust: Option<&'a Trust>,
+    /// The paths that may hold a private key or a login. Any other that does is refused.
+    pub allowed_secrets: Option<&'a Selection>,
 }
 
 /// Where the layer stands in relation to a build Job.
@@ -175,6 +177,7 @@ fn apply(tree: &mut Tree, inputs: &Inputs, supplied: &Supplied) -> Result<(), La
     let mut accounts = accounts::Accounts::new(&config.passwd);
     let listed = storage::apply(tree, config, supplied, &mut accounts)?;
     units::apply(tree, &config.systemd.units)?;
+    credentials::refuse(tree, inputs)?;
     mounts::make_optional(tree, &config.storage)?;
     let homes = sysusers::make_homes(tree, &mut accounts)?;
     unsupported::warn(tree, inputs);
@@ -184,7 +187,6 @@ fn apply(tree: &mut Tree, inputs: &Inputs, supplied: &Supplied) -> Result<(), La
     }
     sysusers::write(tree, &mut accounts, &listed)?;
     ssh::write(tree, &mut accounts)?;
-    credentials::warn(tree);
     trust::write(tree, inputs.trust)?;
     delivery::write(tree, &mut accounts, &listed, &homes)?;
     rollback::write(tree)?;

@@ -51,8 +51,6 @@ pub enum Effect {
     Refused,
     /// The image lacks it, or hosts do not get it as it is written.
     LeftOut,
-    /// The image gets a private key or a login, which whoever pulls it can read.
-    Exposed,
 }
 
 /// An error or a warning of a build.

@@ -9,6 +9,8 @@ use crate::index::Inode;
 
 /// The top-level directories over which a host mounts other filesystems.
 const VOLATILE: [&str; 6] = ["boot", "run", "tmp", "proc", "sys", "dev"];
+/// The links that systemd gives every host. A base that has been read shows them itself.
+const LINKS_INTO_RUN: [&str; 2] = ["/var/run", "/var/lock"];
 
 pub(super) fn warn(tree: &mut Tree, inputs: &Inputs) {
     for (subject, warning) in skipped_fields(inputs).into_iter().chain(ignored_paths(tree)) {
@@ -50,6 +52,13 @@ fn ignored_paths(tree: &mut Tree) -> Vec<(Subject, String)> {
     };
     let mut warnings: Vec<_> =
         tops.iter().map(|top| (Subject::Path(format!("/{top}")), dropped(top))).collect();
+    for link in LINKS_INTO_RUN.map(Path::new) {
+        let is_unknown = !tree.has_whole_foundation() && tree.below(Path::new("/var")).is_none();
+        if is_unknown && tree.entries().any(|(path, _)| path.parent() == Some(link)) {
+            let warning = format!("{} does not reach a host: it leads into /run", link.display());
+            warnings.push((Subject::path(link), warning));
+        }
+    }
     for (path, entry) in tree.entries().filter(|(path, _)| !path.starts_with("/var")) {
         let old = tree.below(path).filter(|old| old.inode == Inode::Directory);
         let is_listed = matches!(entry.body, Body::Directory) && entry.role == EntryRole::Explicit;

@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 
 use machinist_api::machineconfiguration::MachineConfig;
-use machinist_ignition::{self as ignition, Config, DecimalMode, Parsed};
+use machinist_ignition::{self as ignition, Config, DoubtfulMode, Parsed};
 
-use crate::{Diagnostic, RenderError, decimal_modes};
+use crate::{Diagnostic, RenderError, doubtful_modes};
 
 const KERNEL_TYPES: [&str; 3] = ["default", "realtime", "64k-pages"];
 const EXTENSIONS: [&str; 7] = [
@@ -24,16 +24,16 @@ pub(crate) const MAX_REPORTED: usize = 100;
 pub fn validate(machine_config: &MachineConfig) -> Result<Vec<Diagnostic>, RenderError> {
     let mut found = RenderError { errors: Vec::new(), warnings: Vec::new() };
     let (_, modes) = read(machine_config, &mut found);
-    decimal_modes::report(machine_config, modes, &HashSet::new(), &mut found);
+    doubtful_modes::report(machine_config, modes, &HashSet::new(), &mut found);
     if found.errors.is_empty() { Ok(found.warnings) } else { Err(found) }
 }
 
-/// The Ignition config, if there is a valid one, and its modes that seem to be decimal. Adds every
+/// The Ignition config, if there is a valid one, and its doubtful modes. Adds every
 /// other problem to `found`.
 pub(crate) fn read(
     machine_config: &MachineConfig,
     found: &mut RenderError,
-) -> (Option<Config>, Vec<DecimalMode>) {
+) -> (Option<Config>, Vec<DoubtfulMode>) {
     let spec = &machine_config.spec;
     let mut errors = Vec::new();
     if !spec.kernel_type.is_empty() && !KERNEL_TYPES.contains(&spec.kernel_type.as_str()) {
@@ -44,14 +44,14 @@ pub(crate) fn read(
     errors.extend(unknown.take(MAX_REPORTED).map(|(index, name)| {
         Diagnostic::in_spec("extensions", not_among(name, &EXTENSIONS)).at_index(index)
     }));
-    let mut decimal = Vec::new();
+    let mut doubtful = Vec::new();
     let (config, warnings) = match spec.config.as_ref().map(|raw| ignition::parse(raw.get())) {
         None => (None, Vec::new()),
         Some(Ok(parsed)) => {
             let modes = parsed.check_modes();
             errors.extend(modes.errors.into_iter().map(Diagnostic::in_config));
-            decimal = modes.decimal;
-            (Some(parsed.config), [parsed.warnings, modes.warnings].concat())
+            doubtful = modes.doubtful;
+            (Some(parsed.config), parsed.warnings)
         }
         Some(Err(invalid)) => {
             errors.extend(invalid.errors.into_iter().map(Diagnostic::in_config));
@@ -62,7 +62,7 @@ pub(crate) fn read(
     found
         .warnings
         .extend(warnings.into_iter().map(|w| Diagnostic::in_config(w).of(machine_config)));
-    (config, decimal)
+    (config, doubtful)
 }
 
 /// The Ignition config of a MachineConfig that [`read`] accepts.

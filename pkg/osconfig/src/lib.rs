@@ -25,8 +25,8 @@
 mod architecture;
 pub mod build_names;
 mod containerfile;
-mod decimal_modes;
 mod diagnostic;
+mod doubtful_modes;
 mod foundation;
 mod input;
 mod irreconcilable;

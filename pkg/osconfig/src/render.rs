@@ -11,7 +11,7 @@ use machinist_api::machineconfiguration::{
 use machinist_ignition::{self as ignition, Config, FieldPath};
 
 use crate::provenance::Inputs;
-use crate::{Diagnostic, RenderError, decimal_modes, input, irreconcilable, select};
+use crate::{Diagnostic, RenderError, doubtful_modes, input, irreconcilable, select};
 
 /// The most JSON that a rendered MachineConfig may take: what etcd stores by default.
 pub const MAX_RENDERED_BYTES: usize = 1_572_864;
@@ -72,7 +72,7 @@ pub fn render<'a>(
 
     let mut found = RenderError { errors: Vec::new(), warnings: Vec::new() };
     let mut configs = Vec::with_capacity(inputs.len());
-    let mut decimal = Vec::new();
+    let mut doubtful = Vec::new();
     for (position, &machine_config) in inputs.iter().enumerate() {
         if machine_config.labels().is_empty() {
             let path = FieldPath::default().join("metadata").join("labels");
@@ -84,14 +84,15 @@ pub fn render<'a>(
         let (config, modes) = input::read(machine_config, &mut found);
         configs.extend(config.or_else(|| (position == 0).then(Config::default)));
         if !modes.is_empty() {
-            decimal.push((machine_config, modes));
+            doubtful.push((machine_config, modes));
         }
     }
     let config = merge_configs(configs);
-    if !decimal.is_empty() {
-        let unchanged = current.map(|it| decimal_modes::unchanged(&config, it)).unwrap_or_default();
-        for (input, modes) in decimal {
-            decimal_modes::report(input, modes, &unchanged, &mut found);
+    if !doubtful.is_empty() {
+        let unchanged =
+            current.map(|it| doubtful_modes::unchanged(&config, it)).unwrap_or_default();
+        for (input, modes) in doubtful {
+            doubtful_modes::report(input, modes, &unchanged, &mut found);
         }
     }
     if !found.errors.is_empty() {

@@ -136,6 +136,7 @@ fn write_on(indexes: Vec<Arc<LayerIndex>>, archives: &[&[u8]], config: &Config) 
         spec,
         stage: Stage::Final,
         trust: None,
+        allowed_secrets: None,
     };
     loop {
         match layer::write(&filesystem, &inputs, &supplied).ok()? {

@@ -323,7 +323,8 @@ fn secret_contents_are_hidden_in_every_format_until_they_are_asked_for() {
         });
         let mut image = os_config("registry.example.com/os/worker:latest");
         image["spec"]["containerFile"] = json!([{"content": format!("RUN echo '{login}' >/a")}]);
-        let objects = [machine_config("secrets", json!({"config": config})), image];
+        let policy = os_policy(json!({"secretsInImage": ["/etc", "/Containerfile"]}));
+        let objects = [machine_config("secrets", json!({"config": config})), image, policy];
         desk.write_yaml(&format!("{side}/all.yaml"), &objects);
     }
     for format in ["text", "json", "markdown"] {

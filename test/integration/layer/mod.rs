@@ -33,7 +33,12 @@ async fn build(registry: &Registry, base: &Image, mut config: Value) -> Result<U
     let settings =
         Settings { insecure_registries: vec![registry.host().into()], ..Settings::default() };
     let spec = json!({"config": config});
-    let content = Content { pool: "worker".into(), name: "rendered-worker-1".into(), spec };
+    let content = Content {
+        pool: "worker".into(),
+        name: "rendered-worker-1".into(),
+        spec,
+        allowed_secrets: None,
+    };
     let client = Images::new().client(settings).unwrap();
     let built = client.build(&content, &base, &Destination::Registry(remote(&name))).await;
     let built = built.map_err(|error| error.to_string())?;

@@ -42,6 +42,7 @@ fn remote(host: &str, image: &str) -> Remote {
 fn content(name: &str, mut config: Value) -> Content {
     config["ignition"]["version"] = json!("3.5.0");
     Content {
+        allowed_secrets: None,
         pool: "worker".into(),
         name: format!("rendered-worker-{name}"),
         spec: json!({"config": config}),

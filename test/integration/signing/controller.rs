@@ -168,3 +168,22 @@ async fn no_status_names_an_image_without_its_signature() {
     .await;
     host.pull(&built.image).await.unwrap();
 }
+
+#[tokio::test]
+async fn a_jobs_image_is_not_signed_on_the_word_of_its_tag() {
+    let site = Site::start(&[]).await;
+    set_secret(&site, &[("a.key", &Key::plain().private())]).await;
+    site.apply(trusting()).await;
+    site.wait_condition(POLICY, "worker", "Reconciling", "True").await;
+    site.worker.configure(steps("RUN make")).await;
+    let job = site.job().await;
+    crate::build::job_result::push(&site.registry, &job, &[("/made", "1")]).await;
+    site.complete(&job).await;
+
+    wait_message(&site, "BuildFailed", "the Job's pod is gone").await;
+    let tags = site.registry.tags("os").await;
+    assert!(!tags.iter().any(|tag| tag.ends_with(".sig")), "{tags:?}");
+    site.worker.annotate("rebuild", "").await;
+    site.succeed(&site.job_after(&job).await, &[("/made", "1")]).await;
+    site.worker.wait_ready().await;
+}

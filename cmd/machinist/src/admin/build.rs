@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{ArgGroup, ValueHint};
 use machinist_cli as cli;
 
-use super::shared::{Files, Pool, Registry};
+use super::shared::{Files, Mirrors, Pool, Registry};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -38,9 +38,8 @@ pub(crate) struct Args {
     /// Fail on warnings too, before anything is pushed or written
     #[arg(long)]
     strict: bool,
-    /// Take the base image's mirrors from this file [default: Podman's registries.conf]
-    #[arg(long, value_name = "FILE")]
-    registries_conf: Option<PathBuf>,
+    #[command(flatten)]
+    mirrors: Mirrors,
     #[command(flatten)]
     registry: Registry,
 }
@@ -57,7 +56,7 @@ impl From<Args> for cli::Build {
                 None => cli::Output::Push(flags.push.unwrap_or_default()),
             },
             sign_keys: flags.sign_key,
-            registries_conf: flags.registries_conf,
+            registries_conf: flags.mirrors.registries_conf,
             registry: flags.registry.into(),
             strict: flags.strict,
         }

@@ -1,11 +1,9 @@
 //! The flags of `machinist check`.
 
-use std::path::PathBuf;
-
 use clap::ValueEnum;
 use machinist_cli as cli;
 
-use super::shared::{Files, Registry};
+use super::shared::{Files, Mirrors, Registry};
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit status: 0 if the files pass, 1 if they do not.
@@ -27,12 +25,8 @@ pub(crate) struct Args {
     /// The form of the output
     #[arg(short, long, default_value = "text")]
     output: Format,
-    /// Fail on warnings too: a private key or a login that would go into an image
-    #[arg(long)]
-    strict: bool,
-    /// Take the base image's mirrors from this file [default: Podman's registries.conf]
-    #[arg(long, value_name = "FILE")]
-    registries_conf: Option<PathBuf>,
+    #[command(flatten)]
+    mirrors: Mirrors,
     #[command(flatten)]
     registry: Registry,
 }
@@ -55,8 +49,7 @@ impl From<Args> for cli::Check {
                 Format::Json => cli::CheckFormat::Json,
                 Format::Github => cli::CheckFormat::Github,
             },
-            strict: flags.strict,
-            registries_conf: flags.registries_conf,
+            registries_conf: flags.mirrors.registries_conf,
             registry: flags.registry.into(),
         }
     }

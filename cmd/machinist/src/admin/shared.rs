@@ -35,6 +35,13 @@ pub(super) struct Pool {
 }
 
 #[derive(Args)]
+pub(super) struct Mirrors {
+    /// Take the base image's mirrors from this file [default: Podman's registries.conf]
+    #[arg(long, value_name = "FILE")]
+    pub(super) registries_conf: Option<PathBuf>,
+}
+
+#[derive(Args)]
 pub(super) struct Registry {
     /// Take registry logins from this file, not from Podman's and Docker's
     #[arg(long, value_name = "FILE")]

@@ -194,6 +194,18 @@ spec:
     - jsonPath: .spec.paused
       name: Paused
       type: boolean
+    - jsonPath: .status.machineCount
+      name: Nodes
+      priority: 1
+      type: integer
+    - jsonPath: .status.updatedMachineCount
+      name: Updated
+      priority: 1
+      type: integer
+    - jsonPath: .status.degradedMachineCount
+      name: Degraded
+      priority: 1
+      type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -278,8 +290,9 @@ spec:
                     type: object
                 type: object
               maxUnavailable:
-                description: Stored for OpenShift's controllers. machinist does not
-                  read it.
+                description: |-
+                  How many nodes may be unavailable during a rollout: a number, or a percentage such as "10%".
+                  The default is 1.
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
               nodeSelector:
@@ -354,12 +367,13 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: The state of the pool. Only a node controller, such as OpenShift's,
-              writes the counts.
+            description: The state of the pool. Only the rollout controller, or OpenShift's
+              node controller, writes the counts.
             properties:
               conditions:
-                description: Ready, Reconciling and Stalled, which describe rendering;
-                  RenderDegraded, ImageBuildDegraded and other controllers' conditions.
+                description: Ready, Reconciling and Stalled, which describe rendering
+                  and, with a rollout, the nodes; RenderDegraded, ImageBuildDegraded
+                  and other controllers' conditions.
                 items:
                   description: One aspect of an object's state.
                   properties:

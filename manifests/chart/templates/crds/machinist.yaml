@@ -167,6 +167,11 @@ spec:
                           rule: self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?$')
                             && self != ''
                     type: object
+                  deleteEmptyDirData:
+                    description: |-
+                      Whether a drain evicts pods that have an emptyDir on disk, whose data is then lost. If not,
+                      they block it.
+                    type: boolean
                   drainTimeout:
                     description: How long a drain may take before the node gives way
                       to another. The default is 1h.
@@ -177,6 +182,10 @@ spec:
                         1h30m or 7d
                       rule: self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?$')
                         && self.matches('[1-9]')
+                  evictUnmanagedPods:
+                    description: Whether a drain evicts pods that no controller would
+                      create again. If not, they block it.
+                    type: boolean
                   live:
                     description: The paths that may change on a running node, without
                       a drain or a reboot.
@@ -356,6 +365,26 @@ spec:
                     maxItems: 32
                     type: array
                 type: object
+              secretsInImage:
+                description: |-
+                  Globs of the configured files and units that may hold a private key or a login.
+                  Anyone who can pull the image can read those, so a build refuses any other that does.
+                items:
+                  maxLength: 1024
+                  type: string
+                  x-kubernetes-validations:
+                  - message: must be an absolute path or glob, such as /etc/pki/**
+                    rule: self.startsWith('/')
+                  - message: must not end with a slash; for all that a directory holds,
+                      end with /**
+                    rule: '!self.endsWith(''/'')'
+                  - message: must not have an empty, '.' or '..' component
+                    rule: '!self.matches(''//|/[.][.]?(/|$)'')'
+                  - message: must not begin or end with white space
+                    rule: self == self.trim()
+                maxItems: 256
+                type: array
+                x-kubernetes-list-type: atomic
               signing:
                 description: If this is present, every image is signed before its
                   digest is published.

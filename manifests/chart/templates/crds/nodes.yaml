@@ -55,10 +55,144 @@ spec:
             description: What the rollout controller does with a node, and asks of
               its agent.
             properties:
+              backoff:
+                description: The attempts at the target that failed through no fault
+                  of the image.
+                nullable: true
+                properties:
+                  attempts:
+                    default: 0
+                    description: How many there were.
+                    format: uint32
+                    maximum: 1000000
+                    minimum: 0
+                    type: integer
+                  cause:
+                    default:
+                      message: ""
+                      reason: ""
+                    description: Why the last one failed.
+                    properties:
+                      message:
+                        default: ""
+                        description: The cause, for people.
+                        type: string
+                      reason:
+                        default: ""
+                        description: The cause, in one CamelCase word.
+                        type: string
+                    type: object
+                  until:
+                    description: When the next may begin. If this is absent, only
+                      a user can ask for another.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
+              baseline:
+                description: What the gate compares the updated node with.
+                nullable: true
+                properties:
+                  bootID:
+                    description: The kernel's ID of that boot.
+                    type: string
+                  containers:
+                    description: |-
+                      The ends of the IDs of DaemonSets' containers. A pod that still reports one after a reboot
+                      has an outdated status.
+                    items:
+                      type: string
+                    type: array
+                  isLive:
+                    description: Whether the update needed no reboot.
+                    type: boolean
+                  unreadyDaemonSets:
+                    description: The DaemonSets whose pods were not ready. The gate
+                      does not wait for them.
+                    items:
+                      type: string
+                    type: array
+                type: object
+              deadline:
+                description: When the node must have answered the request, and passed
+                  the gate.
+                format: date-time
+                nullable: true
+                type: string
+              failure:
+                description: The image that failed on this node.
+                nullable: true
+                properties:
+                  cause:
+                    default:
+                      message: ""
+                      reason: ""
+                    description: How it failed.
+                    properties:
+                      message:
+                        default: ""
+                        description: The cause, for people.
+                        type: string
+                      reason:
+                        default: ""
+                        description: The cause, in one CamelCase word.
+                        type: string
+                    type: object
+                  image:
+                    default:
+                      reference: ""
+                    description: The image.
+                    properties:
+                      manifests:
+                        description: 'If the image is an index: the digests of its
+                          manifests, one of which bootc reports.'
+                        items:
+                          type: string
+                        type: array
+                      reference:
+                        default: ""
+                        description: The image, by digest.
+                        type: string
+                      render:
+                        description: The rendered MachineConfig that the image was
+                          built from, if that is known.
+                        nullable: true
+                        type: string
+                    type: object
+                  wasReturning:
+                    description: Whether the node was returning to this image, which
+                      therefore is not marked bad.
+                    type: boolean
+                type: object
+              isReturning:
+                description: Whether the node goes to its target because another image
+                  has failed.
+                type: boolean
               pool:
                 default: ""
                 description: The node's MachineConfigPool.
                 type: string
+              previous:
+                description: The last image that the node ran without a failure. It
+                  returns to this one.
+                nullable: true
+                properties:
+                  manifests:
+                    description: 'If the image is an index: the digests of its manifests,
+                      one of which bootc reports.'
+                    items:
+                      type: string
+                    type: array
+                  reference:
+                    default: ""
+                    description: The image, by digest.
+                    type: string
+                  render:
+                    description: The rendered MachineConfig that the image was built
+                      from, if that is known.
+                    nullable: true
+                    type: string
+                type: object
               request:
                 description: What the agent should do now.
                 nullable: true
@@ -70,11 +204,15 @@ spec:
                       ApplyLive: apply the target to the running node, and stage it for the next boot.
                       Verify: the controller has seen the node on the target, so stop its rollback timer, and keep
                       reporting its health.
+                      Cancel: answer once no earlier request can take effect.
+                      Release: the node leaves the rollout, so remove its secret files, and then do as for Cancel.
                     enum:
                     - Prepare
                     - Reboot
                     - ApplyLive
                     - Verify
+                    - Cancel
+                    - Release
                     type: string
                   id:
                     description: Tells this request from every other one to this node,
@@ -131,6 +269,12 @@ spec:
                 - action
                 - id
                 type: object
+              round:
+                description: The pool's `round` when the node last failed. A later
+                  round lets it try again.
+                format: int64
+                nullable: true
+                type: integer
               secrets:
                 description: The values of the pool's Secrets, encrypted so that only
                   this node's agent can read them.
@@ -227,6 +371,29 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              slot:
+                description: The node's latest turn to be disrupted.
+                nullable: true
+                properties:
+                  cordons:
+                    description: Whether the node is cordoned while it holds it.
+                    type: boolean
+                  id:
+                    default: 0
+                    description: It is greater than that of the node's earlier slots.
+                    format: int64
+                    type: integer
+                  isAlone:
+                    description: Whether the cluster has no other node, so that a
+                      drain would be of no use.
+                    type: boolean
+                  isCanary:
+                    description: Whether the node is one of its target's canaries.
+                    type: boolean
+                  isHeld:
+                    description: Whether the node still holds it.
+                    type: boolean
+                type: object
               step:
                 default: Idle
                 description: How far the node is on its way to the target. A step
@@ -277,6 +444,11 @@ spec:
                     description: The cause, in one CamelCase word.
                     type: string
                 type: object
+              writtenFor:
+                description: The UID of the object that this spec was written to.
+                  A restored backup has another.
+                nullable: true
+                type: string
             type: object
           status:
             description: What the node's agent last saw and did. No other agent can
@@ -313,6 +485,8 @@ spec:
                     - Reboot
                     - ApplyLive
                     - Verify
+                    - Cancel
+                    - Release
                     type: string
                   failure:
                     description: Why it failed.
@@ -433,7 +607,8 @@ spec:
                 properties:
                   isStarted:
                     default: false
-                    description: Whether systemd has finished starting the host.
+                    description: Whether systemd has finished starting the host, and
+                      no unit is between restarts.
                     type: boolean
                   missingKernelArguments:
                     description: The booted image's kernel arguments that the kernel
@@ -444,6 +619,12 @@ spec:
                   newlyFailedUnits:
                     description: The units that have failed, and had not before the
                       update.
+                    items:
+                      type: string
+                    type: array
+                  startingUnits:
+                    description: 'Until then: the services that are still starting
+                      or restarting.'
                     items:
                       type: string
                     type: array
@@ -538,6 +719,22 @@ spec:
                     description: The cause, in one CamelCase word.
                     type: string
                 type: object
+              warnings:
+                description: What an administrator should know about this host. None
+                  of it holds an update back.
+                items:
+                  description: Why something waits or has failed.
+                  properties:
+                    message:
+                      default: ""
+                      description: The cause, for people.
+                      type: string
+                    reason:
+                      default: ""
+                      description: The cause, in one CamelCase word.
+                      type: string
+                  type: object
+                type: array
             type: object
         required:
         - spec

@@ -2,6 +2,7 @@
 
 mod build;
 mod config;
+mod earlier_arguments;
 mod image_history;
 mod image_log;
 pub(crate) mod schema;
@@ -16,6 +17,7 @@ pub use config::{
     Containerfile, ContainerfileArch, ImageBuilder, ImageBuilderType, MachineOSConfig,
     MachineOSConfigSpec, MachineOSConfigStatus,
 };
+pub use earlier_arguments::EarlierArguments;
 pub use image_history::{HistoryEntry, ImageHistory, digest_of};
 pub use image_log::{ImageLog, LogEntry, SourceChange, SourceChanges, SourceHashes};
 

@@ -6,6 +6,7 @@ use kube::ResourceExt;
 use machinist_api::keys;
 use machinist_api::meta::annotation;
 use machinist_api::os_build::{ImageHistory, MachineOSBuild};
+use machinist_ignition::Credential;
 use machinist_image::Reference;
 use machinist_osconfig::{build_names, ignored_containerfiles};
 
@@ -73,6 +74,7 @@ pub(super) fn advance(view: &View, build: &Arc<MachineOSBuild>) -> Step<Decision
         foundation: desired.foundation.clone(),
         base: checked.base.clone(),
         architectures: desired.architectures.clone(),
+        allowed_secrets: desired.allowed_secrets.clone(),
         config_uid: config.uid(),
         base_copies: earlier_images(view, &checked.tags, |it| it.base_digest == record.base_digest),
         rebuild: record.rebuild.id.clone(),
@@ -109,6 +111,15 @@ fn check<'a>(view: &View, build: &'a Arc<MachineOSBuild>) -> Result<Checked<'a>,
         .map_err(|error| format!("MachineConfig {render}: spec.osImageURL: {error}"))?;
     let digest = (view.base.digest.parse())
         .map_err(|error| format!("the annotation machinist/base is damaged: {error}"))?;
+    // The image's history holds the text of each step.
+    if let Some(credential) = Credential::find(&view.desired.foundation.containerfile)
+        && !view.desired.allowed_secrets.contains(Credential::CONTAINERFILE)
+    {
+        return Err(format!(
+            "spec.containerFile: {}",
+            credential.refusal(Credential::CONTAINERFILE)
+        ));
+    }
     Ok(Checked {
         build,
         tags: Tags::of(build).map_err(|error| format!("spec.renderedImagePushSpec: {error}"))?,

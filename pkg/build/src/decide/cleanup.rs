@@ -8,8 +8,8 @@ use kube::ResourceExt;
 use machinist_api::keys;
 use machinist_api::meta::{annotation, is_terminating};
 use machinist_api::os_build::{
-    BuildState, HistoryEntry, ImageHistory, ImageLog, MachineOSBuild, MachineOSConfig,
-    SourceHashes, digest_of,
+    BuildState, EarlierArguments, HistoryEntry, ImageHistory, ImageLog, MachineOSBuild,
+    MachineOSConfig, SourceHashes, digest_of,
 };
 
 use super::wanted::pending_seed;
@@ -23,11 +23,12 @@ use crate::state::{Annotations, BaseRecord, OBSOLETE_ANNOTATIONS, OBSOLETE_FINAL
 pub(crate) fn cleanup(snapshot: &Snapshot, wanted: Option<&MachineOSBuild>) -> Vec<Action> {
     let (mut actions, mut unwanted) = (Vec::new(), Vec::new());
     if let Some(config) = snapshot.live_config() {
-        // Store the history first, so that a build's keep-image mark survives its deletion.
+        // Annotate first, so that a build's keep-image mark and arguments survive its deletion.
         let history = image_history(snapshot, config);
-        let changes = annotation_changes(snapshot, config, wanted, &history);
-        actions.extend((!changes.is_empty()).then_some(Action::AnnotateConfig(changes)));
         unwanted = unwanted_builds(snapshot, wanted, &history);
+        let mut changes = annotation_changes(snapshot, config, wanted, &history);
+        changes.extend(earlier_arguments(snapshot, config, &unwanted));
+        actions.extend((!changes.is_empty()).then_some(Action::AnnotateConfig(changes)));
     }
     for build in &snapshot.builds {
         if build.finalizers().iter().any(|finalizer| finalizer == OBSOLETE_FINALIZER) {
@@ -112,6 +113,28 @@ fn annotation_changes(
     }
     changes.retain(|key, value| annotation(config, key) != value.as_deref());
     changes
+}
+
+/// Keeps the kernel arguments that only unwanted builds record.
+fn earlier_arguments(
+    snapshot: &Snapshot,
+    config: &MachineOSConfig,
+    unwanted: &[(&Arc<MachineOSBuild>, &str)],
+) -> Annotations {
+    let mut lists =
+        unwanted.iter().rev().filter_map(|(it, _)| snapshot.kernel_arguments(it)).peekable();
+    if lists.peek().is_none() {
+        return Annotations::new();
+    }
+    let is_kept = |build: &&Arc<_>| !unwanted.iter().any(|(it, _)| Arc::ptr_eq(it, build));
+    let kept = snapshot.history().filter(is_kept).filter_map(|it| snapshot.kernel_arguments(it));
+    let (kept, stored) = (Vec::from_iter(kept), EarlierArguments::of(config));
+    let mut earlier = stored.clone();
+    lists.filter(|list| !kept.contains(list)).for_each(|list| earlier.push(list));
+    (earlier != stored)
+        .then(|| (keys::EARLIER_ARGUMENTS, earlier.annotation()))
+        .into_iter()
+        .collect()
 }
 
 fn unwanted_builds<'a>(

@@ -9,7 +9,7 @@ use machinist_api::machineconfiguration::{
     Configuration, MachineConfig, MachineConfigPool, RENDER_DEGRADED,
 };
 use machinist_api::meta::annotation;
-use machinist_api::os_build::MachineOSBuild;
+use machinist_api::os_build::{EarlierArguments, MachineOSBuild};
 use machinist_image::{Reference, kargs};
 use machinist_osconfig::build_names::{self, sha256};
 use machinist_osconfig::{FoundationInputs, JobReason};
@@ -73,15 +73,10 @@ fn pool_hold(pool: &MachineConfigPool) -> Option<Verdict> {
 pub(super) fn check_kernel_arguments(view: &View) -> Step<()> {
     let snapshot = view.snapshot;
     let of_image = |build: &Arc<MachineOSBuild>| {
-        build.image()?;
-        let literal = || {
-            let render = snapshot.renders.get(&build.spec.machine_config.name)?;
-            kargs::literal(&render.spec.kernel_arguments).ok()
-        };
-        let arguments = BuildRecord::of(build)?.kernel_arguments.or_else(literal)?;
-        Some((format!("MachineOSBuild {}", build.name_any()), arguments))
+        Some((format!("MachineOSBuild {}", build.name_any()), snapshot.kernel_arguments(build)?))
     };
-    let history: Vec<_> = snapshot.history().filter_map(of_image).collect();
+    let builds = snapshot.history().filter_map(of_image);
+    let history: Vec<_> = builds.chain(EarlierArguments::history(view.config)).collect();
     kargs::check_updates(&history, &view.desired.render.spec.kernel_arguments)
         .map_err(|refusal| Verdict::stalled("KernelArgumentsRefused", refusal.to_string()).into())
 }
@@ -100,6 +95,7 @@ fn record(view: &View) -> BuildRecord {
         job_files: Some(foundation.files.hash()),
         kernel_arguments: kargs::spell(&desired.render.spec.kernel_arguments).ok(),
         trust: desired.trust.clone(),
+        secrets_in_image: desired.secrets_in_image.clone(),
         ..BuildRecord::default()
     };
     if !foundation.needs_job() && !snapshot.options.reuse_image_for_file_changes {

@@ -65,7 +65,11 @@ fn serves(view: &View, build: &MachineOSBuild) -> bool {
             is_in_place && !(is_narrowed && foundation.needs_job())
         }
     };
+    // The list does not change an image, but it may allow what a build has refused.
+    let deserves_retry = build.state() == Some(BuildState::Failed)
+        && record.secrets_in_image != desired.secrets_in_image;
     record.stands_on(base)
+        && !deserves_retry
         && record.hash == foundation.hash(&base.digest)
         && record.architectures == desired.architectures
         && record.trust == desired.trust

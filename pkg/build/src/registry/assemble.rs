@@ -8,7 +8,7 @@ use machinist_api::machineconfiguration::MachineConfig;
 use machinist_api::os_build::MachineOSBuild;
 use machinist_image::{
     Built, Client, Content, Destination, Digest, Error, ErrorKind, Foundation, IndexStore,
-    JobInputs, JobOwner, Provenance, Reference,
+    JobInputs, JobOwner, Provenance, Reference, Selection,
 };
 use machinist_osconfig::FoundationInputs;
 use machinist_osconfig::build_names::{self, sha256};
@@ -46,6 +46,7 @@ pub(crate) struct Assembly {
     pub(crate) base: Reference,
     /// The architectures to take from the base. Empty for all.
     pub(crate) architectures: BTreeSet<String>,
+    pub(crate) allowed_secrets: Selection,
     /// The secret that seals saved indexes. The UID is random, outlives the manager, and is in no
     /// finished image.
     pub(crate) config_uid: Option<String>,
@@ -102,8 +103,12 @@ impl Assembly {
 
     async fn build(&self, client: &Client, access: &Access) -> Result<TaskResult, Error> {
         let Self { render, foundation, tags, .. } = self;
-        let content =
-            Content { pool: self.pool.clone(), name: render.name_any(), spec: json!(render.spec) };
+        let content = Content {
+            pool: self.pool.clone(),
+            name: render.name_any(),
+            spec: json!(render.spec),
+            allowed_secrets: Some(self.allowed_secrets.clone()),
+        };
         let base = access.base(self.base.clone(), &render.spec)?;
         let tag = access.push.at(tags.image.clone());
         let destination = Destination::FixedTag(tag.clone());

@@ -82,7 +82,6 @@ fn place(pools: &Pools, target: &Target, remarks: BTreeSet<Remark>, report: &mut
         match effect {
             Effect::Refused => report.errors.push(finding),
             Effect::LeftOut => report.warnings.push(finding),
-            Effect::Exposed => report.exposures.push(finding),
         }
     }
 }

@@ -5,6 +5,7 @@ mod locate;
 mod objects;
 mod output;
 mod settings;
+mod workload_kinds;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -31,8 +32,6 @@ pub struct Check {
     pub base_image: Option<String>,
     /// The form of the output.
     pub format: CheckFormat,
-    /// Whether a private key or a login in an image fails the check.
-    pub strict: bool,
     /// Replaces the user's and the system's `registries.conf`.
     pub registries_conf: Option<PathBuf>,
     /// How the base's registry is reached.
@@ -43,7 +42,8 @@ impl Check {
     /// Prints the findings, and says whether the files pass.
     pub async fn run(&self) -> anyhow::Result<bool> {
         let mut report = Report::default();
-        let pools = Pools::new(self.files.load(&mut report), &mut report);
+        let pools =
+            Pools::new(self.files.load_any(workload_kinds::is_one, &mut report), &mut report);
         for config in pools.warn_of_unselected(&self.pools, &mut report) {
             if let Err(invalid) = machinist_osconfig::validate(config) {
                 report_failure(&pools.manifests, "", invalid, &mut report);
@@ -67,19 +67,16 @@ impl Check {
             report.append(found);
         }
         check_objects(&pools.manifests, &mut report);
+        workload_kinds::check(&pools.manifests, &mut report);
         if bases.is_none() && self.format == CheckFormat::Text {
             terminal::note(
                 "with --base-image, owners, units and paths are checked against the base",
             );
         }
 
-        let Report { mut errors, warnings, mut exposures, .. } = report;
-        errors.extend(warnings);
-        if self.strict {
-            errors.append(&mut exposures);
-        }
-        let passes = errors.is_empty();
-        self.format.print(&names, errors, exposures)?;
-        Ok(passes)
+        // Several pools may find the same thing in a MachineConfig that they share.
+        let errors = BTreeSet::from_iter(report.errors.into_iter().chain(report.warnings));
+        self.format.print(&names, &errors)?;
+        Ok(errors.is_empty())
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::finding::Finding;
-use crate::terminal::{self, BOLD, Page, RED, YELLOW, visible};
+use crate::terminal::{self, BOLD, Page, RED, visible};
 
 /// The form in which `check` prints.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -18,38 +18,28 @@ pub enum CheckFormat {
     Github,
 }
 
-const ERROR: &str = "error";
-const WARNING: &str = "warning";
-
 impl CheckFormat {
     pub(super) fn print(
         self,
         pools: &BTreeSet<String>,
-        errors: Vec<Finding>,
-        warnings: Vec<Finding>,
+        errors: &BTreeSet<Finding>,
     ) -> anyhow::Result<()> {
-        // Several pools may find the same thing in a MachineConfig that they share.
-        let [errors, warnings] = [errors, warnings].map(BTreeSet::from_iter);
-        let findings = (errors.iter().map(|finding| (ERROR, finding)))
-            .chain(warnings.iter().map(|finding| (WARNING, finding)));
         if self == Self::Json {
-            let findings = Value::from_iter(findings.map(|(level, it)| to_json(level, it)));
+            let findings = Value::from_iter(errors.iter().map(to_json));
             let all = json!({"passed": errors.is_empty(), "pools": pools, "findings": findings});
             return terminal::print(&format!("{all:#}\n")).map(drop);
         }
         let mut page = Page::default();
-        for (level, finding) in findings {
+        for finding in errors {
             match self {
-                Self::Github => page.line(terminal::PLAIN, annotation(level, finding)),
-                _ if level == ERROR => page.line(RED, format!("{level}: {finding}")),
-                _ => page.line(YELLOW, format!("{level}: {finding}")),
+                Self::Github => page.line(terminal::PLAIN, annotation(finding)),
+                _ => page.line(RED, format!("error: {finding}")),
             }
         }
         let names = Vec::from_iter(pools.iter().map(String::as_str)).join(", ");
         let names = if names.is_empty() { names } else { format!(" ({names})") };
-        let [pools, errors, warnings] =
-            [(pools.len(), "pool"), (errors.len(), ERROR), (warnings.len(), WARNING)].map(count);
-        page.line(BOLD, format!("Checked {pools}{names}: {errors}, {warnings}."));
+        let [pools, errors] = [(pools.len(), "pool"), (errors.len(), "error")].map(count);
+        page.line(BOLD, format!("Checked {pools}{names}: {errors}."));
         page.print().map(drop)
     }
 }
@@ -62,11 +52,10 @@ fn count((number, noun): (usize, &str)) -> String {
     }
 }
 
-fn to_json(level: &str, finding: &Finding) -> Value {
+fn to_json(finding: &Finding) -> Value {
     let Finding { place, object, field, cause } = finding;
     let text = |text: &String| if text.is_empty() { Value::Null } else { json!(text) };
     json!({
-        "level": level,
         "file": place.as_ref().map(|place| &place.file),
         "line": place.as_ref().and_then(|place| place.line),
         "object": text(object),
@@ -76,7 +65,7 @@ fn to_json(level: &str, finding: &Finding) -> Value {
 }
 
 /// The runner's log shows only the message, so that repeats the place.
-fn annotation(level: &str, finding: &Finding) -> String {
+fn annotation(finding: &Finding) -> String {
     let escape = |text: &str| visible(text).replace('%', "%25");
     let property = |text: &str| escape(text).replace(':', "%3A").replace(',', "%2C");
     let mut properties = Vec::new();
@@ -85,7 +74,7 @@ fn annotation(level: &str, finding: &Finding) -> String {
         properties.extend(place.line.map(|line| format!("line={line}")));
     }
     properties.push("title=machinist check".to_owned());
-    format!("::{level} {}::{}", properties.join(","), escape(&finding.to_string()))
+    format!("::error {}::{}", properties.join(","), escape(&finding.to_string()))
 }
 
 #[cfg(test)]
@@ -96,7 +85,7 @@ mod tests {
     fn users_text_cannot_end_an_annotation_or_start_a_command() {
         let finding = Finding::in_file("./a,b::c.yaml", Some(3), "100%0A\n::stop-commands::x");
         assert_eq!(
-            annotation(ERROR, &finding),
+            annotation(&finding),
             "::error file=a%2Cb%3A%3Ac.yaml,line=3,title=machinist check::\
              ./a,b::c.yaml:3: 100%250A\\n::stop-commands::x"
         );

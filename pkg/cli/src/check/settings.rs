@@ -20,6 +20,9 @@ pub(super) fn check(pools: &Pools, target: &Target, report: &mut Report) {
     if let (Some(config), Some(manifest)) = (&target.os_config, pools.manifests.os_config_of(&pool))
     {
         check_os_config(config, manifest, architecture, report);
+        if !target.allowed_secrets().is_some_and(|it| it.contains(Credential::CONTAINERFILE)) {
+            refuse_secrets(config, manifest, report);
+        }
     }
     if let (Some(policy), Some(manifest)) =
         (&target.policy, pools.manifests.get(Kind::Policy, &pool))
@@ -91,8 +94,6 @@ fn check_os_config(
         let field = format!("spec.containerFile[{index}].content");
         let invalid = check_containerfile(&entry.content).err();
         report.errors.extend(invalid.map(|cause| manifest.finding(&field, cause)));
-        let credential = Credential::find(&entry.content);
-        report.exposures.extend(credential.map(|it| manifest.finding(&field, it.warning())));
     }
     let ignored =
         architecture.and_then(|it| machinist_osconfig::ignored_containerfiles(&config.spec, it));
@@ -100,4 +101,14 @@ fn check_os_config(
         place: manifest.place("spec.containerFile"),
         ..manifest.finding("", cause)
     }));
+}
+
+fn refuse_secrets(config: &MachineOSConfig, manifest: &Manifest, report: &mut Report) {
+    for (index, entry) in config.spec.container_file.iter().flatten().enumerate() {
+        if let Some(credential) = Credential::find(&entry.content) {
+            let field = format!("spec.containerFile[{index}].content");
+            let cause = credential.refusal(Credential::CONTAINERFILE);
+            report.errors.push(manifest.finding(&field, cause));
+        }
+    }
 }

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use kube::api::ApiResource;
 use machinist_api::keys;
 use machinist_api::machineconfiguration::MachineConfig;
-use machinist_api::os_build::MachineOSBuild;
+use machinist_api::os_build::{EarlierArguments, MachineOSBuild};
 use machinist_image::kargs;
 use serde_json::Value;
 
@@ -131,7 +131,7 @@ async fn history(cluster: &Cluster, old: &Target) -> anyhow::Result<History> {
     let Some(listing) = unless_forbidden(listing, consequence)? else {
         return Ok(verdict::history_of(&old.rendered));
     };
-    let mut history = History::new();
+    let mut history = History::from_iter(EarlierArguments::history(config));
     for object in listing.objects {
         let Ok(build) = serde_json::from_value::<MachineOSBuild>(serde_json::json!(object)) else {
             continue;

@@ -29,17 +29,30 @@ const LABEL_RULE: &str = "at most 63 letters and digits, with '-', '_' or '.' be
 impl Files {
     /// The objects, by kind and name.
     pub(crate) fn load(&self, report: &mut Report) -> Manifests {
-        Manifests::of_files(self.objects(report), report)
+        self.load_any(|_| false, report)
+    }
+
+    /// As [`load`](Self::load), but the files need hold no more than an object that `is_enough`.
+    pub(crate) fn load_any(
+        &self,
+        is_enough: fn(&FileObject) -> bool,
+        report: &mut Report,
+    ) -> Manifests {
+        Manifests::of_files(self.objects(report), is_enough, report)
     }
 
     /// As [`load`](Self::load), but Butane source replaces a MachineConfig that was made from it.
     pub(crate) fn load_sources(&self, report: &mut Report) -> Manifests {
-        Manifests::of_files(self.read(Preference::Source, report), report)
+        Manifests::of_files(self.read(Preference::Source, report), |_| false, report)
     }
 }
 
 impl Manifests {
-    fn of_files(objects: Vec<FileObject>, report: &mut Report) -> Self {
+    fn of_files(
+        objects: Vec<FileObject>,
+        is_enough: fn(&FileObject) -> bool,
+        report: &mut Report,
+    ) -> Self {
         let mut manifests = Self::default();
         for object in objects {
             match kind_of(&object, report) {
@@ -47,7 +60,8 @@ impl Manifests {
                 None => manifests.ignored.push(object),
             }
         }
-        if manifests.known.is_empty() && report.errors.is_empty() {
+        let is_empty = manifests.known.is_empty() && !manifests.ignored.iter().any(is_enough);
+        if is_empty && report.errors.is_empty() {
             report.errors.push(Finding::new(NOTHING_FOUND));
         }
         manifests

@@ -90,6 +90,11 @@ impl FileObject {
         }
     }
 
+    /// Why the object is too large to be decoded, if it is.
+    pub(crate) fn excess(&self) -> Option<String> {
+        super::documents::excess(self.yaml()?)
+    }
+
     pub(super) fn file(&self) -> &str {
         &self.file
     }

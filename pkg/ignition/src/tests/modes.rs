@@ -7,40 +7,34 @@ fn with_mode(version: &str, list: &str, path: &str, mode: u32) -> Config {
     versioned(version, storage(list, json!({"path": path, "mode": mode}))).unwrap().config
 }
 
-/// The first error and the first warning about a mode, each or else an empty text.
-fn messages(version: &str, list: &str, mode: u32) -> [String; 2] {
-    let (errors, warnings) =
-        match versioned(version, storage(list, json!({"path": "/a", "mode": mode}))) {
-            Ok(parsed) => {
-                let ModeFindings { mut errors, mut warnings, decimal } = parsed.check_modes();
-                for mode in decimal {
-                    let list = if mode.is_usual { &mut warnings } else { &mut errors };
-                    list.push(mode.finding);
-                }
-                (errors, warnings)
-            }
-            Err(invalid) => (invalid.errors, invalid.warnings),
-        };
-    [errors, warnings].map(|list| list.first().map(ToString::to_string).unwrap_or_default())
+/// The first message about a mode, or else an empty text.
+fn message(version: &str, list: &str, mode: u32) -> String {
+    let errors = match versioned(version, storage(list, json!({"path": "/a", "mode": mode}))) {
+        Ok(parsed) => {
+            let ModeFindings { errors, doubtful } = parsed.check_modes();
+            errors.into_iter().chain(doubtful.into_iter().map(|it| it.finding)).collect()
+        }
+        Err(invalid) => invalid.errors,
+    };
+    errors.first().map(ToString::to_string).unwrap_or_default()
 }
 
 #[test]
 fn a_mode_typed_in_decimal_is_refused_with_the_right_number() {
-    let files =
-        [400, 440, 444, 544, 550, 555, 600, 640, 644, 664, 666, 700, 744, 755, 777, 2755, 4755];
+    let files = [
+        400, 440, 444, 500, 544, 550, 555, 600, 640, 644, 664, 666, 700, 744, 755, 777, 2755, 4755,
+    ];
     let directories = [500, 555, 644, 700, 711, 750, 755, 770, 775, 777, 1777, 2770, 2775];
     for version in ["3.2.0", "3.6.0"] {
         for (list, modes) in [("files", &files[..]), ("directories", &directories)] {
             for &mode in modes {
                 let right = u32::from_str_radix(&mode.to_string(), 8).unwrap();
-                let [error, _] = messages(version, list, mode);
+                let error = message(version, list, mode);
                 assert!(error.starts_with(&format!("storage.{list}[0].mode: ")), "{mode}: {error}");
                 assert!(error.ends_with(&format!("write {right}")), "{error}");
             }
         }
     }
-    let [error, warning] = messages("3.2.0", "files", 500);
-    assert!(error.is_empty() && warning.ends_with("write 320"), "{error}{warning}");
 }
 
 #[test]
@@ -52,11 +46,11 @@ fn modes_that_people_mean_pass() {
     let special = [0o1777, 0o1770, 0o1733, 0o2755, 0o2770, 0o2775, 0o4755, 0o4750, 0o4111, 0o6755];
     for list in ["files", "directories"] {
         for mode in plain.into_iter().chain(special) {
-            assert_eq!(messages("3.6.0", list, mode), ["", ""], "{mode:o}");
+            assert_eq!(message("3.6.0", list, mode), "", "{mode:o}");
         }
     }
-    assert!(messages("3.5.0", "files", 0o4755)[0].ends_with("need ignition.version 3.6.0"));
-    assert!(messages("3.5.0", "directories", 0o1777)[1].ends_with("are dropped"));
+    assert!(message("3.5.0", "files", 0o4755).ends_with("need ignition.version 3.6.0"));
+    assert!(message("3.5.0", "directories", 0o1777).ends_with("need ignition.version 3.6.0"));
 }
 
 #[test]

@@ -22,7 +22,7 @@ use tokio::sync::Mutex;
 pub use self::job::{JobInputs, JobOwner};
 use self::publish::Assembled;
 use crate::{
-    Client, Destination, FoundationRecord,
+    Client, Destination, FoundationRecord, Selection,
     image::{Image, Layer, Pulled},
     record::JobChanges,
     sources::Resolved,
@@ -31,7 +31,7 @@ use crate::{
 };
 
 /// What goes into the config layer: a rendered MachineConfig.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Content {
     /// The pool's name.
     pub pool: String,
@@ -39,6 +39,8 @@ pub struct Content {
     pub name: String,
     /// Its `spec`.
     pub spec: serde_json::Value,
+    /// The paths that may hold a private key or a login. Any other that does is refused.
+    pub allowed_secrets: Option<Selection>,
 }
 
 /// What lies below the config layer.

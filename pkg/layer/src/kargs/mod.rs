@@ -90,8 +90,8 @@ pub fn check_updates(
     }
     let Some((name, got, wanted)) = example else { return Ok(()) };
     Err(KargsError::new(format!(
-        "bootc does not reorder the arguments that a host already has, so an update from the \
-         image of {name} would give `{got}` instead of `{wanted}`. If only one of these values \
+        "bootc does not reorder the arguments that a host already has, so an update from an \
+         image that {name} records would give `{got}` instead of `{wanted}`. If only one of these values \
          counts, declare only that value. Otherwise: (1) remove `{}`, (2) wait until every node \
          runs the resulting image, (3) delete {}, (4) put back what you removed",
         line(&withheld),

@@ -205,7 +205,7 @@ fn a_refusal_names_the_result_and_the_steps() {
     assert_eq!(
         check_updates(&history, &["a=3 a=2 nosmt".into()]).unwrap_err().to_string(),
         "kernelArguments: bootc does not reorder the arguments that a host already has, so an \
-         update from the image of MachineOSBuild one would give `a=2 a=3` instead of `a=3 a=2`. If \
+         update from an image that MachineOSBuild one records would give `a=2 a=3` instead of `a=3 a=2`. If \
          only one of these values counts, declare only that value. Otherwise: (1) remove `a=2`, \
          (2) wait until every node runs the resulting image, (3) delete MachineOSBuild one, (4) \
          put back what you removed"

@@ -1,5 +1,7 @@
 mod accounts;
 mod archive;
+mod attributes;
+mod credentials;
 mod delivery;
 mod generated;
 mod host;
@@ -53,6 +55,7 @@ struct Case<'a> {
     stage: Stage<'a>,
     supplied: Supplied,
     trust: Option<Trust>,
+    allowed_secrets: Option<Selection>,
 }
 
 impl Case<'_> {
@@ -68,6 +71,7 @@ impl Case<'_> {
             stage: Stage::Final,
             supplied: Supplied::default(),
             trust: None,
+            allowed_secrets: None,
         }
     }
 
@@ -85,6 +89,7 @@ impl Case<'_> {
             spec,
             stage: *stage,
             trust: self.trust.as_ref(),
+            allowed_secrets: self.allowed_secrets.as_ref(),
         };
         let (filesystem, mut supplied) = (self.filesystem(), self.supplied.clone());
         for _ in 0..5 {

@@ -1,5 +1,6 @@
 //! What the API server says of a new object, worked out from our CRDs with no server.
 
+mod observer;
 mod rules;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -67,6 +68,15 @@ pub fn violations(object: &Value) -> Vec<Violation> {
     let mut found = Violations::default();
     if let Some(schema) = object["kind"].as_str().and_then(|kind| SCHEMAS.get(kind)) {
         found.value("", object, schema);
+        if object["kind"] == "ConfigObserver" && found.0.is_empty() {
+            let spec = schema.properties.as_ref().and_then(|fields| fields.get("spec"));
+            let rules =
+                spec.into_iter().flat_map(|it| it.x_kubernetes_validations.iter().flatten());
+            for (rule, _) in rules.zip(observer::rules_hold(&object["spec"])).filter(|it| !it.1) {
+                let field = format!("spec{}", rule.field_path.as_deref().unwrap_or_default());
+                found.add(&field, rule.message.as_ref().unwrap_or(&rule.rule));
+            }
+        }
     }
     found.0
 }
@@ -273,5 +283,10 @@ mod tests {
         ] {
             assert_understood(&json!(SCHEMAS[kind]));
         }
+        let mut observer = json!(SCHEMAS["ConfigObserver"]);
+        let spec = observer["properties"]["spec"].as_object_mut().unwrap();
+        let rules = spec.remove("x-kubernetes-validations").unwrap();
+        assert_eq!(rules.as_array().unwrap().len(), observer::rules_hold(&Value::Null).len());
+        assert_understood(&observer);
     }
 }

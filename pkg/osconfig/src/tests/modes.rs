@@ -18,7 +18,7 @@ fn exact(mut input: MachineConfig) -> MachineConfig {
 
 #[test]
 fn a_label_allows_an_unusual_mode() {
-    for mode in [0o620, 0o670, 0o674] {
+    for mode in [0o620, 0o670, 0o674, 0o764] {
         let input = with_mode("a", "files", "/a", mode);
         let refusal = first_render(std::slice::from_ref(&input)).unwrap_err();
         assert!(refusal.errors[0].message.contains(EXACT_MODES), "{refusal}");
@@ -29,15 +29,18 @@ fn a_label_allows_an_unusual_mode() {
             mode
         );
     }
-    let ignored_bits = exact(with_mode("a", "files", "/a", 644));
-    assert_eq!(culprits(first_render(&[ignored_bits])), ["a spec.config.storage.files[0].mode"]);
+    for (list, mode) in [("files", 644), ("directories", 755), ("directories", 0o1777)] {
+        let ignored_bits = exact(with_mode("a", list, "/a", mode));
+        let field = format!("a spec.config.storage.{list}[0].mode");
+        assert_eq!(culprits(first_render(&[ignored_bits])), [field]);
+    }
 }
 
 #[test]
 fn a_pool_that_has_such_a_mode_keeps_rendering_and_takes_no_new_one() {
     let inputs = [
         with_mode("a", "files", "/a", 444),
-        with_mode("b", "directories", "/b", 755),
+        with_mode("b", "directories", "/b", 500),
         with_mode("c", "files", "/overridden", 400),
         with_mode("d", "files", "/overridden", 0o600),
     ];
@@ -52,4 +55,13 @@ fn a_pool_that_has_such_a_mode_keeps_rendering_and_takes_no_new_one() {
     let field = "e spec.config.storage.files[0].mode".to_owned();
     assert!(culprits(with("/a", 440)).contains(&field));
     assert_eq!(culprits(with("/new", 444)), [field]);
+}
+
+#[test]
+fn a_pool_whose_directory_has_lost_its_sticky_bit_keeps_rendering() {
+    let sticky = [with_mode("a", "directories", "/a", 0o1777)];
+    let mut current = first_render(&[with_mode("a", "files", "/b", 0)]).unwrap().machine_config;
+    assert!(next_render(&current, &sticky).is_err());
+    current.spec.config.clone_from(&sticky[0].spec.config);
+    assert_eq!(next_render(&current, &sticky).unwrap().warnings.len(), 1);
 }

@@ -23,7 +23,7 @@ fn samples() -> Vec<Value> {
         json!("a"),
     );
     let policy = os_policy(json!({
-        "jobInputs": ["/a"], "architectures": ["amd64", "arm64"],
+        "jobInputs": ["/a"], "secretsInImage": ["/a"], "architectures": ["amd64", "arm64"],
         "base": {"follow": {"interval": "1h", "minimumAge": "0s"}, "publicKeys": ["a"]},
         "signing": {"secretName": "a", "trust": true},
         "pin": format!("a.example/b@sha256:{}", "0".repeat(64)),
@@ -35,7 +35,17 @@ fn samples() -> Vec<Value> {
             "imageRegistryBundleData": [{"data": "YQ==", "file": "a"}],
         },
     });
-    vec![machine_config("a", spec), pool, image, policy, defaults]
+    let source =
+        |name, kind| json!({"name": name, "apiVersion": "v1", "kind": kind, "objectName": "a"});
+    let observer = json!({
+        "apiVersion": "machinist.dev/v1alpha1", "kind": "ConfigObserver", "metadata": {"name": "a"},
+        "spec": {
+            "serviceAccountName": "a", "sources": [source("b", "Service"), source("a", "Secret")],
+            "configMap": {"name": "a", "key": "a"}, "values": [{"path": "a", "from": "b", "jsonPath": ".a"}],
+            "rollOn": ["a"], "roll": [{"kind": "Deployment", "name": "a"}],
+        },
+    });
+    vec![machine_config("a", spec), pool, image, policy, defaults, observer]
 }
 
 /// What a slip could make of `value`, at each depth.
@@ -96,7 +106,9 @@ async fn an_object_is_refused_offline_exactly_if_the_api_server_refuses_it() {
             format!("{}?dryRun=All&fieldValidation=Strict", cluster.collection_path(kind).await);
         let specs = mutations(&sample["spec"]).into_iter();
         let mut objects = Vec::from_iter(specs.map(|spec| with(sample.clone(), "spec", spec)));
-        for field in ["unknown", "metadata/label", "metadata/name", "metadata/namespace"] {
+        // The path of a namespaced kind names its namespace.
+        let namespace = (!path.contains("/namespaces/")).then_some("metadata/namespace");
+        for field in ["unknown", "metadata/label", "metadata/name"].into_iter().chain(namespace) {
             objects.push(with(sample.clone(), field, json!("a")));
         }
         let ask = async |object: Value| {

@@ -43,7 +43,7 @@ impl Desk {
         let run = self.run(&format!("check -o json {args}"));
         let result: Value = serde_json::from_str(&run.stdout).expect(&run.stderr);
         let findings = result["findings"].as_array().unwrap().clone();
-        let passes = findings.iter().all(|finding| finding["level"] == "warning");
+        let passes = findings.is_empty();
         assert_eq!((&result["passed"], run.code), (&json!(passes), i32::from(!passes)));
         findings
     }
@@ -80,6 +80,7 @@ fn mistakes() -> Vec<(Vec<Value>, &'static str, &'static str)> {
         (file(file_at("/etc/motd/a")), FILE, "/etc/motd is not a directory"),
         (file(file_at(&"/a".repeat(70))), FILE, "64 levels"),
         (file(file_at("/run/a")), FILE, "/run does not reach a host"),
+        (file(file_at("/var/run/app/a")), FILE, "/var/run does not reach a host"),
         (file(file_at("/var/lib/a\tb")), FILE, "control characters"),
         (file(mirrors), FILE, "file /etc/containers/registries.conf: "),
         (contents(json!({"source": "s3://bucket/a"})), FILE, "s3: sources cannot be fetched"),
@@ -176,13 +177,36 @@ fn each_mistake_fails_check_and_strict_with_its_file_and_field() {
         desk.write_yaml("config/bad.yaml", &objects);
         let findings = desk.findings("-f config");
         let [finding] = &findings[..] else { panic!("{field}: {message}: {findings:#?}") };
-        assert_eq!(
-            (&finding["level"], &finding["file"]),
-            (&json!("error"), &json!("config/bad.yaml"))
-        );
+        assert_eq!(finding["file"], "config/bad.yaml");
         assert_eq!(finding["field"].as_str().unwrap_or_default(), field, "{finding}");
         assert_holds(finding["message"].as_str().unwrap(), message);
         desk.run("render --strict --pool worker -f config").fails(1, field);
+    }
+}
+
+#[test]
+fn observers_and_overrides_are_checked_too() {
+    let desk = Desk::offline();
+    let example =
+        |name| std::fs::read_to_string(repository_root().join("manifests/examples").join(name));
+    for (name, right, wrong, field) in [
+        ("roll-a-workload.yaml", "rollOn:", "rollsOn:", "spec.rollsOn"),
+        ("roll-a-workload.yaml", "from: db", "from: login", "spec.values"),
+        ("roll-a-workload.yaml", "dev/v1alpha1", "dev/v1", "apiVersion"),
+        ("resource-override.yaml", "name: cluster", "name: other", "metadata.name"),
+        (
+            "resource-override.yaml",
+            "memoryRequestToLimitPercent: ",
+            "memoryRequestToLimitPercent: 9",
+            "spec.podResourceOverride.spec.memoryRequestToLimitPercent",
+        ),
+    ] {
+        let text = example(name).unwrap();
+        desk.write("a.yaml", &text);
+        assert_eq!(desk.findings("-f a.yaml"), [json!(null); 0], "{name}");
+        desk.write("a.yaml", &text.replace(right, wrong));
+        let findings = desk.findings("-f a.yaml");
+        assert_eq!(Vec::from_iter(findings.iter().map(|it| &it["field"])), [field], "{findings:?}");
     }
 }
 
@@ -213,12 +237,9 @@ fn what_depends_on_the_base_or_on_a_server_passes_without_them() {
     let desk = Desk::offline();
     let spec = json!({"config": config, "fips": true, "kernelType": "64k-pages"});
     desk.write_yaml("a.yaml", &[machine_config("a", spec), image()]);
-    assert_eq!(
-        desk.run("check -f a.yaml").exits(0),
-        "Checked 1 pool (worker): no errors, no warnings.\n"
-    );
+    assert_eq!(desk.run("check -f a.yaml").exits(0), "Checked 1 pool (worker): no errors.\n");
     let example = repository_root().join("manifests/examples/os-image.yaml");
-    desk.run(&format!("check --strict -f {}", example.display())).exits(0);
+    desk.run(&format!("check -f {}", example.display())).exits(0);
 }
 
 #[test]
@@ -246,7 +267,7 @@ fn one_run_reports_every_pool_and_every_mistake_once() {
     let run = desk.run("check -f . -o github");
     let first = format!("::error file=a.yaml,line={},title=machinist check::", findings[0]["line"]);
     assert!(run.exits(1).starts_with(&first), "{}", run.stdout);
-    assert!(run.stdout.ends_with("\nChecked 2 pools (infra, worker): 5 errors, no warnings.\n"));
+    assert!(run.stdout.ends_with("\nChecked 2 pools (infra, worker): 5 errors.\n"));
     assert_holds(desk.run("check -f absent.yaml").exits(1), "error: absent.yaml: No such file");
 }
 
@@ -305,7 +326,7 @@ fn an_error_does_not_quote_a_misplaced_secret() {
 }
 
 #[tokio::test]
-async fn a_key_or_a_login_is_a_warning_of_check_of_build_and_of_the_controller() {
+async fn check_build_and_the_controller_refuse_a_key_or_a_login_unless_the_policy_lists_it() {
     let (cluster, registry) = tokio::join!(Cluster::lease(), Registry::start());
     let (host, base) = (registry.host(), registry.push("os/base:1", &Image::minimal_os()).await);
     let desk = Desk::at(&cluster);
@@ -318,33 +339,35 @@ async fn a_key_or_a_login_is_a_warning_of_check_of_build_and_of_the_controller()
         "a.yaml",
         &[pool("worker", &["worker"]), config, os_config(&format!("{host}/os/worker"))],
     );
-    let assert_warns = |text: &str| {
-        assert_holds(text, "/etc/key.pem holds a private key");
-        assert_holds(text, "/etc/systemd/system/a.service holds a login");
+    let policy =
+        os_policy(json!({"secretsInImage": ["/etc/*.pem", "/etc/systemd/system/a.service"]}));
+    desk.write_yaml("policy.yaml", &[policy]);
+    let assert_refuses = |text: &str| {
+        assert_holds(text, "/etc/key.pem: it holds a private key");
         assert!(!text.contains("s3cret"), "{text}");
     };
     let run = desk.run("check -f a.yaml");
-    assert_warns(run.exits(0));
-    assert_holds(&run.stdout, "MachineConfig a: spec.config.systemd.units[0]: ");
-    assert_warns(desk.run("check -f a.yaml --strict").exits(1));
+    assert_refuses(run.exits(1));
+    assert_holds(&run.stdout, "units[0]: file /etc/systemd/system/a.service: it holds a login");
+    desk.run("check -f a.yaml -f policy.yaml").exits(0);
 
     let image = format!("{host}/os/desk:1");
     let build = format!(
         "build -f a.yaml --pool worker --base-image {base} --push {image} --insecure-registry {host}"
     );
-    desk.run(&format!("{build} --strict")).fails(1, "holds a private key");
+    desk.run(&build).fails(1, "it holds a private key");
     assert!(!registry.has(&image).await);
-    let run = desk.run(&build);
-    run.exits(0);
-    assert_warns(&run.stderr);
+    desk.run(&format!("{build} -f policy.yaml")).exits(0);
 
     let flags =
         ["--controllers", "render,build", "--base-image", &base, "--insecure-registry", host];
     let _manager = Machinist::start(BIN, &cluster, &flags).await;
     cluster.apply(push_secret()).await;
     desk.kubectl("apply -f a.yaml");
-    let config = cluster.wait_condition("MachineOSConfig", "worker", "Warnings", "True").await;
-    assert_warns(&config["status"].to_string());
+    let config = cluster.wait_condition("MachineOSConfig", "worker", "Stalled", "True").await;
+    assert_refuses(&config["status"].to_string());
+    desk.kubectl("apply -f policy.yaml");
+    cluster.wait_condition("MachineOSConfig", "worker", "Ready", "True").await;
 }
 
 #[tokio::test]

@@ -167,7 +167,17 @@ fn kernel_arguments_are_checked_against_each_image_of_the_history() {
     let swapped = |world| with(world, "three", &["a=2", "a=1"]);
     let refused = "=> Stalled KernelArgumentsRefused";
     let moved_on = || first().edit("one").done(TaskResult::Complete).synced();
+    let beyond_the_limit = || {
+        let world = moved_on().with(|it| Arc::make_mut(&mut it.options).history_limit = 0);
+        world.synced().with(|it| drop(it.builds.pop()))
+    };
     assert_decisions([
+        ("from one beyond the history limit", swapped(beyond_the_limit()), refused),
+        (
+            "its annotation deleted",
+            swapped(beyond_the_limit().write([(keys::EARLIER_ARGUMENTS, None)].into())),
+            "create three#1 on [100]",
+        ),
         ("from the current image", swapped(first()), refused),
         ("from an earlier one", swapped(moved_on()), refused),
         ("from the first release's", swapped(first().of_first_release().settle()), refused),
@@ -175,6 +185,27 @@ fn kernel_arguments_are_checked_against_each_image_of_the_history() {
             "its build deleted",
             swapped(moved_on().with(|it| drop(it.builds.pop()))),
             "create three#1 on [100]",
+        ),
+    ]);
+}
+
+#[test]
+fn a_change_of_the_allowed_secrets_repeats_only_a_failed_build() {
+    let allow = |world: World, path| world.policy_spec(json!({"secretsInImage": [path]}));
+    let failed = || World::ready().edit("two").done(TaskResult::Failed("no".into())).synced();
+    let with_login = || {
+        let steps = from_value(json!([{"content": "RUN podman login -p hunter2 a"}])).unwrap();
+        World::new().config(|it| it.spec.container_file = steps)
+    };
+    assert_decisions([
+        ("built", allow(World::ready(), "/a"), "=> ImageBuilt"),
+        ("failed", allow(failed(), "/a"), "create two#2 on [100]"),
+        ("bad glob", allow(failed(), "/[a"), "=> Stalled InvalidPolicy"),
+        ("in a step", with_login().resolved(100), "=> Stalled BuildFailed"),
+        (
+            "allowed in a step",
+            allow(with_login(), "/Containerfile").resolved(100),
+            "assemble on [] or a Job; one#1 is Prepared; => Building",
         ),
     ]);
 }

@@ -1,11 +1,11 @@
-//! Decides whether a mode that seems to have been typed in decimal stops a render.
+//! Decides whether a mode that its author is unlikely to have meant stops a render.
 
 use std::collections::{HashMap, HashSet};
 
 use kube::ResourceExt;
 use machinist_api::keys::EXACT_MODES;
 use machinist_api::machineconfiguration::MachineConfig;
-use machinist_ignition::{Config, DecimalMode};
+use machinist_ignition::{Config, DoubtfulMode};
 
 use crate::input::MAX_REPORTED;
 use crate::{Diagnostic, RenderError};
@@ -26,19 +26,21 @@ fn modes(config: &Config) -> impl Iterator<Item = (&str, Option<u32>)> {
 /// A mode that the pool's nodes have already is only a warning, so that the pool keeps rendering.
 pub(crate) fn report(
     input: &MachineConfig,
-    modes: Vec<DecimalMode>,
+    modes: Vec<DoubtfulMode>,
     unchanged: &HashSet<&str>,
     found: &mut RenderError,
 ) {
-    if input.labels().get(EXACT_MODES).is_some_and(|value| value == "true") {
-        return;
-    }
-    let diagnostic = |DecimalMode { mut finding, .. }| {
-        finding.message += &format!(" (if you mean this mode, add the label {EXACT_MODES}=true)");
+    let is_exact = input.labels().get(EXACT_MODES).is_some_and(|value| value == "true");
+    let diagnostic = |DoubtfulMode { mut finding, has_ignored_bits, .. }| {
+        if !has_ignored_bits {
+            finding.message +=
+                &format!(" (if you mean this mode, add the label {EXACT_MODES}=true)");
+        }
         Diagnostic::in_config(finding).of(input)
     };
-    let (tolerated, refused): (Vec<_>, Vec<_>) =
-        modes.into_iter().partition(|it| it.is_usual || unchanged.contains(it.entry.as_str()));
+    let (tolerated, refused): (Vec<_>, Vec<_>) = (modes.into_iter())
+        .filter(|mode| mode.has_ignored_bits || !is_exact)
+        .partition(|mode| unchanged.contains(mode.entry.as_str()));
     found.warnings.extend(tolerated.into_iter().take(MAX_REPORTED).map(diagnostic));
     found.errors.extend(refused.into_iter().take(MAX_REPORTED).map(diagnostic));
 }
