@@ -22,6 +22,7 @@ mod observer;
 mod registry;
 mod render;
 mod resource_override;
+mod rollout;
 mod runtime;
 mod schemas;
 mod signing;

@@ -52,6 +52,7 @@ pub(crate) fn options() -> Options {
         history_limit: 10,
         recheck_period: Default::default(),
         base_poll_interval: std::time::Duration::from_secs(3600),
+        has_rollout_controller: false,
         workers: None,
         job: JobOptions {
             image: "example.com/buildah:1".into(),

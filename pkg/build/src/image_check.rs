@@ -42,7 +42,13 @@ pub struct ImageCheck(pub(crate) Arc<Builds>);
 impl ImageCheck {
     /// Succeeds if the registry has all of `image` now, which is the config's current or pinned
     /// one. If the current image is gone, the build controller is told, and builds it again.
-    pub async fn confirm(&self, config: &MachineOSConfig, image: &str) -> anyhow::Result<()> {
+    ///
+    /// Returns the digests of an index's manifests.
+    pub async fn confirm(
+        &self,
+        config: &MachineOSConfig,
+        image: &str,
+    ) -> anyhow::Result<Vec<String>> {
         let (builds, maker) = (&self.0, maker(config, image));
         let image: Reference = image.parse()?;
         let login = match takes_push_login(config, &image) {
@@ -60,9 +66,10 @@ impl ImageCheck {
         let access = Access { signer, ..builds.access(Login::default(), login) };
         let client = builds.images.client(access.settings.clone())?;
         let remote = access.push.at(image.clone());
-        if client.is_complete(&remote).await? {
+        if let Some(manifests) = client.confirm(&remote).await? {
             // A signature that somebody has deleted is put back, or the nodes would refuse the image.
-            return Ok(access.admit(&client, &remote, maker).await?);
+            access.admit(&client, &remote, maker).await?;
+            return Ok(manifests.iter().map(ToString::to_string).collect());
         }
         builds.doubt_image(Key::of(config));
         anyhow::bail!("the registry lacks {image}, or a part of it")

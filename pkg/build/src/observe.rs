@@ -99,7 +99,9 @@ impl Builds {
             && policy.spec.pin.is_some()
         {
             snapshot.node_architectures = caches.node_architectures(pool).into_keys().collect();
-            snapshot.has_follower = caches.has_follower(&key.name);
+            let is_rolled_out =
+                policy.spec.rollout.is_some() && self.options.has_rollout_controller;
+            snapshot.has_follower = is_rolled_out || caches.has_follower(&key.name);
         }
         if let Some(error) = undecodable {
             snapshot.desired = Err(Verdict::stalled("InvalidObject", error.to_string()));

@@ -23,6 +23,8 @@ pub struct Options {
     pub recheck_period: Duration,
     /// How often to ask for the tag of a base that no pool follows. Zero is never.
     pub base_poll_interval: Duration,
+    /// Whether the rollout controller runs, so that a policy's `rollout` takes effect.
+    pub has_rollout_controller: bool,
     /// `None` is the default.
     pub workers: Option<usize>,
     /// For the builds that need a Job.

@@ -10,6 +10,7 @@ use machinist_api::os_build::{
     MachineOSBuild, MachineOSConfig, MachineOSConfigStatus, ResourceReference, WARNINGS,
 };
 use machinist_api::policy::{MachineOSPolicy, MachineOSPolicyStatus, PINNED};
+use machinist_osconfig::Schedule;
 use machinist_runtime::RetryableError;
 
 use crate::transition::{self, SEEDED_REASON};
@@ -171,11 +172,12 @@ pub(crate) fn config_status(
 }
 
 /// A policy is in effect when its pool's image follows it, so it has the config's verdict, unless
-/// its pin has not passed.
+/// its pin has not passed or its rollout cannot run. The pool's status reports on the nodes.
 pub(crate) fn policy_status(
     policy: &MachineOSPolicy,
     verdict: &Verdict,
     pin: Option<&ConditionValue>,
+    has_rollout_controller: bool,
     now: Timestamp,
 ) -> MachineOSPolicyStatus {
     let mut status = policy.status.clone().unwrap_or_default();
@@ -185,7 +187,18 @@ pub(crate) fn policy_status(
         "False" => Some(Verdict::stalled("PinRefused", &pin.message)),
         _ => Some(Verdict::reconciling(CHECKING_PIN, &pin.message)),
     });
-    let verdict = of_pin.as_ref().unwrap_or(verdict);
+    let of_rollout = policy.spec.rollout.as_ref().and_then(|rollout| {
+        if has_rollout_controller {
+            return Some(Verdict::stalled(
+                "InvalidWindow",
+                Schedule::parse(&rollout.windows).err()?,
+            ));
+        }
+        let message = "spec.rollout has no effect, since the rollout controller does not run. Set \
+                       the chart's rollout.enabled, or add rollout to --controllers";
+        Some(Verdict::stalled("RolloutDisabled", message))
+    });
+    let verdict = of_rollout.as_ref().or(of_pin.as_ref()).unwrap_or(verdict);
     conditions::set_verdict(&mut status.conditions, verdict, status.observed_generation, now);
     set_condition(&mut status.conditions, PINNED, pin, status.observed_generation, now);
     status

@@ -151,8 +151,13 @@ impl Client {
     /// Whether the registry has all that is needed to pull the image: each manifest, config and
     /// layer. As for [`Self::exists`], only the registry's own not-found error gives `false`.
     pub async fn is_complete(&self, image: &Remote) -> Result<bool> {
+        Ok(self.confirm(image).await?.is_some())
+    }
+
+    /// As [`Self::is_complete`], with `None` for `false`. It gives the digests of an index's manifests.
+    pub async fn confirm(&self, image: &Remote) -> Result<Option<Vec<Digest>>> {
         let confirmed = self.open(image, Access::Pull)?.confirm_image().await;
-        Ok(unless_absent(confirmed).map_err(during("checking", image))?.is_some())
+        unless_absent(confirmed).map_err(during("checking", image))
     }
 
     /// Reads the labels of an image that the registry has now.

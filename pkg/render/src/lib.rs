@@ -22,6 +22,7 @@ use machinist_api::machineconfiguration::{
     Configuration, ControllerConfig, MachineConfig, MachineConfigPool, MachineConfigSpec,
     OS_IMAGE_OVERRIDDEN_ANNOTATION, RENDER_DEGRADED,
 };
+use machinist_api::policy::MachineOSPolicy;
 use machinist_osconfig::{Defaults, Diagnostic, RenderError, Rendered, is_render, render};
 use machinist_runtime::{
     ApiErrorExt, Controller, ControllerContext, Filter, Informer, Key, Manager, Recorder,
@@ -49,6 +50,8 @@ pub struct Options {
     pub base_image: Option<String>,
     /// How many pools may render at once. Default: 4.
     pub workers: Option<usize>,
+    /// Whether the rollout controller runs. It says when a pool that has a rollout is ready.
+    pub has_rollout_controller: bool,
 }
 
 /// Registers the controllers that render pools, write MachineConfigs' statuses and delete old
@@ -94,6 +97,12 @@ fn controller(
             .optional_informer(informer, Filter::all().to_keys_by_metadata(all_keys(&pools)));
     }
 
+    let policies = options.has_rollout_controller.then(|| factory.informer::<MachineOSPolicy>());
+    if let Some(policies) = &policies {
+        let filter = Filter::all().on_update(|old, new| has_rollout(old) != has_rollout(new));
+        builder = builder.optional_informer(policies, filter);
+    }
+
     let removals = Removals::watch(&machine_configs, membership.clone(), builder.queue());
 
     let help = "1 if a MachineConfig overrides the pool's default base image, else 0";
@@ -111,6 +120,7 @@ fn controller(
             pools,
             machine_configs,
             controller_configs,
+            policies,
             membership,
             generators,
             removals,
@@ -132,6 +142,10 @@ fn is_edit(old: &MachineConfig, new: &MachineConfig) -> bool {
     Revision::of(old) != Revision::of(new)
 }
 
+fn has_rollout(policy: &MachineOSPolicy) -> bool {
+    policy.spec.rollout.is_some() && policy.metadata.deletion_timestamp.is_none()
+}
+
 fn all_keys(pools: &Informer<MachineConfigPool>) -> impl Fn(&ObjectMeta) -> Vec<Key> + use<> {
     let pools = pools.clone();
     move |_| pools.list().iter().map(|pool| Key::of(&**pool)).collect()
@@ -141,6 +155,7 @@ struct Renderer {
     pools: Informer<MachineConfigPool>,
     machine_configs: Informer<MachineConfig>,
     controller_configs: Informer<ControllerConfig>,
+    policies: Option<Informer<MachineOSPolicy>>,
     membership: Membership,
     generators: Generators,
     removals: Removals,
@@ -199,8 +214,9 @@ impl Syncer for Renderer {
             (RenderError { errors, warnings: Vec::new() }.into(), Ok(()))
         };
 
-        if let Some(events) = status::update(&mut pool, &outcome, Timestamp::now()) {
-            let written = self.write_status(&pool).await?;
+        let has_rollout = self.has_rollout(&pool);
+        if let Some(events) = status::update(&mut pool, &outcome, has_rollout, Timestamp::now()) {
+            let written = self.write_status(&pool, has_rollout).await?;
             events.into_iter().for_each(|(reason, note)| recorder.warning(&pool, reason, note));
             self.pools.wait_for_version(&written).await;
         }
@@ -216,15 +232,25 @@ impl Renderer {
         reason: &'static str,
         message: String,
     ) -> anyhow::Result<()> {
-        if status::set_verdict(&mut pool, &Verdict::reconciling(reason, message), Timestamp::now())
-        {
-            self.pools.wait_for_version(&self.write_status(&pool).await?).await;
+        let (verdict, has_rollout) =
+            (Verdict::reconciling(reason, message), self.has_rollout(&pool));
+        if status::set_verdict(&mut pool, &verdict, has_rollout, Timestamp::now()) {
+            self.pools.wait_for_version(&self.write_status(&pool, has_rollout).await?).await;
         }
         Ok(())
     }
 
-    async fn write_status(&self, pool: &MachineConfigPool) -> kube::Result<ObjectMeta> {
-        let (key, patch) = (Key::of(pool), status::patch(pool));
+    fn has_rollout(&self, pool: &MachineConfigPool) -> bool {
+        let policy = self.policies.as_ref().and_then(|all| all.last_good(&Key::of(pool)));
+        policy.is_some_and(|policy| has_rollout(&policy))
+    }
+
+    async fn write_status(
+        &self,
+        pool: &MachineConfigPool,
+        has_rollout: bool,
+    ) -> kube::Result<ObjectMeta> {
+        let (key, patch) = (Key::of(pool), status::patch(pool, has_rollout));
         Ok(self
             .writer
             .patch_status::<MachineConfigPool>(&key, Patch::Merge(&patch))

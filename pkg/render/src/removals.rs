@@ -7,6 +7,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use machinist_api::conditions::STALLED;
 use machinist_api::machineconfiguration::MachineConfig;
 use machinist_runtime::{Event, Informer, Key, Queue, Subscription};
 use parking_lot::Mutex;
@@ -33,7 +34,8 @@ impl Removals {
                 _ => return,
             };
             for pool in membership.selecting(&removed.metadata) {
-                if pool.stalled().is_some() {
+                // A rollout stalls the pool too, when it finds an image bad.
+                if pool.condition(STALLED).is_some_and(|it| it.is_true()) {
                     noted.lock().insert(Key::of(&*pool));
                     queue.add(Key::of(&*pool));
                 }

@@ -2,8 +2,10 @@
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use machinist_api::conditions::{self, READY, RECONCILING, STALLED, Update, Verdict};
-use machinist_api::machineconfiguration::{MachineConfigPool, RENDER_DEGRADED, RENDER_WARNING};
+use machinist_api::conditions::{self, READY, RECONCILING, STALLED, State, Update, Verdict};
+use machinist_api::machineconfiguration::{
+    MachineConfigPool, RENDER_DEGRADED, RENDER_FAILED, RENDER_WARNING, RENDERED, UPDATED,
+};
 use machinist_osconfig::{Diagnostic, RenderError, parse_selector, summary};
 use machinist_runtime::ApiErrorExt;
 use serde_json::{Value, json};
@@ -34,12 +36,14 @@ impl From<RenderError> for RenderOutcome {
 pub(crate) fn needs_sync(old: &MachineConfigPool, new: &MachineConfigPool) -> bool {
     let observed =
         |pool: &MachineConfigPool| pool.status.as_ref().map(|status| status.observed_generation);
+    // On a rendered pool, these three are the rollout controller's.
+    let shared = if new.has_rollout_status() && new.is_ready() { 3 } else { 0 };
     let is_resync = old.metadata.resource_version == new.metadata.resource_version;
     is_resync
         || old.metadata.generation != new.metadata.generation
         || old.metadata.labels != new.metadata.labels
         || observed(old) != observed(new)
-        || [READY, RECONCILING, STALLED, RENDER_DEGRADED, RENDER_WARNING]
+        || [READY, RECONCILING, STALLED, RENDERED, RENDER_DEGRADED, RENDER_WARNING][shared..]
             .iter()
             .any(|t| old.condition(t) != new.condition(t))
 }
@@ -49,6 +53,7 @@ pub(crate) fn needs_sync(old: &MachineConfigPool, new: &MachineConfigPool) -> bo
 pub(crate) fn update(
     pool: &mut MachineConfigPool,
     outcome: &RenderOutcome,
+    has_rollout: bool,
     now: Timestamp,
 ) -> Option<Vec<(&'static str, String)>> {
     let mut events = Vec::new();
@@ -59,7 +64,7 @@ pub(crate) fn update(
         Update { type_: RENDER_DEGRADED, is_true: failure.is_some(), message, ..Update::default() };
     let mut changed = pool.set_condition(degraded, now);
     let verdict = match &failure {
-        Some(failure) => Verdict::stalled("RenderFailed", failure),
+        Some(failure) => Verdict::stalled(RENDER_FAILED, failure),
         None => {
             Verdict::ready("Rendered", format!("The render is {}", pool.spec.configuration.name))
         }
@@ -69,7 +74,7 @@ pub(crate) fn update(
         let selects_all = matches!(selector, Some(Ok(selector)) if selector.selects_all());
         events.push((if selects_all { "SelectingAll" } else { "RenderFailed" }, failure));
     }
-    changed |= set_verdict(pool, &verdict, now);
+    changed |= set_verdict(pool, &verdict, has_rollout, now);
 
     let warnings = summary(&outcome.warnings);
     let warning = Update {
@@ -93,16 +98,43 @@ pub(crate) fn failure_message(pool: &str, cause: &str) -> String {
 }
 
 /// Sets `observedGeneration` and the kstatus conditions. Returns whether that changed the pool.
-pub(crate) fn set_verdict(pool: &mut MachineConfigPool, verdict: &Verdict, now: Timestamp) -> bool {
+///
+/// With a rollout, a render does not make the pool ready. The verdict then goes into `Rendered`, and
+/// the rollout controller takes the three conditions over until the pool next changes.
+pub(crate) fn set_verdict(
+    pool: &mut MachineConfigPool,
+    verdict: &Verdict,
+    has_rollout: bool,
+    now: Timestamp,
+) -> bool {
     let generation = pool.metadata.generation.unwrap_or_default();
     let status = pool.status.get_or_insert_default();
     let was_behind = std::mem::replace(&mut status.observed_generation, generation) != generation;
-    conditions::set_verdict(&mut status.conditions, verdict, None, now) || was_behind
+    let list = &mut status.conditions;
+    if !has_rollout {
+        let had_rollout = conditions::find(list, RENDERED).is_some();
+        return conditions::set_verdict(list, verdict, None, now) || was_behind || had_rollout;
+    }
+    let (is_true, Verdict { reason, message, .. }) = (verdict.state == State::Ready, verdict);
+    let rendered = Update { type_: RENDERED, is_true, reason, message, ..Update::default() };
+    let changed = conditions::set(list, rendered, now) || was_behind;
+    if is_true && !changed {
+        return false;
+    }
+    if conditions::is_true(list, UPDATED) {
+        conditions::set(list, Update { type_: UPDATED, ..Update::default() }, now);
+    }
+    let message = "The rollout controller has yet to see the render";
+    let handed_on = Verdict::reconciling("WaitingForImage", message);
+    conditions::set_verdict(list, if is_true { &handed_on } else { verdict }, None, now) || changed
 }
 
 /// The merge patch that stores what [`update`] or [`set_verdict`] changed.
-pub(crate) fn patch(pool: &MachineConfigPool) -> Value {
-    let mut patch = pool.conditions_patch();
+pub(crate) fn patch(pool: &MachineConfigPool, has_rollout: bool) -> Value {
+    let mut patch = match pool.has_rollout_status() && !has_rollout {
+        true => pool.clone().remove_rollout_status(),
+        false => pool.conditions_patch(),
+    };
     patch["status"]["observedGeneration"] = json!(pool.metadata.generation);
     patch
 }

@@ -30,7 +30,12 @@ impl Declared<'_> {
     /// `None` while the pool is paused, or its pin has not passed its checks. Without a pin, also
     /// while the pool refuses a MachineConfig, or has a change that is not built.
     pub(crate) fn finished_change(self) -> Option<FinishedChange> {
-        if self.pool.spec.paused || is_terminating(self.config) {
+        self.change().filter(|_| !self.pool.spec.paused)
+    }
+
+    /// As [`Self::finished_change`], whether or not the pool is paused.
+    pub(crate) fn change(self) -> Option<FinishedChange> {
+        if is_terminating(self.config) {
             return None;
         }
         let Some((policy, pin)) = self.policy.and_then(|it| Some((it, it.spec.pin.clone()?)))

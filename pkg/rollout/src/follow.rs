@@ -1,50 +1,35 @@
 //! Hands a config's image, or its pool's pin, to the BootcNodePools that follow it.
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures::FutureExt;
-use futures::future::BoxFuture;
 use kube::ResourceExt;
 use kube::api::Patch;
 use kube::core::ObjectMeta;
 use machinist_api::bootc::BootcNodePool;
 use machinist_api::keys::{FOLLOWS, HANDED_OVER};
-use machinist_api::machineconfiguration::MachineConfigPool;
 use machinist_api::meta::{annotation, is_terminating};
-use machinist_api::os_build::{MachineOSBuild, MachineOSConfig};
-use machinist_api::policy::MachineOSPolicy;
+use machinist_api::os_build::MachineOSBuild;
 use machinist_runtime::{
-    ApiErrorExt, Controller, ControllerContext, Filter, Index, Informer, Key, Requeue,
-    RetryableError, SyncContext, Syncer, TaskStatus, Tasks, Writer,
+    ApiErrorExt, Controller, ControllerContext, Filter, Index, Key, RetryableError, SyncContext,
+    Syncer, Writer,
 };
-use parking_lot::Mutex;
 use serde_json::json;
-use tokio::time::Instant;
 
-use crate::finished::{Declared, FinishedChange};
+use crate::changes::{Changes, Confirm, Confirmation};
+use crate::finished::FinishedChange;
 use crate::handed_over;
-
-/// Each new image reboots nodes, so a run of edits should end before one is handed over.
-const QUIET_TIME: Duration = Duration::from_secs(5);
-
-type Confirm = Arc<
-    dyn Fn(Arc<MachineOSConfig>, String) -> BoxFuture<'static, anyhow::Result<()>> + Send + Sync,
->;
 
 /// The controller, whose key is the name of a MachineOSConfig.
 pub(crate) fn controller(context: &ControllerContext, confirm: Confirm) -> Controller {
-    let custom = &context.factories().custom;
-    let (bootc_pools, configs, pools) = (custom.informer(), custom.informer(), custom.informer());
-    let (policies, builds) = (custom.informer(), custom.informer());
+    let writer = context.writer("build");
+    let changes = Changes::new(context, writer.clone(), confirm);
+    let bootc_pools = context.factories().custom.informer();
     let followed =
         |pool: &BootcNodePool| Vec::from_iter(annotation(pool, FOLLOWS).map(str::to_owned));
     let following =
         Filter::all().to_keys(move |pool| followed(pool).into_iter().map(Key::cluster).collect());
 
-    let by_pool =
-        configs.index(|c: &MachineOSConfig| vec![c.spec.machine_config_pool.name.clone()]);
+    let by_pool = changes.configs_by_pool.clone();
     let of_pool = move |pool: &ObjectMeta| {
         let configs = by_pool.get(pool.name.as_deref().unwrap_or_default());
         configs.iter().map(|config| Key::of(&**config)).collect()
@@ -53,151 +38,52 @@ pub(crate) fn controller(context: &ControllerContext, confirm: Confirm) -> Contr
 
     Controller::builder(context, "bootc-follow")
         .optional_informer(&bootc_pools, following)
-        .informer(&configs, Filter::all())
-        .informer(&builds, Filter::all().to_keys(of_build))
-        .informer(&pools, Filter::all().to_keys_by_metadata(of_pool.clone()))
-        .optional_informer(&policies, Filter::all().to_keys_by_metadata(of_pool))
+        .informer(&changes.configs, Filter::all())
+        .informer(&changes.builds, Filter::all().to_keys(of_build))
+        .informer(&changes.pools, Filter::all().to_keys_by_metadata(of_pool.clone()))
+        .optional_informer(&changes.policies, Filter::all().to_keys_by_metadata(of_pool))
         .recorder(context.recorder("machineosbuilder"))
-        .build(Follow {
-            followers: bootc_pools.index(followed),
-            configs,
-            pools,
-            policies,
-            builds,
-            confirm,
-            writer: context.writer("build"),
-            pending: Mutex::default(),
-        })
+        .build(Follow { followers: bootc_pools.index(followed), changes, writer })
 }
 
 struct Follow {
     followers: Index<BootcNodePool>,
-    configs: Informer<MachineOSConfig>,
-    pools: Informer<MachineConfigPool>,
-    policies: Informer<MachineOSPolicy>,
-    builds: Informer<MachineOSBuild>,
-    confirm: Confirm,
+    changes: Changes,
     writer: Writer,
-    pending: Mutex<HashMap<Key, Pending>>,
-}
-
-/// A finished change that some follower does not have yet.
-struct Pending {
-    change: FinishedChange,
-    /// When this process first saw it.
-    since: Instant,
-    check: Tasks<(), ()>,
-}
-
-/// The keys of a config's pool, which is also that of its policy, and of its current build.
-fn related(config: &MachineOSConfig) -> (Key, Key) {
-    let build = config.status.as_ref().and_then(|status| status.machine_os_build.as_ref());
-    let build = build.map_or("", |build| &build.name);
-    (Key::cluster(&config.spec.machine_config_pool.name), Key::cluster(build))
 }
 
 impl Syncer for Follow {
     async fn sync(&self, context: SyncContext) -> anyhow::Result<()> {
         let (key, events) = (&context.key, &context.recorder);
-        // Any return that does not put this back restarts the quiet time and the check.
-        let pending = self.pending.lock().remove(key);
         let mut followers = self.followers.get(&key.name);
-        let Some(config) = self.configs.last_good(key) else {
+        let Some(config) = self.changes.configs.last_good(key) else {
             for follower in followers {
                 let note = format!("{FOLLOWS} names {:?}, which does not exist", key.name);
                 events.warning(&*follower, "MachineOSConfigMissing", note);
             }
+            self.changes.forget(key);
             return Ok(());
         };
-        let Some(change) = self.cached_change(&config) else { return Ok(()) };
-        followers.retain(|it| it.image() != change.image && !is_terminating(&**it));
-        if followers.is_empty() {
+        let change = self.changes.cached(&config, |declared| declared.finished_change());
+        let is_behind =
+            |it: &BootcNodePool| change.as_ref().is_some_and(|to| it.image() != to.image);
+        followers.retain(|it| is_behind(it) && !is_terminating(&**it));
+        let Some(change) = change.filter(|_| !followers.is_empty()) else {
+            self.changes.forget(key);
             return Ok(());
+        };
+        match self.changes.confirm(&context, &config, &change).await? {
+            Confirmation::Waiting => {}
+            Confirmation::Failing(RetryableError { reason, message, .. }) => {
+                followers.iter().for_each(|it| events.warning(&**it, reason, &message));
+            }
+            Confirmation::Given(_) => self.hand_over(&context, &followers, &change).await?,
         }
-
-        let mut pending = pending.filter(|it| it.change == change).unwrap_or_else(|| {
-            let (queue, key) = (context.queue.clone(), key.clone());
-            let check = Tasks::new(Arc::new(move || queue.add(key.clone())));
-            Pending { change: change.clone(), since: Instant::now(), check }
-        });
-        let is_confirmed = self.is_quiet_and_confirmed(&context, &mut pending, &config, &followers);
-        self.pending.lock().insert(key.clone(), pending);
-        if !is_confirmed {
-            return Ok(());
-        }
-        // A cache that has missed an edit or a pause would hand over half of a change.
-        if self.stored_change(&config).await?.as_ref() != Some(&change) {
-            return Err(Requeue.into());
-        }
-        self.hand_over(&context, &followers, &change).await
+        Ok(())
     }
 }
 
 impl Follow {
-    fn cached_change(&self, config: &MachineOSConfig) -> Option<FinishedChange> {
-        let (pool, build) = related(config);
-        let policy = self.policies.get(&pool).ok()?;
-        let (pool, build) = (self.pools.get(&pool).ok()??, self.builds.get(&build).ok().flatten());
-        Declared { config, pool: &pool, policy: policy.as_deref(), build: build.as_deref() }
-            .finished_change()
-    }
-
-    async fn stored_change(
-        &self,
-        config: &MachineOSConfig,
-    ) -> kube::Result<Option<FinishedChange>> {
-        let (writer, config_key, (pool, build)) = (&self.writer, Key::of(config), related(config));
-        // A config that has had no image can have a pin.
-        let build = async {
-            if build.name.is_empty() {
-                Ok(None)
-            } else {
-                writer.get::<MachineOSBuild>(&build).await
-            }
-        };
-        let stored =
-            tokio::try_join!(writer.get(&config_key), writer.get(&pool), build, writer.get(&pool))?;
-        let (Some(config), Some(pool), build, policy) = &stored else { return Ok(None) };
-        let (policy, build) = (Option::as_ref(policy), build.as_ref());
-        Ok(Declared { config, pool, policy, build }.finished_change())
-    }
-
-    /// Waits for the quiet time, then asks the registry. A confirmation is good for one attempt.
-    fn is_quiet_and_confirmed(
-        &self,
-        context: &SyncContext,
-        pending: &mut Pending,
-        config: &Arc<MachineOSConfig>,
-        followers: &[Arc<BootcNodePool>],
-    ) -> bool {
-        let wait = QUIET_TIME.saturating_sub(pending.since.elapsed());
-        match pending.check.poll(&()) {
-            None if !wait.is_zero() => context.requeue_after(wait),
-            None => {
-                let (confirm, config) = (self.confirm.clone(), config.clone());
-                let image = pending.change.image.clone();
-                let unconfirmed =
-                    |error| RetryableError::new("ImageNotConfirmed", format!("{error:#}"));
-                pending.check.start((), move || {
-                    confirm(config.clone(), image.clone())
-                        .map(move |it| it.map_err(unconfirmed))
-                        .boxed()
-                });
-            }
-            Some(TaskStatus::Running) => {}
-            Some(TaskStatus::Retrying(RetryableError { reason, message, .. })) => {
-                followers.iter().for_each(|it| context.recorder.warning(&**it, reason, &message));
-            }
-            Some(TaskStatus::Done(())) => {
-                // If this attempt fails, the next comes after another quiet time.
-                pending.check.retain(|()| false);
-                pending.since = Instant::now();
-                return true;
-            }
-        }
-        false
-    }
-
     async fn hand_over(
         &self,
         context: &SyncContext,

@@ -1,27 +1,36 @@
-//! Brings a pool's image to its nodes, by handing it to bootc-operator's BootcNodePools.
+//! Brings a pool's image to its nodes: by the rollout controller and its agents, or by handing it to
+//! bootc-operator's BootcNodePools.
+//!
+//! The rollout's decisions are pure. `step` has the next step of one node, `fleet` the choice of
+//! nodes, and `record` and `status` what a pool stores and says. `controller` does the I/O.
 
 #![warn(missing_docs)]
 
+mod changes;
+mod cleanup;
+mod controller;
+mod drain;
 mod finished;
+mod fleet;
 mod follow;
 mod handed_over;
+mod marks;
+mod member;
+mod objects;
+mod pool;
+mod record;
+mod status;
+mod step;
+mod words;
 
-use std::sync::Arc;
-
-use futures::future::BoxFuture;
-use machinist_api::os_build::MachineOSConfig;
 use machinist_runtime::Manager;
 
+pub use self::changes::Confirm;
+pub use self::cleanup::cleanup;
+pub use self::controller::register;
+
 /// Adds the controller that hands each MachineOSConfig's image to the BootcNodePools that follow it.
-///
-/// `confirm` succeeds if the registry has all of an image, which is the config's or its pool's pin.
-pub fn register(
-    manager: &mut Manager,
-    confirm: impl Fn(Arc<MachineOSConfig>, String) -> BoxFuture<'static, anyhow::Result<()>>
-    + Send
-    + Sync
-    + 'static,
-) {
-    let controller = follow::controller(manager.context(), Arc::new(confirm));
+pub fn register_hand_over(manager: &mut Manager, confirm: Confirm) {
+    let controller = follow::controller(manager.context(), confirm);
     manager.add(controller);
 }

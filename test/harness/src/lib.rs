@@ -45,6 +45,7 @@ mod metrics;
 mod pki;
 mod process;
 mod registry;
+mod simulated;
 mod system;
 #[cfg(test)]
 mod tests;
@@ -63,5 +64,6 @@ pub use registry::{
     sha256_digest,
 };
 pub use rustix::process::Signal;
+pub use simulated::{Flaw, SimulatedAgents, SimulatedHost};
 pub use system::{free_port, output, repository_root, scratch_dir, tool};
 pub use wait::{consistently, eventually, eventually_eq, eventually_within, timeout};

@@ -60,7 +60,7 @@ impl From<Name> for cli::Controller {
     fn from(name: Name) -> Self {
         match name {
             Name::Render => Self::Render,
-            Name::Build => Self::Build,
+            Name::Build | Name::Rollout => Self::Build,
             Name::ResourceOverride => Self::ResourceOverride,
             Name::ConfigObserver => Self::ConfigObserver,
         }

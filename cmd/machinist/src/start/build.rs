@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::{SecurityContext, Toleration};
 use machinist_build::{JobOptions, Options};
 use machinist_image::{Proxy, Reference, RegistriesConf};
 use machinist_quantity::Quantity;
+use machinist_rollout::Confirm;
 use machinist_runtime::Manager;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -120,7 +121,7 @@ fn read(flag: &str, path: Option<&Path>) -> anyhow::Result<Vec<u8>> {
     std::fs::read(path).with_context(|| format!("cannot read {flag} {}", path.display()))
 }
 
-pub(super) async fn register(manager: &mut Manager, args: &Args) -> anyhow::Result<()> {
+pub(super) async fn register(manager: &mut Manager, args: &Args) -> anyhow::Result<Confirm> {
     let flags = &args.build;
     anyhow::ensure!(flags.build_deadline.as_secs() > 0, "--build-deadline must be at least 1s");
     let registry_ca = read("--registry-ca-file", flags.registry_ca_file.as_deref())?;
@@ -135,6 +136,7 @@ pub(super) async fn register(manager: &mut Manager, args: &Args) -> anyhow::Resu
         history_limit: flags.build_history_limit,
         recheck_period: args.cluster.resync_period,
         base_poll_interval: flags.base_poll_interval,
+        has_rollout_controller: args.has_rollout(),
         workers: args.workers(),
         job: JobOptions {
             image: flags.builder_image.to_string(),
@@ -147,12 +149,9 @@ pub(super) async fn register(manager: &mut Manager, args: &Args) -> anyhow::Resu
             deadline: flags.build_deadline,
         },
     };
-    let images = machinist_build::register(manager, options)?;
-    machinist_rollout::register(manager, move |config, image| {
-        let images = images.clone();
-        Box::pin(async move { images.confirm(&config, &image).await })
-    });
-    Ok(())
+    let confirm = super::rollout::confirm(machinist_build::register(manager, options)?);
+    machinist_rollout::register_hand_over(manager, confirm.clone());
+    Ok(confirm)
 }
 
 #[cfg(test)]

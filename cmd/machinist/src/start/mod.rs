@@ -5,9 +5,10 @@ mod election;
 mod observer;
 mod render;
 mod resource_override;
+mod rollout;
 pub(crate) mod selection;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use machinist_api::originals::{self, Original};
 use machinist_runtime::{Manager, Rival, shutdown_signal};
 
@@ -17,7 +18,7 @@ use crate::flags::{ClusterFlags, EndpointFlags, LogFlags};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Which of render, build, resource-override and config-observer to run, as in `render,build` or `*,-build`
+    /// Which of render, build, rollout, resource-override and config-observer to run, as in `*,-build`. `*` leaves out rollout, which reboots nodes
     #[arg(long, default_value = "*", value_delimiter = ',', allow_hyphen_values = true, value_parser = selection::parse, value_name = "NAMES")]
     controllers: Vec<Term>,
 
@@ -47,6 +48,10 @@ impl Args {
     fn workers(&self) -> Option<usize> {
         self.workers.map(usize::from)
     }
+
+    fn has_rollout(&self) -> bool {
+        selection::enabled(&self.controllers).contains(&Name::Rollout)
+    }
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
@@ -54,6 +59,11 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     ensure!(
         !controllers.is_empty(),
         "--controllers selects nothing; to leave one out, write `*,-NAME`"
+    );
+    ensure!(
+        !args.has_rollout()
+            || [Name::Render, Name::Build].iter().all(|it| controllers.contains(it)),
+        "--controllers: rollout needs render and build in the same manager, as in `*,rollout`"
     );
     let shutdown = shutdown_signal()?;
     args.logs.init()?;
@@ -68,6 +78,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let mut options = args.endpoints.manager_options()?;
     options.election = args.election.options(context.namespace());
     let mut manager = Manager::new(&context, options);
+    let mut confirm = None;
     for controller in controllers {
         match controller {
             Name::Render => {
@@ -79,7 +90,20 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
             Name::Build => {
                 let original = rival(originals::MACHINE_OS_BUILDER, context.namespace());
                 manager
-                    .yielding_to(&original, async |manager| build::register(manager, &args).await)
+                    .yielding_to(&original, async |manager| {
+                        confirm = Some(build::register(manager, &args).await?);
+                        Ok(())
+                    })
+                    .await?;
+            }
+            Name::Rollout => {
+                // That program has the node controller too.
+                let original = rival(originals::MACHINE_CONFIG_CONTROLLER, context.namespace());
+                let confirm = confirm.take().context("build must be registered before rollout")?;
+                manager
+                    .yielding_to(&original, async |manager| {
+                        rollout::register(manager, &args, confirm)
+                    })
                     .await?;
             }
             Name::ResourceOverride => resource_override::register(&mut manager, &args).await?,

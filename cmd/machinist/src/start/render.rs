@@ -13,6 +13,10 @@ pub(super) struct Flags {
 }
 
 pub(super) async fn register(manager: &mut Manager, args: &Args) -> anyhow::Result<()> {
-    let options = Options { base_image: args.render.base_image.clone(), workers: args.workers() };
+    let options = Options {
+        base_image: args.render.base_image.clone(),
+        workers: args.workers(),
+        has_rollout_controller: args.has_rollout(),
+    };
     machinist_render::register(manager, options)
 }

@@ -6,6 +6,7 @@ use clap::ValueEnum;
 pub(crate) enum Name {
     Render,
     Build,
+    Rollout,
     ResourceOverride,
     /// The alias is the Go observer's name for it.
     #[value(alias = "openshift-controller-manager")]
@@ -22,7 +23,8 @@ pub(crate) enum Term {
 pub(crate) fn parse(text: &str) -> Result<Term, String> {
     let name = |name: &str| {
         Name::from_str(name, false).map_err(|_| {
-            "the controllers are render, build, resource-override and config-observer".to_owned()
+            "the controllers are render, build, rollout, resource-override and config-observer"
+                .to_owned()
         })
     };
     match text.trim() {
@@ -33,7 +35,8 @@ pub(crate) fn parse(text: &str) -> Result<Term, String> {
     }
 }
 
-/// The first term that names a controller decides; failing that, `*` does.
+/// The first term that names a controller decides; failing that, `*` does. `*` never selects
+/// rollout, which reboots machines.
 pub(crate) fn enabled(terms: &[Term]) -> Vec<Name> {
     let is_enabled = |name: &Name| {
         let verdict = terms.iter().find_map(|term| match term {
@@ -41,7 +44,8 @@ pub(crate) fn enabled(terms: &[Term]) -> Vec<Name> {
             Term::Disable(named) if named == name => Some(false),
             _ => None,
         });
-        verdict.unwrap_or_else(|| terms.iter().any(|term| matches!(term, Term::All)))
+        let has_star = terms.iter().any(|term| matches!(term, Term::All));
+        verdict.unwrap_or(has_star && *name != Name::Rollout)
     };
     Name::value_variants().iter().copied().filter(is_enabled).collect()
 }
@@ -55,6 +59,7 @@ mod tests {
     fn selects_as_kube_controller_manager_does() {
         for (flag, expected) in [
             ("*", vec![Render, Build, ResourceOverride, ConfigObserver]),
+            ("*,rollout", vec![Render, Build, Rollout, ResourceOverride, ConfigObserver]),
             ("build, render", vec![Render, Build]),
             ("*,-build", vec![Render, ResourceOverride, ConfigObserver]),
             ("-build,*,build", vec![Render, ResourceOverride, ConfigObserver]),

@@ -103,9 +103,6 @@ spec:
                     items:
                       type: string
                     type: array
-                  isLive:
-                    description: Whether the update needed no reboot.
-                    type: boolean
                   unreadyDaemonSets:
                     description: The DaemonSets whose pods were not ready. The gate
                       does not wait for them.
@@ -159,10 +156,6 @@ spec:
                         nullable: true
                         type: string
                     type: object
-                  wasReturning:
-                    description: Whether the node was returning to this image, which
-                      therefore is not marked bad.
-                    type: boolean
                 type: object
               isReturning:
                 description: Whether the node goes to its target because another image

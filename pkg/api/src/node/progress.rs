@@ -30,9 +30,6 @@ pub struct Slot {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Baseline {
-    /// Whether the update needed no reboot.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub is_live: bool,
     /// The kernel's ID of that boot.
     #[serde(rename = "bootID", skip_serializing_if = "String::is_empty")]
     pub boot_id: String,
@@ -53,9 +50,6 @@ pub struct Failure {
     pub image: Target,
     /// How it failed.
     pub cause: Cause,
-    /// Whether the node was returning to this image, which therefore is not marked bad.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub was_returning: bool,
 }
 
 /// The pause after attempts that have failed in a row.

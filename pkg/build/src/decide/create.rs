@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use machinist_api::conditions::Verdict;
 use machinist_api::keys;
 use machinist_api::machineconfiguration::{
-    Configuration, MachineConfig, MachineConfigPool, RENDER_DEGRADED,
+    Configuration, MachineConfig, MachineConfigPool, NODE_DEGRADED, RENDER_DEGRADED,
 };
 use machinist_api::meta::annotation;
 use machinist_api::os_build::{EarlierArguments, MachineOSBuild};
@@ -23,7 +23,7 @@ use crate::status::{self, POOL_DEGRADED};
 
 /// Pool conditions under which no build is created.
 const HOLDING_CONDITIONS: [&str; 4] =
-    [RENDER_DEGRADED, "NodeDegraded", "PinnedImageSetsDegraded", "PoolSynchronizerDegraded"];
+    [RENDER_DEGRADED, NODE_DEGRADED, "PinnedImageSetsDegraded", "PoolSynchronizerDegraded"];
 
 pub(super) fn next_build(view: &View) -> Step<Decision> {
     let View { snapshot, config, desired, .. } = view;
@@ -63,6 +63,8 @@ pub(super) fn next_build(view: &View) -> Step<Decision> {
 fn pool_hold(pool: &MachineConfigPool) -> Option<Verdict> {
     let held = HOLDING_CONDITIONS
         .iter()
+        // A node that our own rollout has degraded needs the next image.
+        .filter(|type_| **type_ != NODE_DEGRADED || !pool.has_rollout_status())
         .filter_map(|type_| pool.condition(type_))
         .find(|it| it.is_true())?;
     let message = format!("Pool {} is {}: {}", pool.name_any(), held.type_, held.message);

@@ -21,7 +21,7 @@ mod wanted;
 use std::time::Duration;
 
 use kube::ResourceExt;
-use machinist_api::conditions::{RECONCILING, State, Verdict};
+use machinist_api::conditions::{State, Verdict};
 use machinist_api::keys;
 use machinist_api::machineconfiguration::RENDER_DEGRADED;
 use machinist_api::os_build::{BuildState, MachineOSConfig};
@@ -101,7 +101,7 @@ pub(crate) fn decide(snapshot: &Snapshot, config: &MachineOSConfig) -> Decision 
         if let Some(cause) = pool.stalled() {
             let message = format!("Pool {} is {RENDER_DEGRADED}: {cause}", pool.name_any());
             *verdict = Verdict::stalled(POOL_DEGRADED, message);
-        } else if holds(RENDER_DEGRADED) || holds(RECONCILING) && verdict.state == State::Ready {
+        } else if holds(RENDER_DEGRADED) || pool.is_rendering() && verdict.state == State::Ready {
             let message = format!("Pool {} is being rendered", pool.name_any());
             *verdict = Verdict::reconciling(WAITING_FOR_POOL, message);
         }

@@ -89,7 +89,8 @@ fn passed(snapshot: &Snapshot, config: &MachineOSConfig, pin: &str) -> Condition
     if !snapshot.has_follower {
         let name = config.name_any();
         let message = format!(
-            "No node gets {pin} from machinist, since no BootcNodePool follows MachineOSConfig {name}"
+            "No node gets {pin} from machinist, since the pool has no rollout, and no \
+             BootcNodePool follows MachineOSConfig {name}"
         );
         ConditionValue::holds("NoFollower", message)
     } else if snapshot.pool.as_ref().is_none_or(|pool| pool.spec.paused) {

@@ -138,7 +138,8 @@ impl Executor<'_> {
         pin: Option<&ConditionValue>,
     ) -> anyhow::Result<()> {
         let Some(policy) = self.snapshot.policy.clone() else { return Ok(()) };
-        let status = status::policy_status(&policy, verdict, pin, self.snapshot.now);
+        let (has_rollout, now) = (self.snapshot.options.has_rollout_controller, self.snapshot.now);
+        let status = status::policy_status(&policy, verdict, pin, has_rollout, now);
         if policy.status.as_ref() != Some(&status) {
             let written = self.patch(&*policy, json!({"status": status})).await?;
             self.expect(&self.builds.caches.policies, &written.metadata);

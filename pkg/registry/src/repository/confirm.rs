@@ -5,7 +5,7 @@ use tokio::sync::mpsc;
 
 use super::Repository;
 use crate::{
-    Result,
+    Digest, Result,
     net::retried,
     oci::{Descriptor, Document},
 };
@@ -15,10 +15,14 @@ const BLOBS_AT_ONCE: usize = 4;
 impl Repository {
     /// Asks the registry for each manifest and blob of the image, bypassing the caches. A missing
     /// part gives [`ErrorKind::NotFound`](crate::ErrorKind::NotFound).
-    pub async fn confirm_image(&self) -> Result<()> {
+    ///
+    /// Returns the digests of an index's manifests.
+    pub async fn confirm_image(&self) -> Result<Vec<Digest>> {
         let (_, top) = self.fetch_manifest(self.reference.version()).await?;
         let mut documents = vec![Document::parse(&top)?];
+        let mut digests = Vec::new();
         if let [Document::Index { manifests, .. }] = &documents[..] {
+            digests.extend(manifests.iter().map(|part| part.digest.clone()));
             let mut parts = Vec::new();
             for part in manifests {
                 parts.push(Document::parse(&self.fetch_manifest(part.digest.as_str()).await?.1)?);
@@ -30,7 +34,8 @@ impl Repository {
             Document::Index { .. } => Vec::new(),
         });
         let checks = stream::iter(Vec::from_iter(blobs.map(|blob| self.confirm_blob(blob))));
-        checks.buffer_unordered(BLOBS_AT_ONCE).try_collect().await
+        checks.buffer_unordered(BLOBS_AT_ONCE).try_collect::<()>().await?;
+        Ok(digests)
     }
 
     async fn confirm_blob(&self, blob: Descriptor) -> Result<()> {

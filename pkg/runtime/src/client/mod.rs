@@ -37,7 +37,8 @@ pub struct Impersonation {
 /// Makes the clients for one cluster.
 ///
 /// A request must end within 30 s (a watch must open within that time). One answered
-/// `429 Too Many Requests` is repeated three times; any other failure is the caller's to retry.
+/// `429 Too Many Requests` is repeated three times, unless it is an eviction. Any other failure is
+/// the caller's to retry.
 #[derive(Clone)]
 pub struct ClientBuilder {
     config: Arc<Config>,
@@ -159,7 +160,9 @@ impl Transport {
         head: &Parts,
         body: Bytes,
     ) -> Result<Response<Body>, BoxError> {
-        for _ in 0..self.retries {
+        // To an eviction, 429 is a PodDisruptionBudget's answer, which the caller must hear.
+        let retries = if head.uri.path().ends_with("/eviction") { 0 } else { self.retries };
+        for _ in 0..retries {
             let response = self.send_counted(head, body.clone()).await?;
             if response.status() != StatusCode::TOO_MANY_REQUESTS {
                 return Ok(response);

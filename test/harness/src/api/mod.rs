@@ -91,7 +91,7 @@ impl Api {
         send(request).await
     }
 
-    fn builder(&self, method: &str, path: &str) -> reqwest::RequestBuilder {
+    pub(crate) fn builder(&self, method: &str, path: &str) -> reqwest::RequestBuilder {
         let method = Method::from_bytes(method.as_bytes()).expect("an HTTP method");
         self.http
             .request(method, format!("{}{path}", self.url))

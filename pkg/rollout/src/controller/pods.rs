@@ -1,0 +1,120 @@
+//! Lists and evicts a node's pods. No cache holds them: a large cluster's would not fit in memory.
+
+use futures::{StreamExt, stream};
+use k8s_openapi::jiff::Timestamp;
+use kube::api::ListParams;
+use kube::core::Request;
+use kube::{Resource, ResourceExt};
+use machinist_api::node::Cause;
+use machinist_runtime::{ApiErrorExt, Key, Requeue};
+use serde_json::json;
+
+use super::{Shared, writes};
+use crate::drain::{Demand, Drain, Treatment, covering};
+use crate::marks::is_cordoned_for;
+use crate::objects::{Node, Pod};
+use crate::pool::Rollout;
+use crate::step::{Look, Pods, Situation};
+use crate::words::{DRAIN_BLOCKED, EVICTING, cause};
+
+const EVICTIONS_AT_ONCE: usize = 8;
+
+fn on_node(node: &Node) -> ListParams {
+    ListParams::default().fields(&format!("spec.nodeName={}", node.name_any()))
+}
+
+impl Shared {
+    fn drain<'a>(&'a self, node: &Node, rollout: &'a Rollout, began: Timestamp) -> Drain<'a> {
+        let (policy, namespace) = (&rollout.policy, &*self.namespace);
+        Drain { policy, namespace, is_node_ready: node.is_ready(), began, now: Timestamp::now() }
+    }
+
+    /// What draining a node would ask for, by the API server's own cache.
+    pub(super) async fn survey(&self, node: &Node, rollout: &Rollout) -> kube::Result<Demand> {
+        let pods = writes::list::<Pod>(&self.client, &on_node(node).match_any()).await?;
+        let drain = self.drain(node, rollout, Timestamp::now());
+        Ok(drain.demand(&pods, &|namespace| self.budgets.list_in(namespace)))
+    }
+
+    pub(super) async fn look(&self, look: Look, situation: Situation<'_>) -> anyhow::Result<Pods> {
+        let Situation { node, object, rollout, .. } = situation;
+        let all = writes::list::<Pod>(&self.client, &on_node(node)).await?;
+        let (Look::Evict, Some(rollout)) = (look, rollout) else {
+            return Ok(Pods { all, remaining: None });
+        };
+        // The list proves nothing unless the node is still cordoned after it.
+        let stored = self.writer.get::<Node>(&Key::of(node)).await?;
+        let slot = object.spec.slot.unwrap_or_default();
+        if !stored.is_some_and(|it| it.uid() == node.uid() && is_cordoned_for(&it, slot)) {
+            return Err(Requeue.into());
+        }
+        let began = object.spec.since.as_ref().map_or(situation.now, |since| since.0);
+        let remaining = self.evict_all(self.drain(node, rollout, began), &all).await;
+        Ok(Pods { all, remaining })
+    }
+
+    /// Returns why the node is not drained yet.
+    async fn evict_all(&self, drain: Drain<'_>, pods: &[Pod]) -> Option<Cause> {
+        let (mut leaving, mut evictions, mut managers) = (None, Vec::new(), Vec::new());
+        for pod in pods {
+            match drain.treatment(pod) {
+                Treatment::Leave => continue,
+                // The other pods stay too, since their eviction would be for nothing.
+                Treatment::Refuse(message) => return Some(cause(DRAIN_BLOCKED, message)),
+                Treatment::EvictLast => {
+                    managers.push(pod);
+                    continue;
+                }
+                Treatment::Evict => evictions.push(self.evict(pod)),
+                Treatment::Await => {}
+            }
+            leaving = leaving.or(Some(pod));
+        }
+        let Some(leaving) = leaving else {
+            for pod in managers {
+                self.evict(pod).await;
+            }
+            return None;
+        };
+        let refusals: Vec<_> = stream::iter(evictions).buffered(EVICTIONS_AT_ONCE).collect().await;
+        Some(match refusals.into_iter().flatten().next() {
+            Some(refusal) => cause(DRAIN_BLOCKED, refusal),
+            None => cause(EVICTING, format!("Pod {} has yet to end", Key::of(leaving))),
+        })
+    }
+
+    /// Returns why the pod was not evicted.
+    async fn evict(&self, pod: &Pod) -> Option<String> {
+        let key = Key::of(pod);
+        // A pod of a StatefulSet may come back under its name, on another node.
+        let eviction = json!({
+            "apiVersion": "policy/v1", "kind": "Eviction",
+            "metadata": {"namespace": key.namespace, "name": key.name},
+            "deleteOptions": {"preconditions": {"uid": pod.uid()}},
+        });
+        let request = Request::new(Pod::url_path(&(), Some(&key.namespace))).create_subresource(
+            "eviction",
+            &key.name,
+            &Default::default(),
+            eviction.to_string().into_bytes(),
+        );
+        let error = match request {
+            Ok(request) => self.client.request_text(request).await.err()?,
+            Err(error) => kube::Error::BuildRequest(error),
+        };
+        if error.is_not_found() || error.is_conflict() {
+            return None;
+        }
+        let budgets = covering(pod, &|namespace| self.budgets.list_in(namespace));
+        let names = Vec::from_iter(budgets.iter().map(Key::to_string)).join(" and ");
+        Some(match (error.code(), budgets.len()) {
+            (Some(429), 1) => format!("PodDisruptionBudget {names} does not let Pod {key} go"),
+            (Some(500), 2..) => {
+                format!(
+                    "Pod {key} cannot be evicted while the PodDisruptionBudgets {names} select it"
+                )
+            }
+            _ => format!("Pod {key} was not evicted: {}", error.message()),
+        })
+    }
+}

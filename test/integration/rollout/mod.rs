@@ -1,0 +1,7 @@
+//! The rollout controller, through the real binary and API server, with simulated agents.
+
+mod drains;
+mod failures;
+mod leaving;
+pub(crate) mod site;
+mod updates;
