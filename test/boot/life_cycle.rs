@@ -70,14 +70,27 @@ async fn a_host_follows_its_config_through_an_update_and_a_rollback() {
     assert_reaches_only_the_site(&mut host, &site).await;
     host.run("echo host | tee /etc/demo/edited /var/lib/demo/data").await;
 
-    host.update(&second).await;
+    host.assert_bootc_replies_as_recorded("booted").await;
+    host.run(&format!("bootc switch {}", second.reference)).await;
+    host.assert_bootc_replies_as_recorded("staged").await;
+    host.run("ostree admin lock-finalization").await;
+    host.assert_bootc_replies_as_recorded("locked").await;
+    host.run("ostree admin lock-finalization --unlock").await;
+
+    host.reboot().await;
+    host.assert_bootc_replies_as_recorded("updated").await;
+    // No agent has updated this host.
+    host.assert_timer_is_off().await;
     assert_runs(&mut host, "second").await;
     assert_eq!(vendor_unit_state(&mut host).await, "inactive");
     assert!(host.can_log_in("core", &kept));
     assert!(!host.can_log_in("core", &revoked));
     assert_eq!(host.run("cat /etc/demo/edited /var/lib/demo/data").await, "host\nhost");
 
-    host.roll_back().await;
+    host.run("bootc rollback").await;
+    host.assert_bootc_replies_as_recorded("rollback-queued").await;
+    host.reboot().await;
+    host.assert_bootc_replies_as_recorded("rolled-back").await;
     assert_runs(&mut host, "first").await;
     assert_eq!(vendor_unit_state(&mut host).await, "active");
     assert!(host.can_log_in("core", &revoked));

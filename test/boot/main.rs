@@ -11,4 +11,5 @@ mod harness;
 mod host_data;
 mod layer;
 mod life_cycle;
+mod rollout;
 mod upgrade;

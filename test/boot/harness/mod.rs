@@ -1,5 +1,6 @@
 //! A [`Site`] builds images, and a [`Host`] runs them.
 
+mod bootc_replies;
 mod host;
 mod machine;
 mod node;

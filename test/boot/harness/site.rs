@@ -8,7 +8,7 @@ use machinist_harness::{Cluster, Machinist, Registry, eventually, output, sha256
 use serde_json::{Value, json};
 
 use super::base_path;
-use super::pool::{BUILD, POOL, Pool, text};
+use super::pool::{BUILD, POLICY, POOL, Pool, text};
 
 /// An image in the site's registry.
 #[derive(Clone, Debug)]
@@ -22,7 +22,7 @@ pub(crate) struct Site {
     pub(crate) pool: Pool,
     /// The base, which a host can run too.
     pub(crate) base: Image,
-    pub(crate) manager: Machinist,
+    _manager: Machinist,
     pub(crate) registry: Registry,
     pub(crate) cluster: Cluster,
 }
@@ -69,7 +69,7 @@ impl Site {
         cluster
             .wait_for(POOL, "worker", |pool| pool["spec"]["configuration"]["name"].is_string())
             .await;
-        Self { pool, base: Image { reference }, manager, registry, cluster }
+        Self { pool, base: Image { reference }, _manager: manager, registry, cluster }
     }
 
     /// Sets the policy's `rollout`, in place of the last. By default there is no soak.
@@ -77,6 +77,19 @@ impl Site {
         let mut spec = json!({"rollout": {"canary": {"soak": "0s"}}});
         json_patch::merge(&mut spec["rollout"], &rollout);
         self.pool.set_policy(spec).await;
+    }
+
+    /// Has the manager sign the pool's images, and makes each image require that signature.
+    pub(crate) async fn require_signatures(&self) {
+        let key =
+            rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap().serialize_pem();
+        let metadata = json!({"name": "signing"});
+        let secret = json!({
+            "apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"os.key": key},
+        });
+        self.cluster.apply(secret).await;
+        let signing = json!({"secretName": "signing", "trust": true});
+        self.cluster.patch(POLICY, "worker", json!({"spec": {"signing": signing}})).await;
     }
 
     /// Sets the spec of the test's MachineConfig, in place of the last. `config` needs no version.

@@ -3,6 +3,8 @@
 //! A command that changes the host runs as a transient unit. It is then not charged to the pod or
 //! killed with it, it has the host's proxy settings and SELinux domain, and only one runs at a time.
 
+#[cfg(test)]
+mod recorded;
 mod status;
 
 use std::time::Duration;

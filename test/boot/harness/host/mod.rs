@@ -1,17 +1,18 @@
 //! A host that is installed from an image, updated and rolled back.
 
-use std::fmt::Display;
+mod in_cluster;
+
 use std::path::PathBuf;
 use std::process::Command;
 
-use machinist_harness::{eventually_within, output, repository_root, scratch_dir, tool};
+use machinist_harness::{output, repository_root, scratch_dir, tool};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::machine::{Machine, step_timeout};
+use super::machine::Machine;
 use super::node::Node;
 use super::pool::text;
-use super::{Image, Key, NODE, OS_NODE, Output, Site, base_path, programs, quote};
+use super::{Image, Key, Output, Site, base_path, programs, quote};
 
 /// The root filesystem, and settings that make an emulated boot cheaper.
 const INSTALLER_ARGUMENTS: &str = "root=/dev/vda rw quiet panic=-1 mitigations=off norandmaps \
@@ -60,14 +61,6 @@ impl Host {
         host
     }
 
-    /// Makes the host the node [`NODE`] of the site's pool. The agent runs from now on.
-    pub(crate) async fn join(&mut self, site: &Site) {
-        let node = Node::create(site).await;
-        self.run(&node.script_that_starts_the_agent().await).await;
-        self.node = Some(node);
-        self.wait_started().await;
-    }
-
     /// Switches to an image as an administrator would, and reboots into it.
     pub(crate) async fn update(&mut self, image: &Image) {
         self.run(&format!("bootc switch {}", image.reference)).await;
@@ -96,55 +89,6 @@ impl Host {
     pub(crate) async fn cut_power(&mut self) {
         self.machine.cut_power(&self.disk);
         self.power_on().await;
-    }
-
-    /// Repeats `probe` until it gives `Ok`, and starts the host again whenever it reboots itself.
-    pub(crate) async fn until<T, E: Display>(
-        &mut self,
-        what: &str,
-        mut probe: impl AsyncFnMut() -> Result<T, E>,
-    ) -> T {
-        let first_boot = self.boots;
-        // Each boot has a time limit of its own.
-        loop {
-            let found = eventually_within(step_timeout() * 2, what, async || {
-                if self.machine.is_off() { Ok(None) } else { probe().await.map(Some) }
-            });
-            if let Some(value) = found.await {
-                return value;
-            }
-            assert!(self.boots < first_boot + 4, "the host keeps rebooting before {what}");
-            self.power_on().await;
-        }
-    }
-
-    /// Waits [`until`](Self::until) the host's MachineOSNode passes `check`, and gives it.
-    pub(crate) async fn wait_node(
-        &mut self,
-        site: &Site,
-        what: &str,
-        check: impl Fn(&Value) -> bool,
-    ) -> Value {
-        self.until(what, async || {
-            let node = site.cluster.get_opt(OS_NODE, NODE).await.unwrap_or_default();
-            if check(&node) {
-                return Ok(node);
-            }
-            Err(format!("{:#} {:#}", node["spec"], node["status"]))
-        })
-        .await
-    }
-
-    /// Waits for the end of a rollout that puts this image into effect, with or without a reboot.
-    pub(crate) async fn wait_updated(&mut self, site: &Site, image: &Image) -> Value {
-        self.wait_node(site, &format!("the node runs {}", image.reference), |node| {
-            let (spec, status) = (&node["spec"], &node["status"]);
-            let in_effect = status.get("applied").unwrap_or(&status["booted"]);
-            spec["step"] == "Idle"
-                && spec["target"]["reference"] == image.reference
-                && in_effect["reference"] == image.reference
-        })
-        .await
     }
 
     /// How often the host has booted.
