@@ -83,6 +83,29 @@ async fn job_inputs_are_a_bounded_list_of_clean_absolute_paths() {
 }
 
 #[tokio::test]
+async fn a_live_rule_has_a_path_in_etc_or_var_and_plain_unit_names() {
+    let cluster = Cluster::lease().await;
+    let policy = |path: &str, unit: &str| json!({"rollout": {"live": [{"path": path, "restart": [unit], "reload": [unit]}]}});
+    for spec in [policy("/etc", "a.service"), policy("/var/lib/*/**", r"a@b\x2dc:1.socket")] {
+        assert_eq!(submit(&cluster, "MachineOSPolicy", &spec).await.unwrap()["spec"], spec);
+    }
+    for (path, unit, cause) in [
+        ("/usr/bin/a", "a.service", "under /etc or /var"),
+        ("/etcetera", "a.service", "under /etc or /var"),
+        ("/etc/../usr", "a.service", "component"),
+        ("/etc/a", "chronyd", "must be the full name"),
+        ("/etc/a", "reboot.target", "must be the full name"),
+        ("/etc/a", "a@.service", "must be the full name"),
+        ("/etc/a", "--now.service", "should match"),
+        ("/etc/a", "*.service", "should match"),
+        ("/etc/a", "a b.service", "should match"),
+    ] {
+        let error = submit(&cluster, "MachineOSPolicy", &policy(path, unit)).await.unwrap_err();
+        assert!(error.message.contains(cause), "{error}");
+    }
+}
+
+#[tokio::test]
 async fn a_policy_follows_signs_and_pins_only_in_forms_that_can_work() {
     let cluster = Cluster::lease().await;
     let follow = |follow: Value| json!({"base": {"follow": follow}});

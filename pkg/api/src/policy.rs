@@ -141,34 +141,36 @@ pub struct MachineOSPolicyStatus {
     pub observed_generation: Option<i64>,
 }
 
-/// A glob that is not in this form could match no configured path.
 fn path_globs(_: &mut SchemaGenerator) -> Schema {
+    let message = "must be an absolute path or glob, such as /etc/pki/**";
     json_schema!({
         "type": "array",
         "maxItems": 256,
         "x-kubernetes-list-type": "atomic",
-        "items": {
-            "type": "string",
-            "maxLength": 1024,
-            "x-kubernetes-validations": [
-                {
-                    "rule": "self.startsWith('/')",
-                    "message": "must be an absolute path or glob, such as /etc/pki/**",
-                },
-                {
-                    "rule": "!self.endsWith('/')",
-                    "message": "must not end with a slash; for all that a directory holds, end with /**",
-                },
-                {
-                    "rule": "!self.matches('//|/[.][.]?(/|$)')",
-                    "message": "must not have an empty, '.' or '..' component",
-                },
-                {
-                    "rule": "self == self.trim()",
-                    "message": "must not begin or end with white space",
-                },
-            ],
-        },
+        "items": path_glob("self.startsWith('/')", message),
+    })
+}
+
+/// A glob whose start passes `rule`. A glob in any other form could match no configured path.
+pub(crate) fn path_glob(rule: &str, message: &str) -> Schema {
+    json_schema!({
+        "type": "string",
+        "maxLength": 1024,
+        "x-kubernetes-validations": [
+            {"rule": rule, "message": message},
+            {
+                "rule": "!self.endsWith('/')",
+                "message": "must not end with a slash; for all that a directory holds, end with /**",
+            },
+            {
+                "rule": "!self.matches('//|/[.][.]?(/|$)')",
+                "message": "must not have an empty, '.' or '..' component",
+            },
+            {
+                "rule": "self == self.trim()",
+                "message": "must not begin or end with white space",
+            },
+        ],
     })
 }
 

@@ -140,16 +140,41 @@ pub enum Day {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct LiveRule {
     /// A path or a glob under /etc or /var, such as /etc/chrony.conf or /etc/app/**.
-    #[schemars(length(min = 1, max = 1024))]
+    #[schemars(schema_with = "live_path")]
     pub path: String,
     /// The units to restart after such a change.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 16), inner(length(min = 1, max = 255)))]
+    #[schemars(schema_with = "unit_names")]
     pub restart: Vec<String>,
     /// The units to reload after such a change.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 16), inner(length(min = 1, max = 255)))]
+    #[schemars(schema_with = "unit_names")]
     pub reload: Vec<String>,
+}
+
+fn live_path(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    crate::policy::path_glob(
+        "self.matches('^/(etc|var)(/|$)')",
+        "must be a path or glob under /etc or /var, such as /etc/chrony.d/**",
+    )
+}
+
+/// The pattern leaves out whatever systemctl would read as an option or a glob.
+fn unit_names(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({
+        "type": "array",
+        "maxItems": 16,
+        "x-kubernetes-list-type": "atomic",
+        "items": {
+            "type": "string",
+            "maxLength": 255,
+            "pattern": r"^[a-zA-Z0-9][a-zA-Z0-9:_.@\\-]*$",
+            "x-kubernetes-validations": [{
+                "rule": "self.matches('[^@][.](path|service|socket|timer)$')",
+                "message": "must be the full name of a service, socket, timer or path unit, such as chronyd.service",
+            }],
+        },
+    })
 }
 
 /// A key of a Secret that each node keeps as a file.

@@ -113,6 +113,12 @@ impl Target {
             let violations = manifest.violations().into_iter();
             report.errors.extend(violations.filter(|it| it.field.starts_with(list)));
         }
+        let rules = policy.spec.rollout.iter().flat_map(|rollout| &rollout.live);
+        for (index, rule) in rules.enumerate() {
+            let refusal = Selection::new([rule.path.as_str()]).err();
+            let field = format!("spec.rollout.live[{index}].path");
+            report.errors.extend(refusal.map(|cause| manifest.finding(&field, cause)));
+        }
     }
 
     /// What goes into the config layer.

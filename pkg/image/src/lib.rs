@@ -31,12 +31,12 @@ mod sources;
 mod store;
 mod transfer;
 
-pub use build::{Built, Content, Foundation, JobInputs, JobOwner};
+pub use build::{Built, Content, Foundation, JobInputs, JobOwner, estimate_inventory};
 pub use client::{Client, Images, Inspection};
 pub use describe::{Description, TagDigest};
 pub use machinist_ignition::Selection;
 pub use machinist_layer::index::{ListedEntry, ListedKind, Listing};
-pub use machinist_layer::{Effect, Remark, Stage, Subject, kargs};
+pub use machinist_layer::{Effect, Remark, Stage, Subject, kargs, live};
 pub use machinist_registry::{
     CertificateAuthority, Credentials, Digest, Error, ErrorKind, Proxy, Reference, RegistriesConf,
     Remote, Result, Settings, Timeouts,

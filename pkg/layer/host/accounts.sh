@@ -63,12 +63,16 @@ make_accounts() {
   done <"$image/accounts"
   sysusers=/usr/lib/sysusers.d/00-machinist.conf
   if [ -e "$root$sysusers" ]; then attempt "$sysusers" run_sysusers; fi
+  check_accounts "$image/accounts"
+}
+
+check_accounts() {
   while read -r kind account wanted; do
     case $kind in
     user) attempt "user $account" check_account passwd "$account" "$wanted" ;;
     group) attempt "group $account" check_account group "$account" "$wanted" ;;
     esac
-  done <"$image/accounts"
+  done <"$1"
 }
 
 run_sysusers() { systemd-sysusers ${root:+"--root=$root"} - <"$root$sysusers"; }

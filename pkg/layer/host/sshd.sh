@@ -44,7 +44,10 @@ read_sshd_setting() {
   setting="AuthorizedKeysFile ${paths:+$paths }$keys/%u"
 }
 
-has_keys() { [ -d "$root$keys" ] && [ -f "$root/etc/ssh/sshd_config" ]; }
+has_keys() {
+  set -- "$root$keys"/*
+  [ -e "$1" ] && [ -f "$root/etc/ssh/sshd_config" ]
+}
 
 configure_sshd() {
   if has_keys; then

@@ -58,7 +58,7 @@ pub fn check(filesystem: &Filesystem, inputs: &Inputs, supplied: &Supplied) -> C
     }
 }
 
-fn empty_unfetched(config: &mut Config, supplied: &Supplied) {
+pub(crate) fn empty_unfetched(config: &mut Config, supplied: &Supplied) {
     let mut unknown = BTreeSet::new();
     for file in &mut config.storage.files {
         for part in std::iter::once(&mut file.contents).chain(&mut file.append) {

@@ -14,7 +14,7 @@ use super::{LayerError, StepResult, Subject, about};
 /// Templates can name new instances of one another without end.
 const MAX_ALSO: usize = 100;
 /// The suffixes of the directories for `WantedBy=`, `RequiredBy=` and `UpheldBy=`.
-const DEPENDENCIES: [&str; 3] = ["wants", "requires", "upholds"];
+pub(crate) const DEPENDENCIES: [&str; 3] = ["wants", "requires", "upholds"];
 
 /// Applies `switches`. Units are disabled first, so that an alias can move to another unit.
 pub(super) fn apply(

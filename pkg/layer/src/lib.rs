@@ -17,6 +17,7 @@ pub mod index;
 mod install;
 mod job;
 pub mod kargs;
+pub mod live;
 mod mounts;
 mod rollback;
 mod ssh;
@@ -186,11 +187,13 @@ fn apply(tree: &mut Tree, inputs: &Inputs, supplied: &Supplied) -> Result<(), La
         return Ok(());
     }
     sysusers::write(tree, &mut accounts, &listed)?;
+    let sshd_config = live::sshd_config(tree);
     ssh::write(tree, &mut accounts)?;
     trust::write(tree, inputs.trust)?;
     delivery::write(tree, &mut accounts, &listed, &homes)?;
     rollback::write(tree)?;
     fips::check(tree, inputs)?;
     kargs::write(tree, inputs)?;
-    stored::write(tree, inputs.name, inputs.spec)
+    stored::write(tree, inputs.name, inputs.spec)?;
+    live::write(tree, &listed, sshd_config)
 }

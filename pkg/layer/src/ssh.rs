@@ -9,10 +9,10 @@ use crate::tree::{Body, EntryRole, Tree};
 use crate::{LayerError, StepResult, Subject, about};
 
 /// SELinux lets sshd read what is under `/usr/share`.
-const KEYS: &str = "/usr/share/machinist/authorized_keys";
-const SSHD_CONFIG: &str = "/etc/ssh/sshd_config";
+pub(crate) const KEYS: &str = "/usr/share/machinist/authorized_keys";
+pub(crate) const SSHD_CONFIG: &str = "/etc/ssh/sshd_config";
 /// Named to come first, since sshd obeys the first line that sets an option.
-const DROP_IN: &str = "/etc/ssh/sshd_config.d/00-machinist.conf";
+pub(crate) const DROP_IN: &str = "/etc/ssh/sshd_config.d/00-machinist.conf";
 /// The pattern also matches the drop-in that the boot step writes if a host sets its own key paths.
 const INCLUDE: &str = "Include /etc/ssh/sshd_config.d/00-machinist*.conf\n";
 const DEFAULT_PATHS: &str = ".ssh/authorized_keys .ssh/authorized_keys2";

@@ -12,9 +12,9 @@ use crate::tree::{Body, EntryRole, Tree};
 use crate::{LayerError, StepResult, Subject, about};
 
 /// This name sorts first, so that `systemd-sysusers` reserves these IDs before it allocates others.
-const CONFIG: &str = "/usr/lib/sysusers.d/00-machinist.conf";
+pub(crate) const CONFIG: &str = "/usr/lib/sysusers.d/00-machinist.conf";
 /// Tells the boot step which groups get members, and which accounts and IDs a host must have.
-const CHECKS: &str = "/usr/lib/machinist/accounts";
+pub(crate) const CHECKS: &str = "/usr/lib/machinist/accounts";
 const INVALID_NAME: &str =
     "systemd-sysusers needs a name of up to 31 letters, digits, _ and -, with no digit or - first";
 

@@ -11,7 +11,7 @@ use super::tree::{Body, EntryRole, Shape, Tree};
 use super::{LayerError, StepResult, about, enablement};
 use crate::index::Metadata;
 
-const PRESET: &str = "/etc/systemd/system-preset/20-ignition.preset";
+pub(crate) const PRESET: &str = "/etc/systemd/system-preset/20-ignition.preset";
 
 pub(super) fn apply(tree: &mut Tree, units: &[Unit]) -> Result<(), LayerError> {
     let mut switches = BTreeMap::new();

@@ -56,7 +56,7 @@ changed kernel arguments
     assert_holds(
         desk.run(&format!("diff {old} {new}")).exits(1),
         &format!(
-            "{body}A render does not say whether its pool has a Containerfile. With one, and no jobInputs, a Job would run for /etc/motd, /etc/systemd/system/a.service.\n"
+            "{body}A reboot is needed: the kernel arguments differ.\nA render does not say whether its pool has a Containerfile. With one, and no jobInputs, a Job would run for /etc/motd, /etc/systemd/system/a.service.\n"
         ),
     );
     assert_eq!(desk.run(&format!("diff {new} {new}")).exits(0), "");
@@ -92,7 +92,7 @@ fn a_job_is_foretold_only_when_the_foundation_changes() {
         ),
         (
             vec![motd("data:,a"), with_containerfile("NoArch", "date")],
-            "-RUN true\n+RUN date\n\nA Job would run, for the Containerfile.\n",
+            "-RUN true\n+RUN date\n\nA reboot is needed: the foundation differs.\nA Job would run, for the Containerfile.\n",
         ),
         (
             vec![motd("data:,a"), with_containerfile("ARM64", "date")],
@@ -136,9 +136,14 @@ fn a_policy_in_the_files_decides_which_paths_make_a_job_run() {
             &none,
             &pki,
             "data:,a",
-            "-jobInputs: []\n+jobInputs: /etc/pki/**\n\nA Job would run, for /etc/pki/ca.pem.\n",
+            "-jobInputs: []\n+jobInputs: /etc/pki/**\n\nA reboot is needed: the foundation differs.\nA Job would run, for /etc/pki/ca.pem.\n",
         ),
-        (&all, &none, "data:,a", "added MachineOSPolicy worker\n+jobInputs: []\n\nA Job would run"),
+        (
+            &all,
+            &none,
+            "data:,a",
+            "added MachineOSPolicy worker\n+jobInputs: []\n\nA reboot is needed: the foundation differs.\nA Job would run",
+        ),
     ] {
         desk.write_yaml(
             "old.yaml",

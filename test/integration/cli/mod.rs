@@ -6,6 +6,7 @@ mod butane;
 mod check;
 mod diff;
 mod diff_images;
+mod diff_reboot;
 mod files;
 mod history;
 mod preview;

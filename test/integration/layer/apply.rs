@@ -15,8 +15,11 @@ const EXTRAS: &[&str] = &[
     "/usr/lib/machinist",
     "/usr/lib/systemd/system/machinist-deliver.service",
     "/usr/lib/systemd/system/machinist-deliver-early.service",
+    "/usr/lib/systemd/system/machinist-live.service",
+    "/usr/lib/systemd/system/machinist-live-undo.service",
     "/usr/lib/systemd/system/sysinit.target.wants",
     "/usr/libexec/machinist",
+    "/usr/share/machinist/authorized_keys",
 ];
 /// What comes of `passwd`, which `ignition-apply` skips.
 const FOR_USERS: &[&str] = &[

@@ -10,9 +10,10 @@ use machinist_api::os_build::{EarlierArguments, MachineOSBuild};
 use machinist_image::kargs;
 use serde_json::Value;
 
-use super::Diff;
 use super::change::PoolDiff;
+use super::reboot::{self, Disruption, Policy};
 use super::verdict::{self, History};
+use super::{Diff, nodes};
 use crate::check::{check_image, check_objects};
 use crate::cluster::{Cluster, Query, status_code};
 use crate::finding::{Finding, Report};
@@ -87,10 +88,12 @@ impl Application {
             report.append(found);
             let Some(new) = new else { continue };
             lacks_base |= base_image.is_none() && new.rendered.spec.os_image_url.is_empty();
-            let changed = diff.compare(Some(pool), &old, &new, || verdict::in_cluster(&old, &new));
+            let mut changed =
+                diff.compare(Some(pool), &old, &new, || verdict::in_cluster(&old, &new));
             if changed.is_some() && new.os_config.is_none() {
                 report.warnings.extend(check_image(&after, &new, None).await?.errors);
-            } else if changed.is_some() {
+            } else if let Some(changed) = &mut changed {
+                changed.disruption = disruption(&cluster, &old, &new).await?;
                 report.errors.extend(check_image(&after, &new, None).await?.errors);
                 let history = history(&cluster, &old).await?;
                 report.errors.extend(verdict::refused_kernel_arguments(
@@ -110,6 +113,18 @@ impl Application {
             );
         }
         Ok(diffs)
+    }
+}
+
+async fn disruption(
+    cluster: &Cluster,
+    old: &Target,
+    new: &Target,
+) -> anyhow::Result<Option<Disruption>> {
+    let disruption = reboot::between_renders(old, new, Policy::Known(new.policy.as_ref()));
+    match disruption {
+        Some(Disruption::Live(_)) => Ok(nodes::obstacle(cluster, old).await?.or(disruption)),
+        _ => Ok(disruption),
     }
 }
 
@@ -163,7 +178,10 @@ async fn declared_arguments(
 }
 
 /// For a right that is optional, since the differences are still correct without it.
-fn unless_forbidden<T>(outcome: anyhow::Result<T>, consequence: &str) -> anyhow::Result<Option<T>> {
+pub(super) fn unless_forbidden<T>(
+    outcome: anyhow::Result<T>,
+    consequence: &str,
+) -> anyhow::Result<Option<T>> {
     match outcome {
         Err(error) if status_code(&error) == Some(403) => {
             terminal::warn(format!("{consequence}: {}", terminal::causes(&error)));

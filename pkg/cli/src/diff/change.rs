@@ -7,6 +7,7 @@ use std::time::Duration;
 use machinist_ignition::Credential;
 use similar::{Algorithm, ChangeTag, TextDiff};
 
+use super::reboot::Disruption;
 use crate::entries::{Attribute, Body, Class, Entries, Entry, Subject};
 use crate::secrets::{MASK, Secrets, mask_field, mask_line};
 
@@ -26,6 +27,8 @@ pub(super) struct PoolDiff {
     pub(super) changes: Vec<Change>,
     /// What the controllers would do, as a sentence.
     pub(super) verdict: String,
+    /// `None` if no node would get another image.
+    pub(super) disruption: Option<Disruption>,
 }
 
 /// One file, unit, user or other entry that differs.

@@ -7,8 +7,9 @@ use anyhow::ensure;
 use machinist_image::{ImageFiles, ImagePair, Images, ListedEntry, ListedKind, Listing, Reference};
 use serde_json::json;
 
-use super::Diff;
 use super::change::{self, Change, PoolDiff};
+use super::reboot::{self, Policy};
+use super::{Diff, nodes};
 use crate::entries::{Body, Class, Entries, Subject};
 use crate::progress::Meter;
 
@@ -38,11 +39,12 @@ pub(super) async fn compare(
     let meter = Meter::new()?;
     let client = Images::new().client(diff.registry.settings()?)?.with_progress(meter.reporter());
     let remotes = [&diff.registry.remote(old)?, &diff.registry.remote(new)?];
-    let ImagePair { architecture, images: [old, new] } = client.read_pair(remotes).await?;
+    let pair = client.read_pair(remotes).await?;
+    let ImagePair { architecture, images: [old, new], .. } = &pair;
     if old.reference.digest() == new.reference.digest() {
         return Ok(Vec::new());
     }
-    let mut changes = change::between(&entries(&old, &new), &entries(&new, &old), diff.secrets);
+    let mut changes = change::between(&entries(old, new), &entries(new, old), diff.secrets);
     let lines = foundation_lines(&old.foundation, &new.foundation);
     let below = match (lines.is_empty(), old.base == new.base) {
         (true, _) => "The files below the config layer are the same",
@@ -53,12 +55,18 @@ pub(super) async fn compare(
         let subject = Subject { class: Class::Foundation, name: String::new() };
         changes.push(Change { action: "changed", subject, is_hidden: false, lines });
     }
+    let settings = match &diff.pool {
+        Some(pool) => nodes::settings(&diff.connection, pool).await?,
+        None => None,
+    };
+    let policy = settings.as_ref().map_or(Policy::Unknown, |it| Policy::Known(it.policy.as_ref()));
     Ok(vec![PoolDiff {
         pool: None,
         old: Some(old.reference.to_string()),
         new: Some(new.reference.to_string()),
         changes,
         verdict: format!("{below}. The files were compared for {architecture}."),
+        disruption: reboot::between_images(&pair, policy),
     }])
 }
 

@@ -3,7 +3,9 @@
 mod apply;
 mod change;
 mod image;
+mod nodes;
 mod output;
+mod reboot;
 mod side;
 mod verdict;
 
@@ -96,6 +98,7 @@ impl Diff {
             new: new.rendered.metadata.name.clone(),
             changes,
             verdict: verdict(),
+            disruption: None,
         })
     }
 }

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::change::{Change, PoolDiff};
+use super::reboot::Disruption;
 use crate::terminal::{self, BOLD, CYAN, GREEN, PLAIN, Page, RED, visible};
 
 const NO_RENDER: &str = "(no render)";
@@ -59,6 +60,9 @@ fn text(diffs: &[PoolDiff]) -> Page {
             page.line(PLAIN, SAME_ENTRIES);
         }
         page.line(PLAIN, "");
+        if let Some(disruption) = &diff.disruption {
+            page.line(BOLD, disruption.sentence());
+        }
         page.line(BOLD, &diff.verdict);
     }
     page
@@ -81,6 +85,7 @@ fn to_json(diffs: &[PoolDiff]) -> Value {
             "new": diff.new,
             "changes": Value::from_iter(diff.changes.iter().map(change)),
             "verdict": diff.verdict,
+            "reboot": diff.disruption.as_ref().map(Disruption::to_json),
         })
     };
     json!({"pools": Value::from_iter(diffs.iter().map(pool))})
@@ -108,16 +113,21 @@ fn markdown(diffs: &[PoolDiff]) -> String {
         if diff.changes.is_empty() {
             blocks.push(SAME_ENTRIES.into());
         }
-        // The verdict may name files.
-        let is_plain = |word: &str| {
-            word.trim_end_matches([',', '.', ':']).chars().all(|c| c.is_alphanumeric() || c == '\'')
-        };
-        let word = |word: &str| if is_plain(word) { word.to_owned() } else { code_span(word) };
-        let verdict = diff.verdict.strip_suffix('.').unwrap_or(&diff.verdict);
-        let list = |part: &str| Vec::from_iter(part.split_whitespace().map(word)).join(" ");
-        blocks.push(Vec::from_iter(verdict.split(", ").map(list)).join(", ") + ".");
+        blocks.extend(diff.disruption.as_ref().map(|it| quoting_names(&it.sentence())));
+        blocks.push(quoting_names(&diff.verdict));
     }
     if blocks.is_empty() { "No differences.\n".into() } else { blocks.join("\n\n") + "\n" }
+}
+
+/// A sentence that may name files.
+fn quoting_names(sentence: &str) -> String {
+    let is_plain = |word: &str| {
+        word.trim_end_matches([',', '.', ':']).chars().all(|c| c.is_alphanumeric() || c == '\'')
+    };
+    let word = |word: &str| if is_plain(word) { word.to_owned() } else { code_span(word) };
+    let list = |part: &str| Vec::from_iter(part.split_whitespace().map(word)).join(" ");
+    let parts = sentence.strip_suffix('.').unwrap_or(sentence).split(", ");
+    Vec::from_iter(parts.map(list)).join(", ") + "."
 }
 
 fn code_span(text: &str) -> String {
@@ -145,6 +155,7 @@ mod tests {
             new: Some("new".into()),
             changes: vec![Change { action: "added", subject, is_hidden: false, lines }],
             verdict: "A Job would run, for /a, /<b> @all.".into(),
+            disruption: None,
         }]
     }
 

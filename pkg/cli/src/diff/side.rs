@@ -9,7 +9,8 @@ use machinist_api::machineconfiguration::MachineConfig;
 use machinist_osconfig::{is_render, rendered_for};
 
 use super::change::PoolDiff;
-use super::{Diff, verdict};
+use super::reboot::{self, Disruption, Policy};
+use super::{Diff, nodes, verdict};
 use crate::check::{check_image, check_objects};
 use crate::cluster::Connection;
 use crate::finding::Report;
@@ -21,6 +22,7 @@ use crate::target::{Target, default_base, placed};
 struct Side {
     pools: Pools,
     form: Form,
+    is_from_cluster: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,7 +54,7 @@ impl Side {
             [_] if !Path::new(name).is_dir() => Form::Single,
             _ => Form::Inputs,
         };
-        Ok(Self { pools, form })
+        Ok(Self { pools, form, is_from_cluster: !is_path })
     }
 
     fn render(&self) -> Option<&MachineConfig> {
@@ -159,11 +161,36 @@ async fn compare_pool(
         }
         _ => verdict::after(Some(&old), &new),
     };
-    let changed = diff.compare((!pool.is_empty()).then_some(pool), &old, &new, verdict);
-    if changed.is_some() {
+    let mut changed = diff.compare((!pool.is_empty()).then_some(pool), &old, &new, verdict);
+    if let Some(changed) = &mut changed {
         new_side.refuse_changes(&old, &new, report).await?;
+        changed.disruption = disruption(diff, pool, [old_side, new_side], old, new).await?;
     }
     Ok(changed)
+}
+
+/// Two renders hold no settings of their pool. If one is from the cluster, those are too.
+async fn disruption(
+    diff: &Diff,
+    pool: &str,
+    sides: [&Side; 2],
+    mut old: Target,
+    mut new: Target,
+) -> anyhow::Result<Option<Disruption>> {
+    if sides.iter().all(|side| side.render().is_some()) {
+        let owner = rendered_for(&old.rendered.metadata).or(rendered_for(&new.rendered.metadata));
+        let pool = Some(pool).filter(|pool| !pool.is_empty()).or(owner);
+        let settings = match pool.filter(|_| sides.iter().any(|side| side.is_from_cluster)) {
+            Some(pool) => nodes::settings(&diff.connection, pool).await?,
+            None => None,
+        };
+        let Some(settings) = settings else {
+            return Ok(reboot::between_renders(&old, &new, Policy::Unknown));
+        };
+        copy_settings(&settings, &mut old);
+        copy_settings(&settings, &mut new);
+    }
+    Ok(reboot::between_renders(&old, &new, Policy::Known(new.policy.as_ref())))
 }
 
 /// What a render cannot know is taken from the other side, so that it shows as no change.

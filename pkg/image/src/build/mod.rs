@@ -2,6 +2,7 @@
 
 mod base;
 mod check;
+mod estimate;
 mod job;
 mod publish;
 
@@ -19,6 +20,7 @@ use machinist_layer::{
 use machinist_registry::{Digest, Error, Remote, Result};
 use tokio::sync::Mutex;
 
+pub use self::estimate::estimate_inventory;
 pub use self::job::{JobInputs, JobOwner};
 use self::publish::Assembled;
 use crate::{

@@ -6,7 +6,8 @@ use std::{
 };
 
 use futures::{StreamExt, TryStreamExt, future::try_join, stream::iter};
-use machinist_layer::index::{LayerListing, Listing};
+use machinist_layer::index::{LayerListing, ListedKind, Listing};
+use machinist_layer::live::{Inventory, Reboot};
 use machinist_registry::{Error, Reference, Remote, Result, net::retried, oci::Labels};
 
 use super::{Meter, STREAMS_PER_ROUTE, stream};
@@ -42,6 +43,9 @@ pub struct ImagePair {
     pub architecture: String,
     /// In the order in which they were given.
     pub images: [ImageFiles; 2],
+    /// For each architecture that both have: their inventories, or why a live change is out of the
+    /// question.
+    pub inventories: BTreeMap<String, Result<[Inventory; 2], Reboot>>,
 }
 
 /// An image whose manifests have been read.
@@ -57,10 +61,9 @@ fn architectures(pulled: &Pulled) -> BTreeSet<String> {
 }
 
 impl Side {
-    fn new(mut pulled: Pulled, architecture: &str) -> Self {
-        let (reference, architectures) = (pulled.reference.clone(), architectures(&pulled));
-        pulled.images.retain(|image| image.config.platform.architecture == architecture);
-        let mut foundation = pulled.into_first();
+    fn new(pulled: &Pulled, image: &Image) -> Self {
+        let (reference, architectures) = (pulled.reference.clone(), architectures(pulled));
+        let mut foundation = image.clone();
         let base = FoundationRecord::read(&foundation.config).map(|record| record.base);
         let config_layer = base.as_ref().and(foundation.layers.last().cloned());
         if config_layer.is_some() {
@@ -80,6 +83,30 @@ impl Side {
     }
 }
 
+/// The two sides for each architecture that both images have.
+fn pairs(old: &Pulled, new: &Pulled) -> BTreeMap<String, [Side; 2]> {
+    let pair = |name: &String| {
+        let [old, new] = [old, new].map(|pulled| {
+            let image = pulled.images.iter().find(|it| it.config.platform.architecture == *name);
+            Some(Side::new(pulled, image?))
+        });
+        Some((name.clone(), [old?, new?]))
+    };
+    architectures(old).iter().filter_map(pair).collect()
+}
+
+fn have_one_foundation([old, new]: &[Side; 2]) -> bool {
+    old.foundation.config.rootfs.diff_ids == new.foundation.config.rootfs.diff_ids
+}
+
+/// The config layers, if nothing else tells the sides apart.
+fn config_layers(sides: &[Side; 2]) -> Result<[Layer; 2], Reboot> {
+    let [Some(old), Some(new)] = sides.each_ref().map(|side| side.config_layer.clone()) else {
+        return Err(Reboot::OtherBuilder);
+    };
+    if have_one_foundation(sides) { Ok([old, new]) } else { Err(Reboot::Foundation) }
+}
+
 impl Client {
     /// Lists the files of two images. If their foundations differ, it reads each of their layers
     /// once. Otherwise it reads only the config layers.
@@ -87,12 +114,13 @@ impl Client {
         let all = BTreeSet::new();
         let [old, new] = images.map(|image| Pulled::read(self, image, &all));
         let (old, new) = try_join(old, new).await?;
-        let common = architectures(&old).intersection(&architectures(&new)).next().cloned();
-        let architecture =
-            common.ok_or_else(|| Error::invalid("the images have no architecture in common"))?;
-        let mut sides = [old, new].map(|pulled| Side::new(pulled, &architecture));
-        let [old, new] = sides.each_ref().map(|side| &side.foundation.config.rootfs.diff_ids);
-        if old == new {
+        let mut pairs = pairs(&old, &new);
+        let comparable = BTreeMap::from_iter(
+            pairs.iter().map(|(name, pair)| (name.clone(), config_layers(pair))),
+        );
+        let (architecture, mut sides) = (pairs.pop_first())
+            .ok_or_else(|| Error::invalid("the images have no architecture in common"))?;
+        if have_one_foundation(&sides) {
             sides.iter_mut().for_each(|side| side.foundation.layers.clear());
         }
 
@@ -103,6 +131,8 @@ impl Client {
             let top = side.config_layer.iter();
             wanted.extend(top.map(|it| ((it.blob.digest.clone(), MAX_KEPT_BYTES), it)));
         }
+        let tops = comparable.values().flatten().flatten();
+        wanted.extend(tops.map(|it| ((it.blob.digest.clone(), MAX_KEPT_BYTES), it)));
         let meter = Arc::new(Meter::new(self.reporter.clone(), wanted.values().copied()));
         let reads = iter(wanted).map(|(key, layer)| {
             let meter = meter.clone();
@@ -116,12 +146,25 @@ impl Client {
                 layers.iter().filter_map(|it| listings.get(&(it.blob.digest.clone(), kept))),
             )
         };
+        let inventory = |layer: &Layer| {
+            let mut listing = stack(std::slice::from_ref(layer), MAX_KEPT_BYTES);
+            let json = listing.0.remove(Inventory::PATH).and_then(|entry| match entry.kind {
+                ListedKind::File { contents, .. } => contents,
+                _ => None,
+            });
+            json.and_then(|json| Inventory::parse(&json)).ok_or(Reboot::OtherBuilder)
+        };
+        let inventories = comparable.iter().map(|(name, layers)| {
+            let layers = layers.as_ref().map_err(Reboot::clone);
+            (name.clone(), layers.and_then(|[old, new]| Ok([inventory(old)?, inventory(new)?])))
+        });
+        let inventories = inventories.collect();
         let images = sides.map(|side| ImageFiles {
             config_layer: stack(side.config_layer.as_slice(), MAX_KEPT_BYTES).as_on_a_host(),
             foundation: stack(&side.foundation.layers, 0),
             ..side.files
         });
-        Ok(ImagePair { architecture, images })
+        Ok(ImagePair { architecture, images, inventories })
     }
 }
 

@@ -9,6 +9,7 @@ impl Listing {
     /// Leaves out the files that only repeat other entries.
     pub fn as_on_a_host(mut self) -> Self {
         self.0.remove(crate::stored::PATH);
+        self.0.remove(crate::live::Inventory::PATH);
         let Some(manifest) = self.contents(MANIFEST) else { return self };
         let delivered = Vec::from_iter(manifest.lines().filter_map(|line| self.delivered(line)));
         self.0.retain(|path, _| {

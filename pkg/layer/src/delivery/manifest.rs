@@ -20,7 +20,7 @@ use crate::storage::{ConfiguredPaths, StatedFields};
 use crate::tree::{Body, EntryRole, Shape, Tree};
 use crate::{LayerError, Stage, StepResult, Subject, about};
 
-pub(super) const PAYLOADS: &str = "/usr/lib/machinist/files";
+pub(crate) const PAYLOADS: &str = "/usr/lib/machinist/files";
 const STATE: &str = "/var/lib/machinist/delivery";
 /// A host checks each line at every boot, with a few processes.
 const MAX_LINES: usize = 10_000;

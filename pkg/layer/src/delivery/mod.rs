@@ -8,21 +8,23 @@ mod manifest;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+pub(crate) use self::manifest::PAYLOADS;
 use crate::accounts::Accounts;
 use crate::contents::Contents;
 use crate::storage::ConfiguredPaths;
 use crate::tree::Tree;
 use crate::{LayerError, StepResult, about};
 
-const MANIFEST: &str = "/usr/lib/machinist/manifest";
-const EARLY_MANIFEST: &str = "/usr/lib/machinist/manifest-early";
+pub(crate) const MANIFEST: &str = "/usr/lib/machinist/manifest";
+pub(crate) const EARLY_MANIFEST: &str = "/usr/lib/machinist/manifest-early";
 const PROGRAM_DIRECTORY: &str = "/usr/libexec/machinist";
 const UNIT_DIRECTORY: &str = "/usr/lib/systemd/system";
 const EARLY_UNIT: &str = "machinist-deliver-early.service";
 
-const SCRIPTS: [(&str, u32, &str); 5] = [
+const SCRIPTS: [(&str, u32, &str); 6] = [
     ("deliver", 0o755, include_str!("../../host/deliver")),
     ("accounts.sh", 0o644, include_str!("../../host/accounts.sh")),
+    ("attempt.sh", 0o644, include_str!("../../host/attempt.sh")),
     ("files.sh", 0o644, include_str!("../../host/files.sh")),
     ("migrate.sh", 0o644, include_str!("../../host/migrate.sh")),
     ("sshd.sh", 0o644, include_str!("../../host/sshd.sh")),
@@ -50,7 +52,7 @@ pub(crate) fn write(
         let written = tree.write(EARLY_MANIFEST, 0o600, Contents::of(text));
         written.map_err(about("file", EARLY_MANIFEST))?;
     }
-    write_boot_step(tree).map_err(about("unit", UNITS[0].0))?;
+    write_programs(tree, &SCRIPTS, &UNITS).map_err(about("unit", UNITS[0].0))?;
     // Take `/var` out of a bootc image. An installation would copy those entries with numeric
     // owners and no delivery record, and `bootc container lint` warns about them. Other bases are
     // never installed, so they keep the entries.
@@ -60,11 +62,16 @@ pub(crate) fn write(
     Ok(())
 }
 
-fn write_boot_step(tree: &mut Tree) -> StepResult {
-    for (name, mode, text) in SCRIPTS {
+/// Writes scripts, each with its name and mode, and units that start in every boot.
+pub(crate) fn write_programs(
+    tree: &mut Tree,
+    scripts: &[(&str, u32, &'static str)],
+    units: &[(&str, &'static str)],
+) -> StepResult {
+    for &(name, mode, text) in scripts {
         tree.write(format!("{PROGRAM_DIRECTORY}/{name}"), mode, Contents::of(text))?;
     }
-    for (name, text) in UNITS {
+    for &(name, text) in units {
         tree.write(format!("{UNIT_DIRECTORY}/{name}"), 0o644, Contents::of(text))?;
         // The link is under /usr, where neither presets nor a host's changes to /etc remove it.
         let link = tree.reserve(format!("{UNIT_DIRECTORY}/sysinit.target.wants/{name}"))?;

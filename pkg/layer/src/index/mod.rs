@@ -27,6 +27,7 @@ pub(crate) use filesystem::{Found, Inode};
 pub use keep::OstreeObjects;
 pub use listing::{LayerListing, ListedEntry, ListedKind, Listing};
 pub use stream::Compression;
+pub(crate) use stream::for_each_member;
 pub use table::LayerIndex;
 
 /// A whiteout, `.wh.NAME`, removes `NAME` from the layers below.
@@ -48,7 +49,7 @@ pub enum IndexError {
 
 impl IndexError {
     /// For the errors of the decoders and of the tar parser, which see only the layer's bytes.
-    fn malformed(cause: io::Error) -> Self {
+    pub(crate) fn malformed(cause: io::Error) -> Self {
         // The parser quotes the bytes that it did not understand.
         Self::Malformed(cause.to_string().escape_debug().take(300).collect())
     }

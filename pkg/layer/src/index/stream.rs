@@ -58,11 +58,11 @@ impl Compression {
     }
 }
 
-pub(super) type Member<'a, 'b> = tar::Entry<'a, Metered<'b>>;
+pub(crate) type Member<'a, 'b> = tar::Entry<'a, Metered<'b>>;
 
 /// Calls `visit` with each member and its position. Then reads `blob` to its end, so that a reader
 /// can verify the digest.
-pub(super) fn for_each_member(
+pub(crate) fn for_each_member(
     mut blob: impl Read,
     compression: Compression,
     visit: impl FnMut(u32, &mut Member) -> Result<(), IndexError>,
@@ -147,7 +147,7 @@ impl Meter {
     }
 }
 
-pub(super) struct Metered<'a> {
+pub(crate) struct Metered<'a> {
     plain: BufReader<Box<dyn Read + 'a>>,
     meter: &'a Meter,
 }

@@ -7,6 +7,7 @@ mod generated;
 mod host;
 mod job;
 mod kernel;
+mod live;
 mod mounts;
 mod ssh;
 mod storage;
@@ -43,6 +44,7 @@ const SKELETON: &[&str] = &[
     "etc/systemd/system-preset/",
     "usr/lib/bootc/kargs.d/",
     "usr/lib/systemd/system/",
+    "usr/share/machinist/authorized_keys/",
     "var/",
 ];
 
@@ -79,9 +81,9 @@ impl Case<'_> {
         Filesystem::new(self.layers.iter().map(|layer| index(layer)).collect())
     }
 
-    fn write(&self) -> Result<ConfigLayer, String> {
+    fn inputs(&self) -> Inputs<'_> {
         let Self { config, spec, kernel_arguments, stage, .. } = self;
-        let inputs = Inputs {
+        Inputs {
             config,
             kernel_arguments,
             architecture: "amd64",
@@ -90,7 +92,11 @@ impl Case<'_> {
             stage: *stage,
             trust: self.trust.as_ref(),
             allowed_secrets: self.allowed_secrets.as_ref(),
-        };
+        }
+    }
+
+    fn write(&self) -> Result<ConfigLayer, String> {
+        let inputs = self.inputs();
         let (filesystem, mut supplied) = (self.filesystem(), self.supplied.clone());
         for _ in 0..5 {
             match write(&filesystem, &inputs, &supplied).map_err(|error| error.to_string())? {

@@ -156,6 +156,11 @@ impl<'a> Tree<'a> {
         self.changes.iter().filter_map(|(path, change)| Some((&**path, change.entry.as_ref()?)))
     }
 
+    /// The paths that the config has made or removed so far.
+    pub(super) fn changed(&self) -> impl Iterator<Item = &Path> {
+        self.changes.keys().map(PathBuf::as_path)
+    }
+
     pub(super) fn entry(&self, path: &Path) -> Option<&Entry> {
         self.changes.get(path)?.entry.as_ref()
     }
