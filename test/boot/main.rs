@@ -11,5 +11,6 @@ mod harness;
 mod host_data;
 mod layer;
 mod life_cycle;
+mod live;
 mod rollout;
 mod upgrade;

@@ -1,6 +1,6 @@
 //! The host's programs, which are run without a shell.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
@@ -25,9 +25,19 @@ pub(crate) struct Output {
 }
 
 impl Host {
-    /// Where this process finds the host's program of that name.
+    /// Where this process finds the host's program of that name or path.
     pub(crate) fn program(&self, name: &str) -> Option<PathBuf> {
-        PATH.split(':').map(|folder| self.path(folder).join(name)).find(|path| path.is_file())
+        let mut paths = PATH.split(':').map(|folder| self.path(Path::new(folder).join(name)));
+        paths.find(|path| path.is_file())
+    }
+
+    /// A command with the host's environment. Its process is killed when it is dropped.
+    pub(crate) fn command(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.path("/")).env_clear().kill_on_drop(true);
+        command.env("PATH", PATH).env("HOME", self.path("/root")).env("LC_ALL", "C");
+        command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        command
     }
 
     /// Runs a program that must succeed, and gives its standard output.
@@ -54,10 +64,8 @@ impl Host {
         timeout: Duration,
     ) -> anyhow::Result<Output> {
         let program = self.program(name).with_context(|| format!("the host has no {name}"))?;
-        let mut command = Command::new(program);
-        command.args(arguments).current_dir(self.path("/")).env_clear().kill_on_drop(true);
-        command.env("PATH", PATH).env("HOME", self.path("/root")).env("LC_ALL", "C");
-        command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        let mut command = self.command(&program);
+        command.args(arguments);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let run = async {
             let mut child = command.spawn()?;

@@ -6,6 +6,7 @@
 
 mod butane;
 mod image;
+mod live;
 mod objects;
 mod observer;
 mod registry;
@@ -28,10 +29,12 @@ pub const TARGETS: &[(&str, Check)] = &[
     ("containerfile", objects::containerfile),
     ("ignition", ignition),
     ("image-log", objects::image_log),
+    ("inventory", live::inventories),
     ("json-path", observer::json_path),
     ("kernel-arguments", objects::kernel_arguments),
     ("key", signatures::key),
     ("layer", image::layer),
+    ("live-layer", live::layer),
     ("manifest", registry::manifest),
     ("object", objects::object),
     ("observed-file", observer::observed_file),

@@ -2,6 +2,7 @@
 
 mod hosts;
 mod interruptions;
+mod live;
 mod timer;
 mod updates;
 

@@ -9,7 +9,8 @@ mod verifiers;
 use machinist_harness::{Api, Machinist, scratch_dir};
 use serde_json::{Value, json};
 
-use self::verifiers::{Key, run};
+pub(crate) use self::verifiers::Key;
+use self::verifiers::run;
 use crate::build::pool::POLICY;
 
 fn policy(spec: Value) -> Value {
@@ -27,7 +28,7 @@ async fn set_secret(api: &Api, entries: &[(&str, &str)]) {
 
 /// Runs `machinist build` on a policy and a MachineConfig whose message of the day is `motd`.
 /// Gives the image by digest, or else what the command said.
-async fn build(
+pub(crate) async fn build(
     base: &str,
     push: &str,
     motd: &str,

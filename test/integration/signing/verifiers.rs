@@ -37,14 +37,14 @@ pub(super) enum Cosign {
 }
 
 /// `cosign.key` and `cosign.pub`, in a folder of their own.
-pub(super) struct Key {
+pub(crate) struct Key {
     folder: TempDir,
     pub(super) password: &'static str,
 }
 
 impl Key {
     /// In PKCS#8 form. cosign can verify with it, but not sign.
-    pub(super) fn plain() -> Self {
+    pub(crate) fn plain() -> Self {
         let (folder, pair) =
             (scratch_dir(), KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).unwrap());
         std::fs::write(folder.path().join("cosign.key"), pair.serialize_pem()).unwrap();

@@ -128,3 +128,9 @@ fn explain(reason: &str, arguments: &[&str], log: &str, otherwise: &str) -> Fail
     let verb = arguments.first().unwrap_or(&"");
     Failure::new(if is_full { "DiskFull" } else { reason }, format!("bootc {verb}: {words}"))
 }
+
+/// A reference without its digest and tag.
+pub(crate) fn repository(reference: &str) -> &str {
+    let name = reference.split_once('@').map_or(reference, |(name, _)| name);
+    name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(name, |(name, _)| name)
+}

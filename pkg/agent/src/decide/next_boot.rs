@@ -8,7 +8,7 @@
 use machinist_api::node::HostImage;
 
 use super::Facts;
-use crate::bootc::{Deployment, Deployments};
+use crate::bootc::{Deployment, Deployments, repository};
 use crate::failure::Failure;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -83,6 +83,5 @@ fn by_digest(image: &HostImage) -> String {
     if image.reference.contains('@') {
         return image.reference.clone();
     }
-    let tagged = image.reference.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));
-    format!("{}@{}", tagged.map_or(&*image.reference, |(name, _)| name), image.digest)
+    format!("{}@{}", repository(&image.reference), image.digest)
 }

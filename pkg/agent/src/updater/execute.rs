@@ -71,9 +71,10 @@ impl Executor<'_> {
             Step::ArmTimer(after) => {
                 timer::arm(host, &attempt.id, target, *after).map_err(unwritable)?;
             }
-            Step::Apply => live::apply(host, deployments, target, &request.live).await?,
+            Step::Apply => {
+                live::apply(host, deployments, target, &request.live, request.is_rollback).await?;
+            }
             Step::Reboot => {
-                live::before_reboot(host, deployments).await?;
                 let refused = |error| Failure::new("RebootFailed", format!("{error:#}"));
                 systemd::reboot(host).await.map_err(refused)?;
                 return Ok(Outcome::RebootAccepted { uptime: facts.host.uptime });

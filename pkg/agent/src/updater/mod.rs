@@ -141,7 +141,7 @@ impl Updater<'_> {
         if step.changes_next_boot() || matches!(step, Step::Stage { .. }) {
             self.observer.forget();
         }
-        self.observer.needs_recovery |= *step == Step::Reboot;
+        self.observer.needs_recovery |= *step == Step::Apply;
         match (step, outcome) {
             (Step::Correct(correction), outcome) => {
                 if let Err(failure) = &outcome {
@@ -183,6 +183,7 @@ impl Updater<'_> {
         self.link.report(|status| {
             report::describe(status, facts, self.host);
             status.warnings.extend(self.observer.recovery_failure.clone());
+            status.warnings.extend(crate::live::warning(self.host));
             status.health = health;
         });
         has_health

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use machinist_api::node::Cause;
+use machinist_api::node::{Action, Cause};
 use tokio::time::Instant;
 
 use crate::bootc::{self, Deployments};
@@ -27,7 +27,7 @@ pub(super) struct Observer<'a> {
     retry_at: Option<Instant>,
     can_lock: Option<bool>,
     pub(super) needs_recovery: bool,
-    /// Why an interrupted live change could be neither finished nor undone.
+    /// Why an interrupted live change could not be undone.
     pub(super) recovery_failure: Option<Cause>,
 }
 
@@ -66,25 +66,32 @@ impl<'a> Observer<'a> {
             _ => self.ask_bootc().await,
         };
         let boot_id = host.boot_id()?;
-        // Recovery must not put back the files that were removed for a reboot that is under way.
-        let is_going_down = record
-            .running()
-            .is_some_and(|it| it.boot_id == boot_id && it.reboot_accepted_at.is_some());
-        if let (Ok(deployments), true) = (&deployments, self.needs_recovery && !is_going_down) {
-            self.needs_recovery = false;
-            self.recovery_failure = live::recover(host, deployments).await.err().map(|it| it.cause);
+        if let Ok(deployments) = &deployments {
+            self.settle_live_change(record, deployments).await;
         }
         let has_rebooted = record.running().is_some_and(|attempt| attempt.boot_id != boot_id);
         Ok(HostState {
             uptime: host.uptime()?,
             can_lock: self.can_lock == Some(true),
-            applied: deployments.as_ref().ok().and_then(|it| live::applied(host, it)),
+            applied: deployments.as_ref().ok().and_then(|_| live::applied(host)),
             timer: timer::read(host)?,
             has_failed_finalization: has_rebooted
                 && systemd::has_failed(host, "ostree-boot-complete.service").await,
             boot_id,
             deployments,
         })
+    }
+
+    /// Leaves all of a live change in effect, or none of it.
+    async fn settle_live_change(&mut self, record: &Record, deployments: &Deployments) {
+        if std::mem::take(&mut self.needs_recovery) {
+            self.recovery_failure = live::recover(self.host).await.err().map(|it| it.cause);
+        }
+        if record.running().is_none_or(|attempt| attempt.action != Action::ApplyLive)
+            && let Err(failure) = live::conclude(self.host, deployments).await
+        {
+            self.recovery_failure = Some(failure.cause);
+        }
     }
 
     async fn ask_bootc(&mut self) -> Result<Deployments, Cause> {

@@ -177,6 +177,7 @@ pub struct Request {
     pub action: Action,
     /// With Prepare and ApplyLive: the policy's `rollout.live`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 128))]
     pub live: Vec<LiveRule>,
     /// With Reboot: how long after its boot the node rolls itself back, unless this request has been
     /// replaced. If this is absent, the node does not.

@@ -23,5 +23,6 @@ pub fn estimate_inventory(content: &Content) -> Option<Inventory> {
         spec,
         stage: Stage::Incomplete,
         trust: None,
+        allowed_secrets: None,
     })
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use machinist_ignition::Selection;
 use sha2::{Digest, Sha256};
 
 use super::inventory::{Entry, Inventory, Kind};
@@ -26,7 +27,8 @@ pub fn estimate(inputs: &Inputs) -> Option<Inventory> {
     for (path, target) in LINKS.iter().chain(&LIKELY_LINKS) {
         tree.link(Path::new(path), Path::new(target)).ok()?;
     }
-    let offline = Inputs { config: &config, stage: Stage::Incomplete, ..*inputs };
+    let allowed_secrets = Some(&Selection::ALL);
+    let offline = Inputs { config: &config, stage: Stage::Incomplete, allowed_secrets, ..*inputs };
     apply(&mut tree, &offline, &supplied).ok()?;
     let Body::File(json) = &tree.entry(Path::new(Inventory::PATH))?.body else { return None };
     let mut inventory = Inventory::parse(&json.to_vec().ok()?)?;
@@ -53,6 +55,11 @@ pub fn estimate(inputs: &Inputs) -> Option<Inventory> {
         });
         entry.declared = hash;
     }
+    // Such a file is a new version of the base's, with whatever attributes that has.
+    let files = inputs.config.storage.files.iter();
+    let amended =
+        files.filter(|file| file.contents.source.is_none() && file.overwrite != Some(true));
+    unknown.extend(amended.filter(|it| it.path.starts_with("/etc/")).map(|it| it.path.clone()));
     let includes = serde_json::json!(inputs.config.ignition.config).to_string();
     Some(Inventory { unknown: Some(unknown), includes, ..inventory })
 }

@@ -50,6 +50,9 @@ pub struct Entry {
     pub sha256: String,
     /// Whether it is only the parent of other entries.
     pub is_implied: bool,
+    /// Whether it has extended attributes, which it takes over from the foundation's file.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_attributes: bool,
     /// What the foundation has at the path.
     pub below: Kind,
     /// In an estimate: a hash of what the config says about the path.

@@ -7,7 +7,7 @@ use machinist_ignition::Selection;
 
 use super::inventory::{Inventory, Kind, changed};
 use super::units::{self, UnitAction};
-use super::{MAX_BYTES, MAX_PATHS, steps};
+use super::{MAX_BYTES, MAX_PATHS, Source, steps};
 use crate::ssh::{DROP_IN, SSHD_CONFIG};
 use crate::{stored, without_controls};
 
@@ -62,6 +62,8 @@ pub enum Reboot {
     BackToFoundation(String),
     #[error("{} replaces a directory or becomes one, or a directory of the foundation goes", without_controls(.0))]
     Directory(String),
+    #[error("{} has extended attributes", without_controls(.0))]
+    Attributes(String),
     #[error("the name {} cannot be recorded", without_controls(.0))]
     Name(String),
     #[error("over {MAX_PATHS} paths or {} MiB would change", MAX_BYTES >> 20)]
@@ -200,7 +202,11 @@ fn check_path(
     {
         return Err(Reboot::Directory(path.into()));
     }
-    steps::source(booted, new, path).map(drop).ok_or_else(|| Reboot::BackToFoundation(path.into()))
+    match steps::source(booted, new, path) {
+        None => Err(Reboot::BackToFoundation(path.into())),
+        Some(Source::Entry(entry)) if entry.has_attributes => Err(Reboot::Attributes(path.into())),
+        Some(_) => Ok(()),
+    }
 }
 
 /// The actions of the rules that cover any of `paths`. Each path must have a rule.

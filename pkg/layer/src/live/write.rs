@@ -96,8 +96,20 @@ fn entry(tree: &Tree, path: &Path) -> Option<Entry> {
         }
     };
     let (size, sha256) = contents.map(|it| (it.size(), it.sha256())).unwrap_or_default();
+    let has_attributes = !own.attributes.is_empty();
     let Metadata { mode, uid, gid } = own.metadata;
-    Some(Entry { kind, mode, uid, gid, size, sha256, is_implied, below, ..Entry::default() })
+    Some(Entry {
+        kind,
+        mode,
+        uid,
+        gid,
+        size,
+        sha256,
+        is_implied,
+        has_attributes,
+        below,
+        ..Entry::default()
+    })
 }
 
 fn delivered(tree: &Tree, listed: &ConfiguredPaths) -> StepResult<BTreeMap<String, Delivered>> {

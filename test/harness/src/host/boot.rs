@@ -104,6 +104,9 @@ impl StandInHost {
         lock.lock().unwrap();
         self.set_or_remove("stop", None);
 
+        if is_clean {
+            self.run_live_step("close");
+        }
         let staged = self.staged().filter(|staged| is_clean && !staged.is_locked);
         let queued = self.get("queued").and(self.rollback());
         let mut boots = self.boots.lock();
@@ -148,6 +151,16 @@ impl StandInHost {
             boots.failing_units.iter().filter(|(image, _)| booted.reference.ends_with(image));
         self.set_failed_units(&Vec::from_iter(failing.map(|(_, unit)| unit.as_str())));
         self.set_systemd("running", "");
+        self.run_live_step("undo");
+        self.run_live_step("open");
+    }
+
+    /// What the image's units for live changes run, if it has them.
+    fn run_live_step(&self, action: &str) {
+        let script = self.path("/usr/libexec/machinist/live");
+        if script.exists() {
+            crate::output(Command::new("sh").arg(script).arg(action).arg(&self.root));
+        }
     }
 
     /// The lists that the config layer writes are JSON too.

@@ -114,6 +114,15 @@ impl StandInHost {
         fs::set_permissions(self.path(path), fs::Permissions::from_mode(0o755)).unwrap();
     }
 
+    /// Lets the host take live changes from images that [`add_image`](Self::add_image) has made
+    /// known. skopeo reaches any registry without TLS, and every unit that a rule names runs.
+    pub fn install_skopeo(&self) {
+        symlink(crate::tool("skopeo"), self.path("/stand-in/skopeo")).unwrap();
+        self.set("policy.json", r#"{"default": [{"type": "insecureAcceptAnything"}]}"#);
+        self.set("registries.conf", "");
+        self.install("/usr/bin/skopeo", include_str!("skopeo"));
+    }
+
     /// The command that runs an agent on this host. Give it to [`Process::spawn`](crate::Process).
     pub fn agent(&self, binary: impl AsRef<Path>, node: &str, kubeconfig: &Path) -> Command {
         let mut command = Machinist::command(binary);
