@@ -1,6 +1,7 @@
 //! Recognises private keys and logins in a file's text.
 //!
 //! Only a literal value counts, so a script that searches for a key or reads `$PASSWORD` holds none.
+//! A build refuses what is found here, so a guess does not count either.
 
 use std::fmt;
 
@@ -84,10 +85,13 @@ fn has_private_key(text: &str) -> bool {
             && body.trim_start_matches(['#', ' ', '\t']).starts_with(is_base64)
     };
     let lines = || text.lines().filter(|line| !line.trim().is_empty());
-    let is_long = |value: &str| value.len() >= 40 && value.chars().all(is_base64);
+    let is_path = |value: &str| value.starts_with('/') && !value.ends_with('=');
+    let is_long =
+        |value: &str| value.len() >= 40 && value.chars().all(is_base64) && !is_path(value);
+    let is_age_key = |rest: &str| rest.bytes().take_while(u8::is_ascii_alphanumeric).count() >= 40;
     lines().zip(lines().skip(1).chain([""])).any(|(line, next)| is_armoured(line, next))
-        || text.contains("AGE-SECRET-KEY-1")
-        || text.contains("PuTTY-User-Key-File-")
+        || text.split("AGE-SECRET-KEY-1").skip(1).any(is_age_key)
+        || (text.contains("PuTTY-User-Key-File-") && text.contains("\nPrivate-Lines:"))
         || ["client-key-data", "tls.key", "PrivateKey", "private-key"]
             .into_iter()
             .any(|key| values(text, key).any(is_long))
@@ -106,8 +110,10 @@ fn has_login_in_json(json: &Value) -> bool {
 }
 
 fn has_login(text: &str) -> bool {
-    let decodes_to_pair =
-        |value: &str| BASE64_STANDARD.decode(value).is_ok_and(|bytes| bytes.contains(&b':'));
+    let decodes_to_pair = |value: &str| {
+        let text = BASE64_STANDARD.decode(value).ok().and_then(|it| String::from_utf8(it).ok());
+        text.is_some_and(|text| text.contains(':'))
+    };
     let has = |key| values(text, key).next().is_some();
     // The files of Podman, Docker, containerd and k3s.
     let is_auth_file = text.contains("\"auths\"") || text.contains("auths:");
@@ -138,7 +144,8 @@ fn has_login_in_words(text: &str) -> bool {
         words().zip(words().skip(1)).enumerate().any(|(position, (word, next))| {
             let introduces_secret = match word {
                 "password" => is_netrc && (position == 0 || names_user),
-                "-p" | "--password" => is_command,
+                // The line may go on with `mkdir -p /a`.
+                "-p" | "--password" => is_command && !next.starts_with('/'),
                 "echo" => is_piped,
                 "--creds" | "--src-creds" | "--dest-creds" => next.contains(':'),
                 "Basic" | "Bearer" => is_header,
@@ -196,6 +203,8 @@ mod tests {
             (serde_json::json!({"private_key": pem("RSA PRIVATE KEY")}).to_string(), PrivateKey),
             (format!("users:\n- user:\n    client-key-data: {key}\n"), PrivateKey),
             (format!("[Interface]\nPrivateKey = {key}\n"), PrivateKey),
+            (format!("AGE-SECRET-KEY-1{}\n", "Q".repeat(58)), PrivateKey),
+            (format!("PuTTY-User-Key-File-3: ssh-rsa\nPrivate-Lines: 1\n{key}"), PrivateKey),
             (r#"{"auths": {"r.example": {"auth": "x"}}}"#.into(), Login),
             (r#"{"auths":{"r.example":{"username":"a","password":"b"}}}"#.into(), Login),
             (r#"{"auths": {"r.example": {"identitytoken": "b"}}}"#.into(), Login),
@@ -223,6 +232,10 @@ mod tests {
             &pem("PUBLIC KEY"),
             "grep -q -- '-----BEGIN PRIVATE KEY-----' key.pem\nexit 0\n",
             "private-key=/etc/pki/key.pem\n",
+            "private-key=/etc/NetworkManager/certificates/office/key\n",
+            "grep -e AGE-SECRET-KEY-1 -e PuTTY-User-Key-File- keys\n",
+            "podman login --get-login r.example && mkdir -p /a\n",
+            "auth: Ov//\n",
             r#"{"auths": {}}"#,
             r#"{"auths": {"r.example": {"auth": ""}}, "credsStore": "pass"}"#,
             r#"{"auths": {"r.example": {"auth": "$AUTH"}}}"#,
