@@ -6,7 +6,7 @@ image:
   # Wins over the tag.
   digest: ""
   pullPolicy: IfNotPresent
-# As [{name: my-secret}]. The webhook's pods and build Jobs use them too.
+# As [{name: my-secret}]. The webhook's pods, build Jobs and the agents use them too.
 imagePullSecrets: []
 
 fullnameOverride: ""
@@ -16,7 +16,7 @@ crds:
   # Switch these two off where OpenShift supplies them. Each also needs one of its controllers.
   machineConfiguration: true
   resourceOverride: true
-  # MachineOSPolicy and ConfigObserver, which OpenShift does not supply. Each also needs its controller.
+  # The kinds of machinist.dev, which OpenShift does not supply. Each also needs its controller.
   machinist: true
   # Image, Build and Network of config.openshift.io. Much software takes that group as proof of
   # OpenShift.
@@ -50,6 +50,23 @@ build:
   reuseImageForFileChanges: false
   # Grants what OpenShift needs: pruning in its internal registry, and an SCC for Jobs.
   openshift: false
+
+# Updates and reboots the nodes of each pool whose MachineOSPolicy has spec.rollout.
+rollout:
+  enabled: false
+  # Lets the agent use OpenShift's privileged SCC.
+  openshift: false
+  # A privileged pod on each of those nodes.
+  agent:
+    # How many are replaced at one time by an upgrade of the chart.
+    maxUnavailable: 10%
+    priorityClassName: system-node-critical
+    # The programs that it runs count too, so set no memory limit under 256Mi.
+    resources:
+      requests:
+        cpu: 5m
+        memory: 32Mi
+    extraEnv: []
 
 # A CronJob that runs `machinist prune`, the only thing that deletes finished images.
 prune:
@@ -91,7 +108,7 @@ configObserver:
     # Also write this cluster's OpenShiftControllerManager from that cluster's objects.
     resourceSink: false
 
-# For registries, remote sources and build Jobs.
+# For registries, remote sources, build Jobs and the agents.
 proxy:
   httpProxy: ""
   httpsProxy: ""

@@ -43,7 +43,7 @@ enum Command {
     #[command(after_help = "Example:\n  machinist webhook --namespace machinist")]
     Webhook(Box<webhook::Args>),
 
-    /// Remove what the resource-override operator installed, before an uninstall
+    /// Stop the manager, remove its webhook and give its nodes back, before an uninstall
     #[command(after_help = "Example:\n  machinist cleanup --namespace machinist")]
     Cleanup(Box<cleanup::Args>),
 

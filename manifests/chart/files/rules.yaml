@@ -142,3 +142,80 @@ groups:
         annotations:
           summary: The webhook's certificate expires within 14 days. After that, opted-in namespaces cannot create pods.
           description: The condition InstallReadinessFailure of the ClusterResourceOverride says why it was not replaced.
+
+  - name: machinist-rollout
+    rules:
+      - alert: MachinistRolloutHalted
+        expr: |
+          max by (namespace, pool) (machinist_rollout_halted{namespace='machinist', service='machinist-metrics'}) == 1
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: An image failed on a node of the pool {{ $labels.pool }}, so its rollout has halted.
+          description: The pool's condition Stalled has the cause. machinist status --nodes shows which nodes are back on the last good image.
+
+      - alert: MachinistNodeUpdateFailed
+        expr: |
+          max by (namespace, pool) (machinist_rollout_nodes{namespace='machinist', service='machinist-metrics', state='degraded'}) > 0
+          unless on (pool) machinist_rollout_halted{namespace='machinist', service='machinist-metrics'} == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} nodes of the pool {{ $labels.pool }} cannot be updated."
+          description: kubectl get machineosnodes has the cause for each.
+
+      - alert: MachinistDrainBlocked
+        expr: |
+          max by (namespace, pool) (machinist_rollout_blocked_drains{namespace='machinist', service='machinist-metrics'}) > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: A pod keeps a node of the pool {{ $labels.pool }} from being drained.
+          description: kubectl get machineosnodes names the pod and its PodDisruptionBudget.
+
+      # This catches every wait that has no alert of its own, such as one for an agent.
+      - alert: MachinistRolloutStuck
+        expr: |
+          max by (namespace, pool) (machinist_rollout_nodes{namespace='machinist', service='machinist-metrics', state=~'pending|updating'}) > 0
+          unless on (pool) machinist_rollout_waiting{namespace='machinist', service='machinist-metrics'} == 1
+          unless on (pool) machinist_rollout_halted{namespace='machinist', service='machinist-metrics'} == 1
+          unless on (pool) increase(machinist_rollout_node_updates_total{namespace='machinist', service='machinist-metrics', result='updated'}[10m]) > 0
+        for: 3h
+        labels:
+          severity: warning
+        annotations:
+          summary: No node of the pool {{ $labels.pool }} has finished its update for 3 hours.
+          description: kubectl get machineosnodes shows what each node waits for.
+
+      - alert: MachinistNodesLeftAlone
+        expr: |
+          max by (namespace, pool) (machinist_rollout_nodes{namespace='machinist', service='machinist-metrics', state='left_alone'}) > 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: The pool {{ $labels.pool }} selects {{ $value }} nodes that machinist does not update.
+          description: The pool's condition NodesLeftAlone says why.
+
+      - alert: MachinistNodesDrifted
+        expr: |
+          max by (namespace, pool) (machinist_rollout_drifted_nodes{namespace='machinist', service='machinist-metrics'}) > 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: On {{ $value }} nodes of the pool {{ $labels.pool }}, a configured file or unit differs from the image.
+          description: machinist status --nodes lists the differences.
+
+      - alert: MachinistNodeSecretsNotWritten
+        expr: |
+          max by (namespace, pool) (machinist_rollout_secret_problem_nodes{namespace='machinist', service='machinist-metrics'}) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: On {{ $value }} nodes of the pool {{ $labels.pool }}, a Secret's file is missing or out of date.
+          description: machinist status --nodes names the Secret and the cause.

@@ -48,11 +48,17 @@ labels:
 {{- end }}
 {{- end }}
 
-{{/* What all of the chart's pods share. */}}
+{{/* What the chart's pods share, but for the agent's. */}}
 {{- define "machinist.podSettings" -}}
 enableServiceLinks: false
-{{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "priorityClassName" }}
-{{- with get $.Values $field }}
+{{- $settings := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "priorityClassName" }}
+{{- if include "machinist.rollout" . }}
+{{- /* Only the manager and the cleanup hook uncordon a node, and it may be the only one that can run them. */}}
+{{- $cordon := dict "key" "node.kubernetes.io/unschedulable" "operator" "Exists" "effect" "NoSchedule" }}
+{{- $_ := set $settings "tolerations" (append (.Values.tolerations | default list) $cordon) }}
+{{- end }}
+{{- range $field, $value := $settings }}
+{{- with $value }}
 {{ dict $field . | toYaml }}
 {{- end }}
 {{- end }}
@@ -81,7 +87,7 @@ securityContext:
   {{- toYaml .Values.securityContext | nindent 2 }}
 {{- end }}
 
-{{/* The proxy and extraEnv, for a container that reaches registries. Takes the root and more variables. */}}
+{{/* For a container that reaches registries. Takes the root, and the variables before and after the proxy's. */}}
 {{- define "machinist.environment" -}}
 {{- $values := (index . 0).Values }}
 {{- $env := index . 1 }}
@@ -92,7 +98,7 @@ securityContext:
 {{- end }}
 {{- end -}}
 env:
-  {{- concat $env ($values.extraEnv | default list) | default list | toYaml | nindent 2 }}
+  {{- concat $env (index . 2 | default list) | default list | toYaml | nindent 2 }}
 {{- with $values.proxy.secretName }}
 envFrom:
   - secretRef:

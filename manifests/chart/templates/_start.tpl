@@ -6,7 +6,18 @@
 {{- $names = append $names (kebabcase .) }}
 {{- end }}
 {{- end }}
+{{- if include "machinist.rollout" . }}
+{{- if not (and .Values.render.enabled .Values.build.enabled) }}
+{{- fail "rollout.enabled needs render.enabled and build.enabled." }}
+{{- end }}
+{{- $names = append $names "rollout" }}
+{{- end }}
 {{- join "," $names | required "Every controller is switched off: enable render, build, resourceOverride or configObserver." }}
+{{- end }}
+
+{{/* Not empty if the release updates nodes. An upgrade with --reuse-values leaves `rollout` unset. */}}
+{{- define "machinist.rollout" -}}
+{{- if (.Values.rollout).enabled }}true{{ end }}
 {{- end }}
 
 {{/* Not empty if the webhook's pods use the host network. */}}

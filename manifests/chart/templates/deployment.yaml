@@ -71,7 +71,7 @@ spec:
             - {{ quote . }}
             {{- end }}
           {{- $operand := dict "name" "OPERAND_IMAGE" "value" (include "machinist.image" .) }}
-          {{- include "machinist.environment" (list . (list $operand)) | nindent 10 }}
+          {{- include "machinist.environment" (list . (list $operand) .Values.extraEnv) | nindent 10 }}
           ports:
             - name: metrics
               containerPort: 8797

@@ -52,6 +52,6 @@ spec:
                 {{- range .Values.prune.extraArgs }}
                 - {{ quote . }}
                 {{- end }}
-              {{- include "machinist.environment" (list . list) | nindent 14 }}
+              {{- include "machinist.environment" (list . list .Values.extraEnv) | nindent 14 }}
           {{- include "machinist.mounts" (list . $volumes) | replace "\n" "\n    " }}
 {{- end }}

@@ -1,7 +1,7 @@
 //! Overrides new pods' requests and limits: an admission webhook, and the operator that installs it.
 //!
-//! [`register`] belongs in the manager, and [`add_webhook`] in the operand. [`cleanup`] removes
-//! what the operator installed.
+//! [`register`] belongs in the manager, and [`add_webhook`] in the operand. [`remove_webhook`]
+//! removes what the operator installed.
 
 #![warn(missing_docs)]
 
@@ -16,7 +16,7 @@ mod webhook;
 
 use machinist_runtime::{Manager, Server};
 
-pub use self::operator::{Cleanup, cleanup};
+pub use self::operator::{remove_webhook, stop_manager};
 pub use self::options::{InProcess, Operand, OperandKind, Options, PodNetwork, Pods, WEBHOOK_PORT};
 pub use self::webhook::add_webhook;
 

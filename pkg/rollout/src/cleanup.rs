@@ -23,6 +23,7 @@ use tokio::time::{Instant, sleep};
 use crate::controller::{LEDGER, writes};
 use crate::fleet::Entry;
 use crate::marks::is_marked;
+use crate::member::holds_slot;
 use crate::objects::Node;
 use crate::step;
 
@@ -30,7 +31,8 @@ const NODES_AT_ONCE: usize = 16;
 const PAUSE: Duration = Duration::from_millis(500);
 
 /// Removes every MachineOSNode, and all that the rollout controller wrote on Nodes and in pools'
-/// statuses. Agents get `timeout` to confirm that they will not reboot. It can be run again.
+/// statuses. Agents get `timeout` to confirm that they will not reboot. It fails if a node is then
+/// still in its reboot, since only that node's agent can stop its rollback timer. It can be run again.
 pub async fn cleanup(context: &ControllerContext, timeout: Duration) -> anyhow::Result<()> {
     let client = context.clients().unfenced_client("cleanup");
     let writer = Writer::new(client.clone(), "machinist-rollout");
@@ -42,11 +44,16 @@ pub async fn cleanup(context: &ControllerContext, timeout: Duration) -> anyhow::
             break;
         }
         let releases = Vec::from_iter(entries.values().map(|it| release(&writer, it, is_patient)));
-        let outcomes: Vec<_> =
-            stream::iter(releases).buffer_unordered(NODES_AT_ONCE).collect().await;
-        for (name, error) in outcomes.into_iter().filter_map(Result::err) {
-            if !error.is_conflict() && !error.is_not_found() {
-                return Err(error).context(format!("cannot release Node {name}"));
+        let outcomes: Vec<_> = stream::iter(releases).buffered(NODES_AT_ONCE).collect().await;
+        for (name, outcome) in entries.keys().zip(outcomes) {
+            match outcome {
+                Ok(is_awaited) => anyhow::ensure!(
+                    is_patient || !is_awaited,
+                    "Node {name} may be rebooting, and needs its agent when it comes back: try \
+                     again then, or after the policy's rebootTimeout"
+                ),
+                Err(error) if error.is_conflict() || error.is_not_found() => {}
+                Err(error) => return Err(error).context(format!("cannot release Node {name}")),
             }
         }
         let remaining = Vec::from_iter(entries.into_keys().take(5)).join(", ");
@@ -86,31 +93,24 @@ async fn marked_nodes(client: &Client) -> kube::Result<BTreeMap<String, Entry>> 
     Ok(entries)
 }
 
-async fn release(
-    writer: &Writer,
-    entry: &Entry,
-    is_patient: bool,
-) -> Result<(), (String, kube::Error)> {
-    let release = async {
-        let situation = entry.situation(Default::default(), Timestamp::now());
-        if let Some(situation) = situation.filter(|_| is_patient)
-            && let next @ step::Next { has_left: false, .. } = step::next(situation)
-        {
-            if next.spec != situation.object.spec {
-                writes::store_spec(writer, situation.object, &next.spec).await?;
-            }
-            return Ok(());
+/// Says whether the node's agent has yet to answer.
+async fn release(writer: &Writer, entry: &Entry, is_patient: bool) -> kube::Result<bool> {
+    if let Some(situation) = entry.situation(Default::default(), Timestamp::now())
+        && let next @ step::Next { has_left: false, .. } = step::next(situation)
+        && (is_patient || holds_slot(&next.spec))
+    {
+        if next.spec != situation.object.spec {
+            writes::store_spec(writer, situation.object, &next.spec).await?;
         }
-        if let Some(object) = &entry.object {
-            writes::delete(writer, object).await?;
-        }
-        if let Some(node) = &entry.node {
-            writes::mark(writer, node, None).await?;
-        }
-        Ok(())
-    };
-    let name = entry.node.as_ref().map(|node| node.name_any()).unwrap_or_default();
-    release.await.map_err(|error| (name, error))
+        return Ok(true);
+    }
+    if let Some(object) = &entry.object {
+        writes::delete(writer, object).await?;
+    }
+    if let Some(node) = &entry.node {
+        writes::mark(writer, node, None).await?;
+    }
+    Ok(false)
 }
 
 /// The bad images stay on record, in case machinist is installed again.

@@ -22,6 +22,14 @@ build:
   tolerations: [{key: builder, operator: Exists}]
   reuseImageForFileChanges: true
   openshift: true
+rollout:
+  enabled: true
+  openshift: true
+  agent:
+    maxUnavailable: 3
+    priorityClassName: ""
+    resources: {limits: {memory: 1Gi}}
+    extraEnv: [{name: KUBERNETES_SERVICE_HOST, value: api.example.com}]
 prune: {enabled: true, schedule: "*/5 * * * *", keep: 0, olderThan: 1d12h, extraArgs: [--pool=worker]}
 resourceOverride: {operandKind: daemonset, port: 9443, hostNetwork: true}
 configObserver:

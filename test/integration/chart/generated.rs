@@ -21,7 +21,8 @@ fn the_chart_has_the_version_of_the_program() {
 
 #[test]
 fn the_crds_are_those_of_the_code_and_outlive_the_release() {
-    let release = Release::new("machinist", &json!({"crds": {"config": true}})).without_hooks();
+    let values = json!({"crds": {"config": true}, "rollout": {"enabled": true}});
+    let release = Release::new("machinist", &values).without_hooks();
     let expected = machinist_harness::Crds::Ours.load();
     let crds = release.all("CustomResourceDefinition");
     assert_eq!(crds.len(), expected.len());
@@ -57,6 +58,7 @@ fn crds_come_with_their_controllers_unless_left_out() {
             vec![config, machines, ours],
         ),
         (only("build"), vec![machines, ours]),
+        (only("rollout"), vec![machines, ours]),
         (only("configObserver"), vec![ours]),
     ] {
         let release = Release::new("machinist", &values);

@@ -1,5 +1,6 @@
 //! The Helm chart, as far as it can be judged without a node.
 
+mod agent;
 mod generated;
 mod monitoring;
 mod prune;
@@ -19,9 +20,10 @@ use crate::manual;
 const BIN: &str = env!("CARGO_BIN_EXE_machinist");
 
 /// Each controller's key in the values, and its name.
-const CONTROLLERS: [(&str, &str); 4] = [
+const CONTROLLERS: [(&str, &str); 5] = [
     ("render", "render"),
     ("build", "build"),
+    ("rollout", "rollout"),
     ("resourceOverride", "resource-override"),
     ("configObserver", "config-observer"),
 ];
@@ -42,9 +44,16 @@ fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_else(|| panic!("{value} is not a string"))
 }
 
-/// Values that switch off every controller but one.
+/// The keys and names of a controller and of those that it needs.
+fn with_needed(key: &str) -> impl Iterator<Item = (&str, &str)> {
+    let is_needed = move |other| key == "rollout" && ["render", "build"].contains(&other);
+    CONTROLLERS.into_iter().filter(move |(other, _)| *other == key || is_needed(*other))
+}
+
+/// Values that switch off every controller but one, and those that it needs.
 fn only(key: &str) -> Value {
-    CONTROLLERS.iter().map(|(other, _)| (*other, json!({"enabled": *other == key}))).collect()
+    let is_on = |other| with_needed(key).any(|(needed, _)| needed == other);
+    CONTROLLERS.iter().map(|(other, _)| (*other, json!({"enabled": is_on(*other)}))).collect()
 }
 
 /// Values that switch on all that is optional.

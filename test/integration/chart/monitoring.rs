@@ -2,16 +2,21 @@
 
 use super::*;
 
+fn case_files() -> [PathBuf; 2] {
+    ["alerts.yaml", "rollout-alerts.yaml"]
+        .map(|it| repository_root().join("test/data/chart").join(it))
+}
+
 #[test]
 fn alerts_fire_when_they_should_and_only_then() {
-    let cases = repository_root().join("test/data/chart/alerts.yaml");
-    output(Command::new(tool("promtool")).args(["test", "rules"]).arg(cases));
+    output(Command::new(tool("promtool")).args(["test", "rules"]).args(case_files()));
 }
 
 #[test]
 fn each_alert_has_a_case_in_which_it_fires_and_a_runbook_entry() {
-    let cases = read_yaml(repository_root().join("test/data/chart/alerts.yaml"));
-    let checks = items(&cases["tests"]).iter().flat_map(|case| items(&case["promql_expr_test"]));
+    let cases = case_files().map(read_yaml);
+    let cases = cases.iter().flat_map(|file| items(&file["tests"]));
+    let checks = cases.flat_map(|case| items(&case["promql_expr_test"]));
     let fired: String = checks.map(|check| check["exp_samples"].to_string()).collect();
     let runbook = manual::section("reference/metrics.md", "## Alerts");
     let entries: Vec<_> = runbook.lines().filter_map(|line| line.strip_prefix("### ")).collect();

@@ -41,15 +41,17 @@ pub(super) fn rights_of(release: &Release, account: &str) -> BTreeSet<String> {
     rights(&release.0.iter().filter(is_bound).cloned().collect::<Vec<_>>())
 }
 
+/// The rights in a file of manifests/rbac.
+pub(super) fn listed(name: &str) -> BTreeSet<String> {
+    let file = repository_root().join(format!("manifests/rbac/{name}.yaml"));
+    rights(&parse_yaml(&fs::read_to_string(file).unwrap()))
+}
+
 #[test]
 fn each_controller_brings_the_rights_of_its_file_and_no_others() {
-    let listed = |name: &str| {
-        let file = repository_root().join(format!("manifests/rbac/{name}.yaml"));
-        rights(&parse_yaml(&fs::read_to_string(file).unwrap()))
-    };
     let common = listed("manager");
     for (key, name) in CONTROLLERS {
-        let mut expected = listed(name);
+        let mut expected: BTreeSet<_> = with_needed(key).flat_map(|(_, it)| listed(it)).collect();
         // The common right to record events everywhere covers these.
         expected.retain(|right| !right.contains("events.k8s.io"));
         expected.extend(common.clone());
@@ -139,7 +141,8 @@ async fn each_controller_runs_alone_and_passes_helm_test_on_its_own_rights() {
         .await;
 
         let mut args = release.manager_args().split_off(1);
-        assert!(args.contains(&&*format!("--controllers={name}")), "{args:?}");
+        let names: Vec<_> = with_needed(key).map(|(_, name)| name).collect();
+        assert!(args.contains(&&*format!("--controllers={}", names.join(","))), "{args:?}");
         args.retain(|arg| !arg.contains("-listen-address="));
         let launcher = Machinist::launcher(BIN, &cluster).kubeconfig(&account);
         let _machinist = launcher.args(&args).start().await;

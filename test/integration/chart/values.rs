@@ -32,6 +32,13 @@ fn a_mistake_is_refused_by_name() {
         (json!({"prune": {"keep": -1}}), "/prune/keep"),
         (json!({"prune": {"schedule": "daily"}}), "/prune/schedule"),
         (json!({"prune": {"enabled": true}, "build": {"enabled": false}}), "needs build.enabled"),
+        (json!({"rollout": {"enable": true}}), "enable"),
+        (json!({"rollout": {"agent": {"maxUnavailable": 0}}}), "/rollout/agent/maxUnavailable"),
+        (json!({"rollout": {"agent": {"maxUnavailable": "5"}}}), "/rollout/agent/maxUnavailable"),
+        (
+            json!({"rollout": {"enabled": true}, "build": {"enabled": false}}),
+            "needs render.enabled",
+        ),
         (only("none"), "Every controller is switched off"),
     ] {
         let result =
@@ -101,7 +108,7 @@ fn new_registry_authorities_or_mirrors_roll_the_pods() {
 }
 
 #[tokio::test]
-async fn the_server_takes_every_object_and_each_pod_is_restricted() {
+async fn the_server_takes_every_object_and_each_pod_but_the_agents_is_restricted() {
     let cluster = Cluster::lease().await;
     cluster.create_namespace("openshift-image-registry").await;
     // Digits alone must stay a string, and the longest name must leave room for suffixes.
@@ -125,7 +132,9 @@ async fn the_server_takes_every_object_and_each_pod_is_restricted() {
             created.unwrap_or_else(|error| panic!("{error}: {object:#}"));
 
             let workload = object.pointer("/spec/jobTemplate").unwrap_or(&object);
-            if let Some(spec) = workload.pointer("/spec/template/spec") {
+            if let Some(spec) = workload.pointer("/spec/template/spec")
+                && kind != "DaemonSet"
+            {
                 let metadata = json!({"name": "sample"});
                 let pod =
                     json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});

@@ -1,5 +1,6 @@
 //! The rollout controller, through the real binary and API server, with simulated agents.
 
+mod cleanup;
 mod drains;
 mod failures;
 mod leaving;

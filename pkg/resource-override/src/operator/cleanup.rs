@@ -24,24 +24,27 @@ use crate::watched::ClusterPolicy;
 const PAUSE: Duration = Duration::from_millis(250);
 const TRIES: u32 = 8;
 
-/// What [`cleanup`] stops first.
-#[derive(Clone, Debug)]
-pub struct Cleanup {
-    /// The manager's Deployment, which need not exist.
-    pub manager: String,
-    /// How long to wait for its pods to end, and then for the webhook's.
-    pub timeout: Duration,
+/// Scales the manager's Deployment to zero, and waits for its pods to end. Says whether that
+/// Deployment exists.
+pub async fn stop_manager(
+    context: &ControllerContext,
+    name: &str,
+    timeout: Duration,
+) -> Result<bool> {
+    let (client, namespace) = (context.clients().unfenced_client("cleanup"), context.namespace());
+    retried(|| scale_to_zero(&client, namespace, name, timeout))
+        .await
+        .with_context(|| format!("cannot stop the Deployment {namespace}/{name}"))
 }
 
-/// Stops the manager, which would undo the rest, then removes the webhook configuration and
-/// everything else that the operator installed. It can be repeated.
-pub async fn cleanup(context: &ControllerContext, options: &Cleanup) -> Result<()> {
+/// Removes the webhook configuration and everything else that the operator installed. It can be
+/// repeated. Call [`stop_manager`] first, since a running manager would undo this.
+pub async fn remove_webhook(
+    context: &ControllerContext,
+    had_manager: bool,
+    timeout: Duration,
+) -> Result<()> {
     let (client, namespace) = (context.clients().unfenced_client("cleanup"), context.namespace());
-    let name = &options.manager;
-    let stop = || stop_manager(&client, namespace, name, options.timeout);
-    let had_manager = retried(stop)
-        .await
-        .with_context(|| format!("cannot stop the Deployment {namespace}/{name}"))?;
     let objects = retried(|| Objects::live(namespace, &client)).await?;
     if objects.get(REGISTRATION).is_some_and(|it| !manifests::is_ours(it, namespace)) {
         let cause = format!("{REGISTRATION} was not installed by a machinist in {namespace}");
@@ -50,7 +53,7 @@ pub async fn cleanup(context: &ControllerContext, options: &Cleanup) -> Result<(
         tracing::warn!(cause, "removing nothing");
         return Ok(());
     }
-    retried(|| uninstall(&client, namespace, options.timeout)).await
+    retried(|| uninstall(&client, namespace, timeout)).await
 }
 
 async fn retried<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
@@ -68,8 +71,7 @@ async fn retried<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> R
     attempt().await
 }
 
-/// Says whether the manager's Deployment exists.
-async fn stop_manager(
+async fn scale_to_zero(
     client: &Client,
     namespace: &str,
     name: &str,

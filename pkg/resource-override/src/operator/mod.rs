@@ -28,7 +28,7 @@ use serde_json::json;
 use tokio::sync::Mutex;
 
 use self::chain::{OperatorState, Reconcile};
-pub use self::cleanup::{Cleanup, cleanup};
+pub use self::cleanup::{remove_webhook, stop_manager};
 use self::manifests::Enforcement;
 use self::objects::{Objects, is_race};
 use self::parts::{CERTIFICATE, POLICY, Part, REGISTRATION};
