@@ -22,7 +22,7 @@ CONTROL_PLANE := etcd kube-apiserver kube-controller-manager kubectl
 TEST_TOOLS := $(CONTROL_PLANE) cosign2 cosign3 crane docker-registry helm promtool skopeo umoci systemctl systemd-sysusers
 # The oldest release that the chart's kubeVersion admits, and tests that use every CRD and controller.
 OLDEST_KUBERNETES := 1.30.3
-OLDEST_SAMPLE := each_controller_runs_alone guides::
+OLDEST_SAMPLE := each_controller_runs_alone an_agents_token guides::
 
 IMAGE_REPOSITORY ?= localhost/machinist
 IMAGE ?= $(IMAGE_REPOSITORY):$(VERSION)
@@ -32,7 +32,7 @@ CONTAINER_TOOL ?= $(firstword $(shell type -P buildah podman docker))
 BINARY ?= $(TARGET)/release/machinist
 DIST := machinist-$(VERSION)-linux-$(shell uname -m)
 
-.PHONY: help version demo dev dev-down demo-build tools test test-oldest conformance e2e boot bench faults faults-sample fuzz lint generate image dist chart $(TARGET)/release/machinist
+.PHONY: help version demo dev dev-down demo-build tools test test-oldest conformance e2e upgrade boot bench faults faults-sample fuzz lint generate image dist chart $(TARGET)/release/machinist
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 16
@@ -70,6 +70,9 @@ conformance: tools ## Run the suites that use OpenShift's CRDs, from CONFORMANCE
 
 e2e: ## Run the tests that need a real node (as root)
 	hack/e2e $(FILTER)
+
+upgrade: ## Upgrade a Helm release of the last version, on a real node (as root)
+	MACHINIST_LAST_RELEASE=$$(hack/last-release); export MACHINIST_LAST_RELEASE; hack/e2e --ignored --nocapture chart::upgrade
 
 boot: ## Boot, update and roll back built images in QEMU (as root)
 	hack/boot $(FILTER)

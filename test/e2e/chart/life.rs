@@ -74,7 +74,7 @@ async fn a_release_works_from_install_to_uninstall() {
 
     step("uninstall");
     uninstall(&node, &helm, &apps).await;
-    assert_nothing_forbidden(&node, node.namespace());
+    assert_nothing_forbidden(&node, node.namespace(), overrides::OPERAND);
 
     step("install again, over the CRDs that were kept");
     values["replicaCount"] = json!(0);
@@ -167,19 +167,6 @@ async fn upgrade_under_load(
     let jobs =
         writes.iter().filter(|it| it.resource == "jobs" && it.verb == "create" && it.code == 201);
     assert_eq!(jobs.count(), 1, "a Job ran again");
-}
-
-async fn assert_followed(node: &Node, pool: &Pool) {
-    let (api_version, kind) = ("node.bootc.dev/v1alpha1", "BootcNodePool");
-    node.install_crds(&[schemaless_crd(api_version, kind, "Cluster")]).await;
-    node.create(json!({
-        "apiVersion": api_version, "kind": kind,
-        "metadata": {"name": "workers", "annotations": {"machinist/follows": "worker"}},
-        "spec": {"image": {"ref": "example.com/os:old"}},
-    }))
-    .await;
-    let image = pool.wait_ready().await.image;
-    node.wait_for(kind, "workers", |follower| follower["spec"]["image"]["ref"] == image).await;
 }
 
 async fn users_resources(node: &Node) -> Vec<Value> {

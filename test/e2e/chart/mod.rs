@@ -8,14 +8,19 @@ mod monitoring;
 mod plain;
 mod prometheus;
 mod proxy;
+mod rollout;
+mod upgrade;
 mod walled;
 
 use machinist_harness::{Api, Node, eventually};
 use serde_json::{Value, json};
 
-use crate::build::pool::{name, text};
+use crate::build::pool::{Pool, key, name, text};
 use crate::resource_override::helpers as overrides;
 
+/// The real node's name.
+const NODE: &str = "node";
+const AGENTS: &str = "app.kubernetes.io/component=agent";
 const MANAGERS: &str = "app.kubernetes.io/component=manager";
 const SINK: &str = "openshift-controller-manager-config";
 
@@ -59,8 +64,44 @@ async fn observe(node: &Node) {
     node.wait_for("Deployment", "openshift-controller-manager", is_rolled).await;
 }
 
-/// The audit log holds every ServiceAccount's requests, the hooks' and Prometheus's too.
-fn assert_nothing_forbidden(node: &Node, namespace: &str) {
+async fn assert_followed(node: &Node, pool: &Pool) {
+    let (api_version, kind) = ("node.bootc.dev/v1alpha1", "BootcNodePool");
+    node.install_crds(&[schemaless_crd(api_version, kind, "Cluster")]).await;
+    node.create(json!({
+        "apiVersion": api_version, "kind": kind,
+        "metadata": {"name": "workers", "annotations": {"machinist/follows": "worker"}},
+        "spec": {"image": {"ref": "example.com/os:old"}},
+    }))
+    .await;
+    let image = pool.wait_ready().await.image;
+    node.wait_for(kind, "workers", |follower| follower["spec"]["image"]["ref"] == image).await;
+}
+
+/// Keeps the real node in a pool. The Node outlives each test, so this also undoes what a failed
+/// test has left on it.
+struct Member<'a>(&'a Node);
+
+impl<'a> Member<'a> {
+    async fn of(node: &'a Node, pool: &str) -> Self {
+        node.patch("Node", NODE, json!({"metadata": {"labels": {key("role"): pool}}})).await;
+        Self(node)
+    }
+}
+
+impl Drop for Member<'_> {
+    fn drop(&mut self) {
+        let labels = json!({key("role"): null, "machinist.dev/pool": null});
+        let metadata = json!({"labels": labels, "annotations": {"machinist.dev/slot": null}});
+        let patch = json!({"metadata": metadata, "spec": {"unschedulable": null, "taints": null}});
+        let args = ["patch", "node", NODE, "--type=merge", "--patch", &patch.to_string()];
+        let result = self.0.command("kubectl").args(args).output();
+        assert!(std::thread::panicking() || result.unwrap().status.success());
+    }
+}
+
+/// The audit log holds every ServiceAccount's requests, the hooks' and Prometheus's too. It must
+/// have some of the manager's and of `account`'s.
+fn assert_nothing_forbidden(node: &Node, namespace: &str, account: &str) {
     let mut requests = node.audit().requests();
     // An earlier test's pods take a while to end, and have lost their rights.
     let is_ours = |user: &str| {
@@ -69,7 +110,7 @@ fn assert_nothing_forbidden(node: &Node, namespace: &str) {
     requests.retain(|request| {
         !request.user.starts_with("system:serviceaccount:") || is_ours(&request.user)
     });
-    for account in ["machinist", overrides::OPERAND] {
+    for account in ["machinist", account] {
         let user = format!("system:serviceaccount:{namespace}:{account}");
         assert!(requests.iter().any(|request| request.user == user), "{user} made no request");
     }

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::process::Command;
 
-use machinist_harness::{Authority, parse_yaml, scratch_dir, tool};
+use machinist_harness::{Authority, http_client, parse_yaml, scratch_dir, tool};
 
 use super::prometheus::Prometheus;
 use super::*;
@@ -105,13 +105,12 @@ pub(super) async fn start(node: &Node) -> Prometheus {
 pub(super) async fn check(node: &Node, prometheus: &Prometheus, apps: &Api) {
     prometheus.wait_targets().await;
     prometheus.wait_calm().await;
-    let mut exported = exported_metrics(node).await;
+    let mut exported =
+        &metrics_of(&manager_page(node).await) | &metrics_of(&webhook_page(node).await);
     // The integration tests of base updates read these by name.
     exported.extend(BASE_TAG_METRICS.map(String::from));
 
-    let reference = manual::section("reference/metrics.md", "## Metrics");
-    let documented = manual::rows(&reference).flat_map(|cells| manual::code(cells[0]));
-    let documented = documented.map(String::from).collect();
+    let documented = documented_metrics().filter(|name| !is_of_rollouts(name)).collect();
     let undocumented = &exported - &documented;
     let absent = &(&documented - &exported) - &JOB_METRICS.map(String::from).into();
     assert!(
@@ -119,13 +118,41 @@ pub(super) async fn check(node: &Node, prometheus: &Prometheus, apps: &Api) {
         "docs/reference/metrics.md lacks {undocumented:?}, and {absent:?} are not exported"
     );
 
+    overrides::assert_overridden(apps, &["500Mi"]).await;
+    check_queries(node, prometheus, &exported, |_| true).await;
+}
+
+/// The same for the metrics, rules and panels that `rollout.enabled` adds.
+pub(super) async fn check_rollouts(node: &Node, prometheus: &Prometheus) {
+    let mut exported = metrics_of(&manager_page(node).await);
+    exported.retain(|name| is_of_rollouts(name));
+    assert_eq!(exported, documented_metrics().filter(|name| is_of_rollouts(name)).collect());
+    check_queries(node, prometheus, &exported, is_of_rollouts).await;
+}
+
+fn is_of_rollouts(name_or_query: &str) -> bool {
+    name_or_query.contains("machinist_rollout_")
+}
+
+fn documented_metrics() -> impl Iterator<Item = String> {
+    let reference = manual::section("reference/metrics.md", "## Metrics");
+    let names = manual::rows(&reference).flat_map(|cells| manual::code(cells[0]));
+    names.map(String::from).collect::<Vec<_>>().into_iter()
+}
+
+/// The chosen rules and panels must use only exported metrics, and the panels must show data.
+async fn check_queries(
+    node: &Node,
+    prometheus: &Prometheus,
+    exported: &BTreeSet<String>,
+    is_chosen: fn(&str) -> bool,
+) {
     let data = node.get("ConfigMap", "machinist-dashboard").await["data"].take();
     let dashboard = text(data.as_object().unwrap().values().next().unwrap());
     let dashboard: Value = serde_json::from_str(&dashboard).unwrap();
-    let panels = expressions(&dashboard["panels"], "targets");
-    let rules =
-        expressions(&node.get("PrometheusRule", "machinist").await["spec"]["groups"], "rules");
-    for query in panels.iter().chain(&rules) {
+    let panels = expressions(&dashboard["panels"], "targets", is_chosen);
+    let groups = &node.get("PrometheusRule", "machinist").await["spec"]["groups"];
+    for query in panels.iter().chain(&expressions(groups, "rules", is_chosen)) {
         let names = metric_names(query);
         assert!(!names.is_empty(), "{query}");
         for name in names {
@@ -133,15 +160,15 @@ pub(super) async fn check(node: &Node, prometheus: &Prometheus, apps: &Api) {
             assert!(name == "up" || exported.contains(family), "nothing exports {name}: {query}");
         }
     }
-    overrides::assert_overridden(apps, &["500Mi"]).await;
     for query in panels {
         prometheus.wait_data(&query.replace("$__rate_interval", "1m")).await;
     }
 }
 
-fn expressions(parents: &Value, field: &str) -> Vec<String> {
+fn expressions(parents: &Value, field: &str, is_chosen: fn(&str) -> bool) -> Vec<String> {
     let children = items(parents).iter().flat_map(|parent| items(&parent[field]));
-    let found: Vec<_> = children.map(|child| text(&child["expr"])).collect();
+    let found: Vec<_> =
+        children.map(|child| text(&child["expr"])).filter(|it| is_chosen(it)).collect();
     assert!(!found.is_empty());
     found
 }
@@ -165,12 +192,17 @@ fn metric_names(query: &str) -> Vec<String> {
         .collect()
 }
 
-/// Scrapes the leader and a webhook, has promtool judge the pages, and names their metrics.
-async fn exported_metrics(node: &Node) -> BTreeSet<String> {
-    let address =
-        |pod: &Value, port| SocketAddr::new(text(&pod["status"]["podIP"]).parse().unwrap(), port);
+fn address(pod: &Value, port: u16) -> SocketAddr {
+    SocketAddr::new(text(&pod["status"]["podIP"]).parse().unwrap(), port)
+}
+
+async fn page(request: reqwest::RequestBuilder) -> String {
+    request.send().await.unwrap().error_for_status().unwrap().text().await.unwrap()
+}
+
+/// Scrapes the leader, which must refuse all but its readers.
+async fn manager_page(node: &Node) -> String {
     let manager = address(&node.get("Pod", &leader(node).await).await, 8797);
-    let webhook = address(&node.list_labelled("Pod", "clusterresourceoverride").await[0], 9401);
     let authority = reqwest::Certificate::from_pem(
         selected(node, &json!({"name": SECRET, "key": "ca.crt"})).await.as_bytes(),
     )
@@ -182,19 +214,19 @@ async fn exported_metrics(node: &Node) -> BTreeSet<String> {
     assert_eq!(secure().send().await.unwrap().status(), 401);
     let stranger = secure().bearer_auth(token(node, "default").await);
     assert_eq!(stranger.send().await.unwrap().status(), 403);
+    page(secure().bearer_auth(token(node, "prometheus").await)).await
+}
 
-    let mut names = BTreeSet::new();
-    for request in [
-        secure().bearer_auth(token(node, "prometheus").await),
-        http.get(format!("http://{webhook}/metrics")),
-    ] {
-        let page = request.send().await.unwrap().error_for_status().unwrap().text().await.unwrap();
-        assert_sound(&page);
-        let families =
-            page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
-        names.extend(families.map(String::from));
-    }
-    names
+async fn webhook_page(node: &Node) -> String {
+    let webhook = address(&node.list_labelled("Pod", "clusterresourceoverride").await[0], 9401);
+    page(http_client(None).get(format!("http://{webhook}/metrics"))).await
+}
+
+/// Has promtool judge a page, and names its metrics.
+fn metrics_of(page: &str) -> BTreeSet<String> {
+    assert_sound(page);
+    let families = page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
+    families.map(String::from).collect()
 }
 
 fn assert_sound(page: &str) {

@@ -42,5 +42,5 @@ async fn the_plain_manifests_install_and_go() {
     );
     assert_eq!(overrides::admitted(&apps, overrides::pod()).await, "1000Mi");
     node.get(overrides::CRO, "cluster").await;
-    assert_nothing_forbidden(&node, "machinist");
+    assert_nothing_forbidden(&node, "machinist", overrides::OPERAND);
 }
