@@ -103,6 +103,9 @@ spec:
                     items:
                       type: string
                     type: array
+                  isLive:
+                    description: Whether the update needed no reboot.
+                    type: boolean
                   unreadyDaemonSets:
                     description: The DaemonSets whose pods were not ready. The gate
                       does not wait for them.
@@ -156,6 +159,10 @@ spec:
                         nullable: true
                         type: string
                     type: object
+                  wasReturning:
+                    description: Whether the node was returning to this image, which
+                      therefore is not marked bad.
+                    type: boolean
                 type: object
               isReturning:
                 description: Whether the node goes to its target because another image
@@ -225,27 +232,48 @@ spec:
                           description: A path or a glob under /etc or /var, such as
                             /etc/chrony.conf or /etc/app/**.
                           maxLength: 1024
-                          minLength: 1
                           type: string
+                          x-kubernetes-validations:
+                          - message: must be a path or glob under /etc or /var, such
+                              as /etc/chrony.d/**
+                            rule: self.matches('^/(etc|var)(/|$)')
+                          - message: must not end with a slash; for all that a directory
+                              holds, end with /**
+                            rule: '!self.endsWith(''/'')'
+                          - message: must not have an empty, '.' or '..' component
+                            rule: '!self.matches(''//|/[.][.]?(/|$)'')'
+                          - message: must not begin or end with white space
+                            rule: self == self.trim()
                         reload:
                           description: The units to reload after such a change.
                           items:
                             maxLength: 255
-                            minLength: 1
+                            pattern: ^[a-zA-Z0-9][a-zA-Z0-9:_.@\\-]*$
                             type: string
+                            x-kubernetes-validations:
+                            - message: must be the full name of a service, socket,
+                                timer or path unit, such as chronyd.service
+                              rule: self.matches('[^@][.](path|service|socket|timer)$')
                           maxItems: 16
                           type: array
+                          x-kubernetes-list-type: atomic
                         restart:
                           description: The units to restart after such a change.
                           items:
                             maxLength: 255
-                            minLength: 1
+                            pattern: ^[a-zA-Z0-9][a-zA-Z0-9:_.@\\-]*$
                             type: string
+                            x-kubernetes-validations:
+                            - message: must be the full name of a service, socket,
+                                timer or path unit, such as chronyd.service
+                              rule: self.matches('[^@][.](path|service|socket|timer)$')
                           maxItems: 16
                           type: array
+                          x-kubernetes-list-type: atomic
                       required:
                       - path
                       type: object
+                    maxItems: 128
                     type: array
                   rollBackAfter:
                     description: |-

@@ -11,6 +11,7 @@ mod overcommit;
 mod pins;
 mod reader;
 mod roll_a_workload;
+mod roll_out;
 mod rotate_a_ca;
 mod sign_images;
 mod steps;
