@@ -7,6 +7,7 @@
     reason = "tests fail by panicking"
 )]
 
+mod agent;
 mod build;
 mod chart;
 mod image;

@@ -37,7 +37,7 @@ fn flags(command: &str) -> BTreeMap<String, Option<String>> {
 fn lists_every_flag_with_its_default() {
     let start = flags("start");
     assert_eq!(documented("## Flags of `machinist start`"), start);
-    for command in ["webhook", "cleanup", "crds"] {
+    for command in ["agent", "webhook", "cleanup", "crds"] {
         let mut own = flags(command);
         own.retain(|flag, default| start.get(flag) != Some(default));
         assert_eq!(documented(&format!("## Flags of `machinist {command}`")), own);

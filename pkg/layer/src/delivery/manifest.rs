@@ -22,6 +22,7 @@ use crate::{LayerError, Stage, StepResult, Subject, about};
 
 pub(crate) const PAYLOADS: &str = "/usr/lib/machinist/files";
 const STATE: &str = "/var/lib/machinist/delivery";
+const AGENT_STATE: [&str; 2] = ["/var/lib/machinist/agent", "/var/lib/machinist/rollback"];
 /// A host checks each line at every boot, with a few processes.
 const MAX_LINES: usize = 10_000;
 /// The setuid and setgid bits.
@@ -126,6 +127,9 @@ fn check_path(path: &Path) -> StepResult<&str> {
     let is_reserved = |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(b".machinist-");
     if path.starts_with(STATE) || path.file_name().is_some_and(is_reserved) {
         return Err(format!("delivery at boot uses {STATE} and names that start with .machinist-"));
+    }
+    if let Some(folder) = AGENT_STATE.iter().find(|folder| path.starts_with(folder)) {
+        return Err(format!("the agent and the rollback timer keep their state in {folder}"));
     }
     let text = path.to_str().filter(|text| !text.contains(char::is_control));
     Ok(text.ok_or("delivery at boot cannot handle a path that has control characters")?)

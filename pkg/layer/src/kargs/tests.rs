@@ -220,3 +220,17 @@ fn lists_that_no_host_can_get_are_refused() {
         assert!(literal(&[declared.into()]).is_ok());
     }
 }
+
+#[test]
+fn a_host_lacks_only_the_arguments_that_its_kernel_would_not_see() {
+    let line = "BOOT_IMAGE=/a ro \"a-b=c d\" e=\"f\" g=1 h=\"unclosed i\n";
+    for (file, expected) in [
+        (r#"kargs = ['a_b="c d"', "e=f ro"]"#, &[][..]),
+        (r#"kargs = ["g=2", "g", "d", "i"]"#, &["g=2", "g", "d", "i"]),
+        ("kargs = ['x']\nmatch-architectures = ['aarch64']", &[]),
+        ("kargs = ['x']\nmatch-architectures = ['aarch64', 'x86_64']", &["x"]),
+    ] {
+        assert_eq!(missing(file, "x86_64", line).unwrap(), expected, "{file}");
+    }
+    assert!(missing("kargs = 1", "x86_64", line).unwrap_err().starts_with("bootc cannot read it"));
+}

@@ -28,12 +28,30 @@ fn a_bootable_image_has_nothing_under_var() {
 }
 
 #[test]
+fn only_a_bootable_image_has_the_rollback_timer() {
+    let timer = |base| {
+        let lines = members(&Case::new(base, json!({})).layer());
+        let paths = lines.iter().filter_map(|line| line.split(' ').next());
+        paths.filter(|path| path.contains("rollback")).map(String::from).collect::<Vec<_>>()
+    };
+    let expected = [
+        "usr/lib/systemd/system/emergency.target.wants/machinist-rollback.service",
+        "usr/lib/systemd/system/machinist-rollback.service",
+        "usr/lib/systemd/system/sysinit.target.wants/machinist-rollback.service",
+        "usr/libexec/machinist/rollback",
+    ];
+    assert_eq!(timer(&["sysroot/"]), expected);
+    assert_eq!(timer(&[]), [""; 0]);
+}
+
+#[test]
 fn paths_that_the_boot_step_cannot_handle_are_refused() {
     for (path, expected) in [
         ("/var/a\nb", "control characters"),
         ("/var/a\tb", "control characters"),
         ("/var/.machinist-staging/a", "names that start with .machinist-"),
         ("/var/lib/machinist/delivery/records/a", "uses /var/lib/machinist/delivery"),
+        ("/var/lib/machinist/rollback/armed", "keep their state in /var/lib/machinist/rollback"),
     ] {
         let error = Case::new(&[], files([file(path, "")])).error();
         assert!(error.contains(expected), "{error}");

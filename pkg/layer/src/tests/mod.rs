@@ -30,8 +30,9 @@ const KARGS: &str = "usr/lib/bootc/kargs.d/50-machinist.toml";
 const STORED: &str = "etc/machine-config-daemon/currentconfig";
 const MANIFEST: &str = "usr/lib/machinist/manifest";
 /// The path prefixes of the boot step and of the files that it reads.
-const BOOT_STEP: [&str; 4] = [
+const BOOT_STEP: [&str; 5] = [
     "usr/lib/machinist/",
+    "usr/lib/systemd/system/emergency.target.wants/",
     "usr/lib/systemd/system/machinist-",
     "usr/lib/systemd/system/sysinit.target.wants/",
     "usr/libexec/",

@@ -94,7 +94,7 @@ impl StandInHost {
         let path = format!("{}:/usr/bin:/bin", self.path("/stand-in/path").display());
         let mut timer = Command::new("sh");
         timer.arg(self.path("/usr").join(TIMER)).arg(&self.root).current_dir(&self.root);
-        let output = timer.env("PATH", path).output().unwrap();
+        let output = timer.env_clear().env("PATH", path).output().unwrap();
         String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned()
     }
 

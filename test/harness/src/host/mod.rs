@@ -133,7 +133,9 @@ impl StandInHost {
 
     /// Runs the host's bootc, as its administrator would.
     pub fn bootc(&self, arguments: &[&str]) -> String {
-        crate::output(Command::new(self.path("/usr/bin/bootc")).args(arguments))
+        crate::output(
+            Command::new(self.path("/usr/bin/bootc")).env_remove("container").args(arguments),
+        )
     }
 
     /// Every call of `bootc` and `systemctl` so far, such as `bootc rollback`.
