@@ -12,8 +12,9 @@ const BIN: &str = env!("CARGO_BIN_EXE_machinist");
 const ACCOUNT: &str = "var/run/secrets/kubernetes.io/serviceaccount";
 const OWN_PROCESSES: [&str; 4] = ["--pid", "--fork", "--kill-child", "--mount-proc"];
 /// What the stand-in's scripts and [`NODE`] run.
-const TOOLS: [&str; 11] =
-    ["sh", "cat", "flock", "grep", "mv", "rm", "setsid", "sleep", "touch", "true", "umount"];
+const TOOLS: [&str; 12] = [
+    "sh", "cat", "flock", "grep", "mkdir", "mv", "rm", "setsid", "sleep", "touch", "true", "umount",
+];
 
 /// Runs as process 1. The agent starts only once that process has left this machine's files.
 const NODE: &str = r#"

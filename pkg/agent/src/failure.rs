@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 const MAX_MESSAGE_CHARACTERS: usize = 1000;
 const HIDDEN: &str = "REDACTED";
+const KEYS: [&str; 6] = ["password=", "token=", "secret=", "auth\":", "token\":", "password\":"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -45,7 +46,10 @@ pub(crate) fn presentable(text: &str) -> String {
             continue;
         }
         words.push(if is_credential { HIDDEN.into() } else { without_credentials(word) });
-        is_credential = word.ends_with("Bearer") || word.ends_with("Basic");
+        let lower = word.to_ascii_lowercase();
+        is_credential = KEYS.iter().any(|key| lower.ends_with(key))
+            || word.ends_with("Bearer")
+            || word.ends_with("Basic");
     }
     let line: Vec<char> = words.join(" ").chars().collect();
     if line.len() <= MAX_MESSAGE_CHARACTERS {
@@ -58,16 +62,19 @@ pub(crate) fn presentable(text: &str) -> String {
 /// Registries redirect to URLs whose query is a signature, and a proxy's URL may have a login.
 fn without_credentials(word: &str) -> String {
     if let Some((scheme, rest)) = word.split_once("://") {
-        let (rest, query) = rest.split_once('?').map_or((rest, ""), |(rest, _)| (rest, "?…"));
-        let host_end = rest.find('/').unwrap_or(rest.len());
-        let host_start = rest[..host_end].rfind('@').map_or(0, |at| at + 1);
-        return format!("{scheme}://{}{query}", &rest[host_start..]);
+        // A password may hold any character. Only an image's digest follows an `@` otherwise.
+        let is_login = |at: &usize| !rest[*at..].starts_with("@sha256:");
+        let start =
+            rest.rmatch_indices('@').map(|(at, _)| at).find(is_login).map_or(0, |at| at + 1);
+        return match rest.find('?') {
+            Some(query) => format!("{scheme}://{}?…", rest.get(start..query).unwrap_or_default()),
+            None => format!("{scheme}://{}", &rest[start..]),
+        };
     }
     let lower = word.to_ascii_lowercase();
-    let keys = ["password=", "token=", "secret=", "auth\":", "token\":", "password\":"];
-    match keys.iter().filter_map(|key| Some(lower.find(key)? + key.len())).min() {
-        Some(value) => format!("{}{HIDDEN}", &word[..value]),
-        None => word.into(),
+    match KEYS.iter().filter_map(|key| Some(lower.find(key)? + key.len())).min() {
+        Some(value) if value < word.len() => format!("{}{HIDDEN}", &word[..value]),
+        _ => word.into(),
     }
 }
 
@@ -82,6 +89,9 @@ mod tests {
             ("Get \"https://cdn/b?Signature=hunter2\": EOF", "Get \"https://cdn/b?… EOF"),
             ("Authorization: Bearer hunter2 was sent", "Authorization: Bearer REDACTED was sent"),
             ("got {\"auth\":\"hunter2\"}", "got {\"auth\":REDACTED"),
+            ("got \"Auth\": \"hunter2\" here", "got \"Auth\": REDACTED here"),
+            ("parse http://me:hun/ter@2@shared:3128", "parse http://shared:3128"),
+            ("https://cdn/b?user=a@b&key=hunter2", "https://?…"),
             ("bad access_token=hunter2", "bad access_token=REDACTED"),
             ("docker://r.example/os@sha256:ab: gone", "docker://r.example/os@sha256:ab: gone"),
             ("one\n\ttwo\u{0}", "one two"),

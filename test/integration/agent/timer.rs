@@ -1,5 +1,7 @@
 //! The agent together with the config layer's rollback timer.
 
+use machinist_harness::repository_root;
+
 use super::*;
 
 const DISARM: &str = "rm var/lib/machinist/rollback/armed";
@@ -120,4 +122,40 @@ async fn an_image_without_the_timer_is_pointed_out() {
     node.host.write(&format!("/ostree/deploy/default/deploy/{}.0/usr/x", "b".repeat(64)), "");
     node.ask("1", "Prepare", 'b').await;
     assert_eq!(warnings(&node.succeeds("1").await), ["NoRollbackTimer"]);
+}
+
+#[test]
+fn the_timer_reads_the_replies_of_real_bootc() {
+    let host = StandInHost::new(&image('a'));
+    let changes_for = |reply: &str, digest: &Value| {
+        let armed = format!("seconds=1\ndigest={}\n", digest.as_str().unwrap());
+        host.write("/var/lib/machinist/rollback/armed", &armed);
+        host.reply(Some(reply));
+        let before = host.changes().len();
+        host.run_timer("");
+        host.changes().split_off(before)
+    };
+    host.set_deployment("rollback", Some(&host.booted()));
+    let recorded = |name: &str| -> Value {
+        let path = repository_root().join(format!("test/data/bootc-status/{name}.json"));
+        serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
+    };
+    let digest_of =
+        |reply: &Value, entry: &str| reply["status"][entry]["image"]["imageDigest"].clone();
+
+    let mut updated = recorded("updated");
+    let (booted, rollback) = (digest_of(&updated, "booted"), digest_of(&updated, "rollback"));
+    // An image's author chooses its version, and an update that is only known of is not booted.
+    updated["status"]["booted"]["image"]["version"] = json!("}\\\"]} \"rollbackQueued\":true \\");
+    updated["status"]["booted"]["cachedUpdate"] = json!({"imageDigest": rollback});
+    for reply in [format!("{updated}"), format!("{updated:#}")] {
+        assert_eq!(changes_for(&reply, &booted), ["bootc rollback", "systemctl reboot"]);
+        assert_eq!(changes_for(&reply, &rollback), [""; 0]);
+    }
+    let (queued, first) = (recorded("rollback-queued"), recorded("booted"));
+    assert_eq!(
+        changes_for(&queued.to_string(), &digest_of(&queued, "booted")),
+        ["systemctl reboot"]
+    );
+    assert_eq!(changes_for(&first.to_string(), &digest_of(&first, "booted")), [""; 0]);
 }

@@ -59,6 +59,16 @@ async fn an_update_is_staged_locked_and_boots_only_on_request() {
 }
 
 #[tokio::test]
+async fn a_target_that_something_else_unlocks_is_taken_back() {
+    let cluster = Cluster::lease().await;
+    let node = Node::running(&cluster, "unlocked").await;
+    node.ask("1", "Prepare", 'b').await;
+    node.succeeds("1").await;
+    node.host.bootc(&["switch", "--from-downloaded"]);
+    node.wait_next_boot('a').await;
+}
+
+#[tokio::test]
 async fn old_bootc_stages_only_for_the_reboot_and_signatures_stay_enforced() {
     let cluster = Cluster::lease().await;
     let mut node = Node::new(&cluster, "old").await;

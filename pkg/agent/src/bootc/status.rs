@@ -53,9 +53,7 @@ pub(crate) enum Overlay {
 impl Deployments {
     /// Reads bootc's reply. The error says why the host has no deployments that the agent can use.
     pub fn parse(reply: &str) -> Result<Self, Cause> {
-        // bootc first prints a line of text if it has to wait for its lock.
-        let json = reply.find('{').map_or(reply, |start| &reply[start..]);
-        let Reply { status } = serde_json::from_str(json).map_err(|error| {
+        let Reply { status } = serde_json::from_str(reply).map_err(|error| {
             cause("BootcFailed", format!("cannot read the reply of bootc status: {error}"))
         })?;
         let booted = status.booted.filter(|entry| entry.image.is_some() || entry.incompatible);

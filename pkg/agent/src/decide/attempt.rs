@@ -153,6 +153,8 @@ impl Update<'_> {
         match next_boot::correction(self.facts, self.deployments) {
             Some(correction) => Step::Correct(correction),
             None if self.facts.record.owns_next_boot => Step::Rest,
+            // The timer is about to reboot the host.
+            None if matches!(self.facts.host.timer, Timer::Fired(_)) => Step::Rest,
             None => Step::Finish(None),
         }
     }

@@ -10,7 +10,7 @@ mod verdict;
 use std::time::Duration;
 
 use machinist_api::node::{
-    Action, AttemptState, Cause, HostImage, MachineOSNodeSpec, MachineOSNodeStatus,
+    Action, AttemptState, Cause, HostImage, MachineOSNodeSpec, MachineOSNodeStatus, Request,
 };
 
 pub(crate) use self::next_boot::{Correction, Corrections};
@@ -120,8 +120,8 @@ pub(crate) fn decide(facts: &Facts) -> Step {
     if let Some(failure) = verdict::of_reboot(facts, deployments) {
         return Step::Finish(failure);
     }
-    if is_firing_reported(facts) {
-        return Step::ClearTimer;
+    if let Some(step) = after_firing(facts, deployments) {
+        return step;
     }
     if let Some(running) = record.running() {
         return match running.request(spec) {
@@ -141,12 +141,20 @@ fn is_armed_in_vain(facts: &Facts) -> bool {
         || facts.record.attempt.as_ref().is_some_and(has_failed)
 }
 
-/// A Verify of that image must fail too, since the host may be about to reboot.
-fn is_firing_reported(facts: &Facts) -> bool {
-    let Timer::Fired(Arming { id, digest }) = &facts.host.timer else { return false };
-    let is_target = facts.spec.target.as_ref().is_some_and(|target| target.digest() == digest);
-    let request = facts.spec.request.as_ref();
-    !request.is_some_and(|it| it.id == *id || (it.action == Action::Verify && is_target))
+/// Keeps out of the way of a timer that has fired, and forgets it once that has been reported.
+fn after_firing(facts: &Facts, deployments: &Deployments) -> Option<Step> {
+    let Facts { spec, record, host, .. } = *facts;
+    let Timer::Fired(Arming { id, digest }) = &host.timer else { return None };
+    // A queued rollback is the timer's, and correcting it would undo it.
+    let is_updating = record.running().is_some_and(Attempt::is_disruptive);
+    if record.owns_next_boot && !is_updating && deployments.unlocked().is_none() {
+        return Some(Step::Correct(Correction::Release));
+    }
+    // A Verify of that image must fail too, since the host may be about to reboot.
+    let is_target = spec.target.as_ref().is_some_and(|target| target.digest() == digest);
+    let is_asked = |it: &Request| it.id == *id || (it.action == Action::Verify && is_target);
+    let is_over = !deployments.is_rollback_queued && !spec.request.as_ref().is_some_and(is_asked);
+    is_over.then_some(Step::ClearTimer)
 }
 
 fn without_deployments(facts: &Facts, cause: &Cause) -> Step {

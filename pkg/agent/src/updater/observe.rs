@@ -12,8 +12,15 @@ use crate::link::retry_delay;
 use crate::record::Record;
 use crate::{live, systemd, timer};
 
-/// bootc touches the first folder, and ostree the second, when a deployment changes.
-const WATCHED: [&str; 4] = ["/ostree/bootc", "/ostree/deploy", "/usr/bin/bootc", timer::FOLDER];
+/// bootc touches the first path, and ostree the second, when a deployment changes. Locking or
+/// unlocking one changes only the third.
+const WATCHED: [&str; 5] = [
+    "/ostree/bootc",
+    "/ostree/deploy",
+    "/run/ostree/staged-deployment",
+    "/usr/bin/bootc",
+    timer::FOLDER,
+];
 /// The status says nothing of bootc's first failures in a row.
 const QUIET_FAILURES: u32 = 2;
 

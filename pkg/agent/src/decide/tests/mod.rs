@@ -3,7 +3,7 @@
 mod histories;
 mod table;
 
-use machinist_api::node::{Plan, Request, Target};
+use machinist_api::node::{Plan, Target};
 use machinist_api::period::Period;
 
 use super::*;
@@ -189,12 +189,19 @@ impl World {
         self.corrections = Corrections::default();
     }
 
-    /// Lets the timer's deadline pass.
-    fn fire_timer(&mut self) {
-        let Timer::Armed(arming) = self.host.timer.clone() else { return };
-        if self.bootc().booted.image.reference.ends_with(&arming.digest) {
-            self.host.timer = Timer::Fired(arming);
+    /// Lets the timer's deadline pass, up to the reboot that follows.
+    fn queue_timers_rollback(&mut self) -> bool {
+        let Timer::Armed(arming) = self.host.timer.clone() else { return false };
+        let is_due = self.bootc().booted.image.reference.ends_with(&arming.digest);
+        if is_due {
+            (self.host.timer, self.is_reboot_accepted) = (Timer::Fired(arming), true);
             self.swap();
+        }
+        is_due
+    }
+
+    fn fire_timer(&mut self) {
+        if self.queue_timers_rollback() {
             self.reboot();
         }
     }

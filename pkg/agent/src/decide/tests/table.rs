@@ -40,6 +40,11 @@ fn return_without_registry(world: &mut World) {
     (world.bootc().rollback, world.is_registry_down) = (Some(deployment('b')), true);
 }
 
+fn begin_firing(world: &mut World) {
+    world.reboot();
+    world.queue_timers_rollback();
+}
+
 #[test]
 #[rustfmt::skip]
 fn prepare_stages_only_what_it_can_lock() {
@@ -108,6 +113,9 @@ fn a_reboot_is_judged_by_the_booted_image() {
         ("the timer", |it| { it.reboot(); it.fire_timer() }, vec![], "RolledBack!"),
         ("the timer, later", |it| { it.reboot(); it.settle(); it.fire_timer() }, vec![], "RolledBack!"),
         ("confirmed too late", |it| { it.reboot(); it.fire_timer(); it.ask("2", Verify, 'b'); }, vec![], "RolledBack!"),
+        ("while the timer fires", begin_firing, vec![], "RolledBack!"),
+        ("cancelled while it fires", |it| { begin_firing(it); it.ask("2", Cancel, 'b'); }, vec![], "Running"),
+        ("cancelled after it", |it| { it.reboot(); it.fire_timer(); it.ask("2", Cancel, 'b'); }, vec![Step::ClearTimer], "Succeeded"),
         ("record and status lost", |it| { it.reboot(); it.fire_timer(); (it.record, it.status) = Default::default() }, vec![], "RolledBack!"),
         ("the record lost", |it| { it.reboot(); it.record = Record::default() }, vec![], "Succeeded"),
         ("another target", |it| { it.reboot(); it.ask("1", Action::Reboot, 'c'); }, vec![DisarmTimer], "StaleRequest"),
