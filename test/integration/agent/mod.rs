@@ -1,5 +1,6 @@
 //! The agent against a real API server, on a stand-in host. The tests play the controller.
 
+mod controller;
 mod hosts;
 mod interruptions;
 mod live;
@@ -35,8 +36,15 @@ struct Node<'a> {
 }
 
 impl<'a> Node<'a> {
-    /// The agent does not run yet. It has only the rights that it needs.
+    /// The agent does not run yet.
     async fn new(cluster: &'a Cluster, name: &'static str) -> Self {
+        let node = Self::without_object(cluster, name, &image('a')).await;
+        node.create(json!({"pool": "worker"})).await;
+        node
+    }
+
+    /// The agent gets only the rights that it needs.
+    async fn without_object(cluster: &'a Cluster, name: &'static str, booted: &str) -> Self {
         let user = format!("agent-{name}");
         let rule = |resource, verbs: &[&str]| {
             json!({"apiGroups": ["machinist.dev"], "resources": [resource],
@@ -52,11 +60,8 @@ impl<'a> Node<'a> {
             "subjects": [{"apiGroup": group, "kind": "User", "name": user}]});
         cluster.create(role).await;
         cluster.create(binding).await;
-        let (kubeconfig, host) =
-            (cluster.kubeconfig_for_user(&user), StandInHost::new(&image('a')));
-        let node = Self { cluster, name, kubeconfig, flags: Vec::new(), agent: None, host };
-        node.create(json!({"pool": "worker"})).await;
-        node
+        let (kubeconfig, host) = (cluster.kubeconfig_for_user(&user), StandInHost::new(booted));
+        Self { cluster, name, kubeconfig, flags: Vec::new(), agent: None, host }
     }
 
     async fn running(cluster: &'a Cluster, name: &'static str) -> Self {

@@ -44,7 +44,7 @@ impl History {
                 world.bootc().staged = None;
                 world.reboot();
             }
-            8 => drop(world.queue_timers_rollback()),
+            8 => _ = world.queue_timers_rollback(),
             9 => {
                 world.spec = self.rng.choice(&self.backups).cloned().unwrap_or_default();
                 world.status = None;
