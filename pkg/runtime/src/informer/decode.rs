@@ -7,6 +7,7 @@ use kube::core::{ApiResource, ObjectMeta};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::fault;
 use super::object::{Cached, Object};
 use crate::Key;
 
@@ -49,15 +50,15 @@ impl Undecodable {
 pub(super) type Decoded = Result<Arc<dyn Cached>, Undecodable>;
 
 pub(super) fn decode<K: Object>(resource: &ApiResource, json: &RawValue) -> (Key, Decoded) {
-    match serde_path_to_error::deserialize::<_, K>(&mut serde_json::Deserializer::from_str(
-        json.get(),
-    )) {
+    match serde_json::from_str::<K>(json.get()) {
         Ok(mut object) => {
             trim(object.meta_mut());
             (Key::of(&object), Ok(Arc::new(object)))
         }
         Err(error) => {
-            let report = report(resource, json, &error);
+            let fault =
+                fault::locate(json.get(), error, |json| serde_json::from_str::<K>(json).err());
+            let report = report(resource, json, fault);
             (Key::from(&*report.metadata), Err(report))
         }
     }
@@ -66,7 +67,7 @@ pub(super) fn decode<K: Object>(resource: &ApiResource, json: &RawValue) -> (Key
 fn report(
     resource: &ApiResource,
     json: &RawValue,
-    error: &serde_path_to_error::Error<serde_json::Error>,
+    (field, cause): (String, String),
 ) -> Undecodable {
     #[derive(Default, Deserialize)]
     struct Any {
@@ -74,14 +75,11 @@ fn report(
     }
     let Any { mut metadata } = serde_json::from_str(json.get()).unwrap_or_default();
     trim(&mut metadata);
-    let cause = error.inner().to_string();
-    // The position is one in the server's JSON, which the user never sees.
-    let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
     Undecodable {
         api_version: resource.api_version.clone(),
         kind: resource.kind.clone(),
         metadata: Arc::new(metadata),
-        field: error.path().to_string(),
+        field,
         cause: cause.chars().take(LONGEST_CAUSE).collect(),
     }
 }

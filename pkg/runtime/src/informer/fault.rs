@@ -1,0 +1,117 @@
+//! Finds the field that keeps an object from decoding.
+//!
+//! serde_path_to_error would do this, but it copies the decoder of every watched kind, which adds
+//! a megabyte to the binary and slows down the objects that decode well.
+
+use serde_json::{Error, Value};
+
+/// The path of the field at fault, such as `spec.replicas`, and what is wrong with it. `error` is
+/// how `decode` failed on `json`.
+pub(super) fn locate(
+    json: &str,
+    error: Error,
+    decode: fn(&str) -> Option<Error>,
+) -> (String, String) {
+    // With one value on each line, the error's line tells the field.
+    let value: Value = serde_json::from_str(json).unwrap_or_default();
+    let Some(error) =
+        Some(&value).filter(|it| !it.is_null()).and_then(|it| decode(&format!("{it:#}")))
+    else {
+        return (".".to_owned(), cause(&error));
+    };
+    let cause = cause(&error);
+    let path = path_at(&value, &mut error.line(), cause.starts_with("missing field"));
+    let path = path.as_deref().and_then(|path| path.strip_prefix('.')).unwrap_or(".");
+    (path.to_owned(), cause)
+}
+
+/// The position is one in the server's JSON, which the user never sees.
+fn cause(error: &Error) -> String {
+    let text = error.to_string();
+    text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause).to_owned()
+}
+
+/// Counts `lines` down over the lines of `value`, and gives the path of the line at which it ends.
+fn path_at(value: &Value, lines: &mut usize, is_field_missing: bool) -> Option<String> {
+    let is_reached = |lines: &mut usize| {
+        *lines = lines.saturating_sub(1);
+        *lines == 0
+    };
+    if is_reached(lines) {
+        return Some(String::new());
+    }
+    let fields = value.as_object().into_iter().flatten().map(|(name, it)| (format!(".{name}"), it));
+    let items = value.as_array().into_iter().flatten().enumerate();
+    let mut last = None;
+    for (step, member) in fields.chain(items.map(|(index, it)| (format!("[{index}]"), it))) {
+        if let Some(rest) = path_at(member, lines, is_field_missing) {
+            return Some(step + &rest);
+        }
+        last = Some(step);
+    }
+    // A value that is refused after it has been read is noticed at the bracket that follows it.
+    let last = last?;
+    is_reached(lines).then(|| if is_field_missing { String::new() } else { last })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use serde::Deserialize;
+
+    use super::*;
+
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Sample {
+        count: u8,
+        even: Option<Even>,
+        items: Vec<Item>,
+        labels: BTreeMap<String, String>,
+        nested: Option<Box<Sample>>,
+    }
+
+    #[derive(Deserialize)]
+    struct Item {
+        #[serde(rename = "name")]
+        _name: String,
+    }
+
+    #[derive(Deserialize)]
+    #[serde(try_from = "u8")]
+    struct Even;
+
+    impl TryFrom<u8> for Even {
+        type Error = &'static str;
+
+        fn try_from(number: u8) -> Result<Self, Self::Error> {
+            number.is_multiple_of(2).then_some(Self).ok_or("odd")
+        }
+    }
+
+    #[test]
+    fn names_the_field_and_cause_that_serde_path_to_error_names() {
+        let decode = |json: &str| serde_json::from_str::<Sample>(json).err();
+        for json in [
+            r#""text""#,
+            r#"{"count": "1"}"#,
+            r#"{"count": 300, "items": []}"#,
+            r#"{"a": [[], {}, [1, {"b": "\n"}]], "count": {"c": 1}}"#,
+            r#"{"count": [1], "z": 1}"#,
+            r#"{"even": 1}"#,
+            r#"{"even": 1, "z": 1}"#,
+            r#"{"nested": {"even": 1}, "z": 1}"#,
+            r#"{"items": [{"name": "a"}, {}]}"#,
+            r#"{"items": [{"other": 1}, {"name": "a"}]}"#,
+            r#"{"items": [{"name": "a"}, 1]}"#,
+            r#"{"labels": {"a": "b", "c.d/e": true}}"#,
+            r#"{"nested": {"nested": {"items": [{"name": null}]}}}"#,
+        ] {
+            let input = &mut serde_json::Deserializer::from_str(json);
+            let expected = serde_path_to_error::deserialize::<_, Sample>(input).err().unwrap();
+            let expected = (expected.path().to_string(), cause(expected.inner()));
+            assert_eq!(locate(json, decode(json).unwrap(), decode), expected, "{json}");
+        }
+    }
+}
