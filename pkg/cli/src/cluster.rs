@@ -84,11 +84,21 @@ impl Cluster {
 
     /// A kind that is not served has no objects.
     pub(crate) async fn list(&self, query: &Query) -> anyhow::Result<Listing> {
-        let (api, mut objects) = (&self.api(query), Vec::new());
-        let page = |params| async move { api.list(&params).await };
-        match self.pages(query, page, |object| objects.push(object)).await {
-            Err(error) if status_code(&error) == Some(404) => Ok(Listing::default()),
-            version => Ok(Listing { objects, version: version? }),
+        let mut objects = Vec::new();
+        let version = self.for_each_served(query, |object| objects.push(object)).await?;
+        Ok(Listing { objects, version })
+    }
+
+    /// Visits each object, and gives the list's version. A kind that is not served has neither.
+    pub(crate) async fn for_each_served(
+        &self,
+        query: &Query,
+        visit: impl FnMut(DynamicObject),
+    ) -> anyhow::Result<Option<String>> {
+        let api = &self.api(query);
+        match self.pages(query, |params| async move { api.list(&params).await }, visit).await {
+            Err(error) if status_code(&error) == Some(404) => Ok(None),
+            version => version,
         }
     }
 

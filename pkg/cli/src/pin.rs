@@ -7,6 +7,7 @@ use kube::api::DynamicObject;
 use kube::{Resource, ResourceExt};
 use machinist_api::os_build::digest_of;
 use machinist_api::policy::MachineOSPolicy;
+use machinist_api::rollout::RolloutRecord;
 use machinist_image::{ErrorKind, Reference};
 use serde_json::{Value, json};
 
@@ -51,9 +52,17 @@ impl Pin {
     pub async fn run(&self) -> anyhow::Result<()> {
         let cluster = self.connection.open().await?;
         let pool = PoolImages::read(&cluster, &self.pool).await?;
+        let with_rollout = pool.with_rollout(&cluster).await?;
+        let record = with_rollout.as_ref().map(RolloutRecord::of).unwrap_or_default();
         let image = match &self.choice {
             PinChoice::Previous => {
-                previous(pool.pin(), &pool.handed_over(&cluster).await?, &pool.built())
+                let (mut given, mut built) = (pool.handed_over(&cluster, with_rollout.as_ref()).await?, pool.built());
+                // The present image stays in the lists, since the step back starts from it.
+                let present = pool.pin().or(pool.config.image()).map(digest_of);
+                for images in [&mut given, &mut built] {
+                    images.retain(|it| Some(digest_of(it)) == present || failure(&record, it).is_none());
+                }
+                previous(pool.pin(), &given, &built)
                     .with_context(|| format!("pool {} has no earlier image", self.pool))?
             }
             PinChoice::FromPool(other) => image_of(&cluster, other).await?,
@@ -62,6 +71,9 @@ impl Pin {
         let registry =
             PoolRegistry::open(&self.registry, &cluster, &self.namespace, &pool.config).await?;
         let image = by_digest(&registry, image.parse()?).await?;
+        if let Some(failure) = failure(&record, &image.to_string()) {
+            terminal::warn(format!("{failure}, so no node of pool {} will get it", self.pool));
+        }
         self.format.print(&with_pin(pool.policy.as_ref(), &self.pool, &image)).map(drop)
     }
 }
@@ -81,23 +93,36 @@ fn previous(pin: Option<&str>, handed_over: &[String], built: &[String]) -> Opti
     .cloned()
 }
 
+/// Why a rollout has marked an image as bad, if it has.
+fn failure(record: &RolloutRecord, image: &str) -> Option<String> {
+    let bad = record.bad.iter().find(|bad| bad.image.digest() == digest_of(image))?;
+    Some(format!("{image} has failed on node {}: {}", bad.node, bad.cause.message))
+}
+
 async fn image_of(cluster: &Cluster, name: &str) -> anyhow::Result<String> {
     let pool = PoolImages::read(cluster, name).await?;
-    if let (Some(pin), Some(policy)) = (pool.pin(), pool.policy.clone()) {
+    if let (Some(_), Some(policy)) = (pool.pin(), pool.policy.clone()) {
         let policy: MachineOSPolicy = policy.try_parse().context("cannot decode the policy")?;
         if let Some(refusal) = policy.pin_condition().filter(|it| it.status == "False") {
             bail!("the nodes of pool {name} do not get its pin: {}", refusal.message);
         }
-        return Ok(pin.to_owned());
     }
-    let (given, current) =
-        (pool.handed_over(cluster).await?.into_iter().next(), pool.config.image());
-    if given.is_some() && given.as_deref() != current {
-        terminal::note(format!(
-            "pool {name} has a newer image, which its nodes have not been given"
-        ));
+    let with_rollout = pool.with_rollout(cluster).await?;
+    let record = with_rollout.as_ref().map(RolloutRecord::of).unwrap_or_default();
+    let latest = pool.pin().or(pool.config.image());
+    // An image that is still on its way to the nodes has not proved itself.
+    let given = match (&record.last_good, pool.pin()) {
+        (Some(last_good), _) => Some(last_good.reference.clone()),
+        (None, Some(pin)) => Some(pin.to_owned()),
+        (None, None) => pool.handed_over(cluster, with_rollout.as_ref()).await?.into_iter().next(),
+    };
+    if given.is_some() && given.as_deref() != latest {
+        let state = if record.last_good.is_some() { "do not all run" } else { "have not been given" };
+        terminal::note(format!("pool {name} has a newer image, which its nodes {state}"));
     }
-    given.or(current.map(str::to_owned)).with_context(|| format!("pool {name} has no image yet"))
+    let image = given.or(latest.map(str::to_owned));
+    let image = image.with_context(|| format!("pool {name} has no image yet"))?;
+    failure(&record, &image).map_or(Ok(image), |failure| bail!("in pool {name}, {failure}"))
 }
 
 /// Asks the registry. A digest that cannot be checked from here is left for the manager to check.

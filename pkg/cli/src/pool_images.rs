@@ -4,7 +4,8 @@ use anyhow::Context;
 use kube::ResourceExt;
 use kube::api::{ApiResource, DynamicObject};
 use machinist_api::bootc::BootcNodePool;
-use machinist_api::keys::FOLLOWS;
+use machinist_api::keys::{FOLLOWS, HANDED_OVER};
+use machinist_api::machineconfiguration::MachineConfigPool;
 use machinist_api::meta::annotation;
 use machinist_api::os_build::{ImageHistory, ImageLog, MachineOSConfig};
 use machinist_api::policy::MachineOSPolicy;
@@ -56,9 +57,26 @@ impl PoolImages {
         images
     }
 
-    /// The images that the pool's nodes have been given, the latest first. Empty if no
-    /// BootcNodePool follows the pool.
-    pub(crate) async fn handed_over(&self, cluster: &Cluster) -> anyhow::Result<Vec<String>> {
+    /// The pool, if machinist updates its nodes itself.
+    pub(crate) async fn with_rollout(&self, cluster: &Cluster) -> anyhow::Result<Option<MachineConfigPool>> {
+        if !self.policy.as_ref().is_some_and(|policy| policy.data["spec"]["rollout"].is_object()) {
+            return Ok(None);
+        }
+        let query = Query::new(ApiResource::erase::<MachineConfigPool>(&()));
+        let pool = cluster.list(&query.named(&self.config.spec.machine_config_pool.name)).await?.objects.pop();
+        pool.map(DynamicObject::try_parse).transpose().context("cannot decode the pool")
+    }
+
+    /// The images that the pool's nodes have been given, the latest first. Empty if it has no
+    /// rollout, and no BootcNodePool follows it.
+    pub(crate) async fn handed_over(
+        &self,
+        cluster: &Cluster,
+        with_rollout: Option<&MachineConfigPool>,
+    ) -> anyhow::Result<Vec<String>> {
+        if let Some(images) = with_rollout.and_then(|pool| annotation(pool, HANDED_OVER)) {
+            return Ok(images.split_whitespace().map(str::to_owned).collect());
+        }
         let (name, pools) = (self.config.name_any(), bootc_pools(cluster).await?);
         let followers = pools.iter().filter(|it| annotation(*it, FOLLOWS) == Some(&name));
         let longest = followers.map(BootcNodePool::handed_over).max_by_key(Vec::len);

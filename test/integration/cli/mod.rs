@@ -9,6 +9,7 @@ mod diff_images;
 mod diff_reboot;
 mod files;
 mod history;
+mod nodes;
 mod preview;
 pub(crate) mod prune;
 mod render;

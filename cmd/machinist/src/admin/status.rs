@@ -8,12 +8,16 @@ use crate::start::selection::{self, Name, Term};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   machinist status
+  machinist status --nodes
   machinist status --context staging --watch
   machinist status -o json | jq -r '.pools[].image'")]
 pub(crate) struct Args {
     /// Print data for programs instead
     #[arg(short, long)]
     output: Option<Format>,
+    /// Also list each node: its image, its step, what it waits for, and its drift
+    #[arg(long)]
+    nodes: bool,
     /// Print again whenever something changes
     #[arg(short, long)]
     watch: bool,
@@ -48,6 +52,7 @@ impl From<Args> for cli::Status {
             format: flags.output.map(Into::into),
             watch: flags.watch,
             check: flags.check,
+            nodes: flags.nodes,
             controllers: selection::enabled(&flags.controllers)
                 .into_iter()
                 .map(Into::into)

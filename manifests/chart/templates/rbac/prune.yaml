@@ -1,10 +1,10 @@
 {{- define "machinist.rules.prune.ClusterRole" }}
 # Every kind that can name an image.
 - apiGroups: [machineconfiguration.openshift.io]
-  resources: [machineconfigs, controllerconfigs, machineosconfigs, machineosbuilds]
+  resources: [machineconfigs, machineconfigpools, controllerconfigs, machineosconfigs, machineosbuilds]
   verbs: [list]
 - apiGroups: [machinist.dev]
-  resources: [machineospolicies]
+  resources: [machineospolicies, machineosnodes]
   verbs: [list]
 - apiGroups: [node.bootc.dev]
   resources: [bootcnodepools, bootcnodes]

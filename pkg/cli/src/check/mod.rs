@@ -4,6 +4,7 @@ mod image;
 mod locate;
 mod objects;
 mod output;
+mod rollout;
 mod settings;
 mod workload_kinds;
 

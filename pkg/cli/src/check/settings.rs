@@ -15,6 +15,7 @@ use crate::target::Target;
 
 pub(super) fn check(pools: &Pools, target: &Target, report: &mut Report) {
     check_render(pools, target, report);
+    super::rollout::check(pools, target, report);
     let architecture = selected_architecture(&target.pool);
     let pool = target.pool.name_any();
     if let (Some(config), Some(manifest)) = (&target.os_config, pools.manifests.os_config_of(&pool))

@@ -3,7 +3,7 @@
 use machinist_api::os_build::{SourceChange, SourceChanges};
 
 use super::Row;
-use super::users::ImageUsers;
+use super::users::{Failure, ImageUsers};
 use crate::terminal::{BOLD, PLAIN, Page};
 
 const NODES_SHOWN: usize = 5;
@@ -37,6 +37,9 @@ pub(super) fn page(pool: &str, rows: &[Row]) -> Page {
         ] {
             value.into_iter().for_each(|value| page.line(PLAIN, format!("  {name:7}  {value}")));
         }
+        for Failure { pool, node, cause } in &row.users.failures {
+            page.line(PLAIN, format!("  failed   on node {node} of pool {pool}: {cause}"));
+        }
     }
     page
 }
@@ -52,11 +55,14 @@ fn changes(SourceChanges { named, more }: &SourceChanges) -> String {
     if parts.is_empty() { "no MachineConfig".to_owned() } else { parts.join(", ") }
 }
 
-fn users(ImageUsers { nodes, deployed_by, wanted_by }: &ImageUsers) -> Option<String> {
+fn users(users: &ImageUsers) -> Option<String> {
+    let ImageUsers { nodes, deployed_by, wanted_by, last_good_of, target_of, .. } = users;
     let mut parts = Vec::from_iter(nodes.iter().take(NODES_SHOWN).map(|it| format!("node {it}")));
     let more = nodes.len().saturating_sub(NODES_SHOWN);
     parts.extend((more > 0).then(|| format!("{more} more nodes")));
     parts.extend(deployed_by.iter().map(|name| format!("BootcNodePool {name}")));
     parts.extend(wanted_by.iter().map(|name| format!("BootcNodePool {name} (not deployed yet)")));
+    parts.extend(last_good_of.iter().map(|name| format!("pool {name} (last good image)")));
+    parts.extend(target_of.iter().map(|name| format!("pool {name} (being rolled out)")));
     (!parts.is_empty()).then(|| parts.join(", "))
 }

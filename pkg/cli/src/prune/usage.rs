@@ -9,20 +9,26 @@ use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::{ApiResource, DynamicObject, ObjectMeta};
-use machinist_api::keys::{HANDED_OVER, IMAGE_HISTORY, IMAGE_LOG, KEEP_IMAGE};
-use machinist_api::meta::annotation;
+use machinist_api::keys::{HANDED_OVER, IMAGE_HISTORY, IMAGE_LOG, KEEP_IMAGE, ROLLOUT, ROLLOUT_POOL};
+use machinist_api::meta::{annotation, json_annotation};
 use machinist_api::os_build::{BuildState, ImageHistory};
+use machinist_api::rollout::RolloutRecord;
 use machinist_registry::Digest;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, Query};
+use crate::cluster::{Cluster, Query, status_code};
 
 const MACHINES: &str = "machineconfiguration.openshift.io";
+/// These two kinds name images only while machinist updates nodes itself.
+const POOL: &str = "MachineConfigPool";
+const NODE: &str = "MachineOSNode";
 /// The kinds to read, in the order in which an image passes through them, with Nodes last. In this
 /// order an image is found even if it moves on during the read.
-const KINDS: [(&str, &[&str]); 3] = [
+const KINDS: [(&str, &[&str]); 5] = [
     (MACHINES, &["MachineConfig", "ControllerConfig", "MachineOSBuild", "MachineOSConfig"]),
     ("machinist.dev", &["MachineOSPolicy"]),
+    (MACHINES, &[POOL]),
+    ("machinist.dev", &[NODE]),
     ("node.bootc.dev", &["BootcNodePool", "BootcNode"]),
 ];
 /// These annotations record the past.
@@ -78,14 +84,25 @@ pub(super) async fn served_kinds(cluster: &Cluster) -> anyhow::Result<Vec<ApiRes
 
 impl Usage {
     pub(super) async fn read(cluster: &Cluster, kinds: &[ApiResource]) -> anyhow::Result<Self> {
-        let mut usage = Self::default();
+        let (mut usage, mut has_rollout, mut refusal) = (Self::default(), false, None);
         for resource in kinds {
-            let add = |object| usage.add(&resource.kind, &object);
-            cluster.for_each(&Query::new(resource.clone()), add).await?;
+            let add = |object: DynamicObject| {
+                has_rollout |= object.data["spec"]["rollout"].is_object() && resource.kind == "MachineOSPolicy";
+                usage.add(&resource.kind, &object);
+            };
+            match cluster.for_each(&Query::new(resource.clone()), add).await {
+                Err(error) if [POOL, NODE].contains(&&*resource.kind) && status_code(&error) == Some(403) => {
+                    refusal = Some(error);
+                }
+                outcome => outcome?,
+            }
         }
-        let nodes = Query::new(ApiResource::erase::<Node>(&()));
-        cluster.for_each_metadata(&nodes, |node| usage.scan_object("Node", &node, &[])).await?;
-        Ok(usage)
+        let add = |node: ObjectMeta| {
+            has_rollout |= node.labels.as_ref().is_some_and(|it| it.contains_key(ROLLOUT_POOL));
+            usage.scan_object("Node", &node, &[]);
+        };
+        cluster.for_each_metadata(&Query::new(ApiResource::erase::<Node>(&())), add).await?;
+        refusal.filter(|_| has_rollout).map_or(Ok(usage), Err)
     }
 
     pub(super) fn add(&mut self, kind: &str, object: &DynamicObject) {
@@ -95,6 +112,17 @@ impl Usage {
             "MachineConfig" => {
                 let images = [&spec["osImageURL"], &spec["baseOSExtensionsContainerImage"]];
                 self.scan_object(kind, &object.metadata, &images);
+            }
+            // The images that have failed, and the conditions that name them, keep nothing.
+            POOL => {
+                let record: RolloutRecord = json_annotation(object, ROLLOUT).unwrap_or_default();
+                let name = ObjectMeta { name: object.metadata.name.clone(), ..Default::default() };
+                self.scan_object(kind, &name, &[&json!([record.target, record.last_good])]);
+            }
+            NODE => {
+                let fields = spec.as_object().into_iter().flatten();
+                let fields = fields.filter(|(name, _)| *name != "secrets").map(|(_, it)| it);
+                self.scan_object(kind, &object.metadata, &Vec::from_iter(fields.chain([status])));
             }
             _ => self.scan_object(kind, &object.metadata, &[spec, status]),
         }

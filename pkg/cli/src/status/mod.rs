@@ -2,11 +2,15 @@
 
 mod components;
 mod health;
+mod nodes;
 mod observed;
 mod pool;
+mod rollout;
+mod rollout_text;
 mod summary;
 mod text;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
@@ -22,6 +26,7 @@ use machinist_api::policy::MachineOSPolicy;
 
 use crate::cluster::{Cluster, Connection, Query};
 use crate::terminal::{self, Format, Reader};
+use nodes::Nodes;
 use observed::{Observed, Part, Reading};
 use summary::Summary;
 
@@ -29,6 +34,8 @@ use summary::Summary;
 const SETTLE: Duration = Duration::from_millis(250);
 /// How often a kind that cannot be read is tried again, and the lease's expiry is judged.
 const RETRY: Duration = Duration::from_secs(5);
+/// With `--nodes` each page grows with the cluster, so the pages come less often.
+const SETTLE_PER_NODE: Duration = Duration::from_micros(500);
 /// A watch whose connection went silent is given up after this long.
 const LONGEST_WATCH: Duration = Duration::from_secs(60);
 
@@ -49,6 +56,8 @@ pub struct Status {
     pub watch: bool,
     /// Whether a fault, or the lack of a leader, fails the command.
     pub check: bool,
+    /// Whether to list the nodes that the rollout controller updates.
+    pub nodes: bool,
     /// The Lease is read whichever these are.
     pub controllers: Vec<Controller>,
 }
@@ -60,6 +69,8 @@ pub enum Controller {
     Render,
     /// `build`.
     Build,
+    /// `rollout`.
+    Rollout,
     /// `resource-override`.
     ResourceOverride,
     /// `config-observer`.
@@ -77,6 +88,7 @@ impl Controller {
                 Part::Policies,
                 Part::Original(MACHINE_OS_BUILDER),
             ],
+            Self::Rollout => &[Part::Pools, Part::Policies],
             Self::ResourceOverride => &[Part::ClusterOverride, Part::Overrides],
             Self::ConfigObserver => &[
                 Part::Observers,
@@ -106,35 +118,51 @@ impl Status {
         {
             return Err(anyhow!("{cause}"));
         }
-        let mut shown = Summary::of(&observed, Timestamp::now());
-        if self.show(&shown)? == Reader::Gone || !self.watch {
+        let reads_nodes = self.nodes || self.controllers.contains(&Controller::Rollout);
+        let (mut nodes, version) = match reads_nodes {
+            true => nodes::read(&cluster).await,
+            false => (Ok(BTreeMap::new()), None),
+        };
+        let summarize = |observed: &Observed, nodes: &Nodes| {
+            Summary::of(observed, reads_nodes.then_some(nodes), self.nodes, Timestamp::now())
+        };
+        let mut shown = summarize(&observed, &nodes);
+        if self.show(&shown, None)? == Reader::Gone || !self.watch {
             let faults = shown.faults();
             ensure!(!self.check || faults.is_empty(), "--check fails on {}", faults.join(", "));
             return Ok(());
         }
-        let mut changes =
-            stream::select_all(queries.iter().map(|(part, query)| {
-                follow(&cluster, query).map(|reading| (*part, reading)).boxed()
-            }));
+        let mut changes = stream::select_all(queries.iter().map(|(part, query)| {
+            follow(&cluster, query).map(|reading| Change::Part(*part, reading)).boxed_local()
+        }));
+        if reads_nodes {
+            changes.push(nodes::follow(&cluster, version).map(Change::Node).boxed_local());
+        }
         loop {
             if let Ok(Some(change)) = tokio::time::timeout(RETRY, changes.next()).await {
+                let settle = SETTLE + SETTLE_PER_NODE * shown.nodes.as_ref().map_or(0, Vec::len) as u32;
                 let more: Vec<_> =
-                    changes.by_ref().take_until(tokio::time::sleep(SETTLE)).collect().await;
-                observed.0.extend([change].into_iter().chain(more));
+                    changes.by_ref().take_until(tokio::time::sleep(settle)).collect().await;
+                for change in [change].into_iter().chain(more) {
+                    match change {
+                        Change::Part(part, reading) => drop(observed.0.insert(part, reading)),
+                        Change::Node(change) => change.apply(&mut nodes),
+                    }
+                }
             }
-            let summary = Summary::of(&observed, Timestamp::now());
-            if summary != shown && self.show(&summary)? == Reader::Gone {
+            let summary = summarize(&observed, &nodes);
+            if summary != shown && self.show(&summary, Some(&shown))? == Reader::Gone {
                 return Ok(());
             }
             shown = summary;
         }
     }
 
-    fn show(&self, summary: &Summary) -> anyhow::Result<Reader> {
+    fn show(&self, summary: &Summary, before: Option<&Summary>) -> anyhow::Result<Reader> {
         match self.format {
             Some(format) if self.watch => format.print_in_stream(summary),
             Some(format) => format.print(summary),
-            None => text::page(summary, Timestamp::now(), self.watch).print(),
+            None => text::page(summary, before, Timestamp::now(), self.watch).print(),
         }
     }
 
@@ -185,6 +213,11 @@ impl Status {
             original(CONTROLLER_MANAGER_OPERATOR),
         ]
     }
+}
+
+enum Change {
+    Part(Part, Reading),
+    Node(nodes::Change),
 }
 
 async fn read(cluster: &Cluster, query: &Query) -> (Reading, Option<String>) {

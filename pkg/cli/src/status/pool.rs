@@ -1,10 +1,11 @@
 //! What `status` says of one pool.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use machinist_api::conditions::{READY, STALLED};
+use machinist_api::conditions::{self, READY, STALLED};
 use machinist_api::keys::CURRENT_BUILD;
 use machinist_api::machineconfiguration::MachineConfigPool;
 use machinist_api::os_build::{
@@ -14,6 +15,8 @@ use machinist_api::policy::{MachineOSPolicy, PIN_IN_EFFECT};
 use serde::Serialize;
 
 use super::health::{Health, State, cause};
+use super::nodes::Node;
+use super::rollout::Rollout;
 
 #[derive(Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -34,6 +37,8 @@ pub(super) struct Pool {
     pub(super) pin: Option<String>,
     /// What is known of a newer base, or why nothing is.
     pub(super) base_update: Option<String>,
+    /// `None` unless the rollout controller updates the pool's nodes.
+    pub(super) rollout: Option<Rollout>,
 }
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -49,6 +54,7 @@ impl Pool {
         config: Option<&MachineOSConfig>,
         policy: Option<&MachineOSPolicy>,
         builds: &BTreeMap<String, MachineOSBuild>,
+        nodes: Option<&[Arc<Node>]>,
     ) -> Self {
         let render = Some(pool.spec.configuration.name.clone()).filter(|name| !name.is_empty());
         let build = config.and_then(|config| builds.get(config.annotations().get(CURRENT_BUILD)?));
@@ -74,6 +80,13 @@ impl Pool {
             causes.push(condition.message.clone());
         }
         causes.extend(pin_is("False").map(|refusal| refusal.message.clone()));
+        // Such as a rollout that no controller runs.
+        let of_policy = policy.filter(|it| it.spec.rollout.is_some()).and_then(|policy| {
+            conditions::find(&policy.status.as_ref()?.conditions, STALLED)
+        });
+        if let Some(stalled) = of_policy.filter(|it| it.status == "True") {
+            add_cause(&mut causes, stalled.message.clone());
+        }
         let has_image = |config: &MachineOSConfig| {
             config.status.as_ref().and_then(|status| status.observed_generation)
                 == config.metadata.generation
@@ -87,9 +100,10 @@ impl Pool {
         let is_rendered = render.is_some() && (pool_ready.is_none() || pool.is_ready());
         let unready = of_config(READY).filter(|condition| condition.status != "True");
         let awaits_pin = pin.is_some() && pin_is("True").is_none();
+        let awaits_nodes = pool.has_rollout_status() && !pool_ready.is_some_and(|it| it.is_true());
         let state = if !causes.is_empty() {
             State::Degraded
-        } else if is_rendered && config.is_none_or(has_image) && unready.is_none() && !awaits_pin {
+        } else if is_rendered && config.is_none_or(has_image) && unready.is_none() && !awaits_pin && !awaits_nodes {
             State::Ready
         } else {
             causes.extend(pool_ready.filter(|condition| !condition.is_true()).map(cause));
@@ -123,6 +137,7 @@ impl Pool {
             base_update: of_config(BASE_UPDATE_AVAILABLE)
                 .filter(|condition| condition.status != "False")
                 .map(|condition| condition.message.clone()),
+            rollout: pool.has_rollout_status().then(|| Rollout::of(pool, nodes)),
         }
     }
 }

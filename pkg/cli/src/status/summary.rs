@@ -1,6 +1,7 @@
 //! From the cluster's objects to what `status` says. Its serialised form is `-o json`.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -10,6 +11,7 @@ use serde::Serialize;
 
 use super::components::{Leader, config_observer, resource_override};
 use super::health::{Health, State};
+use super::nodes::{Node, Nodes};
 use super::observed::{Observed, Part};
 use super::pool::Pool;
 
@@ -20,13 +22,21 @@ pub(super) struct Summary {
     pub(super) pools: Option<Vec<Pool>>,
     /// What concerns no one pool: unreadable objects, and MachineOSConfigs without a pool.
     pub(super) pool_problems: Vec<String>,
+    /// `None` unless they were asked for.
+    pub(super) nodes: Option<Vec<Arc<Node>>>,
     pub(super) resource_override: Option<Health>,
     pub(super) config_observer: Option<Health>,
     pub(super) leader: Leader,
 }
 
 impl Summary {
-    pub(super) fn of(observed: &Observed, now: Timestamp) -> Self {
+    pub(super) fn of(
+        observed: &Observed,
+        nodes: Option<&Nodes>,
+        lists_nodes: bool,
+        now: Timestamp,
+    ) -> Self {
+        let (rows, unread_nodes) = (nodes.and_then(|it| it.as_ref().ok()), nodes.and_then(|it| it.as_ref().err()));
         let (mut problems, mut unread_policies) = (Vec::new(), Vec::new());
         let configs = observed.decode::<MachineOSConfig>(Part::OsConfigs, &mut problems);
         let builds = observed.decode(Part::Builds, &mut problems);
@@ -40,7 +50,8 @@ impl Summary {
         let mut pools: Vec<_> = pools
             .iter()
             .map(|(name, pool)| {
-                Pool::of(pool, configs.remove(&**name), policies.get(name), &builds)
+                let own = rows.map(|all| Vec::from_iter(all.values().filter(|it| it.pool == *name).cloned()));
+                Pool::of(pool, configs.remove(&**name), policies.get(name), &builds, own.as_deref())
             })
             .collect();
         for pool in
@@ -52,6 +63,8 @@ impl Summary {
         for pool in &mut pools {
             pool.warnings
                 .extend(unread_policies.iter().map(|it| format!("a pin would not be shown: {it}")));
+            let unread = unread_nodes.filter(|_| pool.rollout.is_some() && !lists_nodes);
+            pool.warnings.extend(unread.map(|it| format!("drift would not be shown: {it}")));
         }
         if problems.is_empty() {
             problems.extend(configs.iter().map(|(pool, config)| {
@@ -61,7 +74,9 @@ impl Summary {
                 )
             }));
         }
+        problems.extend(unread_nodes.filter(|_| lists_nodes).cloned());
         Self {
+            nodes: rows.filter(|_| lists_nodes).map(|all| all.values().cloned().collect()),
             pools: observed.covers(Part::Pools).then_some(pools),
             pool_problems: problems,
             resource_override: observed

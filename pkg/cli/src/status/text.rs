@@ -3,14 +3,14 @@
 use k8s_openapi::jiff::Timestamp;
 
 use super::health::{Health, State};
+use super::rollout_text;
 use super::summary::Summary;
 use crate::terminal::{BOLD, CYAN, GREEN, PLAIN, Page, RED, YELLOW, age};
 
-pub(super) fn page(summary: &Summary, now: Timestamp, is_one_of_many: bool) -> Page {
+/// `before` is the summary that a watch has shown last.
+pub(super) fn page(summary: &Summary, before: Option<&Summary>, now: Timestamp, is_one_of_many: bool) -> Page {
     let mut page = Page::default();
-    let ago = |time: Option<Timestamp>| {
-        time.map_or("unknown".into(), |time| age(now.duration_since(time).as_secs()))
-    };
+    let ago = |time| ago(time, now);
     if is_one_of_many {
         page.line(CYAN, format!("--- {now:.0}"));
     }
@@ -40,6 +40,9 @@ pub(super) fn page(summary: &Summary, now: Timestamp, is_one_of_many: bool) -> P
         if let Some(update) = &pool.base_update {
             field(&mut page, "update", update);
         }
+        if let Some(rollout) = &pool.rollout {
+            rollout_text::rollout(&mut page, rollout, pool.pin.as_ref().or(pool.image.as_ref()));
+        }
         for warning in &pool.warnings {
             page.line(YELLOW, format!("  warning: {warning}"));
         }
@@ -60,7 +63,14 @@ pub(super) fn page(summary: &Summary, now: Timestamp, is_one_of_many: bool) -> P
     if let Some(holder) = &summary.leader.holder {
         field(&mut page, "holder", &format!("{holder} (for {})", ago(summary.leader.since)));
     }
+    if let Some(nodes) = &summary.nodes {
+        rollout_text::nodes(&mut page, nodes, before.and_then(|it| it.nodes.as_deref()), now);
+    }
     page
+}
+
+pub(super) fn ago(time: Option<Timestamp>, now: Timestamp) -> String {
+    time.map_or("unknown".into(), |time| age(now.duration_since(time).as_secs()))
 }
 
 fn section(page: &mut Page, title: &str, health: &Health, details: &str) {
@@ -76,7 +86,7 @@ fn section(page: &mut Page, title: &str, health: &Health, details: &str) {
     }
 }
 
-fn field(page: &mut Page, name: &str, value: &str) {
+pub(super) fn field(page: &mut Page, name: &str, value: &str) {
     for (index, line) in value.lines().enumerate() {
         page.line(PLAIN, format!("  {:6}  {line}", if index == 0 { name } else { "" }));
     }

@@ -45,7 +45,8 @@ fn samples() -> Vec<Value> {
             "rollOn": ["a"], "roll": [{"kind": "Deployment", "name": "a"}],
         },
     });
-    vec![machine_config("a", spec), pool, image, policy, defaults, observer]
+    let rollout = os_policy(json!({"rollout": super::rollout::sample()}));
+    vec![machine_config("a", spec), pool, image, policy, rollout, defaults, observer]
 }
 
 /// What a slip could make of `value`, at each depth.
@@ -62,6 +63,8 @@ fn mutations(value: &Value) -> Vec<Value> {
                 "1.5h",
                 "/a/../b",
                 "/a/",
+                "/run/machinist",
+                "/run/a\tb",
                 "[::1]:5/a:b",
                 "PRIVATE KEY",
             ];
@@ -72,6 +75,7 @@ fn mutations(value: &Value) -> Vec<Value> {
             all.extend([253, 254, 4096, 4097].map(|length| json!("é".repeat(length - 1) + "a")));
             all.extend([253, 254, 8193].map(|length| json!("a".repeat(length))));
         }
+        Value::Number(_) => all.extend([-1, 0, 440, 511, 512, 1001, 5001].map(Value::from)),
         Value::Array(items) => {
             all.extend([2, 17, 257].map(|count| json!(vec![&items[0]; count])));
             for (index, item) in items.iter().enumerate() {

@@ -2,6 +2,7 @@
 
 mod api_server;
 mod property;
+mod rollout;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use machinist_harness::{Entry, Image, Registry, repository_root};

@@ -1,6 +1,7 @@
 //! `machinist prune`, on images that the manager built.
 
 mod registries;
+mod rollout;
 mod saved_indexes;
 mod sparing;
 
