@@ -5,6 +5,7 @@
 
 #![warn(missing_docs)]
 
+mod accounts;
 mod bootc;
 mod decide;
 mod drift;
@@ -32,6 +33,7 @@ use crate::host::Host;
 use crate::link::Link;
 #[doc(hidden)]
 pub use crate::record::Record;
+use crate::secrets::Secrets;
 
 /// What [`run`] needs to know.
 pub struct Options {
@@ -63,14 +65,15 @@ async fn serve(options: &Options) -> anyhow::Result<()> {
         Some(root) => (Host::at(root)?, None),
         None => (Host::at("/".as_ref())?, Some(namespace::enter_host()?)),
     };
+    let secrets = Secrets::new(&host);
     // Secrets come before the updater, so that a pull finds the login that came with its request.
     tokio::select! {
         biased;
         () = shutdown.cancelled() => Ok(()),
         never = link.watch() => match never {},
-        never = secrets::keep(&host, &link) => match never {},
+        never = secrets.keep(&link, &options.node_name) => match never {},
         never = drift::keep(&host, &link) => match never {},
-        never = updater::run(&host, &link, options.pull_timeout) => match never {},
+        never = updater::run(&host, &link, &secrets, options.pull_timeout) => match never {},
         never = link.write_status() => match never {},
     }
 }

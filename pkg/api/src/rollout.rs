@@ -41,7 +41,8 @@ pub struct RolloutPolicy {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 1000))]
     pub max_staging: Option<u32>,
-    /// The Secret, in the manager's namespace, with which nodes pull the pool's images.
+    /// The Secret, in the manager's namespace, with which nodes pull the pool's images. The default
+    /// is the login for the pool's repository in the base's pull Secret, unless a pool pushes with it.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::object_name")]
     pub pull_secret_name: Option<String>,

@@ -11,7 +11,7 @@ use machinist_api::conditions::Verdict;
 use machinist_api::keys;
 use machinist_api::machineconfiguration::{ControllerConfig, MachineConfig, MachineConfigPool};
 use machinist_api::meta::annotation;
-use machinist_api::os_build::{MachineOSBuild, MachineOSConfig, digest_of};
+use machinist_api::os_build::{DEFAULT_PULL_SECRET, MachineOSBuild, MachineOSConfig, digest_of};
 use machinist_api::policy::MachineOSPolicy;
 use machinist_osconfig::build_names;
 use machinist_runtime::{
@@ -20,7 +20,7 @@ use machinist_runtime::{
 
 use crate::job::{self, InputKind};
 use crate::objects::{Job, Pod, Secret};
-use crate::registry::{DEFAULT_PULL_SECRET, Login};
+use crate::registry::Login;
 use crate::snapshot::JobObjects;
 
 type Node = PartialObjectMeta<v1::Node>;

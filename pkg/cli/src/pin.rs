@@ -56,11 +56,14 @@ impl Pin {
         let record = with_rollout.as_ref().map(RolloutRecord::of).unwrap_or_default();
         let image = match &self.choice {
             PinChoice::Previous => {
-                let (mut given, mut built) = (pool.handed_over(&cluster, with_rollout.as_ref()).await?, pool.built());
+                let (mut given, mut built) =
+                    (pool.handed_over(&cluster, with_rollout.as_ref()).await?, pool.built());
                 // The present image stays in the lists, since the step back starts from it.
                 let present = pool.pin().or(pool.config.image()).map(digest_of);
                 for images in [&mut given, &mut built] {
-                    images.retain(|it| Some(digest_of(it)) == present || failure(&record, it).is_none());
+                    images.retain(|it| {
+                        Some(digest_of(it)) == present || failure(&record, it).is_none()
+                    });
                 }
                 previous(pool.pin(), &given, &built)
                     .with_context(|| format!("pool {} has no earlier image", self.pool))?
@@ -117,7 +120,8 @@ async fn image_of(cluster: &Cluster, name: &str) -> anyhow::Result<String> {
         (None, None) => pool.handed_over(cluster, with_rollout.as_ref()).await?.into_iter().next(),
     };
     if given.is_some() && given.as_deref() != latest {
-        let state = if record.last_good.is_some() { "do not all run" } else { "have not been given" };
+        let state =
+            if record.last_good.is_some() { "do not all run" } else { "have not been given" };
         terminal::note(format!("pool {name} has a newer image, which its nodes {state}"));
     }
     let image = given.or(latest.map(str::to_owned));

@@ -58,12 +58,19 @@ impl PoolImages {
     }
 
     /// The pool, if machinist updates its nodes itself.
-    pub(crate) async fn with_rollout(&self, cluster: &Cluster) -> anyhow::Result<Option<MachineConfigPool>> {
+    pub(crate) async fn with_rollout(
+        &self,
+        cluster: &Cluster,
+    ) -> anyhow::Result<Option<MachineConfigPool>> {
         if !self.policy.as_ref().is_some_and(|policy| policy.data["spec"]["rollout"].is_object()) {
             return Ok(None);
         }
         let query = Query::new(ApiResource::erase::<MachineConfigPool>(&()));
-        let pool = cluster.list(&query.named(&self.config.spec.machine_config_pool.name)).await?.objects.pop();
+        let pool = cluster
+            .list(&query.named(&self.config.spec.machine_config_pool.name))
+            .await?
+            .objects
+            .pop();
         pool.map(DynamicObject::try_parse).transpose().context("cannot decode the pool")
     }
 

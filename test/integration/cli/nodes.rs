@@ -15,7 +15,9 @@ pub(super) async fn add_node(cluster: &Cluster, name: &str, mut spec: Value, sta
     spec["pool"] = json!("worker");
     let metadata = json!({"name": name});
     let version = "machinist.dev/v1alpha1";
-    cluster.create(json!({"apiVersion": version, "kind": NODE, "metadata": metadata, "spec": spec})).await;
+    cluster
+        .create(json!({"apiVersion": version, "kind": NODE, "metadata": metadata, "spec": spec}))
+        .await;
     if !status.is_null() {
         cluster.patch_status(NODE, name, status).await;
     }
@@ -23,7 +25,9 @@ pub(super) async fn add_node(cluster: &Cluster, name: &str, mut spec: Value, sta
 
 pub(super) async fn set_record(cluster: &Cluster, record: Value) {
     let annotations = json!({"machinist.dev/rollout": record.to_string()});
-    cluster.patch("MachineConfigPool", "worker", json!({"metadata": {"annotations": annotations}})).await;
+    cluster
+        .patch("MachineConfigPool", "worker", json!({"metadata": {"annotations": annotations}}))
+        .await;
 }
 
 /// A rendered pool of four nodes, of which one has the image 2.
@@ -48,8 +52,10 @@ async fn a_rollout_is_shown_with_each_nodes_images_drift_and_secrets() {
     let mut desk = Desk::at(&cluster);
     updating_pool(&cluster).await;
     let drift = json!({"count": 1, "items": [{"name": "/etc/motd", "change": "Modified"}]});
-    let [old, new] = ["1", "2"].map(|digit| json!({"reference": image(digit), "digest": "sha256:a"}));
-    add_node(&cluster, "a", json!({}), json!({"booted": old, "applied": new, "drift": drift})).await;
+    let [old, new] =
+        ["1", "2"].map(|digit| json!({"reference": image(digit), "digest": "sha256:a"}));
+    add_node(&cluster, "a", json!({}), json!({"booted": old, "applied": new, "drift": drift}))
+        .await;
     let blocked = json!({"reason": "DrainBlocked", "message": "pod shop/db\u{1b}[2J"});
     let tagged = json!({"reference": "os:latest", "digest": format!("sha256:{}", "3".repeat(64))});
     let problem = json!({"reason": "SecretMissing", "message": "/run/a: Secret a has no key b"});
@@ -84,8 +90,14 @@ drift: /etc/motd is modified (on a, b)
     assert_holds(desk.run("status --nodes --controllers render").exits(0), table);
     assert_eq!(desk.run("status -o json").json()["nodes"], Value::Null);
     let json = desk.run("status --nodes -o json").json();
-    assert_eq!((&json["nodes"][0]["applied"], &json["nodes"][0]["drift"]), (&json!(image("2")), &drift));
-    assert_eq!(json["pools"][0]["rollout"]["steps"], json!({"Draining": 1, "Idle": 1, "Staging": 1}));
+    assert_eq!(
+        (&json["nodes"][0]["applied"], &json["nodes"][0]["drift"]),
+        (&json!(image("2")), &drift)
+    );
+    assert_eq!(
+        json["pools"][0]["rollout"]["steps"],
+        json!({"Draining": 1, "Idle": 1, "Staging": 1})
+    );
 
     // The rights that were enough before there were MachineOSNodes still are.
     let kinds = "machineconfigpools,machineosconfigs,machineosbuilds,machineospolicies";
@@ -95,10 +107,13 @@ drift: /etc/motd is modified (on a, b)
     let json = eventually("the role to apply", async || {
         let run = desk.run("status -o json");
         let json: Value = serde_json::from_str(&run.stdout).unwrap_or_default();
-        if json["poolProblems"] == json!([]) { Ok(json) } else { Err(run) }
+        if json["poolProblems"] == json!([]) { Ok(json) } else { Err(format!("{run:?}")) }
     });
     let pool = &json.await["pools"][0];
-    assert_eq!((&pool["rollout"]["updated"], &pool["rollout"]["drifted"]), (&json!(1), &Value::Null));
+    assert_eq!(
+        (&pool["rollout"]["updated"], &pool["rollout"]["drifted"]),
+        (&json!(1), &Value::Null)
+    );
     assert_holds(&pool["warnings"].to_string(), "drift would not be shown");
     assert_holds(desk.run("status --nodes").exits(0), "pools: cannot read machineosnodes");
 }
@@ -126,7 +141,8 @@ async fn a_watch_prints_only_the_nodes_that_change_and_does_not_list_them_again(
     cluster.delete(NODE, "n001").await;
     let log = wait("node n001 has left the rollout").await;
     assert_eq!([log.matches("\nn000 ").count(), log.matches("\nn500 ").count()], [1, 2]);
-    let is_list = |it: &&machinist_harness::Request| it.verb == "list" && it.resource == "machineosnodes";
+    let is_list =
+        |it: &&machinist_harness::Request| it.verb == "list" && it.resource == "machineosnodes";
     assert_eq!(audit.requests().iter().filter(is_list).count(), 0);
 }
 

@@ -126,7 +126,15 @@ fn explain(reason: &str, arguments: &[&str], log: &str, otherwise: &str) -> Fail
     let signs = ["No space left on device", "min-free-space", "Insufficient free space"];
     let is_full = signs.iter().any(|sign| words.contains(sign));
     let verb = arguments.first().unwrap_or(&"");
-    Failure::new(if is_full { "DiskFull" } else { reason }, format!("bootc {verb}: {words}"))
+    let signs = ["unauthorized", "authentication required", "access to the resource is denied"];
+    let hint = match signs.iter().any(|sign| words.contains(sign)) {
+        true => " (the policy's rollout.pullSecretName gives nodes a login)",
+        false => "",
+    };
+    Failure::new(
+        if is_full { "DiskFull" } else { reason },
+        format!("bootc {verb}: {}{hint}", words.trim_end()),
+    )
 }
 
 /// A reference without its digest and tag.

@@ -10,6 +10,7 @@ use crate::failure::Failure;
 use crate::host::Host;
 use crate::link::{Link, Seen, retry_delay};
 use crate::record::{Attempt, Outcome};
+use crate::secrets::Secrets;
 use crate::{live, systemd, timer};
 
 /// The limit on a pull of an image that the host has. It fetches little more than the manifest, and
@@ -19,11 +20,14 @@ const KNOWN_IMAGE_TIMEOUT: Duration = Duration::from_mins(5);
 pub(super) struct Executor<'a> {
     pub(super) host: &'a Host,
     pub(super) link: &'a Link,
+    pub(super) secrets: &'a Secrets,
     pub(super) pull_timeout: Duration,
 }
 
 impl Executor<'_> {
     pub(super) async fn execute(&self, step: &Step, facts: &Facts<'_>) -> Result<Outcome, Failure> {
+        let pulls = matches!(step, Step::Stage { .. } | Step::Correct(Correction::Stage { .. }));
+        let _logins = pulls.then(|| self.secrets.lend_logins());
         match (step, &facts.host.deployments, &facts.record.attempt) {
             (Step::DisarmTimer, ..) => timer::disarm(self.host).map_err(unwritable)?,
             (Step::ClearTimer, ..) => timer::clear(self.host).map_err(unwritable)?,

@@ -18,6 +18,7 @@ use crate::health::{Baseline, Gate, Reading};
 use crate::host::Host;
 use crate::link::{Link, Seen};
 use crate::record::{Attempt, Outcome, Record};
+use crate::secrets::Secrets;
 
 /// How often a resting agent looks at the times of the host's folders.
 const TICK: Duration = Duration::from_secs(1);
@@ -39,12 +40,17 @@ struct Updater<'a> {
     gate: Gate,
 }
 
-pub(crate) async fn run(host: &Host, link: &Link, pull_timeout: Duration) -> Infallible {
+pub(crate) async fn run(
+    host: &Host,
+    link: &Link,
+    secrets: &Secrets,
+    pull_timeout: Duration,
+) -> Infallible {
     let record = Record::load(host);
     let mut updater = Updater {
         host,
         link,
-        executor: Executor { host, link, pull_timeout },
+        executor: Executor { host, link, secrets, pull_timeout },
         observer: Observer::new(host),
         stored: record.clone(),
         record,

@@ -27,6 +27,9 @@ pub const WARNINGS: &str = "Warnings";
 /// the current image is built on.
 pub const BASE_UPDATE_AVAILABLE: &str = "BaseUpdateAvailable";
 
+/// The pull Secret for the base image if a MachineOSConfig names none. It need not exist.
+pub const DEFAULT_PULL_SECRET: &str = "global-pull-secret-copy";
+
 /// Names an object whose kind the field implies.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct NameReference {

@@ -13,9 +13,6 @@ use crate::objects::Secret;
 use crate::options::Options;
 use crate::signing::Signer;
 
-/// The pull Secret for the base image if the config names none. It need not exist.
-pub(crate) const DEFAULT_PULL_SECRET: &str = "global-pull-secret-copy";
-
 /// The Secret that `field` names, or the verdict that it is awaited. Another controller, or the same
 /// Helm release, may be about to create it.
 pub(crate) fn secret_or_missing<'a>(

@@ -13,7 +13,7 @@ use machinist_api::machineconfiguration::MachineConfig;
 use machinist_image::{Client, Description, Digest, Error, ErrorKind, Images, Reference, Remote};
 use machinist_runtime::RetryableError;
 
-pub(crate) use self::access::{Access, DEFAULT_PULL_SECRET, Login, secret_or_missing};
+pub(crate) use self::access::{Access, Login, secret_or_missing};
 pub(crate) use self::assemble::{Assembly, Source, Tags};
 pub(crate) use self::sign::{Maker, Signable};
 use crate::status::{BASE_UNVERIFIED, SIGNATURE_REFUSED};

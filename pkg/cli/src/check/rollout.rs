@@ -16,19 +16,25 @@ pub(super) fn check(pools: &Pools, target: &Target, report: &mut Report) {
         return;
     };
     // These errors begin with their field.
-    let split = |error: &str| error.split_once(": ").map(|(field, it)| (field.to_owned(), it.to_owned()));
-    if let Some((field, cause)) = Schedule::parse(&rollout.windows).err().as_deref().and_then(split) {
+    let split =
+        |error: &str| error.split_once(": ").map(|(field, it)| (field.to_owned(), it.to_owned()));
+    if let Some((field, cause)) = Schedule::parse(&rollout.windows).err().as_deref().and_then(split)
+    {
         report.warnings.push(policy.finding(&field, cause));
     }
     for (index, entry) in rollout.secrets.iter().enumerate() {
         let is_above = |other: &&String| entry.path.starts_with(&format!("{other}/"));
         if let Some(file) = rollout.secrets.iter().map(|it| &it.path).find(is_above) {
             let cause = format!("another entry makes {file} a file");
-            report.warnings.push(policy.finding(&format!("spec.rollout.secrets[{index}].path"), cause));
+            report
+                .warnings
+                .push(policy.finding(&format!("spec.rollout.secrets[{index}].path"), cause));
         }
     }
     let Some(pool) = pools.manifests.get(Kind::Pool, &name) else { return };
-    if let Some((field, cause)) = target.pool.spec.max_unavailable(1).err().as_deref().and_then(split) {
+    if let Some((field, cause)) =
+        target.pool.spec.max_unavailable(1).err().as_deref().and_then(split)
+    {
         report.warnings.push(pool.finding(&field, cause));
     }
     if target.pool.spec.rollout_selector().is_none() {

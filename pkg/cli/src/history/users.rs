@@ -70,15 +70,26 @@ impl Users {
         let add = |node: DynamicObject| {
             let status = node.clone().try_parse::<MachineOSNode>().ok().and_then(|it| it.status);
             if let Some(image) = status.as_ref().and_then(|status| status.in_effect()) {
-                booted.extend([&image.reference, &image.digest].map(|it| (node.name_any(), it.clone())));
+                booted.extend(
+                    [&image.reference, &image.digest].map(|it| (node.name_any(), it.clone())),
+                );
                 reported.insert(node.name_any());
             }
         };
-        or_warn(cluster.for_each_served(&Query::new(ApiResource::erase::<MachineOSNode>(&())), add).await);
+        or_warn(
+            cluster
+                .for_each_served(&Query::new(ApiResource::erase::<MachineOSNode>(&())), add)
+                .await,
+        );
         let add = |pool: DynamicObject| {
-            rollouts.extend(json_annotation(&pool, ROLLOUT).map(|record| (pool.name_any(), record)));
+            rollouts
+                .extend(json_annotation(&pool, ROLLOUT).map(|record| (pool.name_any(), record)));
         };
-        or_warn(cluster.for_each_served(&Query::new(ApiResource::erase::<MachineConfigPool>(&())), add).await);
+        or_warn(
+            cluster
+                .for_each_served(&Query::new(ApiResource::erase::<MachineConfigPool>(&())), add)
+                .await,
+        );
         let add = |node: ObjectMeta| {
             let image = node.annotations.and_then(|mut all| all.remove(NODE_CURRENT_IMAGE));
             // An agent's report is newer than the annotation that is copied from it.

@@ -9,7 +9,9 @@ use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::{ApiResource, DynamicObject, ObjectMeta};
-use machinist_api::keys::{HANDED_OVER, IMAGE_HISTORY, IMAGE_LOG, KEEP_IMAGE, ROLLOUT, ROLLOUT_POOL};
+use machinist_api::keys::{
+    HANDED_OVER, IMAGE_HISTORY, IMAGE_LOG, KEEP_IMAGE, ROLLOUT, ROLLOUT_POOL,
+};
 use machinist_api::meta::{annotation, json_annotation};
 use machinist_api::os_build::{BuildState, ImageHistory};
 use machinist_api::rollout::RolloutRecord;
@@ -87,11 +89,15 @@ impl Usage {
         let (mut usage, mut has_rollout, mut refusal) = (Self::default(), false, None);
         for resource in kinds {
             let add = |object: DynamicObject| {
-                has_rollout |= object.data["spec"]["rollout"].is_object() && resource.kind == "MachineOSPolicy";
+                has_rollout |= object.data["spec"]["rollout"].is_object()
+                    && resource.kind == "MachineOSPolicy";
                 usage.add(&resource.kind, &object);
             };
             match cluster.for_each(&Query::new(resource.clone()), add).await {
-                Err(error) if [POOL, NODE].contains(&&*resource.kind) && status_code(&error) == Some(403) => {
+                Err(error)
+                    if [POOL, NODE].contains(&&*resource.kind)
+                        && status_code(&error) == Some(403) =>
+                {
                     refusal = Some(error);
                 }
                 outcome => outcome?,

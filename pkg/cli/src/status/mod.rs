@@ -140,7 +140,8 @@ impl Status {
         }
         loop {
             if let Ok(Some(change)) = tokio::time::timeout(RETRY, changes.next()).await {
-                let settle = SETTLE + SETTLE_PER_NODE * shown.nodes.as_ref().map_or(0, Vec::len) as u32;
+                let settle =
+                    SETTLE + SETTLE_PER_NODE * shown.nodes.as_ref().map_or(0, Vec::len) as u32;
                 let more: Vec<_> =
                     changes.by_ref().take_until(tokio::time::sleep(settle)).collect().await;
                 for change in [change].into_iter().chain(more) {

@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures::stream::{self, BoxStream, Stream};
 use futures::StreamExt;
+use futures::stream::{self, BoxStream, Stream};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::{ApiResource, DynamicObject, WatchEvent, WatchParams};
@@ -64,7 +64,11 @@ impl Node {
 
 /// A host that was installed from a tag has no digest in its reference.
 fn by_digest(HostImage { reference, digest, .. }: HostImage) -> String {
-    if reference.contains('@') || digest.is_empty() { reference } else { format!("{reference}@{digest}") }
+    if reference.contains('@') || digest.is_empty() {
+        reference
+    } else {
+        format!("{reference}@{digest}")
+    }
 }
 
 /// The rows by name, or why they could not be read.
@@ -145,7 +149,9 @@ impl Follower<'_> {
             WatchEvent::Added(it) | WatchEvent::Modified(it) => {
                 (it.resource_version(), Some(Change::Written(Node::of(it))))
             }
-            WatchEvent::Deleted(it) => (it.resource_version(), Some(Change::Deleted(it.name_any()))),
+            WatchEvent::Deleted(it) => {
+                (it.resource_version(), Some(Change::Deleted(it.name_any())))
+            }
             WatchEvent::Bookmark(it) => (Some(it.metadata.resource_version), None),
             WatchEvent::Error(_) => return None,
         };

@@ -81,9 +81,9 @@ impl Pool {
         }
         causes.extend(pin_is("False").map(|refusal| refusal.message.clone()));
         // Such as a rollout that no controller runs.
-        let of_policy = policy.filter(|it| it.spec.rollout.is_some()).and_then(|policy| {
-            conditions::find(&policy.status.as_ref()?.conditions, STALLED)
-        });
+        let of_policy = policy
+            .filter(|it| it.spec.rollout.is_some())
+            .and_then(|policy| conditions::find(&policy.status.as_ref()?.conditions, STALLED));
         if let Some(stalled) = of_policy.filter(|it| it.status == "True") {
             add_cause(&mut causes, stalled.message.clone());
         }
@@ -103,7 +103,12 @@ impl Pool {
         let awaits_nodes = pool.has_rollout_status() && !pool_ready.is_some_and(|it| it.is_true());
         let state = if !causes.is_empty() {
             State::Degraded
-        } else if is_rendered && config.is_none_or(has_image) && unready.is_none() && !awaits_pin && !awaits_nodes {
+        } else if is_rendered
+            && config.is_none_or(has_image)
+            && unready.is_none()
+            && !awaits_pin
+            && !awaits_nodes
+        {
             State::Ready
         } else {
             causes.extend(pool_ready.filter(|condition| !condition.is_true()).map(cause));

@@ -50,7 +50,8 @@ impl Rollout {
         let mut steps = BTreeMap::new();
         let all = nodes.unwrap_or_default();
         all.iter().for_each(|node| *steps.entry(format!("{:?}", node.step)).or_default() += 1);
-        let is_active = |node: &&Arc<Node>| !matches!(node.step, Step::Idle | Step::Staging | Step::Staged);
+        let is_active =
+            |node: &&Arc<Node>| !matches!(node.step, Step::Idle | Step::Staging | Step::Staged);
         let bad = bad.into_iter().map(|bad| Bad {
             image: bad.image.reference,
             node: bad.node,
@@ -83,7 +84,8 @@ pub(super) struct Finding {
 pub(super) fn findings(nodes: &[Arc<Node>]) -> Vec<Finding> {
     let mut found = BTreeMap::<_, Vec<&str>>::new();
     for node in nodes {
-        let mut add = |rank, topic, text| found.entry((rank, topic, text)).or_default().push(&node.name);
+        let mut add =
+            |rank, topic, text| found.entry((rank, topic, text)).or_default().push(&node.name);
         node.secret_problems.iter().for_each(|it| add(0, "secret", it.message.clone()));
         node.warnings.iter().for_each(|it| add(1, "host", it.message.clone()));
         let Some(drift) = &node.drift else { continue };
@@ -96,7 +98,10 @@ pub(super) fn findings(nodes: &[Arc<Node>]) -> Vec<Finding> {
     let finding = |((_, topic, text), names): ((_, _, String), Vec<&str>)| {
         let more = names.len().saturating_sub(NAMED);
         let more = if more > 0 { format!(" and {more} more") } else { String::new() };
-        Finding { topic, text: format!("{text} (on {}{more})", names[..names.len().min(NAMED)].join(", ")) }
+        Finding {
+            topic,
+            text: format!("{text} (on {}{more})", names[..names.len().min(NAMED)].join(", ")),
+        }
     };
     found.into_iter().map(finding).collect()
 }

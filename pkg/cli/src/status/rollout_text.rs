@@ -56,7 +56,12 @@ pub(super) fn rollout(page: &mut Page, rollout: &Rollout, shown: Option<&String>
 }
 
 /// After the first page of a watch, only the nodes that differ from `before` are shown.
-pub(super) fn nodes(page: &mut Page, nodes: &[Arc<Node>], before: Option<&[Arc<Node>]>, now: Timestamp) {
+pub(super) fn nodes(
+    page: &mut Page,
+    nodes: &[Arc<Node>],
+    before: Option<&[Arc<Node>]>,
+    now: Timestamp,
+) {
     let mut known: HashMap<_, _> = before.into_iter().flatten().map(|it| (&it.name, it)).collect();
     let changed = nodes.iter().filter(|node| known.remove(&node.name) != Some(node));
     let changed = Vec::from_iter(changed.cloned());
@@ -65,7 +70,17 @@ pub(super) fn nodes(page: &mut Page, nodes: &[Arc<Node>], before: Option<&[Arc<N
     }
     if !changed.is_empty() {
         page.line(PLAIN, "");
-        let header = ["NODE", "POOL", "BOOTED", "APPLIED", "DRIFT", "SECRETS", "STEP", "SINCE", "WAITING FOR"];
+        let header = [
+            "NODE",
+            "POOL",
+            "BOOTED",
+            "APPLIED",
+            "DRIFT",
+            "SECRETS",
+            "STEP",
+            "SINCE",
+            "WAITING FOR",
+        ];
         page.table(header, changed.iter().map(|node| row(node, now)));
     }
     for finding in findings(&changed) {
@@ -77,7 +92,8 @@ pub(super) fn nodes(page: &mut Page, nodes: &[Arc<Node>], before: Option<&[Arc<N
 }
 
 fn row(node: &Node, now: Timestamp) -> [String; 9] {
-    let drift = node.drift.as_ref().map(|it| if it.count > 0 { it.count.to_string() } else { "?".into() });
+    let drift =
+        node.drift.as_ref().map(|it| if it.count > 0 { it.count.to_string() } else { "?".into() });
     [
         Some(node.name.clone()),
         Some(node.pool.clone()),

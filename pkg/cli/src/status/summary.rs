@@ -36,7 +36,8 @@ impl Summary {
         lists_nodes: bool,
         now: Timestamp,
     ) -> Self {
-        let (rows, unread_nodes) = (nodes.and_then(|it| it.as_ref().ok()), nodes.and_then(|it| it.as_ref().err()));
+        let (rows, unread_nodes) =
+            (nodes.and_then(|it| it.as_ref().ok()), nodes.and_then(|it| it.as_ref().err()));
         let (mut problems, mut unread_policies) = (Vec::new(), Vec::new());
         let configs = observed.decode::<MachineOSConfig>(Part::OsConfigs, &mut problems);
         let builds = observed.decode(Part::Builds, &mut problems);
@@ -50,7 +51,8 @@ impl Summary {
         let mut pools: Vec<_> = pools
             .iter()
             .map(|(name, pool)| {
-                let own = rows.map(|all| Vec::from_iter(all.values().filter(|it| it.pool == *name).cloned()));
+                let own = rows
+                    .map(|all| Vec::from_iter(all.values().filter(|it| it.pool == *name).cloned()));
                 Pool::of(pool, configs.remove(&**name), policies.get(name), &builds, own.as_deref())
             })
             .collect();

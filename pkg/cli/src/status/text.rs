@@ -8,7 +8,12 @@ use super::summary::Summary;
 use crate::terminal::{BOLD, CYAN, GREEN, PLAIN, Page, RED, YELLOW, age};
 
 /// `before` is the summary that a watch has shown last.
-pub(super) fn page(summary: &Summary, before: Option<&Summary>, now: Timestamp, is_one_of_many: bool) -> Page {
+pub(super) fn page(
+    summary: &Summary,
+    before: Option<&Summary>,
+    now: Timestamp,
+    is_one_of_many: bool,
+) -> Page {
     let mut page = Page::default();
     let ago = |time| ago(time, now);
     if is_one_of_many {

@@ -49,7 +49,11 @@ fn a_mistake_is_named_with_its_field() {
         ("/run/a", "spec.rollout.secrets[1]", "the same path"),
         ("/run/a/b", "spec.rollout.secrets[1].path", "makes /run/a a file"),
     ] {
-        assert_one(findings(&worker, &json!({"secrets": [entry("/run/a"), entry(path)]})), field, cause);
+        assert_one(
+            findings(&worker, &json!({"secrets": [entry("/run/a"), entry(path)]})),
+            field,
+            cause,
+        );
     }
     let misspelt = with(worker.clone(), "spec/maxUnavailable", json!("10 %"));
     assert_one(findings(&misspelt, &json!({})), "spec.maxUnavailable", "percentage");
