@@ -82,5 +82,7 @@ pub const FOLLOWS: &str = "machinist/follows";
 pub const OBSERVATION_ERRORS: &str = "machinist/observation-errors";
 /// On a ConfigMap: which ConfigObserver owns each path of each file, as JSON.
 pub const OBSERVED_PATHS: &str = "machinist/observed-paths";
+/// The name of the Secret with the key of ConfigObservers' checksums, in the manager's namespace.
+pub const CHECKSUM_KEY_SECRET: &str = "machinist-checksum-key";
 /// Begins the annotations of a pod template that hold the checksums of what a ConfigObserver follows.
 pub const CHECKSUM_PREFIX: &str = "checksum.machinist.dev/";

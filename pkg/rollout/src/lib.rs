@@ -19,6 +19,7 @@ mod member;
 mod objects;
 mod pool;
 mod record;
+mod secrets;
 mod status;
 mod step;
 mod words;

@@ -170,7 +170,8 @@ impl<'a> Member<'a> {
         } else if !self.node.is_ready() && !self.is_repair() {
             Some(cause("NodeNotReady", "The Node is not Ready"))
         } else {
-            None
+            // A node that returns from a bad image may not need the registry.
+            self.rollout.secrets.impediment(self.spec).filter(|_| !self.spec.is_returning)
         }
     }
 

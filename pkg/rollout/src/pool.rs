@@ -13,6 +13,7 @@ use machinist_api::rollout::{RolloutPolicy, RolloutRecord};
 use machinist_osconfig::{Opening, Schedule};
 
 use crate::objects::Node;
+use crate::secrets::Readiness;
 use crate::words::{OUTSIDE_WINDOW, PAUSED, cause};
 
 /// Any pool, since even one without a rollout can claim a node.
@@ -31,6 +32,7 @@ pub(crate) struct Rollout {
     pub(crate) policy: RolloutPolicy,
     pub(crate) record: RolloutRecord,
     pub(crate) opening: Result<Opening, String>,
+    pub(crate) secrets: Readiness,
 }
 
 /// What a pool's nodes have found out about its target.
@@ -78,8 +80,16 @@ impl Pool {
             record: RolloutRecord::of(pool),
             opening: Schedule::parse(&policy.windows).map(|schedule| schedule.at(now)),
             policy,
+            secrets: Readiness::default(),
         });
         Self { selector: pool.spec.rollout_selector(), rollout: rollout.map(Arc::new) }
+    }
+
+    pub(crate) fn with_secrets(mut self, secrets: Readiness) -> Self {
+        if let Some(rollout) = &mut self.rollout {
+            Arc::make_mut(rollout).secrets = secrets;
+        }
+        self
     }
 
     pub(crate) fn selects(&self, node: &Node) -> bool {

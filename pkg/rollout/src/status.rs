@@ -10,6 +10,7 @@ use machinist_api::machineconfiguration::{
 
 use crate::fleet::{Entry, Fleet, Tag};
 use crate::pool::{Progress, Rollout};
+use crate::secrets::node_problem;
 use crate::words::{DRAIN_BLOCKED, OUTSIDE_WINDOW, PAUSED, WAITING_FOR_AGENT};
 
 pub(crate) const NODES_UPDATED: &str = "NodesUpdated";
@@ -115,6 +116,15 @@ impl Report<'_> {
         }
     }
 
+    /// Trouble with Secrets, unless `verdict` on the images is more pressing.
+    fn secrets_verdict(self, verdict: &Verdict) -> Option<Verdict> {
+        let first = self.fleet.tagged(&self.rollout.name, Tag::LacksSecret).next();
+        let of_node = first.filter(|_| verdict.state == State::Ready).and_then(|rank| {
+            Some((&*rank.name, node_problem(self.fleet.entry(&rank.name)?.object.as_ref()?)?))
+        });
+        self.rollout.secrets.verdict(of_node).filter(|_| verdict.state != State::Stalled)
+    }
+
     pub(crate) fn status(
         self,
         pool: &MachineConfigPool,
@@ -132,7 +142,12 @@ impl Report<'_> {
         let list = &mut status.conditions;
         // Until the pool is rendered, the render controller has the last word.
         if pool.is_ready() {
-            conditions::set_verdict(list, verdict, None, now);
+            conditions::set_verdict(
+                list,
+                self.secrets_verdict(verdict).as_ref().unwrap_or(verdict),
+                None,
+                now,
+            );
         }
         let mut set = |type_, is_true, reason, message: &str| {
             let message = if is_true { message } else { "" };

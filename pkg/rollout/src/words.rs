@@ -10,6 +10,8 @@ use machinist_api::node::{Cause, Target};
 pub(crate) const WAITING_FOR_AGENT: &str = "WaitingForAgent";
 pub(crate) const AGENT_MISSING: &str = "AgentMissing";
 pub(crate) const STAGING_TURN: &str = "StagingTurn";
+/// The agent's reason for a failed pull.
+pub(crate) const STAGING_FAILED: &str = "StagingFailed";
 pub(crate) const SLOT: &str = "Slot";
 pub(crate) const EVICTING: &str = "Evicting";
 pub(crate) const DRAIN_BLOCKED: &str = "DrainBlocked";

@@ -4,5 +4,6 @@ mod cleanup;
 mod drains;
 mod failures;
 mod leaving;
+mod secrets;
 pub(crate) mod site;
 mod updates;

@@ -25,7 +25,7 @@ pub(crate) struct Args {
     #[arg(long, conflicts_with = "watch")]
     check: bool,
     /// Read only what concerns these controllers, as in `render,build` or `*,-build`
-    #[arg(long, default_value = "*", value_delimiter = ',', allow_hyphen_values = true, value_parser = selection::parse, value_name = "NAMES")]
+    #[arg(long, default_value = "*,rollout", value_delimiter = ',', allow_hyphen_values = true, value_parser = selection::parse, value_name = "NAMES")]
     controllers: Vec<Term>,
     /// The manager's namespace
     #[arg(short, long, default_value = "machinist")]
@@ -65,7 +65,8 @@ impl From<Name> for cli::Controller {
     fn from(name: Name) -> Self {
         match name {
             Name::Render => Self::Render,
-            Name::Build | Name::Rollout => Self::Build,
+            Name::Build => Self::Build,
+            Name::Rollout => Self::Rollout,
             Name::ResourceOverride => Self::ResourceOverride,
             Name::ConfigObserver => Self::ConfigObserver,
         }

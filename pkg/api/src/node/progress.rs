@@ -64,4 +64,7 @@ pub struct Backoff {
     /// When the next may begin. If this is absent, only a user can ask for another.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub until: Option<Time>,
+    /// After a failed pull: the revision of `spec.secrets`. Another revision ends the pause.
+    #[serde(rename = "secretsRevision", skip_serializing_if = "Option::is_none")]
+    pub secrets_revision: Option<String>,
 }

@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::obstacle::{Obstacle, Reason};
 use super::reference::Reference;
 
-const SECRET: &str = "machinist-checksum-key";
+const SECRET: &str = machinist_api::keys::CHECKSUM_KEY_SECRET;
 const ENTRY: &str = "key";
 const KEY_BYTES: usize = 32;
 /// A change to these fields of a source rolls nothing.

@@ -30,6 +30,7 @@ use crate::changes::{Changes, Confirm};
 use crate::fleet::{Entry, Fleet};
 use crate::objects::{Budget, Node};
 use crate::pool::{Pool, Rollout};
+use crate::secrets::{self, Sources};
 
 /// Workers only talk to the API server, so this many keep it busy enough.
 const DEFAULT_WORKERS: usize = 8;
@@ -47,11 +48,14 @@ pub fn register(
     let changes = Changes::new(context, writer.clone(), confirm);
     let (nodes, objects) = (factories.kube.informer(), factories.custom.informer());
     let budgets = factories.kube.informer();
+    let sources = Sources::new(context);
+    manager.add(secrets::controller(context, sources.clone())?);
     let builder = |name| -> ControllerBuilder {
         Controller::builder(context, name)
             .informer_skip_events(&nodes)
             .informer_skip_events(&objects)
             .informer_skip_events(&budgets)
+            .informer_skip_events(&sources.secrets)
             .informer_skip_events(&changes.pools)
             .informer_skip_events(&changes.configs)
             .informer_skip_events(&changes.builds)
@@ -79,6 +83,7 @@ pub fn register(
         nodes,
         objects,
         budgets,
+        secrets: sources,
         have_budgets_changed: AtomicBool::new(false),
         watching_since: Mutex::default(),
         namespace: context.namespace().to_owned(),
@@ -116,6 +121,7 @@ struct Shared {
     nodes: Informer<Node>,
     objects: Informer<MachineOSNode>,
     budgets: Informer<Budget>,
+    secrets: Sources,
     /// Whether budgets select other pods than when nodes were surveyed.
     have_budgets_changed: AtomicBool,
     watching_since: Mutex<Option<Timestamp>>,
@@ -138,7 +144,7 @@ fn latest<K: Object>(event: &Event<K>) -> Option<(String, Option<Arc<K>>)> {
 }
 
 fn subscribe(shared: &Arc<Shared>) -> Vec<Subscription> {
-    let [a, b, c, d, e] = [(); 5].map(|()| shared.clone());
+    let [a, b, c, d, e, f] = [(); 6].map(|()| shared.clone());
     let on_pool = |shared: &Shared, name: String| {
         shared.refresh_pool(&name);
         shared.queues.pools.add(Key::cluster(name));
@@ -159,6 +165,9 @@ fn subscribe(shared: &Arc<Shared>) -> Vec<Subscription> {
         }),
         shared.changes.policies.subscribe(move |event| {
             latest(event).into_iter().for_each(|(name, _)| on_pool(&d, name));
+        }),
+        shared.secrets.secrets.subscribe(move |_| {
+            f.secrets.pools().into_iter().for_each(|name| on_pool(&f, name));
         }),
         shared.budgets.subscribe(move |event| {
             match event {
@@ -202,7 +211,10 @@ impl Shared {
         let (key, changes) = (Key::cluster(name), &self.changes);
         self.change(|fleet| {
             let (pool, policy) = (changes.pools.last_good(&key), changes.policies.last_good(&key));
-            let pool = pool.map(|pool| Pool::new(&pool, policy.as_deref(), Timestamp::now()));
+            let pool = pool.map(|pool| {
+                Pool::new(&pool, policy.as_deref(), Timestamp::now())
+                    .with_secrets(self.secrets.readiness(policy.as_deref()))
+            });
             fleet.set_pool(name, pool);
         });
     }

@@ -226,7 +226,10 @@ impl Slots {
                 writer.get::<MachineConfigPool>(&key),
                 writer.get::<MachineOSPolicy>(&key)
             )?;
-            let stored = pool.map(|pool| Pool::new(&pool, policy.as_ref(), Timestamp::now()));
+            let stored = pool.map(|pool| {
+                Pool::new(&pool, policy.as_ref(), Timestamp::now())
+                    .with_secrets(cached.secrets.clone())
+            });
             if stored.and_then(|pool| pool.rollout) != Some(cached) {
                 self.shared.refresh_pool(&name);
                 return Err(Requeue.into());

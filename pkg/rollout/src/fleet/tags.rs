@@ -11,6 +11,7 @@ use crate::marks::Mark;
 use crate::member::{Member, action, holds_slot, is_same};
 use crate::objects::Node;
 use crate::pool::Want;
+use crate::secrets::node_problem;
 use crate::words::{AGENT_MISSING, DRAIN_BLOCKED, STAGING_TURN, short};
 
 /// A node counts as degraded from this many failed attempts in a row.
@@ -49,6 +50,8 @@ pub(crate) enum Tag {
     WantsSlot(Want),
     Returning,
     DrainBlocked,
+    /// Its agent reports a problem with a Secret.
+    LacksSecret,
     /// A canary of the pool's target that has not passed yet.
     OnTrial,
     PassedCanary,
@@ -175,6 +178,7 @@ fn of_member(member: Member, entry: &Entry, is_holding: bool, tag: &mut dyn FnMu
     tag(Tag::DrainBlocked, has_given_way || waits_for(DRAIN_BLOCKED));
     let is_due_back = member.destination().is_some_and(|(_, is_returning)| is_returning);
     tag(Tag::Returning, !is_stuck && (is_due_back || spec.is_returning));
+    tag(Tag::LacksSecret, entry.object.as_deref().and_then(node_problem).is_some());
     tag(Tag::Unrecorded, member.unrecorded_failure().is_some());
     let has_failed = member.failure().is_some_and(|failure| is_pool_target(&failure.image));
     tag(Tag::Halts, has_failed || (is_stuck && has_pool_target));

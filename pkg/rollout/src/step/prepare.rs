@@ -103,6 +103,11 @@ impl Update<'_> {
 
     fn await_turn(&mut self) {
         let (situation, backoff) = (self.draft.situation, self.spec().backoff.clone());
+        // New logins may be what the pull lacked.
+        let logins = situation.object.spec.secrets.as_ref().filter(|it| it.pull_secret.is_some());
+        let backoff = backoff.filter(|it| {
+            it.secrets_revision.as_ref().zip(logins).is_none_or(|(old, new)| *old == new.revision)
+        });
         let pause = backoff.as_ref().and_then(|it| Some((it.until.as_ref()?.0, it.cause.clone())));
         let pause = pause.filter(|(until, _)| !self.draft.has_come(*until)).map(|(_, cause)| cause);
         let member = self.member();

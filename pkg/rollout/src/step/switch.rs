@@ -8,7 +8,7 @@ use super::gate::{self, Gate};
 use super::{Look, News, Update};
 use crate::marks::Mark;
 use crate::member::{action, holds_slot};
-use crate::words::{cause, later, stored};
+use crate::words::{STAGING_FAILED, cause, later, stored};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10 * 60);
@@ -202,13 +202,17 @@ impl Update<'_> {
         let pause = FIRST_PAUSE.saturating_mul(2u32.saturating_pow(attempts - 1)).min(longest);
         let until = Some(stored(later(self.draft.situation.now, pause)));
         self.draft.next.news = Some(News::Retried(cause.clone()));
-        self.pause(Backoff { attempts, cause, until });
+        let revision =
+            self.spec().secrets.as_ref().map(|it| it.revision.clone()).unwrap_or_default();
+        let secrets_revision =
+            (cause.reason == STAGING_FAILED && !was_disrupted).then_some(revision);
+        self.pause(Backoff { attempts, cause, until, secrets_revision });
     }
 
     fn give_up(&mut self, cause: Cause) {
         let attempts = self.spec().backoff.as_ref().map_or(0, |it| it.attempts).min(999) + 1;
         self.draft.next.news = Some(News::Failed(cause.clone()));
-        self.pause(Backoff { attempts, cause, until: None });
+        self.pause(Backoff { attempts, cause, until: None, secrets_revision: None });
     }
 
     fn pause(&mut self, mut backoff: Backoff) {
