@@ -22,6 +22,7 @@ ExecStart=/bin/true
 [Install]
 WantedBy=multi-user.target
 ";
+const TOKEN: &str = "/run/app-secrets/token";
 const ODD: &str = "/etc/app/-$(reboot) 'a' *";
 
 /// The first image, with `line` as the app's setting.
@@ -71,6 +72,14 @@ async fn local_edits(host: &mut Host) -> String {
     host.run(&format!("echo $({script} | cut -c 6- | sort)")).await
 }
 
+/// Waits until the agent reports just this drift, each item as `NAME CHANGE`.
+async fn wait_drift(host: &mut Host, site: &Site, expected: &[&str]) {
+    let items = expected.iter().filter_map(|item| item.split_once(' '));
+    let items = Vec::from_iter(items.map(|(name, change)| json!({"name": name, "change": change})));
+    let drift = json!({"count": items.len(), "items": items});
+    host.wait_node(site, "the drift is reported", |node| node["status"]["drift"] == drift).await;
+}
+
 async fn assert_applied(host: &mut Host, site: &Site, booted: &Image, applied: &Image) -> Value {
     let mut node = host.wait_updated(site, applied).await;
     let images = ["booted", "applied", "staged"].map(|it| &node["status"][it]["reference"]);
@@ -88,8 +97,13 @@ async fn live_changes_leave_nothing_behind_but_the_administrators_edits() {
         {"path": "/var/lib/app"},
         {"path": "/etc/systemd/system/extra.service", "restart": ["extra.service"]},
         {"path": "/etc/systemd/system/vendor-on.service", "restart": ["vendor-on.service"]},
+    ], "secrets": [
+        {"secretName": "app", "key": "token", "path": TOKEN, "mode": 0o440, "user": "svc", "group": "svc"},
     ]}))
     .await;
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "app"},
+        "stringData": {"token": "hunter2"}});
+    site.cluster.create(secret).await;
     let (kept, revoked) = (Key::generate(), Key::generate());
     let first = site.build(small("first", &[&kept, &revoked])).await;
     let mut host = Host::install(&site, &first).await;
@@ -125,6 +139,7 @@ async fn live_changes_leave_nothing_behind_but_the_administrators_edits() {
     assert_eq!(host.stat(ODD).await, "640 svc:svc");
     assert_eq!(host.read("/etc/app/leaves").await, None);
     assert_eq!(host.boots(), 1);
+    wait_drift(&mut host, &site, &["/etc/app/edited-before Modified"]).await;
 
     // Nothing is finalized, so the first image boots, from units that the change had replaced.
     host.run("echo mine >/etc/app/edited-after; systemctl disable --now test-agent; sync").await;
@@ -150,6 +165,19 @@ async fn live_changes_leave_nothing_behind_but_the_administrators_edits() {
     assert_eq!((host.boots(), host.booted().await), (3, fourth.reference.clone()));
     assert_eq!(state(&mut host).await, "fourth fourth active inactive");
     assert_eq!(local_edits(&mut host).await, "app/edited-after app/edited-before");
+
+    // The Secret's file is back after the boot, and drift is now measured from the booted image.
+    assert_eq!(host.run(&format!("cat {TOKEN}")).await, "hunter2");
+    assert_eq!(host.stat(TOKEN).await, "440 svc:svc");
+    host.run("systemctl --no-reload disable extra; chmod 600 /var/lib/app/data").await;
+    let drift = [
+        "extra.service Disabled",
+        "/etc/app/edited-after Modified",
+        "/etc/app/edited-before Modified",
+        "/var/lib/app/data ModeChanged",
+    ];
+    wait_drift(&mut host, &site, &drift).await;
+    host.run("systemctl --no-reload enable extra; chmod 644 /var/lib/app/data").await;
 
     // The last key goes. Then the administrator rolls back, with no agent.
     let fifth = site.build(with_argument("fifth", &[])).await;

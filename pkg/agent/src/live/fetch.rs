@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -17,13 +16,11 @@ use super::state::{self, State};
 use crate::bootc::{Deployment, Signature, repository};
 use crate::failure::presentable;
 use crate::host::Host;
+use crate::secrets::auth_file;
 
 const TIMEOUT: Duration = Duration::from_mins(2);
 /// A reboot is a high price for one failed request.
 const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(2)];
-/// In bootc's order.
-const AUTH_FILES: [&str; 3] =
-    ["/run/ostree/auth.json", "/etc/ostree/auth.json", "/usr/lib/ostree/auth.json"];
 const POLICY: &str = "/etc/containers/policy.json";
 
 /// Makes `target` a known image. The error says why it cannot be applied live.
@@ -64,10 +61,6 @@ pub(super) async fn image(
     state.foundation = fetch.foundation;
     state.add(host, &image, &inventory)?;
     Ok(image)
-}
-
-fn auth_file(host: &Host) -> Option<PathBuf> {
-    AUTH_FILES.into_iter().map(|path| host.path(path)).find(|path| path.exists())
 }
 
 /// The test by which bootc refuses to pull with `--enforce-container-sigpolicy`.

@@ -27,6 +27,11 @@ pub(crate) fn applied(host: &Host) -> Option<HostImage> {
     State::load(host).in_effect().cloned()
 }
 
+/// What an image holds that has been applied in this boot.
+pub(crate) fn inventory(host: &Host, applied: &HostImage) -> anyhow::Result<Inventory> {
+    state::inventory(host, Some(applied))
+}
+
 /// Says which of the applied image's paths the host's own edits hide.
 pub(crate) fn warning(host: &Host) -> Option<Cause> {
     let kept = Vec::from_iter(State::load(host).kept);
