@@ -23,6 +23,7 @@ use machinist_api::originals::{
     CONTROLLER_MANAGER_OPERATOR, MACHINE_CONFIG_CONTROLLER, MACHINE_OS_BUILDER, Original,
 };
 use machinist_api::policy::MachineOSPolicy;
+use serde_json::json;
 
 use crate::cluster::{Cluster, Connection, Query};
 use crate::terminal::{self, Format, Reader};
@@ -152,7 +153,10 @@ impl Status {
                 }
             }
             let summary = summarize(&observed, &nodes);
-            if summary != shown && self.show(&summary, Some(&shown))? == Reader::Gone {
+            // The text says a little more than the data.
+            let is_new =
+                summary != shown && (self.format.is_none() || json!(summary) != json!(shown));
+            if is_new && self.show(&summary, Some(&shown))? == Reader::Gone {
                 return Ok(());
             }
             shown = summary;

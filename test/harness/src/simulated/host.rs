@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 
 use machinist_api::node::{
     Action, Attempt, AttemptState, Cause, Health, HostImage, MachineOSNode, MachineOSNodeStatus,
-    Plan, Request,
+    Plan, Request, SecretsStatus,
 };
+
+/// The base point of X25519. Nothing that is sealed to it is ever opened.
+const PUBLIC_KEY: &str = "CQAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=";
 
 /// What an image does to a host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,6 +103,8 @@ impl SimulatedHost {
         status.image = self.image().rsplit(':').next().unwrap().chars().take(12).collect();
         status.booted = Some(host_image(&self.booted));
         status.applied = self.applied.as_deref().map(host_image);
+        status.secrets =
+            Some(SecretsStatus { public_key: PUBLIC_KEY.into(), ..SecretsStatus::default() });
         status.attempt.clone_from(&self.attempt);
         Some(status)
     }
