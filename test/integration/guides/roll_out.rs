@@ -30,6 +30,9 @@ async fn nodes_are_updated_changed_live_halted_held_back_and_let_go() {
     let mut reader = Reader::start(&["--controllers=*,rollout"]).await;
     reader.follow(WALKTHROUGH, "## Write the configuration").await;
     reader.follow(WALKTHROUGH, "## Build the first image").await;
+    reader.follow(WALKTHROUGH, "## Preview a change").await;
+    let first = image_with(&reader, "ntp.example.com").await;
+    reader.run("PULL_PASSWORD=example").await;
     reader.stand_in("soak: 10m", "soak: 0s");
     reader.stand_in("--timeout=2h", "--timeout=200s");
     reader.stand_in("--timeout=30m", "--timeout=201s");
@@ -42,7 +45,6 @@ async fn nodes_are_updated_changed_live_halted_held_back_and_let_go() {
     let reboots = || NODES.map(|node| agents.host(node).reboots.len());
 
     reader.follow(PAGE, "## The first rollout").await;
-    let first = image_with(&reader, "pool.ntp.org").await;
     assert_eq!(running(), [&*first; 2]);
 
     agents.script_all(|host| host.is_live = true);
@@ -51,8 +53,11 @@ async fn nodes_are_updated_changed_live_halted_held_back_and_let_go() {
     wait_pool(&reader, "NodesUpdated", &live).await;
     assert_eq!((running(), reboots()), ([live.clone(), live.clone()], [1, 1]));
     reader.follow(NO_REBOOT, "## Give nodes a Secret").await;
-    let policy = reader.cluster.get(POLICY, "worker").await;
-    assert_eq!(policy["spec"]["rollout"]["secrets"][0]["mode"], 0o400);
+    let is_sealed = |node: &Value| {
+        let file = &node["spec"]["secrets"]["files"][0];
+        file["mode"] == 0o400 && file["value"].is_string()
+    };
+    reader.cluster.wait_for("MachineOSNode", NODES[0], is_sealed).await;
 
     agents.script_all(|host| (host.is_live, host.holds_pull) = (false, true));
     reader.run("sed -i s/iburst/typo/ config/50-chrony.yaml; kubectl apply -f config").await;
