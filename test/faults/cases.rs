@@ -9,7 +9,9 @@ use crate::run::Recording;
 pub(crate) enum Fault {
     /// SIGKILL once a write has succeeded.
     Kill,
-    /// The manager is killed with a write under way, which arrives once its successor is at rest.
+    /// SIGKILL just before a command reaches the host.
+    KillBefore,
+    /// The sender is killed with a write under way, which arrives once its successor is at rest.
     LateWrite,
     LostReply,
     Refused(u16),
@@ -31,6 +33,7 @@ impl fmt::Display for Fault {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.pad(match self {
             Self::Kill => "kill",
+            Self::KillBefore => "kill-before",
             Self::LateWrite => "late-write",
             Self::LostReply => "lost-reply",
             Self::Refused(code) => return formatter.pad(&code.to_string()),
@@ -59,6 +62,30 @@ pub(crate) enum Target {
         resource: String,
         needs_decoy: bool,
     },
+}
+
+impl Target {
+    /// The call's label, or the watch's resource.
+    pub(crate) fn label(&self) -> &str {
+        let (Self::Call(label, _) | Self::Each(label) | Self::Watch { resource: label, .. }) = self;
+        label
+    }
+
+    /// Whether it is a call of the render or the build controller, which have their own workloads.
+    fn is_about_images(&self) -> bool {
+        let resources = [
+            "machineconfigs",
+            "machineosconfigs",
+            "machineosbuilds",
+            "manifest",
+            "blob",
+            "upload",
+            "mount",
+            "discovery",
+        ];
+        !matches!(self, Self::Watch { .. })
+            && self.label().split('-').any(|it| resources.contains(&it))
+    }
 }
 
 #[derive(Clone)]
@@ -93,6 +120,9 @@ pub(crate) fn all(recordings: &[Recording]) -> Vec<Case<'_>> {
     let mut cases = Vec::new();
     for recording in recordings {
         let mut add = |faults: &[Fault], target: Target| {
+            if recording.workload.has_nodes() && target.is_about_images() {
+                return;
+            }
             cases.extend(faults.iter().map(|&fault| Case {
                 recording,
                 fault,
@@ -105,6 +135,11 @@ pub(crate) fn all(recordings: &[Recording]) -> Vec<Case<'_>> {
             let is_event = label == "post-events";
             add(if is_event { &failures } else { &[] }, Target::Each(label.clone()));
             for target in (1..=*count).map(|nth| Target::Call(label.clone(), nth)) {
+                if label.contains("-run-") {
+                    // systemd runs one bootc at a time, so none can come late.
+                    add(&[Kill, KillBefore, LostReply, Refused(500)], target);
+                    continue;
+                }
                 add(&[Kill, LateWrite], target.clone());
                 if !is_event {
                     add(&failures, target.clone());

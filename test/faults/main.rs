@@ -16,6 +16,8 @@ mod invariants;
 mod job_result;
 mod kubelet;
 mod matrix;
+mod misdeeds;
+mod nodes;
 #[allow(dead_code, reason = "each suite uses a part")]
 #[path = "../integration/observer/helpers.rs"]
 mod observer;

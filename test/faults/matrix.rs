@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use futures::{StreamExt, stream};
 
-use crate::cases::{self, Case, Fault};
-use crate::run::{self, Recording};
+use crate::cases::{self, Case, Fault, Target};
+use crate::run::{self, Outcome, Recording};
 use crate::settings::{self, choices, is_sample, is_selected, lanes, seed};
 use crate::workloads::WORKLOADS;
 
@@ -43,12 +43,10 @@ async fn matrix() {
     while let Some((index, (case, started, outcome))) = runs.next().await {
         let (tally, name) = (tallies.entry(case.fault).or_default(), case.name().join("/"));
         match outcome {
-            Ok(attempts) => {
+            Ok(again) => {
                 tally.passed += 1;
                 let (done, failures, minutes) =
                     (index + 1, failed.len(), began.elapsed().as_secs_f64() / 60.0);
-                let again =
-                    if attempts > 1 { format!(", attempt {attempts}") } else { String::new() };
                 println!(
                     "[{done}/{total}, {failures} failed, {minutes:.1} min] ok {name} ({:.1?}{again})",
                     started.elapsed()
@@ -108,11 +106,24 @@ fn choose(mut cases: Vec<Case>) -> Vec<Case> {
     cases
 }
 
-/// Gives how many runs it took until the fault struck.
-async fn attempt(case: &Case<'_>) -> Result<usize, String> {
+/// Gives a remark, if the fault did not strike in the first run.
+async fn attempt(case: &Case<'_>) -> Result<String, String> {
+    let mut case = case.clone();
     for attempt in 1..=ATTEMPTS {
-        if run::run(case, choices(&case.name().join("/")), attempt % 2 == 0).await? {
-            return Ok(attempt);
+        let outcome = run::run(&case, choices(&case.name().join("/")), attempt % 2 == 0).await?;
+        match (outcome, &mut case.target) {
+            (Outcome::Struck, _) if attempt == 1 => return Ok(String::new()),
+            (Outcome::Struck, _) => {
+                return Ok(format!(", attempt {attempt}, at {}", case.name()[2]));
+            }
+            // How often a status is written depends on how the manager and the agents interleave,
+            // which no pause controls. A run with fewer writes is struck at its last one.
+            (Outcome::Missed(last @ 1..), Target::Call(_, nth))
+                if case.recording.workload.has_nodes() =>
+            {
+                *nth = last;
+            }
+            (Outcome::Missed(_), _) => {}
         }
     }
     Err(format!("the fault found no target in {ATTEMPTS} runs"))

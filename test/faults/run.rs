@@ -72,10 +72,11 @@ pub(crate) async fn record(workload: &'static Workload) -> Result<Recording, Str
             }
         };
 
-        // Neither a new manager nor a resync may find anything to write.
+        // Neither a new process nor a resync may find anything to write.
         world.flags.borrow_mut().push("--resync-period=400ms".into());
         let restart = async {
             world.replace_manager().await;
+            world.machines().iter().for_each(|machine| machine.replace_agent());
             world.manager().process.wait_ready().await;
             tokio::time::sleep(AT_REST * 4).await;
         };
@@ -85,9 +86,14 @@ pub(crate) async fn record(workload: &'static Workload) -> Result<Recording, Str
     .await
 }
 
-/// Runs a case, and returns whether the fault struck. The target may not occur, since a sync that
-/// sees two changes at once makes fewer writes.
-pub(crate) async fn run(case: &Case<'_>, choices: Rng, is_paced: bool) -> Result<bool, String> {
+/// The target may not occur, since a sync that sees two changes at once makes fewer writes.
+pub(crate) enum Outcome {
+    Struck,
+    /// With how many writes had the target's label.
+    Missed(usize),
+}
+
+pub(crate) async fn run(case: &Case<'_>, choices: Rng, is_paced: bool) -> Result<Outcome, String> {
     let workload = case.recording.workload;
     World::run(&flags(workload), async |world| {
         let mut run = Run { world, case, choices };
@@ -97,13 +103,15 @@ pub(crate) async fn run(case: &Case<'_>, choices: Rng, is_paced: bool) -> Result
         }
         world.proxy.ledger.lock().counts = Counts::default();
         world.is_paced.set(is_paced);
-        match &case.target {
+        let has_struck = match &case.target {
             Target::Call(label, nth) => run.with_trap(Aim::Call(label.clone(), *nth)).await,
             Target::Each(label) => run.with_trap(Aim::Each(label.clone())).await,
             Target::Watch { resource, needs_decoy } => {
                 run.with_watch_fault(resource, *needs_decoy).await
             }
-        }
+        };
+        let writes = world.proxy.ledger.lock().counts.writes.get(case.target.label()).copied();
+        if has_struck { Outcome::Struck } else { Outcome::Missed(writes.unwrap_or(0)) }
     })
     .await
 }
@@ -150,6 +158,7 @@ impl Run<'_> {
         let effect = match self.case.fault {
             Fault::Refused(code) => Effect::Refuse(code),
             Fault::LateWrite => Effect::Detain,
+            Fault::KillBefore => Effect::Discard,
             Fault::CutDownload => Effect::Cut,
             Fault::SilentDownload => Effect::Stall,
             Fault::WrongBytes => Effect::Corrupt(self.choices.usize(..)),
@@ -211,9 +220,9 @@ impl Run<'_> {
             world.cluster.restart(server).await;
         };
         match self.case.fault {
-            Fault::LateWrite => return world.replace_manager().await,
+            Fault::LateWrite => return world.replace_sender(self.case.target.label()).await,
             Fault::SilentWrite => return,
-            Fault::Kill => world.replace_manager().await,
+            Fault::Kill | Fault::KillBefore => world.replace_sender(self.case.target.label()).await,
             Fault::ApiServerRestart => restart(Server::ApiServer).await,
             Fault::EtcdRestart => restart(Server::Etcd).await,
             _ => {}

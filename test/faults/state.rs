@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use machinist_harness::{Api, ApiError};
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use crate::nodes::{NAMES, OS_NODE};
 use crate::signatures::is_attachment_tag;
 use crate::store::is_scratch;
 use crate::world::World;
@@ -33,6 +34,9 @@ const OPAQUE: [&str; 8] = [
     "buildEnd",
     "machinist/content-hash",
 ];
+
+/// The same for fields of nodes: keys, the IDs of boots and requests, and what is sealed.
+const OPAQUE_ON_NODES: [&str; 5] = ["bootID", "id", "publicKey", "revision", "value"];
 
 /// Each value by its path.
 #[derive(Default)]
@@ -65,12 +69,25 @@ fn without_times(history: &str) -> String {
     words.filter(|word| !word.ends_with('Z')).collect::<Vec<_>>().join(" ")
 }
 
+/// Removes what tells only how far a node had come when another one failed, or was struck: its last
+/// answer, its last slot, and a staging that no reboot would start.
+fn forget_history(node: &mut Value) {
+    let slot = json!({"id": null, "isCanary": null});
+    json_patch::merge(node, &json!({"spec": {"slot": slot}, "status": {"attempt": null}}));
+    if node["status"]["isStagedLocked"] == true {
+        json_patch::merge(node, &json!({"status": {"staged": null, "isStagedLocked": null}}));
+    }
+}
+
 impl State {
     pub(crate) async fn read(world: &World, kinds: &[&str]) -> Result<Self, ApiError> {
         let mut objects = Vec::new();
         for kind in kinds {
             let listed = list(&world.cluster, kind).await?.into_iter();
-            objects.extend(listed.map(|object| {
+            objects.extend(listed.map(|mut object| {
+                if *kind == OS_NODE {
+                    forget_history(&mut object);
+                }
                 (format!("{kind} {}", object["metadata"]["name"].as_str().unwrap()), object)
             }));
         }
@@ -112,8 +129,21 @@ impl State {
             };
             writer.add(&format!("tag {tag}"), &named.into(), &Value::Null);
         }
+        for machine in world.machines() {
+            writer.add(&format!("host {}", machine.name), &machine.state(), &Value::Null);
+        }
         writer.set("Jobs created".into(), &jobs.len().to_string());
-        Ok(writer.state)
+        let is_second_first = world.proxy.invariants.nodes.first.get() == Some(&NAMES[1]);
+        Ok(if is_second_first { writer.state.with_nodes_swapped() } else { writer.state })
+    }
+
+    /// Whichever node has staged first goes first, so nodes are compared by their order.
+    fn with_nodes_swapped(self) -> Self {
+        let [first, second] = NAMES;
+        let swap = |text: String| {
+            Vec::from_iter(text.split(first).map(|part| part.replace(second, first))).join(second)
+        };
+        Self(self.0.into_iter().map(|(path, value)| (swap(path), swap(value))).collect())
     }
 
     /// Compares the paths that `counts`.
@@ -152,6 +182,10 @@ impl Writer {
                         "machinist/image-history" => {
                             self.set(path, &without_times(field.as_str().unwrap()))
                         }
+                        "machinist.dev/slot" => self.set(
+                            path,
+                            field.as_str().unwrap().trim_start_matches(char::is_numeric),
+                        ),
                         // The manager draws its key at random.
                         key if key.starts_with("checksum.machinist.dev/secret.") => {
                             self.set(path, "set")
@@ -161,6 +195,9 @@ impl Writer {
                             self.add(&path, &log, generation)
                         }
                         key if OPAQUE.contains(&key) => self.set(path, "set"),
+                        key if OPAQUE_ON_NODES.contains(&key) && path.contains("Node ") => {
+                            self.set(path, "set")
+                        }
                         _ => self.add(&path, field, generation),
                     }
                 }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::backup::{self, Backup};
 use crate::invariants::SETTLING_TIME;
+use crate::nodes::{NodeStep, WORKER};
 use crate::pool::{self, BUILD, CONFIG, MOTD, POOL, Pool};
 use crate::resource_override::{self as overrides, CRO, NEXT_SECRET, OPERAND, SECRET};
 use crate::state::BOOTC_POOLS;
@@ -15,7 +16,6 @@ use crate::store::{BASE, BASE_VERSION, HOST, REPOSITORY, is_scratch, local};
 use crate::world::{World, schemaless_crd};
 use crate::{declared, kubelet, observer, signatures};
 
-const WORKER: &str = "worker";
 const BOOTC: &str = "node.bootc.dev/v1alpha1";
 const MADE: (&str, &str) = ("/usr/made", "by the Job");
 
@@ -64,6 +64,7 @@ pub(crate) enum Step {
     ChangeSetting,
     ChangePassword,
     MoveObservedPath,
+    Nodes(NodeStep),
 }
 
 impl Step {
@@ -147,6 +148,7 @@ impl Step {
             Self::ChangeSetting => declared::set_setting(api, "two").await,
             Self::ChangePassword => declared::set_password(api, "two").await,
             Self::MoveObservedPath => declared::declare(api, "new").await,
+            Self::Nodes(step) => step.take(world).await,
             Self::SetEverySource => {
                 api.create_namespace(observer::IMAGES_NAMESPACE).await;
                 for source in every_source()["objects"].as_array().unwrap() {
@@ -234,6 +236,7 @@ impl Step {
             Self::ChangeSetting => declared::wait_rolled(api, "old: two", 2).await,
             Self::ChangePassword => declared::wait_rolled(api, "old: two", 3).await,
             Self::MoveObservedPath => declared::wait_rolled(api, "new: two", 4).await,
+            Self::Nodes(step) => step.confirm(world).await,
             Self::SetHostname(hostname) => wait_hostname(world, hostname).await,
             Self::CreateResourceSink => {
                 api.wait_for(observer::OPERATOR, "cluster", |sink| sink["status"].is_object())

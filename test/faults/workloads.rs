@@ -1,6 +1,8 @@
 //! What users do, as stages. The cluster settles after each.
 
 use crate::backup::Backup;
+use crate::nodes::NodeStep::*;
+use crate::nodes::OS_NODE;
 use crate::pool::{BUILD, CONFIG, POLICY, POOL};
 use crate::resource_override::{CRO, MWC};
 use crate::steps::Step::{self, *};
@@ -11,6 +13,12 @@ pub(crate) struct Workload {
     /// Without faults.
     pub(crate) prelude: &'static [&'static [Step]],
     pub(crate) stages: &'static [&'static [Step]],
+}
+
+impl Workload {
+    pub(crate) fn has_nodes(&self) -> bool {
+        self.controllers.kinds.contains(&OS_NODE)
+    }
 }
 
 pub(crate) struct Controllers {
@@ -75,6 +83,11 @@ const OBSERVER: Controllers = Controllers {
 
 const DECLARED: Controllers =
     Controllers { kinds: &["Deployment", "ConfigMap", "ConfigObserver"], ..OBSERVER };
+
+pub(crate) const ROLLOUT: Controllers = Controllers {
+    flags: &["--controllers=render,build,rollout"],
+    kinds: &[POOL, OS_NODE, "Node", POLICY, CONFIG, "ConfigMap"],
+};
 
 const BUILT: &[Step] = &[CreatePool, Configure, Start];
 const JOB_STARTED: &[Step] = &[CreatePool, NarrowJobInputs, ConfigureJob, Start];
@@ -158,6 +171,36 @@ pub(crate) const WORKLOADS: &[Workload] = &[
         controllers: &IMAGES,
         prelude: &[BUILT],
         stages: &[&[InstallBootc], &[Follow]],
+    },
+    Workload {
+        name: "node-join",
+        controllers: &ROLLOUT,
+        prelude: &[BUILT, &[Nodes(AddNodes(1))]],
+        stages: &[&[Nodes(RollOut(0))], &[Nodes(EndRollout)]],
+    },
+    Workload {
+        name: "node-update",
+        controllers: &ROLLOUT,
+        prelude: &[BUILT, &[Nodes(AddNodes(2)), Nodes(RollOut(0))]],
+        stages: &[&[Nodes(Update(1))]],
+    },
+    Workload {
+        name: "node-canary",
+        controllers: &ROLLOUT,
+        prelude: &[BUILT, &[Nodes(AddNodes(2)), Nodes(RollOut(1))]],
+        stages: &[&[Nodes(Break)]],
+    },
+    Workload {
+        name: "node-live",
+        controllers: &ROLLOUT,
+        prelude: &[BUILT, &[Nodes(AddNodes(2)), Nodes(RollOutLive)]],
+        stages: &[&[Nodes(Update(0))]],
+    },
+    Workload {
+        name: "node-secret",
+        controllers: &ROLLOUT,
+        prelude: &[BUILT, &[Nodes(AddNodes(1)), Nodes(RollOut(0))]],
+        stages: &[&[Nodes(DeliverSecret)], &[Nodes(RotateSecret)], &[Nodes(Reboot)]],
     },
     Workload {
         name: "override",

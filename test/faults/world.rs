@@ -1,4 +1,4 @@
-//! One run's control plane, registry, proxy and manager.
+//! One run's control plane, registry, proxy, manager and nodes.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
@@ -11,8 +11,9 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::time::sleep;
 
+use crate::nodes::{Machine, run_kubelets};
 use crate::pool::Pool;
-use crate::proxy::Proxy;
+use crate::proxy::{Proxy, Sender};
 use crate::resource_override::Webhook;
 use crate::settings;
 use crate::store::{HOST, Store};
@@ -96,7 +97,12 @@ impl World {
             cluster,
         };
         let checked = async {
-            let value = body(&world).await;
+            let value = tokio::select! {
+                value = body(&world) => value,
+                never = run_kubelets(&world) => match never {},
+            };
+            world.check_manager_log();
+            world.proxy.invariants.at_end().await;
             world.proxy.invariants.assert_held();
             value
         };
@@ -104,10 +110,17 @@ impl World {
             let message = panic.downcast_ref::<String>().map(String::as_str);
             let message = message.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default();
             let log = world.manager.take().map(|manager| manager.process.log()).unwrap_or_default();
-            let log: Vec<_> = log.lines().collect();
-            let log = log[log.len().saturating_sub(12)..].join("\n");
+            let tail = |(whose, log): (&str, String)| {
+                let lines: Vec<_> = log.lines().collect();
+                format!(
+                    "\n-- {whose}'s log:\n{}",
+                    lines[lines.len().saturating_sub(12)..].join("\n")
+                )
+            };
+            let agents = world.machines().into_iter().map(|machine| (machine.name, machine.log()));
+            let logs: String = [("the manager", log)].into_iter().chain(agents).map(tail).collect();
             let history = world.proxy.ledger.lock().history();
-            format!("{message}\n-- writes and faults:\n{history}\n-- the manager's log:\n{log}")
+            format!("{message}\n-- writes and faults:\n{history}{logs}")
         })
     }
 
@@ -123,10 +136,30 @@ impl World {
         self.manager.borrow().clone().unwrap()
     }
 
+    pub(crate) fn machines(&self) -> Vec<Arc<Machine>> {
+        self.proxy.invariants.nodes.machines.lock().clone()
+    }
+
+    fn check_manager_log(&self) {
+        if let Some(manager) = &*self.manager.borrow() {
+            self.proxy.invariants.check_log(&manager.process.log());
+        }
+    }
+
+    /// Kills whoever sends the calls with this label, and starts a successor.
+    pub(crate) async fn replace_sender(&self, label: &str) {
+        let Some(machine) = self.machines().into_iter().find(|it| label.starts_with(it.name))
+        else {
+            return self.replace_manager().await;
+        };
+        self.proxy.note(&format!("the agent of {} restarts", machine.name));
+        machine.replace_agent();
+    }
+
     /// Starts one more manager, on a port of the proxy that is its own.
     pub(crate) async fn launch(&self) -> Manager {
         let id = self.launched.replace(self.launched.get() + 1);
-        let url = self.proxy.listen(id).await;
+        let url = self.proxy.listen(Sender::Manager(id)).await;
         let flags = self.flags.borrow();
         let launcher = Machinist::launcher(settings::binary(), &self.cluster)
             .kubeconfig(self.cluster.kubeconfig_through(&url, &self.cluster.ca_pem()))
@@ -139,6 +172,7 @@ impl World {
     /// Kills the manager, if there is one, and starts another.
     pub(crate) async fn replace_manager(&self) {
         self.manager.borrow().iter().for_each(|manager| manager.process.kill());
+        self.check_manager_log();
         let manager = self.launch().await;
         self.proxy.note(&format!("manager {} starts", manager.id));
         self.manager.replace(Some(Rc::new(manager)));
@@ -201,6 +235,7 @@ impl World {
 impl Drop for World {
     fn drop(&mut self) {
         self.manager.take();
+        self.machines().iter().for_each(|machine| machine.kill_agent());
         self.webhook.take();
         self.proxy.closed.cancel();
         self.store.take().into_iter().for_each(Store::give_back);

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use super::Check;
-use crate::proxy::Call;
+use crate::proxy::{Call, Sender};
 
 pub(crate) const LEASE_DURATION: Duration = Duration::from_secs(4);
 pub(crate) const RENEW_DEADLINE: Duration = Duration::from_secs(3);
@@ -30,7 +30,9 @@ impl Election {
     }
 
     pub(super) fn check_term(&mut self, call: &Call) -> Check {
-        let Call { manager, label, arrived, .. } = call;
+        let Call { sender: Sender::Manager(manager), label, arrived, .. } = call else {
+            return Ok(());
+        };
         if label == "get-leases" {
             self.candidates.insert(*manager);
             self.read_at.insert(*manager, *arrived);
@@ -49,7 +51,7 @@ impl Election {
     }
 
     pub(super) fn check_claim(&mut self, claim: &Call) -> Check {
-        let manager = claim.manager;
+        let manager = claim.manager().expect("only managers write the Lease");
         // A renewal begins with a read, if it needs one.
         let read_at = self.read_at.remove(&manager).unwrap_or(claim.arrived);
         self.renewed_at.insert(manager, read_at.min(claim.arrived));

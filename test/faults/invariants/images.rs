@@ -71,7 +71,7 @@ impl Images {
         let is_finished =
             || self.finished.lock().iter().any(|(tag, digest)| tag == target || digest == target);
         if call.label == "delete-blob" || call.label == "delete-manifest" && is_finished() {
-            return Err(format!("manager {} tries to delete {target}", call.manager));
+            return Err(format!("{} tries to delete {target}", call.sender));
         }
         Ok(())
     }

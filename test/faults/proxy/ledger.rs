@@ -10,12 +10,14 @@ use super::Call;
 pub(crate) struct Ledger {
     began: Instant,
     pub(crate) counts: Counts,
-    /// By resource.
+    /// The managers' watches, by resource.
     pub(crate) watched: BTreeMap<String, Watched>,
     pub(crate) created: Vec<Created>,
     /// The time of the last request or event, except for the Lease. A delayed event counts when it
     /// is due.
     pub(crate) last_activity: Instant,
+    /// What that was, for the report of a failure.
+    last_label: String,
     pub(crate) last_write: Instant,
     /// Requests that a server has yet to answer.
     pub(crate) unanswered: usize,
@@ -60,6 +62,7 @@ impl Ledger {
             watched: BTreeMap::new(),
             created: Vec::new(),
             last_activity: now,
+            last_label: String::new(),
             last_write: now,
             unanswered: 0,
             under_way: BTreeMap::new(),
@@ -100,6 +103,7 @@ impl Ledger {
     pub(super) fn note_activity(&mut self, call: &Call, delay: Duration) {
         if !call.is_for_lease() {
             self.last_activity = self.last_activity.max(Instant::now() + delay);
+            self.last_label = format!("{} {}", call.label, call.head.uri);
             if call.is_write() {
                 self.last_write = Instant::now();
             }
@@ -117,6 +121,9 @@ impl Ledger {
     }
 
     pub(super) fn note_watch(&mut self, call: &Call) {
+        if call.manager().is_none() {
+            return;
+        }
         let name = call.parameter("fieldSelector");
         self.watched.entry(call.resource.clone()).or_insert(Watched {
             path: call.head.uri.path().into(),
@@ -131,7 +138,10 @@ impl Ledger {
 
     /// The latest writes and faults, for the report of a failure.
     pub(crate) fn history(&self) -> String {
-        self.history[self.history.len().saturating_sub(70)..].join("\n")
+        let lines = self.history[self.history.len().saturating_sub(70)..].join("\n");
+        let Self { last_label, unanswered, .. } = self;
+        let time = (self.last_activity - self.began).as_secs_f64();
+        format!("{lines}\n{time:8.3} the last activity: {last_label}; {unanswered} unanswered")
     }
 
     /// For how long nothing has happened.

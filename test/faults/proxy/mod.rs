@@ -1,5 +1,5 @@
-//! Stands between managers and the real API server and registry. It records what passes, checks
-//! the invariants, and injects the faults.
+//! Stands between managers and agents, and the real API server, the registry and the hosts. It
+//! records what passes, checks the invariants, and injects the faults.
 
 mod call;
 mod ledger;
@@ -23,11 +23,12 @@ use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::call::Call;
+pub(crate) use self::call::{Call, Sender};
 pub(crate) use self::ledger::{Counts, Ledger, Watched};
 pub(crate) use self::trap::{Aim, Effect, Trap};
 pub(crate) use self::watch::{Trouble, WatchFault};
 use crate::invariants::Invariants;
+use crate::nodes::Machine;
 use crate::store::Store;
 
 /// A reply, or why the connection closes without one.
@@ -71,16 +72,17 @@ impl Proxy {
         })
     }
 
-    /// Opens a port for one manager, and gives its URL.
-    pub(crate) async fn listen(self: &Arc<Self>, manager: usize) -> String {
+    /// Opens a port for one sender, and gives its URL.
+    pub(crate) async fn listen(self: &Arc<Self>, sender: Sender) -> String {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (url, proxy) = (format!("http://{}", listener.local_addr().unwrap()), self.clone());
         self.spawn(async move {
             loop {
                 let (socket, _) = listener.accept().await.unwrap();
                 let _ = socket.set_nodelay(true);
-                let handler = proxy.clone();
-                let service = service_fn(move |request| handler.clone().accept(manager, request));
+                let (handler, sender) = (proxy.clone(), sender.clone());
+                let service =
+                    service_fn(move |request| handler.clone().accept(sender.clone(), request));
                 proxy.spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
             }
         });
@@ -114,15 +116,15 @@ impl Proxy {
     }
 
     /// Handles a request in its own task, so that the request outlives its sender.
-    async fn accept(self: Arc<Self>, manager: usize, request: Request<Incoming>) -> ProxyResult {
+    async fn accept(self: Arc<Self>, sender: Sender, request: Request<Incoming>) -> ProxyResult {
         let (arrived, (head, body)) = (Instant::now(), request.into_parts());
         let body = to_bytes(Body::new(body), usize::MAX).await.map_err(|e| e.to_string())?;
-        let handled = self.spawn(self.clone().handle(Call::new(manager, head, body, arrived)));
+        let handled = self.spawn(self.clone().handle(Call::new(sender, head, body, arrived)));
         handled.await.unwrap().unwrap_or(Err("the run is over".into()))
     }
 
     async fn handle(self: Arc<Self>, call: Call) -> ProxyResult {
-        self.invariants.on_arrival(&call);
+        self.invariants.on_arrival(&call).await;
         let trap = self.trap.lock().clone();
         let position = {
             let mut ledger = self.ledger.lock();
@@ -138,6 +140,11 @@ impl Proxy {
             Some(Trap { effect: Effect::Refuse(code), .. }) => {
                 self.ledger.lock().note_end(&call, false);
                 return Ok(trap::refusal(&call, *code));
+            }
+            Some(trap) if trap.effect == Effect::Discard => {
+                self.ledger.lock().note_end(&call, false);
+                trap.released.cancelled().await;
+                return Err("the request is lost".into());
             }
             Some(trap) => trap.released.cancelled().await,
             None => {}
@@ -164,9 +171,14 @@ impl Proxy {
     }
 
     async fn exchange(&self, call: &Call) -> Result<Response<axum::body::Bytes>, String> {
-        let reply = self.send(call).await?;
-        let (head, status) = (head_of(&reply), reply.status());
-        let body = reply.bytes().await.map_err(|error| error.to_string())?;
+        let (head, body) = match call.host() {
+            Some(machine) => (run_on_host(machine, call).await, Default::default()),
+            None => {
+                let reply = self.send(call).await?;
+                (head_of(&reply), reply.bytes().await.map_err(|error| error.to_string())?)
+            }
+        };
+        let status = head.status();
         let mut stored = Value::Null;
         if call.is_write() && status.is_success() && call.parameter("dryRun").is_none() {
             stored = serde_json::from_slice(&body).unwrap_or_default();
@@ -181,7 +193,12 @@ impl Proxy {
         }
         if call.is_write() && !(call.is_for_lease() && status == 200) {
             let name = stored["reason"].as_str().or(path.rsplit('/').next()).unwrap();
-            ledger.note(&format!("manager {}: {} {name}: {status}", call.manager, call.label));
+            ledger.note(&format!(
+                "{}: {} {name}{}: {status}",
+                call.sender,
+                call.label,
+                summary(&stored)
+            ));
         }
         Ok(head.map(|()| body))
     }
@@ -190,7 +207,7 @@ impl Proxy {
         let server = if call.is_for_registry() { &self.registry_url } else { &self.api_url };
         let url = format!("{server}{}", call.head.uri.path_and_query().unwrap());
         let (mut headers, mut body) = (call.head.headers.clone(), call.body.clone());
-        let year = self.lines.borrow().get(&call.manager).and_then(|line| line.year);
+        let year = call.manager().and_then(|id| self.lines.borrow().get(&id)?.year);
         if let Some(year) = year.filter(|_| call.is_for_lease() && call.is_write()) {
             let mut lease: Value = serde_json::from_slice(&body).unwrap();
             let time = lease["spec"]["renewTime"].as_str().unwrap();
@@ -205,13 +222,32 @@ impl Proxy {
 
     async fn wait_for_line(&self, call: &Call) {
         let is_cut = |line: &Line| line.is_cut || line.is_lease_cut && call.is_for_lease();
-        let mut lines = self.lines.subscribe();
-        let _ = lines.wait_for(|lines| !lines.get(&call.manager).is_some_and(is_cut)).await;
+        let (Some(manager), mut lines) = (call.manager(), self.lines.subscribe()) else { return };
+        let _ = lines.wait_for(|lines| !lines.get(&manager).is_some_and(is_cut)).await;
     }
 
     fn note_strike(&self, trap: &Trap, call: &Call) {
-        self.note(&format!("manager {}: {}: {:?}", call.manager, call.label, trap.effect));
+        if let Sender::Agent(machine) = &call.sender {
+            *machine.has_had_trouble.lock() = true;
+        }
+        self.note(&format!("{}: {}: {:?}", call.sender, call.label, trap.effect));
     }
+}
+
+/// Runs the program that a host has forwarded a call of. The body has an argument on each line.
+async fn run_on_host(machine: &Machine, call: &Call) -> Response<()> {
+    let mut command = tokio::process::Command::new(machine.real(&call.resource));
+    let output = command.args(String::from_utf8_lossy(&call.body).lines()).output().await;
+    let has_succeeded = output.is_ok_and(|output| output.status.success());
+    Response::builder().status(if has_succeeded { 200 } else { 500 }).body(()).unwrap()
+}
+
+/// How far a MachineOSNode is, for the report of a failure.
+fn summary(stored: &Value) -> String {
+    let fields =
+        ["spec/step", "spec/waitingFor/reason", "spec/request/action", "status/attempt/state"];
+    let words = fields.iter().filter_map(|field| stored.pointer(&format!("/{field}"))?.as_str());
+    words.flat_map(|word| [" ", word]).collect()
 }
 
 fn head_of(reply: &reqwest::Response) -> Response<()> {

@@ -18,6 +18,8 @@ pub(crate) enum Effect {
     Refuse(u16),
     /// Keeps the request until released, and then sends it on, even if its sender is gone.
     Detain,
+    /// Keeps the request until released, and then closes the connection. It never arrives.
+    Discard,
     /// Lets it succeed and keeps the reply. Once released, closes the connection.
     Withhold,
     /// Closes the connection halfway through the reply.
@@ -31,7 +33,7 @@ pub(crate) enum Effect {
 impl Effect {
     /// Whether it strikes before the server sees the request.
     pub(super) fn is_early(self) -> bool {
-        matches!(self, Self::Refuse(_) | Self::Detain)
+        matches!(self, Self::Refuse(_) | Self::Detain | Self::Discard)
     }
 }
 

@@ -74,8 +74,9 @@ impl Proxy {
         if event.line.starts_with(r#"{"type":"BOOKMARK""#) {
             return event;
         }
+        let resource = watch.sender.qualify(&watch.resource);
         event.fault = self.watch_fault.lock().clone().filter(|fault| {
-            let strikes = fault.resource == watch.resource && !fault.lifted.is_cancelled();
+            let strikes = fault.resource == resource && !fault.lifted.is_cancelled();
             strikes
                 && !(fault.has_struck.swap(true, Ordering::Relaxed)
                     && fault.trouble == Trouble::Silent)
@@ -85,7 +86,7 @@ impl Proxy {
             _ => Duration::ZERO,
         };
         let mut ledger = self.ledger.lock();
-        ledger.counts.eventful.insert(watch.resource.clone());
+        ledger.counts.eventful.insert(resource);
         ledger.note_activity(watch, delay);
         event
     }
