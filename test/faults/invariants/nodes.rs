@@ -69,9 +69,13 @@ impl Snapshot {
         self.nodes.iter().find(|it| name(it) == node).unwrap_or(&Value::Null)
     }
 
-    fn request(&self, node: &str) -> &Value {
+    fn spec(&self, node: &str) -> &Value {
         let found = self.os_nodes.iter().find(|it| name(it) == node);
-        found.map_or(&Value::Null, |it| &it["spec"]["request"])
+        found.map_or(&Value::Null, |it| &it["spec"])
+    }
+
+    fn request(&self, node: &str) -> &Value {
+        &self.spec(node)["request"]
     }
 
     fn is_cordoned(&self, node: &str) -> bool {
@@ -80,8 +84,10 @@ impl Snapshot {
 
     /// Whether it takes no pods, or its agent may disrupt it, or has yet to show that it is healthy.
     fn is_disrupted(&self, node: &str) -> bool {
-        let action = self.request(node)["action"].as_str();
-        self.is_cordoned(node) || matches!(action, Some("Reboot" | "ApplyLive" | "Verify"))
+        let spec = self.spec(node);
+        self.is_cordoned(node)
+            || spec["step"] == "Verifying"
+            || matches!(spec["request"]["action"].as_str(), Some("Reboot" | "ApplyLive"))
     }
 
     fn check_drained(&self, node: &str) -> Check {

@@ -5,6 +5,7 @@
 #![warn(missing_docs)]
 
 mod butane;
+mod host;
 mod image;
 mod live;
 mod objects;
@@ -24,8 +25,11 @@ pub type Check = fn(&[u8]) -> Accepted;
 
 /// The checks, by the name of their folder of inputs.
 pub const TARGETS: &[(&str, Check)] = &[
+    ("agent-record", host::agent_record),
     ("base-file", image::base_file),
+    ("bootc-status", host::bootc_status),
     ("butane", butane::butane),
+    ("command-line", host::command_line),
     ("containerfile", objects::containerfile),
     ("ignition", ignition),
     ("image-log", objects::image_log),
@@ -42,8 +46,10 @@ pub const TARGETS: &[(&str, Check)] = &[
     ("registries-conf", registry::registries_conf),
     ("registry-login", registry::login),
     ("saved-index", image::saved_index),
+    ("sealed", host::sealed),
     ("signature", signatures::signature),
     ("unit", unit),
+    ("windows", host::windows),
     ("yaml", yaml),
 ];
 

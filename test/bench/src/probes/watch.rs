@@ -33,6 +33,12 @@ impl Watch {
         (self.arrival - began, object)
     }
 
+    /// When the next event arrived, and its object.
+    pub(crate) async fn next(&mut self) -> (Instant, Value) {
+        let object = self.until(|_| true).await;
+        (self.arrival, object)
+    }
+
     async fn until(&mut self, mut is_wanted: impl FnMut(&Value) -> bool) -> Value {
         loop {
             while let Some(end) = self.unread.iter().position(|&byte| byte == b'\n') {
