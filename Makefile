@@ -89,7 +89,7 @@ faults-sample: ## Run a seeded sample of the faults and takeovers
 	FAULTS_SAMPLE=1 $(MAKE) faults FILTER='--skip soak'
 
 bench: $(BINARY) ## Measure the release build (FILTER=names picks some; GO_BINARIES=folder compares)
-	@hack/install-tools $(CONTROL_PLANE) crane docker-registry
+	@hack/install-tools $(CONTROL_PLANE) crane docker-registry skopeo
 	cargo build $(WORKSPACE) --bin machinist-bench
 	hack/bench $(BINARY) $(FILTER)
 

@@ -15,6 +15,7 @@ mod figures;
 mod go;
 mod measures;
 mod objects;
+mod pods;
 mod probes;
 mod report;
 mod stage;
@@ -47,6 +48,10 @@ struct Args {
     #[arg(long)]
     os_archive: Option<PathBuf>,
 
+    /// How many nodes `rollout` updates, beside a tenth of them
+    #[arg(long, env = "BENCH_NODES", default_value_t = 5000, value_parser = clap::value_parser!(u16).range(250..))]
+    nodes: u16,
+
     /// What to measure. With none, print the report of this binary's results
     measures: Vec<Measure>,
 }
@@ -56,6 +61,7 @@ struct Bench {
     binary: PathBuf,
     go: Originals,
     bases: bases::Bases,
+    nodes: usize,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -74,6 +80,7 @@ async fn main() {
         binary: args.binary,
         go: Originals::in_folder(args.go),
         bases: bases::Bases::new(args.os_archive, args.out.join("bases")),
+        nodes: args.nodes.into(),
     };
     for measure in args.measures {
         let (name, began) = (format!("{measure:?}").to_lowercase(), Instant::now());

@@ -14,7 +14,7 @@ pub(crate) const FILES_IN_A_CONFIG: usize = 5;
 
 const VERSION: &str = "machineconfiguration.openshift.io/v1";
 const ROLE: &str = "machineconfiguration.openshift.io/role";
-const SECRET: &str = "registry-login";
+pub(crate) const SECRET: &str = "registry-login";
 
 pub(crate) fn example(name: &str) -> String {
     let text = fs::read_to_string(repository_root().join("manifests/examples").join(name));
@@ -102,9 +102,62 @@ pub(crate) fn image_of(os_config: &Value) -> Option<&str> {
     os_config["status"]["currentImagePullSpec"].as_str()
 }
 
+pub(crate) fn rollout_policy(pool: &str, rollout: Value) -> Value {
+    json!({
+        "apiVersion": "machinist.dev/v1alpha1", "kind": "MachineOSPolicy",
+        "metadata": {"name": pool}, "spec": {"rollout": rollout},
+    })
+}
+
+/// The image that was last handed to a pool's nodes.
+pub(crate) fn target_of(pool: &Value) -> Option<String> {
+    let record = pool["metadata"]["annotations"]["machinist.dev/rollout"].as_str()?;
+    let record: Value = serde_json::from_str(record).unwrap();
+    record["target"]["reference"].as_str().map(str::to_owned)
+}
+
+pub(crate) fn node_name(pool: &str, index: usize) -> String {
+    format!("{pool}-node-{index}")
+}
+
+/// A [`node`] with the rest of what a kubelet reports, and one of three zones.
+pub(crate) fn ready_node(pool: &str, index: usize) -> Value {
+    let condition = |(kind, status): (&str, &str)| {
+        json!({
+            "type": kind, "status": status, "reason": format!("Kubelet{kind}{status}"),
+            "message": format!("kubelet is posting the status {status} for {kind}"),
+            "lastHeartbeatTime": "2026-01-01T00:00:00Z", "lastTransitionTime": "2026-01-01T00:00:00Z",
+        })
+    };
+    let pressures = ["MemoryPressure", "DiskPressure", "PIDPressure"].map(|kind| (kind, "False"));
+    let conditions =
+        Vec::from_iter(pressures.into_iter().chain([("Ready", "True")]).map(condition));
+    let resources =
+        json!({"cpu": "16", "memory": "64Gi", "ephemeral-storage": "200Gi", "pods": "110"});
+    let (mut node, id) = (node(pool, index), format!("{index:032x}"));
+    let more = json!({
+        "metadata": {"labels": {"topology.kubernetes.io/zone": format!("east-{}", index % 3)}},
+        "spec": {"providerID": format!("cloud:///east/{id}")},
+        "status": {
+            "conditions": conditions, "capacity": resources, "allocatable": resources,
+            "addresses": [
+                {"type": "InternalIP", "address": format!("10.0.{}.{}", index / 256, index % 256)},
+                {"type": "Hostname", "address": node_name(pool, index)},
+            ],
+            "nodeInfo": {
+                "architecture": "amd64", "operatingSystem": "linux", "osImage": "Fedora Linux 43",
+                "kernelVersion": "6.17.1-300.fc43.x86_64", "kubeletVersion": "v1.34.1",
+                "containerRuntimeVersion": "cri-o://1.34.1", "machineID": id, "systemUUID": id,
+            },
+        },
+    });
+    json_patch::merge(&mut node, &more);
+    node
+}
+
 /// With the labels, annotations and list of images that make a real one large.
 pub(crate) fn node(pool: &str, index: usize) -> Value {
-    let name = format!("{pool}-node-{index}");
+    let name = node_name(pool, index);
     let image = |number: u8| {
         let reference = format!("registry.invalid/app@{}", sha256_digest(&[number]));
         json!({"names": [reference], "sizeBytes": 100_000_000})

@@ -14,7 +14,7 @@ use crate::{Bench, objects};
 
 /// The only namespace in which the Go builder works.
 pub(crate) const NAMESPACE: &str = "openshift-machine-config-operator";
-const CONCURRENT_WRITES: usize = 8;
+pub(crate) const CONCURRENT_WRITES: usize = 8;
 
 pub(crate) struct Stage {
     api: Api,

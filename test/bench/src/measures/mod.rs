@@ -1,6 +1,7 @@
 //! The measures. A figure of a Go original has the name of ours, with `go.` in front.
 
 mod admission;
+mod agent;
 mod bootc;
 mod burst;
 mod cache;
@@ -16,6 +17,7 @@ mod observers;
 mod preview;
 mod reading;
 mod render;
+mod rollout;
 mod scale;
 mod signing;
 mod sources;
@@ -63,6 +65,10 @@ pub(crate) enum Measure {
     Sources,
     /// 100 pools, 10,000 MachineConfigs, 5,000 Nodes and 10,000 namespaces, and a tenth of that
     Scale,
+    /// A rollout to 5,000 nodes with simulated agents, and to a tenth of them
+    Rollout,
+    /// An idle agent, and the time from an edit to a node that has it live
+    Agent,
     /// A Containerfile build beside plain buildah, on a real node
     Job,
 }
@@ -89,6 +95,8 @@ impl Measure {
             Self::Disk => disk::measure(bench, figures).await,
             Self::Sources => sources::measure(bench, figures).await,
             Self::Scale => scale::measure(bench, figures).await,
+            Self::Rollout => rollout::measure(bench, figures).await,
+            Self::Agent => agent::measure(bench, figures).await,
             Self::Job => job::measure(bench, figures).await,
         }
     }

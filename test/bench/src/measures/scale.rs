@@ -86,7 +86,7 @@ impl Run<'_> {
         for pool in self.pools.iter().take(EDITS) {
             let cpu = CpuMeter::start(self.manager);
             let patch = json!({"metadata": {"labels": {"edited": "true"}}});
-            self.stage.patch("Node", &format!("{pool}-node-0"), patch).await;
+            self.stage.patch("Node", &objects::node_name(pool, 0), patch).await;
             sleep(PAUSE).await;
             self.add("node_cpu", cpu.read().as_secs_f64());
         }

@@ -42,13 +42,15 @@ const fn row(
     Row { label, unit, figure, against, target }
 }
 
-pub(super) const SECTIONS: [(&str, &[Row]); 6] = [
+pub(super) const SECTIONS: [(&str, &[Row]); 8] = [
     ("| Measure | machinist | Go | Gain | Target |", BESIDE_GO),
     ("| Images | machinist | Compared with | Gain | Target |", IMAGES),
     ("| Signing | With | Without | Growth | Target |", SIGNING),
     ("| A base like fedora-bootc | machinist | Compared with | Gain | Target |", BOOTC),
     ("| Manager | machinist | | | Target |", ALONE),
     ("| Scale | Full | A tenth | Growth | Target |", SCALE),
+    ("| Rollout | Full | A tenth | Growth | Target |", ROLLOUT),
+    ("| Agent | machinist | | | Target |", AGENT),
 ];
 
 #[rustfmt::skip]
@@ -154,4 +156,29 @@ const SCALE: &[Row] = &[
     row("New base: reads of its layer", Count, "full.base_reads", &["tenth.base_reads"], AtMost(1.0)),
     row("New base: most connections to the registry", Count, "full.connections", &["tenth.connections"], NONE),
     row("Longest gap between lease renewals, due every 2 s", Seconds, "full.lease_gap", &["tenth.lease_gap"], AtMost(4.0)),
+];
+
+/// Linear growth is tenfold. A tenth more is allowed for retries, which depend on the load.
+#[rustfmt::skip]
+const ROLLOUT: &[Row] = &[
+    row("Nodes", Count, "full.rollout.nodes", &["tenth.rollout.nodes"], NONE),
+    row("CPU until every node has joined", Seconds, "full.rollout.joining_cpu", &["tenth.rollout.joining_cpu"], Growth(11.0)),
+    row("From an edit until every node is updated", Seconds, "full.rollout.time", &["tenth.rollout.time"], NONE),
+    row("CPU until then", Seconds, "full.rollout.cpu", &["tenth.rollout.cpu"], Growth(11.0)),
+    row("Writes", Count, "full.rollout.writes", &["tenth.rollout.writes"], Growth(11.0)),
+    row("Reads", Count, "full.rollout.reads", &["tenth.rollout.reads"], Growth(11.0)),
+    row("Peak memory", Bytes, "full.rollout.peak", &["tenth.rollout.peak"], AtMost(150e6)),
+    row("From a freed slot to the next node", Seconds, "full.rollout.slot", &["tenth.rollout.slot"], AtMost(0.2)),
+    row("The slowest of those", Seconds, "full.rollout.slowest_slot", &["tenth.rollout.slowest_slot"], AtMost(0.2)),
+];
+
+#[rustfmt::skip]
+const AGENT: &[Row] = &[
+    row("From an edit to a live node", Seconds, "live.edit", &[], NONE),
+    row("From the hand-over to a live node", Seconds, "live.handover", &[], AtMost(5.0)),
+    row("From the hand-over until the node has passed its gate", Seconds, "live.verified", &[], NONE),
+    row("At rest: resident memory", Bytes, "agent.resident", &[], AtMost(15e6)),
+    row("At rest: anonymous memory", Bytes, "agent.anonymous", &[], NONE),
+    row("At rest: CPU, of one core", Share, "agent.cpu", &[], NONE),
+    row("At rest: requests, but for its watch", Count, "agent.requests", &[], AtMost(0.0)),
 ];
