@@ -73,9 +73,13 @@ pub(crate) fn write_programs(
     }
     for &(name, text) in units {
         tree.write(format!("{UNIT_DIRECTORY}/{name}"), 0o644, Contents::of(text))?;
-        // The link is under /usr, where neither presets nor a host's changes to /etc remove it.
-        let link = tree.reserve(format!("{UNIT_DIRECTORY}/sysinit.target.wants/{name}"))?;
-        tree.link(&link, &Path::new("..").join(name))?;
+        want(tree, "sysinit.target", name)?;
     }
     Ok(())
+}
+
+/// The link is under /usr, where neither presets nor a host's changes to /etc remove it.
+pub(crate) fn want(tree: &mut Tree, target: &str, unit: &str) -> StepResult {
+    let link = tree.reserve(format!("{UNIT_DIRECTORY}/{target}.wants/{unit}"))?;
+    tree.link(&link, &Path::new("..").join(unit))
 }
