@@ -1,6 +1,7 @@
 //! A host that is a node of the site's cluster, and that the agent reboots.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use machinist_harness::eventually_within;
 use serde_json::Value;
@@ -29,6 +30,8 @@ impl Host {
         // Each boot has a time limit of its own.
         loop {
             let found = eventually_within(step_timeout() * 2, what, async || {
+                // Frequent requests would take the processor from the guest.
+                tokio::time::sleep(Duration::from_millis(500)).await;
                 if self.machine.is_off() { Ok(None) } else { probe().await.map(Some) }
             });
             if let Some(value) = found.await {
