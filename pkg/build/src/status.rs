@@ -177,7 +177,7 @@ pub(crate) fn policy_status(
     policy: &MachineOSPolicy,
     verdict: &Verdict,
     pin: Option<&ConditionValue>,
-    has_rollout_controller: bool,
+    of_rollout: Option<&Verdict>,
     now: Timestamp,
 ) -> MachineOSPolicyStatus {
     let mut status = policy.status.clone().unwrap_or_default();
@@ -187,21 +187,31 @@ pub(crate) fn policy_status(
         "False" => Some(Verdict::stalled("PinRefused", &pin.message)),
         _ => Some(Verdict::reconciling(CHECKING_PIN, &pin.message)),
     });
-    let of_rollout = policy.spec.rollout.as_ref().and_then(|rollout| {
-        if has_rollout_controller {
-            return Some(Verdict::stalled(
-                "InvalidWindow",
-                Schedule::parse(&rollout.windows).err()?,
-            ));
-        }
-        let message = "spec.rollout has no effect, since the rollout controller does not run. Set \
-                       the chart's rollout.enabled, or add rollout to --controllers";
-        Some(Verdict::stalled("RolloutDisabled", message))
-    });
-    let verdict = of_rollout.as_ref().or(of_pin.as_ref()).unwrap_or(verdict);
+    let verdict = of_rollout.or(of_pin.as_ref()).unwrap_or(verdict);
     conditions::set_verdict(&mut status.conditions, verdict, status.observed_generation, now);
     set_condition(&mut status.conditions, PINNED, pin, status.observed_generation, now);
     status
+}
+
+/// Why a policy's `rollout` is not in effect.
+pub(crate) fn rollout_verdict(
+    policy: &MachineOSPolicy,
+    pool: Option<&MachineConfigPool>,
+    has_controller: bool,
+) -> Option<Verdict> {
+    let rollout = policy.spec.rollout.as_ref()?;
+    if !has_controller {
+        let message = "spec.rollout has no effect, since the rollout controller does not run. Set \
+                       the chart's rollout.enabled, or add rollout to --controllers";
+        return Some(Verdict::stalled("RolloutDisabled", message));
+    }
+    if let Err(error) = Schedule::parse(&rollout.windows) {
+        return Some(Verdict::stalled("InvalidWindow", error));
+    }
+    // Otherwise the pool and the policy would both be ready for a moment, before any node is.
+    let message = "The pool's status does not describe its nodes yet";
+    let is_unseen = pool.is_some_and(|pool| !pool.has_rollout_status());
+    is_unseen.then(|| Verdict::reconciling("RolloutStarting", message))
 }
 
 /// The pool's `ImageBuildDegraded`, as whether it is true, its reason and its message. `None`

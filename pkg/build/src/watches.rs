@@ -1,7 +1,8 @@
 //! What the build controller watches, and what wakes it.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1;
 use kube::ResourceExt;
@@ -15,7 +16,8 @@ use machinist_api::os_build::{DEFAULT_PULL_SECRET, MachineOSBuild, MachineOSConf
 use machinist_api::policy::MachineOSPolicy;
 use machinist_osconfig::build_names;
 use machinist_runtime::{
-    ControllerBuilder, ControllerContext, Filter, Index, Informer, Key, Object, SelectorIndex,
+    ControllerBuilder, ControllerContext, Event, Filter, Index, Informer, Key, Object,
+    SelectorIndex, Subscription,
 };
 
 use crate::job::{self, InputKind};
@@ -28,6 +30,9 @@ pub(crate) type ConfigMap = PartialObjectMeta<v1::ConfigMap>;
 
 /// A key that queues every config.
 pub(crate) const EVERY_CONFIG: Key = Key { namespace: String::new(), name: String::new() };
+
+const NODES_QUIET: Duration = Duration::from_millis(200);
+const NODES_LONGEST_WAIT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Caches {
     pub(crate) namespace: String,
@@ -43,6 +48,7 @@ pub(crate) struct Caches {
     pub(crate) config_maps: Informer<ConfigMap>,
     pub(crate) jobs: Informer<Job>,
     nodes: Informer<Node>,
+    node_events: OnceLock<Subscription>,
     bootc_pools: Informer<BootcNodePool>,
     pods: Informer<Pod>,
     pods_by_owner: Index<Pod>,
@@ -71,6 +77,10 @@ fn images_of(node: &Node) -> [Option<&str>; 2] {
     [keys::NODE_CURRENT_IMAGE, keys::NODE_DESIRED_IMAGE].map(|key| annotation(node, key))
 }
 
+fn differ(old: &Node, new: &Node) -> bool {
+    old.labels() != new.labels() || images_of(old) != images_of(new)
+}
+
 impl Caches {
     pub(crate) fn new(context: &ControllerContext) -> Self {
         let factories = context.factories();
@@ -90,6 +100,7 @@ impl Caches {
             renders: factories.custom.informer(),
             cluster: factories.custom.informer(),
             nodes: factories.kube.informer(),
+            node_events: OnceLock::new(),
             bootc_pools: factories.custom.informer(),
             secrets: factories.kube_namespaced.informer(),
             config_maps: ephemeral.informer(),
@@ -130,11 +141,22 @@ impl Caches {
         // A pool's architecture can depend on its nodes, and the keys that it needs on their images.
         let by_pool = self.configs_by_pool.clone();
         let by_node = SelectorIndex::new(&self.pools, |pool| pool.spec.node_selector.as_ref());
-        let nodes = Filter::all()
-            .on_update(|old: &Node, new| {
-                old.labels() != new.labels() || images_of(old) != images_of(new)
+        let queue = builder.queue();
+        self.node_events.get_or_init(|| {
+            self.nodes.subscribe(move |event| {
+                let changed = match event {
+                    Event::Updated { old, new } if differ(old, new) => vec![old, new],
+                    Event::Existing(node) | Event::Added(node) | Event::Deleted(node) => vec![node],
+                    _ => return,
+                };
+                for node in changed {
+                    // A sync may count all nodes, so a rollout must not cause one for each node.
+                    for key in configs_of(&by_pool, &by_node.candidates(&node.metadata)) {
+                        queue.add_when_quiet(key, NODES_QUIET, NODES_LONGEST_WAIT);
+                    }
+                }
             })
-            .to_keys_by_metadata(move |node| configs_of(&by_pool, &by_node.candidates(node)));
+        });
         // Through a pin, a BootcNodePool can run the image of a config that it does not follow.
         let bootc_pools = Filter::all()
             .on_update(|old: &BootcNodePool, new| {
@@ -153,7 +175,7 @@ impl Caches {
             .informer(&self.jobs, Filter::all().to_keys_by_metadata(made_for))
             .informer(&self.pods, Filter::all().to_keys_by_metadata(made_for))
             .informer(&self.config_maps, Filter::all().to_keys_by_metadata(made_for))
-            .informer(&self.nodes, nodes)
+            .informer_skip_events(&self.nodes)
             .optional_informer(&self.policies, self.named_after_pool())
             .optional_informer(&self.bootc_pools, bootc_pools)
             .optional_informer(&self.cluster, cluster)

@@ -11,9 +11,13 @@ mod cleanup;
 mod controller;
 mod drain;
 mod finished;
+#[cfg(test)]
+mod fixtures;
 mod fleet;
 mod follow;
 mod handed_over;
+#[cfg(test)]
+mod histories;
 mod marks;
 mod member;
 mod objects;

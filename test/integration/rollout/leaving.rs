@@ -83,9 +83,11 @@ async fn objects_that_go_in_the_middle_of_an_update_leave_no_cordon_and_cause_no
     site.edit_pool(json!({"paused": false})).await;
     let before = site.wait_step("a", "Rebooting", "Rebooting").await;
     site.delete("Node", "a").await;
-    site.run_pod("bare", "a", None).await;
+    site.run_pod("slow", "a", Some("ReplicaSet")).await;
+    site.patch("Pod", "slow", json!({"metadata": {"finalizers": ["example.com/slow"]}})).await;
     site.add_node("a", json!({})).await;
-    let after = site.wait_step("a", "Draining", "DrainBlocked").await;
+    site.wait_for("Pod", "slow", |pod| pod["metadata"]["deletionTimestamp"].is_string()).await;
+    let after = site.wait_step("a", "Draining", "Evicting").await;
     assert_ne!(before["metadata"]["uid"], after["metadata"]["uid"]);
 
     // One node leaves the pool while it drains, and the pool goes while the other reboots.

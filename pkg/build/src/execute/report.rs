@@ -8,6 +8,7 @@ use serde_json::json;
 use super::Executor;
 use crate::job::progress;
 use crate::objects::Job;
+use crate::snapshot::Snapshot;
 use crate::status::{self, ConditionValue, IMAGE_BUILD_DEGRADED};
 use crate::transition::{self, BuildTransition};
 
@@ -138,8 +139,10 @@ impl Executor<'_> {
         pin: Option<&ConditionValue>,
     ) -> anyhow::Result<()> {
         let Some(policy) = self.snapshot.policy.clone() else { return Ok(()) };
-        let (has_rollout, now) = (self.snapshot.options.has_rollout_controller, self.snapshot.now);
-        let status = status::policy_status(&policy, verdict, pin, has_rollout, now);
+        let Snapshot { pool, options, now, .. } = &self.snapshot;
+        let of_rollout =
+            status::rollout_verdict(&policy, pool.as_deref(), options.has_rollout_controller);
+        let status = status::policy_status(&policy, verdict, pin, of_rollout.as_ref(), *now);
         if policy.status.as_ref() != Some(&status) {
             let written = self.patch(&*policy, json!({"status": status})).await?;
             self.expect(&self.builds.caches.policies, &written.metadata);

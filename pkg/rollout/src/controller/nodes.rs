@@ -12,6 +12,7 @@ use serde_json::json;
 
 use super::{Shared, writes};
 use crate::fleet::Entry;
+use crate::marks::is_marked;
 use crate::objects::Node;
 use crate::step::{self, News, Situation};
 use crate::words::{self, DRAIN_BLOCKED, WAITING_FOR_AGENT, cause, until};
@@ -48,7 +49,8 @@ impl Syncer for Nodes {
             (_, _, Some(object)) => self.delete_orphan(object).await,
             (_, Some(node), None) => match &entry.rollout {
                 Some(rollout) => self.create(node, &rollout.name, now).await,
-                None => self.unmark(node).await,
+                None if is_marked(node) => self.unmark(node).await,
+                None => Ok(()),
             },
             (_, None, None) => Ok(()),
         }

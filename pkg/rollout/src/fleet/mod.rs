@@ -6,6 +6,8 @@
 mod choice;
 mod grant;
 mod tags;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

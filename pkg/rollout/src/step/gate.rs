@@ -27,6 +27,8 @@ pub(super) fn of_host(health: &Health, is_node_ready: bool) -> Gate {
         let arguments = health.missing_kernel_arguments.join(" ");
         let message = format!("The kernel command line lacks {arguments}");
         Gate::Failed(cause("KernelArgumentsMissing", message))
+    } else if let (false, [unit, ..]) = (health.is_started, &health.starting_units[..]) {
+        Gate::Pending(format!("{unit} has not finished starting"))
     } else if !health.is_started {
         Gate::Pending("systemd has not finished starting the host".into())
     } else if !is_node_ready {

@@ -6,6 +6,8 @@
 mod gate;
 mod prepare;
 mod switch;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
@@ -199,7 +201,11 @@ impl<'a> Draft<'a> {
 
     /// Keeps the slot and the cordon until the agent has confirmed that it will not reboot.
     fn cancel(&mut self, timeout: Duration) {
+        let was_overdue = self.next.spec.step == Step::Failed && self.next.spec.request.is_some();
         self.request(Action::Cancel);
+        if was_overdue {
+            return;
+        }
         self.set_deadline(timeout);
         let step = if self.slot().cordons { Step::Rebooting } else { Step::ApplyingLive };
         let message = "The request is withdrawn, and the agent has yet to confirm that";
@@ -273,6 +279,11 @@ impl Update<'_> {
             Some(Action::Prepare) => self.await_staging(),
             None => self.rest(),
         }
+    }
+
+    /// Lets another node be the canary in this one's place.
+    fn end_trial(&mut self) {
+        self.spec().slot.iter_mut().for_each(|slot| slot.is_canary = false);
     }
 
     /// Shows a step of an update under way.

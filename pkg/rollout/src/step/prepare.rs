@@ -35,6 +35,7 @@ impl Update<'_> {
             || member.has_given_up() && member.runs_target() && member.is_on_course();
         if member.is_overdue() {
             self.draft.withdraw();
+            self.end_trial();
         }
         (self.spec().failure, self.spec().backoff) = (None, None);
         if is_unverified && is_at_rest {
@@ -56,6 +57,7 @@ impl Update<'_> {
         }
         match member.destination().map(|(image, is_returning)| (image.clone(), is_returning)) {
             Some((image, is_returning)) => self.set_target(image, is_returning),
+            None if member.runs_target() && member.spec.backoff.is_some() => {}
             None if member.runs_target() => self.spec().is_returning = false,
             None => {
                 let spec = self.spec();
@@ -68,7 +70,7 @@ impl Update<'_> {
             self.draft.show(Step::Failed, backoff.map(|backoff| backoff.cause));
         } else if member.spec.target.is_some() && !member.runs_target() {
             self.await_turn();
-        } else if backoff.is_some() && member.spec.target.is_some() {
+        } else if backoff.is_some() && member.runs_target() && !member.runs_refused_image() {
             // The attempt seemed to fail, but the node is there, and has not passed the gate.
             self.begin_verifying();
         } else if let Some(failure) = member.failure() {
@@ -96,7 +98,7 @@ impl Update<'_> {
             let spec = self.spec();
             spec.previous = left.or(spec.previous.take());
             spec.backoff = None;
-            spec.slot.iter_mut().for_each(|slot| slot.is_canary = false);
+            self.end_trial();
         }
         (self.spec().target, self.spec().is_returning) = (Some(image), is_returning);
     }
@@ -215,13 +217,12 @@ impl Update<'_> {
         }
         let is_halted = situation.progress.is_halted && !member.spec.is_returning;
         if !slot.is_held || !member.is_on_course() || is_halted || member.impediment().is_some() {
-            self.spec().slot.iter_mut().for_each(|slot| slot.is_canary = false);
+            self.end_trial();
             return self.rest();
         }
         let last = member.spec.waiting_for.clone().unwrap_or_default();
         if self.draft.has_lasted(self.rollout.policy.drain_timeout()) {
-            // Another node can be the canary in its place.
-            self.spec().slot.iter_mut().for_each(|slot| slot.is_canary = false);
+            self.end_trial();
             let message = format!("The drain took longer than drainTimeout. {}", last.message);
             return self.back_off(cause(DRAIN_BLOCKED, message), false);
         }

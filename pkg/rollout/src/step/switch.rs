@@ -8,7 +8,7 @@ use super::gate::{self, Gate};
 use super::{Look, News, Update};
 use crate::marks::Mark;
 use crate::member::{action, holds_slot};
-use crate::words::{STAGING_FAILED, cause, later, stored};
+use crate::words::{STAGING_FAILED, cause, later, stored, until};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10 * 60);
@@ -31,7 +31,7 @@ impl Update<'_> {
                 && !situation.node.spec.unschedulable
                 && Mark::of(situation.node).is_some_and(|mark| mark.id == slot.id);
             let is_obsolete = !member.is_on_course() && !member.runs_target();
-            if (is_obsolete || is_uncordoned) && !member.is_overdue() {
+            if is_obsolete || is_uncordoned {
                 return self.draft.cancel(timeout);
             }
             let waiting_for = match is_live {
@@ -62,7 +62,11 @@ impl Update<'_> {
         if self.spec().target.is_none() {
             self.spec().target = self.rollout.record.target.clone();
         }
-        if self.member().runs_target() { self.begin_verifying() } else { self.rest() }
+        if self.member().runs_target() {
+            return self.begin_verifying();
+        }
+        self.end_trial();
+        self.rest();
     }
 
     fn boot_id(&self) -> &str {
@@ -98,11 +102,10 @@ impl Update<'_> {
 
     pub(super) fn begin_verifying(&mut self) {
         let timeout = self.rollout.policy.reboot_timeout();
-        let deadline = self.spec().deadline.as_ref().map(|deadline| deadline.0);
-        // The node has shown that it is back. What is left of its time must do for an answer.
-        let least = later(self.draft.situation.now, timeout / 2);
-        self.spec().deadline =
-            Some(stored(deadline.map_or(later(least, timeout / 2), |it| it.max(least))));
+        let now = self.draft.situation.now;
+        let left = self.spec().deadline.as_ref().map_or(timeout, |deadline| until(deadline.0, now));
+        // A node that came back late must not have the image blamed for that.
+        self.draft.set_deadline(left.max(timeout / 2));
         self.draft.request(Action::Verify);
         self.show(Step::Verifying, cause("Gate", gate::NO_HEALTH));
     }
@@ -163,11 +166,11 @@ impl Update<'_> {
     }
 
     /// The target has failed on this node.
-    fn fail(&mut self, cause: Cause) {
+    fn fail(&mut self, failure: Cause) {
         if self.spec().is_returning {
-            return self.give_up(cause);
+            return self.give_up(failure);
         }
-        let cause = crate::words::cause(&cause.reason, cause.message);
+        let cause = cause(&failure.reason, failure.message);
         self.draft.next.news = Some(News::Failed(cause.clone()));
         self.spec().round = self.rollout.record.round;
         let spec = self.spec();
@@ -178,7 +181,7 @@ impl Update<'_> {
 
     /// A node that is still drained goes back at once. Any other waits for its turn.
     fn turn_back(&mut self) {
-        self.spec().slot.iter_mut().for_each(|slot| slot.is_canary = false);
+        self.end_trial();
         let member = self.member();
         match member.destination() {
             Some((image, true)) if holds_slot(member.spec) => {

@@ -16,8 +16,7 @@ impl World {
             it.tasks = [(task.key(), check)].into();
             let (pin, ready) = (check_pin(it).condition, Verdict::ready("ImageBuilt", ""));
             let policy = Arc::make_mut(it.policy.as_mut().unwrap());
-            policy.status =
-                Some(status::policy_status(policy, &ready, pin.as_ref(), false, it.now));
+            policy.status = Some(status::policy_status(policy, &ready, pin.as_ref(), None, it.now));
         })
     }
 
