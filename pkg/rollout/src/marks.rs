@@ -63,6 +63,10 @@ pub(crate) fn is_marked(node: &Node) -> bool {
     Mark::of(node).is_some() || node.labels().contains_key(keys::ROLLOUT_POOL)
 }
 
+pub(crate) fn is_held(node: &Node) -> bool {
+    Mark::of(node).is_some_and(|mark| mark.is_held)
+}
+
 /// Whether the cordon that this slot asks for is in place.
 pub(crate) fn is_cordoned_for(node: &Node, slot: Slot) -> bool {
     node.spec.unschedulable && Mark::of(node).is_some_and(|it| it.id == slot.id && it.is_held)

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::{Shared, writes};
 use crate::fleet::Entry;
-use crate::marks::is_marked;
+use crate::marks::{self, is_held, is_marked};
 use crate::objects::Node;
 use crate::step::{self, News, Situation};
 use crate::words::{self, DRAIN_BLOCKED, WAITING_FOR_AGENT, cause, until};
@@ -76,8 +76,9 @@ impl Nodes {
             next = step::next(Situation { pods: Some(&pods), now, ..situation });
         }
         if next.has_left {
-            writes::delete(&shared.writer, object).await?;
-            writes::mark(&shared.writer, node, None).await?;
+            if writes::delete(&shared.writer, object).await? {
+                writes::mark(&shared.writer, node, None).await?;
+            }
             return Ok(());
         }
         if let Some(time) = next.wake_at {
@@ -88,6 +89,12 @@ impl Nodes {
             written = Some(writes::store_spec(&shared.writer, object, &next.spec).await?);
             next.news.iter().for_each(|news| self.announce(&context.recorder, node, object, news));
             stored.spec = next.spec;
+        } else if is_held(node) && marks::patch(node, Some(object)).is_some() {
+            // An outdated spec must not uncordon a node that is about to reboot.
+            let current = shared.writer.get::<MachineOSNode>(&context.key).await?;
+            if current.and_then(|it| it.resource_version()) != object.resource_version() {
+                return Err(Requeue.into());
+            }
         }
         let marked = writes::mark(&shared.writer, node, Some(&stored)).await;
         if let Some(written) = written {

@@ -11,7 +11,10 @@ use crate::fixtures::{self, LONG_AGO, image, merged, now};
 /// the disruptions that the one budget has `allowed`. A node's edits may give it `pods` of that budget.
 fn chosen(settings: &Value, nodes: [&Value; 4]) -> String {
     let (mut fleet, mut surveys) = (Fleet::default(), HashMap::new());
-    let settings = merged(&[&json!({"rollout": {"canary": {"nodes": 0}}}), settings]);
+    let mut settings = settings.clone();
+    if settings["rollout"].is_null() {
+        settings["rollout"] = json!({"canary": {"nodes": 0}});
+    }
     for pool in ["worker", "other"] {
         fleet.set_pool(pool, Some(fixtures::pool(pool, &settings)));
     }

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::world::{POOL, World, Write};
 use crate::controller::writes::difference;
 use crate::fleet::{CLUSTER, Fleet, Surroundings, Survey, Tag, choose};
-use crate::marks::{self, is_cordoned_for};
+use crate::marks::{self, is_cordoned_for, is_held};
 use crate::record::next_record;
 use crate::step::{self, Look, Pods, Situation};
 use crate::words::{EVICTING, cause};
@@ -88,15 +88,20 @@ impl Leader {
             next = step::next(Situation { pods: Some(&pods), ..situation });
         }
         if next.has_left {
-            if is_stored(world) {
-                world.objects.delete(name);
+            if !is_stored(world) {
+                return Vec::new();
             }
+            world.objects.delete(name);
             return Vec::from_iter(unmark(node));
         }
         let spec = difference(&json!(object.spec), &json!(next.spec));
         let patch =
             json!({"metadata": {"resourceVersion": object.resource_version()}, "spec": spec});
         let store = (next.spec != object.spec).then(|| Write::Object(name.into(), patch));
+        let version = world.objects.get(name).and_then(|it| it.resource_version());
+        if store.is_none() && is_held(node) && version != object.resource_version() {
+            return Vec::new();
+        }
         let mut stored = object.clone();
         stored.spec = next.spec;
         let mark = marks::patch(node, Some(&stored)).map(|patch| Write::Node(name.into(), patch));

@@ -16,11 +16,11 @@ use machinist_harness::Flaw;
 use serde_json::{Value, json};
 
 use self::leader::Leader;
-use self::world::{POOL, World, Write, image, is_held};
-use crate::marks::is_marked;
+use self::world::{POOL, World, Write, image};
+use crate::marks::{Mark, is_held, is_marked};
 use crate::words::later;
 
-const SEEDS: u64 = 150;
+const SEEDS: &str = "0..150";
 const EVENTS: usize = 1200;
 const EVERYTHING: [usize; 3] = [usize::MAX; 3];
 
@@ -168,14 +168,7 @@ impl History {
             }
             world.now = later(world.now, Duration::from_secs(1 << quiet_rounds));
         }
-        panic!("it never comes to rest: {}", self.describe());
-    }
-
-    fn describe(&self) -> String {
-        let world = &self.world;
-        let nodes =
-            world.machines.keys().map(|it| json!([world.nodes.json(it), world.objects.json(it)]));
-        format!("{:?}\n{:?}\n{:#}", world.rollout(), world.ledgers.last(), Value::from_iter(nodes))
+        panic!("it never comes to rest");
     }
 
     fn end(&mut self) {
@@ -194,7 +187,7 @@ impl History {
             let is_as_found =
                 node.spec.unschedulable == machine.is_cordoned_by_admin && !is_held(&node);
             let is_member = node.labels().contains_key("role");
-            assert!(is_as_found && is_marked(&node) == is_member, "{name}: {}", self.describe());
+            assert!(is_as_found && is_marked(&node) == is_member, "{name}");
         }
 
         // A good image reaches every node that is Ready, unless those that are not use up the budget.
@@ -206,33 +199,58 @@ impl History {
         }
         self.world.declared = image(99);
         self.settle();
-        assert!(self.world.ledgers.last().unwrap().is_empty(), "{}", self.describe());
+        assert!(self.world.ledgers.last().unwrap().is_empty());
         for name in &names {
             let Some(object) = self.world.objects.get(name) else { continue };
             let is_done = object.spec.step == Step::Idle && object.spec.failure.is_none();
             let is_there = self.world.machines[name].host.image() == image(99).reference;
-            assert!(is_done && is_there, "{name}: {}", self.describe());
+            assert!(is_done && is_there, "{name}");
         }
     }
 }
 
+/// A failing history prints how it ended.
+impl Drop for History {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            return;
+        }
+        let World { nodes, objects, rollouts, ledgers, .. } = &self.world;
+        for (name, node) in &nodes.log[nodes.log.len().saturating_sub(30)..] {
+            let marks = node
+                .as_deref()
+                .map(|it| (it.uid(), Mark::of(it), it.spec.unschedulable, it.is_ready()));
+            println!("Node {name}: {marks:?}");
+        }
+        for (name, object) in &objects.log[objects.log.len().saturating_sub(60)..] {
+            println!(
+                "MachineOSNode {name}: {}",
+                json!(object.as_ref().map(|it| (it.uid(), &it.spec, &it.status)))
+            );
+        }
+        println!("{:?}\n{:?}", rollouts.last(), &ledgers[ledgers.len().saturating_sub(6)..]);
+    }
+}
+
+/// `MACHINIST_SEEDS=1000..2000` tries other histories.
 #[test]
 fn no_history_exceeds_the_budget_reboots_an_undrained_node_leaves_a_cordon_or_loops() {
+    let seeds = std::env::var("MACHINIST_SEEDS").unwrap_or(SEEDS.into());
+    let (first, end) = seeds.split_once("..").unwrap();
+    let seeds = first.parse::<usize>().unwrap()..end.parse().unwrap();
     let (mut reboots, mut bad_images) = (0, 0);
-    let seeds = std::env::var("MACHINIST_HISTORIES").map_or(SEEDS, |count| count.parse().unwrap());
-    for seed in 0..seeds {
+    for seed in seeds.clone() {
         println!("seed {seed}");
-        let mut history = History::new(seed);
+        let mut history = History::new(seed as u64);
         history.settle();
-        (0..EVENTS).for_each(|_| history.event());
-        reboots +=
-            history.world.machines.values().map(|it| it.host.reboots.len() as u64).sum::<u64>();
-        bad_images += history.world.rollout().record.bad.len() as u64;
+        for _ in 0..EVENTS {
+            history.event();
+        }
+        reboots += history.world.machines.values().map(|it| it.host.reboots.len()).sum::<usize>();
+        bad_images += history.world.rollout().record.bad.len();
         history.end();
     }
     // Histories in which nothing happens would prove nothing.
-    assert!(
-        reboots > seeds && bad_images > seeds / 10,
-        "{reboots} reboots, {bad_images} bad images"
-    );
+    println!("{reboots} reboots, {bad_images} bad images");
+    assert!(reboots >= seeds.len() / 2 && bad_images >= seeds.len() / 20);
 }

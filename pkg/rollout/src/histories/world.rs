@@ -16,9 +16,8 @@ use serde_json::{Value, from_value, json};
 use super::store::{Nodes, Objects};
 use crate::controller::writes::difference;
 use crate::fleet::Ledger;
-use crate::marks::Mark;
+use crate::marks::is_held;
 use crate::member::{action, holds_slot};
-use crate::objects::Node;
 use crate::pool::{Pool, Rollout};
 
 pub(super) const POOL: &str = "worker";
@@ -199,8 +198,4 @@ impl World {
         let control_planes = disrupted.iter().filter(|name| self.machines[**name].is_control_plane);
         assert!(control_planes.count() <= 1, "two of the control plane: {disrupted:?}");
     }
-}
-
-pub(super) fn is_held(node: &Node) -> bool {
-    Mark::of(node).is_some_and(|mark| mark.is_held)
 }
