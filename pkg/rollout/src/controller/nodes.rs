@@ -14,7 +14,7 @@ use super::{Shared, writes};
 use crate::fleet::Entry;
 use crate::marks::{self, is_held, is_marked};
 use crate::objects::Node;
-use crate::step::{self, News, Situation};
+use crate::step::{self, Situation, Transition};
 use crate::words::{self, DRAIN_BLOCKED, WAITING_FOR_AGENT, cause, until};
 
 pub(super) struct Nodes {
@@ -87,7 +87,9 @@ impl Nodes {
         let (mut stored, mut written) = (object.clone(), None);
         if next.spec != object.spec {
             written = Some(writes::store_spec(&shared.writer, object, &next.spec).await?);
-            next.news.iter().for_each(|news| self.announce(&context.recorder, node, object, news));
+            next.transition
+                .iter()
+                .for_each(|transition| self.announce(&context.recorder, node, object, transition));
             stored.spec = next.spec;
         } else if is_held(node) && marks::patch(node, Some(object)).is_some() {
             // An outdated spec must not uncordon a node that is about to reboot.
@@ -151,26 +153,32 @@ impl Nodes {
         Ok(())
     }
 
-    fn announce(&self, events: &Recorder, node: &Node, before: &MachineOSNode, news: &News) {
+    fn announce(
+        &self,
+        events: &Recorder,
+        node: &Node,
+        before: &MachineOSNode,
+        transition: &Transition,
+    ) {
         let image = before.spec.target.as_ref().map_or("", |target| &target.reference);
         let count = |result| self.shared.metrics.count_update(&before.spec.pool, result);
-        tracing::info!(image, ?news, "the node has taken a step");
-        match news {
-            News::Started => events.normal(node, "UpdateStarted", image),
-            News::Blocked(cause) => events.warning(node, DRAIN_BLOCKED, &cause.message),
-            News::Updated => {
+        tracing::info!(image, ?transition, "the node has taken a step");
+        match transition {
+            Transition::Started => events.normal(node, "UpdateStarted", image),
+            Transition::Blocked(cause) => events.warning(node, DRAIN_BLOCKED, &cause.message),
+            Transition::Updated => {
                 count("updated");
                 events.normal(node, "NodeUpdated", image);
             }
-            News::Returned => {
+            Transition::Returned => {
                 count("returned");
                 events.normal(node, "NodeReturned", image);
             }
-            News::Retried(cause) => {
+            Transition::Retried(cause) => {
                 count("retried");
                 events.warning(node, "UpdateRetried", &cause.message);
             }
-            News::Failed(cause) => {
+            Transition::Failed(cause) => {
                 count("failed");
                 events.warning(node, "UpdateFailed", format!("{image}: {}", cause.message));
             }

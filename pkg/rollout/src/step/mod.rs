@@ -64,7 +64,7 @@ pub(crate) struct Pods {
 
 /// What a step is worth an event for.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum News {
+pub(crate) enum Transition {
     Started,
     Blocked(Cause),
     Updated,
@@ -78,7 +78,7 @@ pub(crate) struct Next {
     /// If this is present, the rest is void.
     pub(crate) look: Option<Look>,
     pub(crate) wake_at: Option<Timestamp>,
-    pub(crate) news: Option<News>,
+    pub(crate) transition: Option<Transition>,
     /// Whether the MachineOSNode, and all marks on the Node, should go.
     pub(crate) has_left: bool,
 }
@@ -86,7 +86,7 @@ pub(crate) struct Next {
 pub(crate) fn next(situation: Situation) -> Next {
     let Situation { node, object, .. } = situation;
     let spec = object.spec.clone();
-    let next = Next { spec, look: None, wake_at: None, news: None, has_left: false };
+    let next = Next { spec, look: None, wake_at: None, transition: None, has_left: false };
     let mut draft = Draft { situation, next };
     let mark = Mark::of(node).unwrap_or_default();
     let rollout = situation.rollout.filter(|rollout| rollout.name == object.spec.pool);

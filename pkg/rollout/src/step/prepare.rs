@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use machinist_api::node::{Action, AttemptState, Cause, Slot, Step, Target};
 
-use super::{Look, News, Update, gate};
+use super::{Look, Transition, Update, gate};
 use crate::marks::is_cordoned_for;
 use crate::member::{action, holds_slot, is_same, target_of};
 use crate::pool::Want;
@@ -184,7 +184,7 @@ impl Update<'_> {
             _ if slot.is_held => slot,
             Some(grant) => {
                 let (id, is_canary, is_alone) = (grant.id, grant.is_canary, grant.is_alone);
-                self.draft.next.news = Some(News::Started);
+                self.draft.next.transition = Some(Transition::Started);
                 Slot { id, is_held: true, cordons: false, is_canary, is_alone }
             }
             None => {
@@ -234,7 +234,7 @@ impl Update<'_> {
         match &pods.remaining {
             Some(remaining) => {
                 if remaining.reason == DRAIN_BLOCKED && last.reason != DRAIN_BLOCKED {
-                    self.draft.next.news = Some(News::Blocked(remaining.clone()));
+                    self.draft.next.transition = Some(Transition::Blocked(remaining.clone()));
                 }
                 self.draft.show(Step::Draining, Some(remaining.clone()));
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use machinist_api::node::{Action, AttemptState, Backoff, Cause, Failure, Step};
 
 use super::gate::{self, Gate};
-use super::{Look, News, Update};
+use super::{Look, Transition, Update};
 use crate::marks::Mark;
 use crate::member::{action, holds_slot};
 use crate::words::{STAGING_FAILED, cause, later, stored, until};
@@ -83,7 +83,7 @@ impl Update<'_> {
         }
         let overdue = cause("NodeNotReturned", "The agent has not answered within rebootTimeout");
         self.spec().round = self.rollout.record.round;
-        self.draft.next.news = Some(News::Failed(overdue.clone()));
+        self.draft.next.transition = Some(Transition::Failed(overdue.clone()));
         self.draft.show(Step::Failed, Some(overdue));
     }
 
@@ -160,7 +160,8 @@ impl Update<'_> {
                 return;
             }
         }
-        self.draft.next.news = Some(if is_returning { News::Returned } else { News::Updated });
+        self.draft.next.transition =
+            Some(if is_returning { Transition::Returned } else { Transition::Updated });
         self.spec().backoff = None;
         self.rest();
     }
@@ -171,7 +172,7 @@ impl Update<'_> {
             return self.give_up(failure);
         }
         let cause = cause(&failure.reason, failure.message);
-        self.draft.next.news = Some(News::Failed(cause.clone()));
+        self.draft.next.transition = Some(Transition::Failed(cause.clone()));
         self.spec().round = self.rollout.record.round;
         let spec = self.spec();
         spec.failure = Some(Failure { image: spec.target.clone().unwrap_or_default(), cause });
@@ -204,7 +205,7 @@ impl Update<'_> {
             if self.draft.slot().cordons { LONGEST_PAUSE_AFTER_DRAIN } else { LONGEST_PAUSE };
         let pause = FIRST_PAUSE.saturating_mul(2u32.saturating_pow(attempts - 1)).min(longest);
         let until = Some(stored(later(self.draft.situation.now, pause)));
-        self.draft.next.news = Some(News::Retried(cause.clone()));
+        self.draft.next.transition = Some(Transition::Retried(cause.clone()));
         let revision =
             self.spec().secrets.as_ref().map(|it| it.revision.clone()).unwrap_or_default();
         let secrets_revision =
@@ -214,7 +215,7 @@ impl Update<'_> {
 
     fn give_up(&mut self, cause: Cause) {
         let attempts = self.spec().backoff.as_ref().map_or(0, |it| it.attempts).min(999) + 1;
-        self.draft.next.news = Some(News::Failed(cause.clone()));
+        self.draft.next.transition = Some(Transition::Failed(cause.clone()));
         self.pause(Backoff { attempts, cause, until: None, secrets_revision: None });
     }
 
