@@ -13,6 +13,7 @@ use serde_json::json;
 use super::{Shared, writes};
 use crate::fleet::Entry;
 use crate::marks::{self, is_held, is_marked};
+use crate::member::holds_slot;
 use crate::objects::Node;
 use crate::step::{self, Situation, Transition};
 use crate::words::{self, DRAIN_BLOCKED, WAITING_FOR_AGENT, cause, until};
@@ -91,8 +92,10 @@ impl Nodes {
                 .iter()
                 .for_each(|transition| self.announce(&context.recorder, node, object, transition));
             stored.spec = next.spec;
-        } else if is_held(node) && marks::patch(node, Some(object)).is_some() {
-            // An outdated spec must not uncordon a node that is about to reboot.
+        } else if (is_held(node) || holds_slot(&object.spec))
+            && marks::patch(node, Some(object)).is_some()
+        {
+            // An outdated spec must neither cordon a node, nor uncordon one that is about to reboot.
             let current = shared.writer.get::<MachineOSNode>(&context.key).await?;
             if current.and_then(|it| it.resource_version()) != object.resource_version() {
                 return Err(Requeue.into());

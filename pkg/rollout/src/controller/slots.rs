@@ -10,7 +10,7 @@ use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1;
 use k8s_openapi::jiff::Timestamp;
 use kube::Resource;
-use kube::api::Patch;
+use kube::api::{ListParams, Patch};
 use kube::core::ObjectMeta;
 use machinist_api::machineconfiguration::MachineConfigPool;
 use machinist_api::node::MachineOSNode;
@@ -20,8 +20,10 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::Mutex;
 
-use super::Shared;
+use super::{Shared, writes};
 use crate::fleet::{CLUSTER, Grant, Ledger, Surroundings, Survey, Tag, choose};
+use crate::marks::is_marked;
+use crate::objects::Node;
 use crate::pool::{Pool, Rollout};
 use crate::words::{later, until};
 
@@ -74,7 +76,7 @@ impl Syncer for Slots {
         if over.is_empty() && grants.is_empty() {
             return Ok(());
         }
-        self.confirm_pools(&grants).await?;
+        self.confirm(&grants).await?;
         let mut ledger = shared.fleet.lock().ledger().clone();
         for name in over {
             ledger.remove(&name);
@@ -131,9 +133,15 @@ impl Slots {
         };
         let mut over = names(Tag::Finished);
         for name in names(Tag::Vanished) {
-            if self.shared.writer.get::<MachineOSNode>(&Key::cluster(&name)).await?.is_none() {
-                over.push(name);
-            }
+            let (writer, key) = (&self.shared.writer, Key::cluster(&name));
+            // A Node that is still marked may yet be cordoned by a late write.
+            let has_left = match writer.get::<Node>(&key).await? {
+                Some(node) => {
+                    !is_marked(&node) && writer.get::<MachineOSNode>(&key).await?.is_none()
+                }
+                None => true,
+            };
+            over.extend(has_left.then_some(name));
         }
         Ok(over)
     }
@@ -213,8 +221,14 @@ impl Slots {
         Ok((name, Survey { demand, at: Timestamp::now() }))
     }
 
-    /// A cache that has missed a pause, a bad image or a smaller budget must not lead to a grant.
-    async fn confirm_pools(&self, grants: &[(String, Grant)]) -> anyhow::Result<()> {
+    /// A cache that has missed a pause, a bad image or a second node must not lead to a grant.
+    async fn confirm(&self, grants: &[(String, Grant)]) -> anyhow::Result<()> {
+        if grants.iter().any(|(_, grant)| grant.is_alone) {
+            let two = ListParams::default().limit(2);
+            if writes::list::<Node>(&self.shared.client, &two).await?.len() > 1 {
+                return Err(Requeue.into());
+            }
+        }
         let rollouts: BTreeMap<String, Arc<Rollout>> = {
             let fleet = self.shared.fleet.lock();
             let of_nodes = grants.iter().filter_map(|(name, _)| fleet.entry(name)?.rollout.clone());

@@ -64,8 +64,10 @@ pub(crate) fn choose(fleet: &Fleet, surroundings: &Surroundings) -> Choice {
         in_use: None,
         has_control_plane: fleet.count(CLUSTER, Tag::ControlPlaneHolding) > 0,
     };
-    for (rollout, progress) in fleet.rollouts() {
-        chooser.serve(rollout, *progress);
+    if fleet.count(CLUSTER, Tag::Unplaced) == 0 {
+        for (rollout, progress) in fleet.rollouts() {
+            chooser.serve(rollout, *progress);
+        }
     }
     chooser.choice
 }

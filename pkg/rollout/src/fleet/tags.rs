@@ -68,8 +68,10 @@ pub(crate) enum Tag {
     ControlPlaneUnavailable,
     /// Its grant can leave the ledger.
     Finished,
-    /// It has a grant, but the cache has no MachineOSNode.
+    /// It has a grant, but the caches lack its Node or its MachineOSNode.
     Vanished,
+    /// It has a grant that its cached Node cannot place in any pool, so no budget is known.
+    Unplaced,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -116,7 +118,8 @@ pub(super) fn filing(name: &str, entry: &mut Entry, pools: Vec<String>) -> Filin
     tag(Tag::ControlPlaneHolding, is_control_plane && is_holding);
     tag(Tag::ControlPlaneUnavailable, is_control_plane && is_unavailable);
     tag(Tag::Finished, grant.is_some() && !is_holding && !is_watched);
-    tag(Tag::Vanished, grant.is_some() && spec.is_none());
+    tag(Tag::Vanished, grant.is_some() && (spec.is_none() || node.is_none()));
+    tag(Tag::Unplaced, pools.is_empty() && grant.is_some_and(|grant| grant.id > mark.id));
     tag(Tag::Selected, true);
     tag(Tag::Unavailable, is_unavailable);
     tag(Tag::Holding, is_holding);

@@ -9,7 +9,8 @@ use serde_json::json;
 use super::world::{POOL, World, Write};
 use crate::controller::writes::difference;
 use crate::fleet::{CLUSTER, Fleet, Surroundings, Survey, Tag, choose};
-use crate::marks::{self, is_cordoned_for, is_held};
+use crate::marks::{self, is_cordoned_for, is_held, is_marked};
+use crate::member::holds_slot;
 use crate::record::next_record;
 use crate::step::{self, Look, Pods, Situation};
 use crate::words::{EVICTING, cause};
@@ -99,7 +100,10 @@ impl Leader {
             json!({"metadata": {"resourceVersion": object.resource_version()}, "spec": spec});
         let store = (next.spec != object.spec).then(|| Write::Object(name.into(), patch));
         let version = world.objects.get(name).and_then(|it| it.resource_version());
-        if store.is_none() && is_held(node) && version != object.resource_version() {
+        if store.is_none()
+            && (is_held(node) || holds_slot(&object.spec))
+            && version != object.resource_version()
+        {
             return Vec::new();
         }
         let mut stored = object.clone();
@@ -129,11 +133,16 @@ impl Leader {
         );
         let mut ledger = self.fleet.ledger().clone();
         let vanished = self.fleet.tagged(CLUSTER, Tag::Vanished);
-        let vanished = vanished.filter(|rank| world.objects.get(&rank.name).is_none());
+        let vanished = vanished.filter(|rank| {
+            world.objects.get(&rank.name).is_none()
+                && !world.nodes.get(&rank.name).is_some_and(|it| is_marked(&it))
+        });
         for rank in self.fleet.tagged(CLUSTER, Tag::Finished).chain(vanished) {
             ledger.remove(&rank.name);
         }
-        let is_stale = self.seen[2] < world.rollouts.len() && !choice.grants.is_empty();
+        let is_stale = choice.grants.iter().any(|(_, grant)| {
+            self.seen[2] < world.rollouts.len() || (grant.is_alone && world.machines.len() > 1)
+        });
         ledger.extend(choice.grants);
         if is_stale || ledger == *self.fleet.ledger() {
             return Vec::new();

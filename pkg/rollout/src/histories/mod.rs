@@ -195,7 +195,7 @@ impl History {
         for name in &names {
             self.world.nodes.patch(name, &json!({"spec": {"unschedulable": null}}));
             self.world.machines.get_mut(name).unwrap().host.flaws.clear();
-            self.world.run_agent(name);
+            self.world.run_kubelet(name);
         }
         self.world.declared = image(99);
         self.settle();

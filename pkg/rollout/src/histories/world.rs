@@ -6,15 +6,14 @@ use std::sync::Arc;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use machinist_api::keys;
-use machinist_api::machineconfiguration::MachineConfigPoolSpec;
 use machinist_api::node::{Action, MachineOSNode, Step, Target};
 use machinist_api::rollout::RolloutRecord;
 use machinist_harness::SimulatedHost;
-use machinist_osconfig::Opening;
-use serde_json::{Value, from_value, json};
+use serde_json::{Value, json};
 
 use super::store::{Nodes, Objects};
 use crate::controller::writes::difference;
+use crate::fixtures;
 use crate::fleet::Ledger;
 use crate::marks::is_held;
 use crate::member::{action, holds_slot};
@@ -61,16 +60,10 @@ pub(super) struct World {
 impl World {
     pub(super) fn new(count: usize, control_planes: usize, limit: usize) -> Self {
         let policy = json!({"canary": {"soak": "30s"}, "rebootTimeout": "5m", "drainTimeout": "2m", "maxStaging": 2});
-        let rollout = Rollout {
-            name: POOL.into(),
-            spec: MachineConfigPoolSpec {
-                max_unavailable: Some(limit.into()),
-                ..Default::default()
-            },
-            policy: from_value(policy).unwrap(),
-            record: RolloutRecord { last_good: Some(image(0)), ..RolloutRecord::default() },
-            opening: Ok(Opening { is_open: true, until: None }),
-        };
+        let pool =
+            fixtures::pool(POOL, &json!({"pool": {"maxUnavailable": limit}, "rollout": policy}));
+        let mut rollout = Arc::unwrap_or_clone(pool.rollout.unwrap());
+        rollout.record = RolloutRecord { last_good: Some(image(0)), ..RolloutRecord::default() };
         let mut world = Self {
             now: "2026-01-01T00:00:00Z".parse().unwrap(),
             nodes: Nodes::new(),
@@ -122,7 +115,7 @@ impl World {
         self.run_kubelet(name);
     }
 
-    fn run_kubelet(&mut self, name: &str) {
+    pub(super) fn run_kubelet(&mut self, name: &str) {
         let host = &self.machines[name].host;
         let ready =
             json!({"type": "Ready", "status": if host.is_ready() { "True" } else { "False" }});

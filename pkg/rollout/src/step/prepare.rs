@@ -89,7 +89,9 @@ impl Update<'_> {
         let old = member.spec.target.as_ref();
         if !old.is_some_and(|old| is_same(old, &image)) || member.spec.is_returning != is_returning
         {
-            let is_proved = member.spec.step != Step::Soaking && !member.runs_refused_image();
+            let is_on_trial = self.draft.slot().is_canary
+                && matches!(member.spec.step, Step::Verifying | Step::Soaking);
+            let is_proved = !is_on_trial && !member.runs_refused_image();
             let left = match old {
                 Some(old) => member.runs(old).then(|| old.clone()),
                 None => member.running().map(target_of),

@@ -164,6 +164,9 @@ impl Update<'_> {
             Some(if is_returning { Transition::Returned } else { Transition::Updated });
         self.spec().backoff = None;
         self.rest();
+        if !needs_soak {
+            self.end_trial();
+        }
     }
 
     /// The target has failed on this node.
