@@ -50,7 +50,7 @@ pub async fn cleanup(context: &ControllerContext, timeout: Duration) -> anyhow::
                 Ok(is_awaited) => anyhow::ensure!(
                     is_patient || !is_awaited,
                     "Node {name} may be rebooting, and needs its agent when it comes back: try \
-                     again then, or after the policy's rebootTimeout"
+                     again then, or after twice the rebootTimeout"
                 ),
                 Err(error) if error.is_conflict() || error.is_not_found() => {}
                 Err(error) => return Err(error).context(format!("cannot release Node {name}")),

@@ -240,7 +240,9 @@ impl<'a> Draft<'a> {
             self.next.has_left = true;
             return;
         }
-        let left = spec.deadline.as_ref().map(|it| until(it.0, self.situation.now));
+        // A timer that no agent stops reboots the node once more, and that must find it drained.
+        let timer = spec.request.as_ref().and_then(|it| it.roll_back_after).unwrap_or_default().0;
+        let left = spec.deadline.as_ref().map(|it| until(later(it.0, timer), self.situation.now));
         if !may_reboot {
             self.withdraw();
         }

@@ -3,8 +3,7 @@ use serde_json::{Value, from_value, json};
 use super::*;
 use crate::fixtures::{self, LATER, LONG_AGO, image, merged, now};
 
-/// The step, the request, the target's digest, the slot and the reason that come next.
-fn next_of(edits: &[&Value]) -> String {
+fn decide(edits: &[&Value]) -> Next {
     let staged = fixtures::staged("a", "worker");
     let all = merged(&[&[&staged], edits].concat());
     let pool = fixtures::pool("worker", &all);
@@ -13,7 +12,7 @@ fn next_of(edits: &[&Value]) -> String {
         all: from_value::<Option<_>>(all["pods"].clone()).unwrap().unwrap_or_default(),
         remaining: from_value(all["remaining"].clone()).unwrap(),
     };
-    let Next { spec, has_left, .. } = next(Situation {
+    next(Situation {
         node: &from_value(all["node"].clone()).unwrap(),
         object: &from_value(all["object"].clone()).unwrap(),
         rollout: pool.rollout.as_deref().filter(|_| all["leaves"] != true),
@@ -23,7 +22,12 @@ fn next_of(edits: &[&Value]) -> String {
         pods: Some(&pods),
         now: now(),
         watching_since: if all["restarted"] == true { now() } else { LONG_AGO.parse().unwrap() },
-    });
+    })
+}
+
+/// The step, the request, the target's digest, the slot and the reason that come next.
+fn next_of(edits: &[&Value]) -> String {
+    let Next { spec, has_left, .. } = decide(edits);
     let slot =
         spec.slot.filter(|it| it.is_held).map(|it| if it.cordons { "cordon" } else { "slot" });
     let words = [
@@ -231,4 +235,11 @@ fn the_gate_and_the_soak() {
         (&[&back, &returning], "Idle old"),
         (&[&back, &returning, &unit], "Failed old UnitFailed"),
     ]);
+}
+
+#[test]
+fn a_node_that_leaves_in_its_reboot_is_kept_until_its_timer_has_fired() {
+    let timer = spec(json!({"request": {"rollBackAfter": "1h"}}));
+    let next = decide(&[&at("Rebooting", "Reboot", "Running"), &timer, &json!({"leaves": true})]);
+    assert_eq!(json!(next.spec.deadline), "2026-01-02T01:00:00Z");
 }
