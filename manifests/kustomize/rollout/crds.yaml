@@ -82,6 +82,11 @@ spec:
                         description: The cause, in one CamelCase word.
                         type: string
                     type: object
+                  secretsRevision:
+                    description: 'After a failed pull: the revision of `spec.secrets`.
+                      Another revision ends the pause.'
+                    nullable: true
+                    type: string
                   until:
                     description: When the next may begin. If this is absent, only
                       a user can ask for another.
@@ -103,9 +108,6 @@ spec:
                     items:
                       type: string
                     type: array
-                  isLive:
-                    description: Whether the update needed no reboot.
-                    type: boolean
                   unreadyDaemonSets:
                     description: The DaemonSets whose pods were not ready. The gate
                       does not wait for them.
@@ -159,10 +161,6 @@ spec:
                         nullable: true
                         type: string
                     type: object
-                  wasReturning:
-                    description: Whether the node was returning to this image, which
-                      therefore is not marked bad.
-                    type: boolean
                 type: object
               isReturning:
                 description: Whether the node goes to its target because another image

@@ -248,8 +248,9 @@ spec:
                     nullable: true
                     type: integer
                   pullSecretName:
-                    description: The Secret, in the manager's namespace, with which
-                      nodes pull the pool's images.
+                    description: |-
+                      The Secret, in the manager's namespace, with which nodes pull the pool's images. The default
+                      is the login for the pool's repository in the base's pull Secret, unless a pool pushes with it.
                     maxLength: 253
                     minLength: 1
                     type: string
