@@ -170,7 +170,7 @@ async fn a_file_follows_its_secret_through_faults_and_reboots_until_the_node_lea
     let values = ["hunter-one", "hunter-two", "hunter-three", "hunter-four", "hunter-key"];
     assert_secret(&site, &host, &logs, &values).await;
     assert_eq!(site.worker.config().await["status"]["currentImagePullSpec"], site.first.image);
-    site.worker.set_policy(json!({})).await;
+    site.patch(POLICY, "worker", json!({"spec": {"rollout": null}})).await;
     site.wait_unmarked(NODE).await;
     assert!(!host.path("/run/app").exists());
     site.assert_nothing_refused();
