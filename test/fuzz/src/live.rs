@@ -19,7 +19,7 @@ pub(crate) fn inventories(input: &[u8]) -> Accepted {
     for (path, _) in &forward.etc {
         assert!(path.starts_with("/etc/") && !path.contains(char::is_control), "{path:?}");
         assert!(Path::new(path).components().all(|it| it != Component::ParentDir), "{path}");
-        assert!(back.etc.contains(&(path, live::Source::Booted)), "{path} has no way back");
+        assert!(back.etc.contains(&(*path, live::Source::Booted)), "{path} has no way back");
     }
     Some(())
 }
