@@ -205,7 +205,7 @@ fn observers_and_overrides_are_checked_too() {
         let text = example(name).unwrap();
         desk.write("a.yaml", &text);
         assert_eq!(desk.findings("-f a.yaml"), [json!(null); 0], "{name}");
-        desk.write("a.yaml", &text.replace(right, wrong));
+        desk.write("a.yaml", text.replace(right, wrong));
         let findings = desk.findings("-f a.yaml");
         assert_eq!(Vec::from_iter(findings.iter().map(|it| &it["field"])), [field], "{findings:?}");
     }

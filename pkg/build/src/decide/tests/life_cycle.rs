@@ -1,3 +1,4 @@
+use machinist_api::conditions::RECONCILING;
 use machinist_runtime::RetryableError;
 
 use super::*;
