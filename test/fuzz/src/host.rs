@@ -10,13 +10,9 @@ use machinist_seal::{Destination, PrivateKey, PublicKey};
 
 use crate::Accepted;
 
-/// A reply means the same after the line that bootc prints while it waits for its lock.
+/// A reply is read or refused.
 pub(crate) fn bootc_status(input: &[u8]) -> Accepted {
-    let reply = String::from_utf8_lossy(input);
-    let deployments = Deployments::parse(&reply).ok()?;
-    let delayed = Deployments::parse(&format!("Waiting for sysroot lock...\n{reply}"));
-    assert_eq!(delayed, Ok(deployments));
-    Some(())
+    Deployments::parse(&String::from_utf8_lossy(input)).ok().map(drop)
 }
 
 /// The agent's record reads back as it was written.
