@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use machinist_layer::live::{Entry, Inventory, Kind};
 use serde_json::Value;
 
@@ -30,6 +30,9 @@ impl Image {
     pub(super) fn read(host: &Host, applied: Option<Inventory>) -> anyhow::Result<Self> {
         let booted = host.read(Inventory::PATH)?.and_then(|it| Inventory::parse(&it));
         let booted = booted.unwrap_or_default();
+        // As with bootc's composefs backend. Every file would seem to be the host's own.
+        let has_originals = booted.entries.is_empty() || host.path("/usr/etc").is_dir();
+        ensure!(has_originals, "the host keeps no copy of its image's /etc in /usr/etc");
         // Only the host has the applied image's copy.
         let path = if applied.is_some() { CONFIG.into() } else { format!("/usr{CONFIG}") };
         let stored = host.read(&path)?.map(|json| serde_json::from_slice(&json)).transpose();

@@ -179,4 +179,9 @@ fn the_report_is_bounded_and_says_when_it_is_incomplete() {
     assert_eq!(error.unwrap(), format!("/usr{CONFIG} is not a MachineConfig"));
     site.host.remove(format!("/usr{CONFIG}")).unwrap();
     assert_eq!(check(&site.host, &mut site.disk, None), None);
+
+    site.write(Inventory::PATH, &json!({"format": 1, "entries": {CONFIG: {}}}).to_string());
+    fs::remove_dir_all(site.host.path("/usr/etc")).unwrap();
+    let drift = check(&site.host, &mut site.disk, None).unwrap();
+    assert!(drift.count == 0 && drift.error.unwrap().ends_with("in /usr/etc"));
 }
