@@ -3,7 +3,7 @@
 use machinist_harness::{Registry, condition, eventually};
 
 use super::*;
-use crate::build::pool::{POOL, key};
+use crate::build::pool::{POLICY, POOL, key};
 use crate::build::site::{Site, launcher};
 
 async fn report_boot(node: &Node<'_>) {
@@ -66,6 +66,6 @@ async fn an_edit_reaches_the_host_and_both_ways_back_work() {
     wait_end(&node, &good.image, "BadImage", "timer").await;
     assert_eq!(node.host.reboots(), 5);
 
-    site.worker.set_policy(json!({})).await;
+    site.patch(POLICY, "worker", json!({"spec": {"rollout": null}})).await;
     site.wait_gone(KIND, node.name).await;
 }
