@@ -20,7 +20,7 @@ use self::world::{POOL, World, Write, image};
 use crate::marks::{Mark, is_held, is_marked};
 use crate::words::later;
 
-const SEEDS: &str = "0..150";
+const SEEDS: &str = "0..100";
 const EVENTS: usize = 1200;
 const EVERYTHING: [usize; 3] = [usize::MAX; 3];
 
@@ -51,7 +51,8 @@ impl History {
     fn event(&mut self) {
         let name = self.rng.choice(self.world.machines.keys()).unwrap().clone();
         match self.rng.usize(..100) {
-            0..30 => self.leader.watch(&self.world, [(); 3].map(|()| self.rng.usize(..6))),
+            0..4 => self.round(),
+            4..30 => self.leader.watch(&self.world, [(); 3].map(|()| self.rng.usize(..6))),
             30..60 => {
                 let writes = self.leader.sync_node(&mut self.world, &name);
                 self.send(writes);
@@ -143,25 +144,31 @@ impl History {
         }
     }
 
-    /// Runs everything without faults, until an hour passes in which nothing is written.
-    fn settle(&mut self) {
+    /// Gives every node one sync with current caches, and its agent one turn.
+    fn round(&mut self) {
         let (world, leader) = (&mut self.world, &mut self.leader);
         let names = Vec::from_iter(world.machines.keys().cloned());
+        for name in &names {
+            leader.watch(world, EVERYTHING);
+            leader.sync_pool(world);
+            leader.watch(world, EVERYTHING);
+            let mut all = leader.sync_slots(world);
+            all.extend(leader.sync_node(world, name));
+            let _ = all.iter().all(|write| world.apply(write));
+            world.run_agent(name);
+        }
+    }
+
+    /// Runs everything without faults, until an hour passes in which nothing is written.
+    fn settle(&mut self) {
         let writes = |it: &World| {
             [it.nodes.log.len(), it.objects.log.len(), it.rollouts.len(), it.ledgers.len()]
         };
         let mut quiet_rounds = 0;
         for _ in 0..600 {
-            let before = writes(world);
-            for name in &names {
-                leader.watch(world, EVERYTHING);
-                leader.sync_pool(world);
-                leader.watch(world, EVERYTHING);
-                let mut all = leader.sync_slots(world);
-                all.extend(leader.sync_node(world, name));
-                let _ = all.iter().all(|write| world.apply(write));
-                world.run_agent(name);
-            }
+            let before = writes(&self.world);
+            self.round();
+            let world = &mut self.world;
             quiet_rounds = if writes(world) == before { quiet_rounds + 1 } else { 0 };
             if quiet_rounds > 12 {
                 return;
@@ -243,6 +250,7 @@ fn no_history_exceeds_the_budget_reboots_an_undrained_node_leaves_a_cordon_or_lo
         println!("seed {seed}");
         let mut history = History::new(seed as u64);
         history.settle();
+        (history.images, history.world.declared) = (1, image(1));
         for _ in 0..EVENTS {
             history.event();
         }
@@ -252,5 +260,5 @@ fn no_history_exceeds_the_budget_reboots_an_undrained_node_leaves_a_cordon_or_lo
     }
     // Histories in which nothing happens would prove nothing.
     println!("{reboots} reboots, {bad_images} bad images");
-    assert!(reboots >= seeds.len() / 2 && bad_images >= seeds.len() / 20);
+    assert!(reboots >= seeds.len() && bad_images >= seeds.len() / 10);
 }
