@@ -55,7 +55,8 @@ async fn a_failed_pull_is_explained_and_not_repeated() {
     node.host.refuse("bootc switch --quiet", "Pulling: http://me:hunter2@proxy/v2: unauthorized");
     node.ask("1", "Reboot", 'b').await;
     let message = node.fails("1", "StagingFailed", false).await;
-    assert_eq!(message, "bootc switch: Pulling: http://proxy/v2: unauthorized");
+    let hint = "(the policy's rollout.pullSecretName gives nodes a login)";
+    assert_eq!(message, format!("bootc switch: Pulling: http://proxy/v2: unauthorized {hint}"));
     assert!(!node.agent.as_ref().unwrap().log().contains("hunter2"));
 
     node.host.mend();
