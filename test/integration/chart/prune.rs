@@ -68,6 +68,12 @@ fn it_reaches_registries_as_the_manager_does() {
 async fn it_prunes_on_its_own_rights_and_needs_each_of_them() {
     let shop = Shop::with_images(3).await;
     shop.install_bootc("v1alpha1").await;
+    // Pools and MachineOSNodes must be read only where there is a rollout.
+    shop.apply(json!({
+        "apiVersion": "machinist.dev/v1alpha1", "kind": "MachineOSPolicy",
+        "metadata": {"name": "other"}, "spec": {"rollout": {}},
+    }))
+    .await;
     let values = json!({
         "build": {"insecureRegistries": [shop.front.host]},
         "prune": {"enabled": true, "keep": 1, "olderThan": "0s"},
