@@ -3,7 +3,13 @@
 //! serde_path_to_error would do this, but it copies the decoder of every watched kind, which adds
 //! a megabyte to the binary and slows down the objects that decode well.
 
+use std::collections::BTreeMap;
+
+use serde_json::value::RawValue;
 use serde_json::{Error, Value};
+
+/// Deeper than any typed field, and within what serde_json reads.
+const MAX_DEPTH: usize = 32;
 
 /// The path of the field at fault, such as `spec.replicas`, and what is wrong with it. `error` is
 /// how `decode` failed on `json`.
@@ -13,16 +19,24 @@ pub(super) fn locate(
     decode: fn(&str) -> Option<Error>,
 ) -> (String, String) {
     // With one value on each line, the error's line tells the field.
-    let value: Value = serde_json::from_str(json).unwrap_or_default();
-    let Some(error) =
-        Some(&value).filter(|it| !it.is_null()).and_then(|it| decode(&format!("{it:#}")))
-    else {
-        return (".".to_owned(), cause(&error));
-    };
+    let value = shallow(json, MAX_DEPTH);
+    let Some(error) = decode(&format!("{value:#}")) else { return (".".to_owned(), cause(&error)) };
     let cause = cause(&error);
     let path = path_at(&value, &mut error.line(), cause.starts_with("missing field"));
     let path = path.as_deref().and_then(|path| path.strip_prefix('.')).unwrap_or(".");
     (path.to_owned(), cause)
+}
+
+/// `json`, with null for whatever lies deeper than `depth`.
+fn shallow(json: &str, depth: usize) -> Value {
+    let Some(depth) = depth.checked_sub(1) else { return Value::Null };
+    if let Ok(fields) = serde_json::from_str::<BTreeMap<String, &RawValue>>(json) {
+        fields.into_iter().map(|(name, it)| (name, shallow(it.get(), depth))).collect()
+    } else if let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(json) {
+        items.into_iter().map(|it| shallow(it.get(), depth)).collect()
+    } else {
+        serde_json::from_str(json).unwrap_or_default()
+    }
 }
 
 /// The position is one in the server's JSON, which the user never sees.
@@ -56,8 +70,6 @@ fn path_at(value: &Value, lines: &mut usize, is_field_missing: bool) -> Option<S
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
-
     use serde::Deserialize;
 
     use super::*;
@@ -93,7 +105,9 @@ mod tests {
     #[test]
     fn names_the_field_and_cause_that_serde_path_to_error_names() {
         let decode = |json: &str| serde_json::from_str::<Sample>(json).err();
+        let deep = format!(r#"{{"labels": {{"a": {}{}}}}}"#, "[".repeat(1000), "]".repeat(1000));
         for json in [
+            &*deep,
             r#""text""#,
             r#"{"count": "1"}"#,
             r#"{"count": 300, "items": []}"#,
