@@ -154,8 +154,11 @@ pub(crate) fn all(recordings: &[Recording]) -> Vec<Case<'_>> {
         }
         for resource in recording.counts.eventful.iter().cloned() {
             let is_created = recording.created.contains(&resource);
+            // An agent notices a silent watch only after five minutes, which is longer than a run.
+            let is_managers = recording.watched.contains(&resource);
             let target = Target::Watch { resource, needs_decoy: false };
-            add(&[DelayedWatch, DroppedWatch, ExpiredWatch, SilentWatch], target.clone());
+            add(&[DelayedWatch, DroppedWatch, ExpiredWatch], target.clone());
+            add(if is_managers { &[SilentWatch] } else { &[] }, target.clone());
             add(if is_created { &[Unseen] } else { &[] }, target);
         }
     }
