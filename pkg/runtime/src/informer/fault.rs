@@ -20,11 +20,28 @@ pub(super) fn locate(
 ) -> (String, String) {
     // With one value on each line, the error's line tells the field.
     let value = shallow(json, MAX_DEPTH);
-    let Some(error) = decode(&format!("{value:#}")) else { return (".".to_owned(), cause(&error)) };
-    let cause = cause(&error);
-    let path = path_at(&value, &mut error.line(), cause.starts_with("missing field"));
-    let path = path.as_deref().and_then(|path| path.strip_prefix('.')).unwrap_or(".");
-    (path.to_owned(), cause)
+    let (path, cause) = match decode(&format!("{value:#}")) {
+        Some(error) => {
+            let cause = cause(&error);
+            (path_at(&value, &mut error.line(), cause.starts_with("missing field")), cause)
+        }
+        // What was cut off is at fault.
+        None => (Some(deepest(&value).1), cause(&error)),
+    };
+    (path.as_deref().and_then(|path| path.strip_prefix('.')).unwrap_or(".").to_owned(), cause)
+}
+
+/// Each field or item of `value`, with its step in a path.
+fn members(value: &Value) -> impl Iterator<Item = (String, &Value)> {
+    let fields = value.as_object().into_iter().flatten().map(|(name, it)| (format!(".{name}"), it));
+    let items = value.as_array().into_iter().flatten().enumerate();
+    fields.chain(items.map(|(index, it)| (format!("[{index}]"), it)))
+}
+
+/// The depth and the path of the most deeply nested part of `value`.
+fn deepest(value: &Value) -> (usize, String) {
+    let below = members(value).map(|(step, member)| (deepest(member), step)).max();
+    below.map(|((depth, rest), step)| (depth + 1, step + &rest)).unwrap_or_default()
 }
 
 /// `json`, with null for whatever lies deeper than `depth`.
@@ -54,10 +71,8 @@ fn path_at(value: &Value, lines: &mut usize, is_field_missing: bool) -> Option<S
     if is_reached(lines) {
         return Some(String::new());
     }
-    let fields = value.as_object().into_iter().flatten().map(|(name, it)| (format!(".{name}"), it));
-    let items = value.as_array().into_iter().flatten().enumerate();
     let mut last = None;
-    for (step, member) in fields.chain(items.map(|(index, it)| (format!("[{index}]"), it))) {
+    for (step, member) in members(value) {
         if let Some(rest) = path_at(member, lines, is_field_missing) {
             return Some(step + &rest);
         }
@@ -127,5 +142,13 @@ mod tests {
             let expected = (expected.path().to_string(), cause(expected.inner()));
             assert_eq!(locate(json, decode(json).unwrap(), decode), expected, "{json}");
         }
+    }
+
+    #[test]
+    fn nesting_past_the_parsers_limit_is_traced_to_its_field() {
+        let decode = |json: &str| serde_json::from_str::<Value>(json).err();
+        let json = format!(r#"{{"a": {{"b": {}{}}}, "c": [1]}}"#, "[".repeat(200), "]".repeat(200));
+        let (path, cause) = locate(&json, decode(&json).unwrap(), decode);
+        assert_eq!((&path[..9], &*cause), ("a.b[0][0]", "recursion limit exceeded"));
     }
 }
