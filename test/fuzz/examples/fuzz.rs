@@ -15,7 +15,9 @@ static CHECK: LazyLock<Check> = LazyLock::new(|| {
 });
 
 // libFuzzer's panic hook would also abort on the panics that the YAML reader catches.
-fuzz_target!(init: drop(std::panic::take_hook()), |input: &[u8]| _ = CHECK(input));
+fuzz_target!(init: drop(std::panic::take_hook()), |input: &[u8]| {
+    _ = CHECK(input);
+});
 
 // Most changes to JSON's bytes only break its syntax, so half are made inside one string.
 fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {

@@ -122,7 +122,7 @@ async fn secure_metrics_ask_the_api_server_and_follow_a_rotated_certificate() {
 #[test]
 fn bad_flags_are_refused_with_their_cause() {
     for (flag, cause) in [
-        ("--controllers=builder", "render, build, resource-override and config-observer"),
+        ("--controllers=builder", "render, build, rollout, resource-override and config-observer"),
         ("--controllers=-build", "selects nothing"),
         ("--resync-period=20", "write it as 15s"),
         ("--kubeconfig=/no/such/file", "cannot use the kubeconfig /no/such/file"),
