@@ -211,12 +211,14 @@ impl World {
     /// Repeats `probe` until it passes, but only when something has happened and ended.
     pub(crate) async fn wait_for<T>(&self, what: &str, probe: impl AsyncFn() -> Result<T, String>) {
         let (began, patience) = (Instant::now(), Duration::from_secs(1));
+        // One stage with nodes is a build and a whole rollout.
+        let limit = timeout() * if self.machines().is_empty() { 1 } else { 3 };
         loop {
             self.lull(TICK * 4, patience).await;
             self.proxy.invariants.assert_held();
             let (asked, activity) = (Instant::now(), self.proxy.ledger.lock().last_activity);
             let Err(seen) = probe().await else { return };
-            assert!(began.elapsed() < timeout(), "waited in vain until {what}: {seen}");
+            assert!(began.elapsed() < limit, "waited in vain until {what}: {seen}");
             while asked.elapsed() < patience && self.proxy.ledger.lock().last_activity == activity {
                 sleep(TICK).await;
             }

@@ -10,7 +10,7 @@ use machinist_harness::Api;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::machine::BROKEN;
+use super::machine::{BROKEN, blocking};
 use super::{Machine, WORKER};
 use crate::pool::{CONFIG, MOTD, key, name};
 use crate::world::World;
@@ -80,8 +80,8 @@ pub(super) async fn reboot(world: &World, machine: &Arc<Machine>) {
     machine.kill_agent();
     report_node(&world.cluster, machine, "Unknown").await;
     let rebooting = machine.clone();
-    let reboot = tokio::task::spawn_blocking(move || rebooting.host.reboot());
-    tokio::join!(reboot, sleep(DOWNTIME)).0.unwrap();
+    let reboot = blocking(move || rebooting.host.reboot());
+    tokio::join!(reboot, sleep(DOWNTIME));
     *machine.has_had_trouble.lock() |= machine.host.read(MOTD).as_deref() == Some(BROKEN);
     start(&world.cluster, machine).await;
 }

@@ -39,25 +39,34 @@ impl Machine {
     /// A host that has booted `image`. Its agent has not started.
     pub(super) async fn install(world: &World, name: &'static str, image: &str) -> Arc<Self> {
         let (kubeconfig, agent, ended_logs, images, has_had_trouble) = Default::default();
-        let host = StandInHost::new(image);
+        let (reference, registry) = (image.to_owned(), world.store().registry.host().to_owned());
+        let host = blocking(move || StandInHost::new(&reference)).await;
         let machine =
             Arc::new(Self { name, host, kubeconfig, agent, ended_logs, images, has_had_trouble });
         machine.learn(world, image).await;
 
-        let (host, cluster) = (&machine.host, &world.cluster);
         let url = world.proxy.listen(Sender::Agent(machine.clone())).await;
+        let cluster = &world.cluster;
         *machine.kubeconfig.lock() = cluster.kubeconfig_through(&url, &cluster.ca_pem());
+        blocking(move || {
+            machine.connect(&url, &registry);
+            machine
+        })
+        .await
+    }
+
+    /// Leads the host's commands to the proxy at `url`, and its skopeo to the registry.
+    fn connect(&self, url: &str, registry: &str) {
+        let host = &self.host;
         host.install_skopeo();
-        let registry = world.store().registry.host();
         let mirror = format!("[[registry]]\nprefix = '{HOST}'\nlocation = '{registry}'\n");
         host.write("/stand-in/registries.conf", &mirror);
         host.write("/usr/bin/real/port", &format!("{}\n", url.rsplit(':').next().unwrap()));
         for program in ["bootc", "systemctl"] {
             let path = format!("/usr/bin/{program}");
-            std::fs::rename(host.path(&path), machine.real(program)).unwrap();
+            std::fs::rename(host.path(&path), self.real(program)).unwrap();
             host.install(&path, include_str!("forward"));
         }
-        machine
     }
 
     /// The program to which the host's `bootc` or `systemctl` is forwarded.
@@ -66,16 +75,18 @@ impl Machine {
     }
 
     /// Tells the host what an image holds.
-    pub(crate) async fn learn(&self, world: &World, reference: &str) {
+    pub(crate) async fn learn(self: &Arc<Self>, world: &World, reference: &str) {
         if self.images.lock().contains_key(reference) {
             return;
         }
         let image = world.store().registry.pull(local(reference)).await;
-        self.host.add_image(reference, &image);
-        if image.text(MOTD) == BROKEN {
+        let (machine, name, motd) =
+            (self.clone(), reference.to_owned(), image.text(MOTD).to_owned());
+        blocking(move || machine.host.add_image(&name, &image)).await;
+        if motd == BROKEN {
             self.host.fail_unit_on(reference, UNIT);
         }
-        self.images.lock().insert(reference.into(), image.text(MOTD).into());
+        self.images.lock().insert(reference.into(), motd);
     }
 
     /// Whether an image is in effect, by a reboot or without one. Images differ only in [`MOTD`].
@@ -123,4 +134,9 @@ impl Machine {
             "secret": [host.read(SECRET_FILE), mode],
         })
     }
+}
+
+/// All runs share one thread, which must not wait for a host's scripts.
+pub(super) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work).await.unwrap()
 }
