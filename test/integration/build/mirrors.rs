@@ -80,7 +80,7 @@ async fn the_flag_wins_and_a_job_gets_both_files_and_literal_logins() {
     use_upstream_base(&site).await;
     set_drop_in(&site, &renders).await;
     let host = site.registry.host();
-    site.apply(secret("push", &Account::FIRST.docker_config(&host.replace("127", "*")))).await;
+    site.apply(secret("push", &Account::FIRST.docker_config(&host.replacen("127", "*", 1)))).await;
     site.apply(secret("pull", &Account::SECOND.docker_config("*.example"))).await;
     site.assert_at_rest().await;
 
