@@ -64,7 +64,7 @@ async fn tls_and_basic_auth_work_across_a_rotation() {
 async fn a_wildcard_login_is_spelled_out_for_the_library_that_buildah_uses() {
     let (registry, folder) = (Registry::start_secure().await, machinist_harness::scratch_dir());
     let image = registry.push("os:v1", &Image::minimal_os()).await;
-    let config = Account::FIRST.docker_config(&registry.host().replace("127", "*"));
+    let config = Account::FIRST.docker_config(&registry.host().replacen("127", "*", 1));
     let credentials = Credentials::from_docker_config(config.to_string().as_bytes()).unwrap();
     std::fs::write(folder.path().join("ca.crt"), registry.ca_pem()).unwrap();
     let logs_in = |credentials: &Credentials| {
