@@ -154,7 +154,7 @@ pub(crate) fn all(recordings: &[Recording]) -> Vec<Case<'_>> {
         }
         for resource in recording.counts.eventful.iter().cloned() {
             let is_created = recording.created.contains(&resource);
-            // An agent notices a silent watch only after five minutes, which is longer than a run.
+            // An agent notices a silent watch only after minutes, which is longer than a run.
             let is_managers = recording.watched.contains(&resource);
             let target = Target::Watch { resource, needs_decoy: false };
             add(&[DelayedWatch, DroppedWatch, ExpiredWatch], target.clone());

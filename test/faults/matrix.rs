@@ -32,8 +32,10 @@ fn every_fault_ends_in_the_recorded_state() {
 async fn matrix() {
     println!("FAULTS_SEED={}", seed());
     let recordings = record().await;
-    let cases = choose(cases::all(&recordings));
-    assert!(!cases.is_empty(), "FAULTS_ONLY selects no run");
+    let cases = cases::all(&recordings);
+    let unmatched = settings::unmatched(&Vec::from_iter(cases.iter().map(Case::name)));
+    assert!(unmatched.is_empty(), "this recording has no run for FAULTS_ONLY={unmatched:?}");
+    let cases = choose(cases);
     println!("{} runs", cases.len());
 
     let (mut tallies, mut failed) = (BTreeMap::<Fault, Tally>::new(), Vec::new());

@@ -29,10 +29,20 @@ pub(crate) fn choices(run: &str) -> Rng {
 
 /// The `workload/fault/target` patterns of `FAULTS_ONLY`. A part that is `*` or missing matches all.
 pub(crate) fn is_selected(name: &[&str]) -> bool {
-    let matches = |pattern: &str| {
-        pattern.split('/').zip(name).all(|(wanted, part)| wanted == "*" || wanted == *part)
+    text("FAULTS_ONLY").is_none_or(|patterns| patterns.split(',').any(|it| matches(it, name)))
+}
+
+/// The patterns of `FAULTS_ONLY` that match none of these runs.
+pub(crate) fn unmatched(names: &[[String; 3]]) -> Vec<String> {
+    let patterns = text("FAULTS_ONLY").unwrap_or_else(|| "*".into());
+    let is_used = |pattern: &&str| {
+        names.iter().any(|name| matches(pattern, &name.each_ref().map(String::as_str)))
     };
-    text("FAULTS_ONLY").is_none_or(|patterns| patterns.split(',').any(matches))
+    patterns.split(',').filter(|it| !is_used(it)).map(Into::into).collect()
+}
+
+fn matches(pattern: &str, name: &[&str]) -> bool {
+    pattern.split('/').zip(name).all(|(wanted, part)| wanted == "*" || wanted == *part)
 }
 
 pub(crate) fn is_sample() -> bool {

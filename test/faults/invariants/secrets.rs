@@ -28,13 +28,14 @@ pub(super) fn check_bytes(place: &str, bytes: &[u8]) -> Check {
     }
 }
 
-/// A stand-in host's `/run` is a link, which this does not follow.
+/// Links lead off the host's disk, to its `/run` and to this machine's programs.
 pub(super) fn check_disk(folder: &Path) -> Check {
     fs::read_dir(folder).into_iter().flatten().flatten().try_for_each(|entry| {
         let path = entry.path();
-        match entry.file_type().is_ok_and(|it| it.is_dir()) {
-            true => check_disk(&path),
-            false => check_bytes(&path.to_string_lossy(), &fs::read(&path).unwrap_or_default()),
+        match entry.file_type() {
+            Ok(kind) if kind.is_dir() => check_disk(&path),
+            Ok(kind) if kind.is_symlink() => Ok(()),
+            _ => check_bytes(&path.to_string_lossy(), &fs::read(&path).unwrap_or_default()),
         }
     })
 }
