@@ -106,8 +106,11 @@ lint: ## Check formatting, types, lints, rustdoc, scripts and workflows
 	cargo check $(CARGO_FLAGS) --package machinist
 	RUSTDOCFLAGS='-D warnings' cargo doc $(WORKSPACE) --no-deps
 
-generate: demo-build ## Write the chart's CRDs and manifests/kustomize anew
+generate: ## Write the CRDs and manifests/kustomize anew
 	@hack/install-tools helm
+	cargo build $(WORKSPACE) --example derive_crds
+	$(TARGET)/debug/examples/derive_crds >pkg/api/src/crds.jsonl
+	cargo build $(WORKSPACE) --bin machinist --example derive_crds
 	hack/generate $(TARGET)/debug/machinist manifests
 
 $(TARGET)/release/machinist:

@@ -1,6 +1,11 @@
-//! Gives the program its commit, from `$MACHINIST_COMMIT` or from git.
+//! Gives the program its commit, from `$MACHINIST_COMMIT` or from git, and a linker flag.
 
+use std::env;
+use std::path::Path;
 use std::process::Command;
+
+/// Keeps one copy of identical functions. lld, which Rust uses on x86-64, has it; GNU ld does not.
+const FOLD_FUNCTIONS: &str = "-Wl,--icf=all";
 
 fn git(arguments: &[&str]) -> Option<String> {
     let output = Command::new("git")
@@ -11,9 +16,26 @@ fn git(arguments: &[&str]) -> Option<String> {
     Some(String::from_utf8(output.stdout).ok()?.trim().to_owned())
 }
 
+/// Whether an empty program links with `flag`, when it is built as this one will be.
+fn links_with(flag: &str) -> Option<bool> {
+    let source = Path::new(&env::var_os("OUT_DIR")?).join("empty.rs");
+    std::fs::write(&source, "fn main() {}").ok()?;
+    let mut rustc = Command::new(env::var_os("RUSTC")?);
+    rustc.arg(&source).arg("-o").arg(source.with_extension(""));
+    rustc.args(["--target", &env::var("TARGET").ok()?, &format!("-Clink-arg={flag}")]);
+    rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
+    rustc.args(env::var("CARGO_ENCODED_RUSTFLAGS").ok()?.split_terminator('\x1f'));
+    Some(rustc.output().ok()?.status.success())
+}
+
 fn main() {
+    if env::var("PROFILE").is_ok_and(|it| it == "release")
+        && links_with(FOLD_FUNCTIONS) == Some(true)
+    {
+        println!("cargo::rustc-link-arg-bins={FOLD_FUNCTIONS}");
+    }
     println!("cargo::rerun-if-env-changed=MACHINIST_COMMIT");
-    let commit = std::env::var("MACHINIST_COMMIT").ok().or_else(|| {
+    let commit = env::var("MACHINIST_COMMIT").ok().or_else(|| {
         // The reflog changes whenever HEAD moves, on a branch or off one.
         println!(
             "cargo::rerun-if-changed={}",

@@ -1,6 +1,7 @@
 //! `machinist crds`.
 
 use anyhow::ensure;
+use serde_json::Value;
 
 /// Deleting a CRD deletes every object of its kind, so Argo CD and Flux are told not to.
 const NEVER_PRUNE: [(&str, &str); 2] = [
@@ -20,12 +21,14 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn text(args: &Args) -> anyhow::Result<String> {
-    let mut crds = machinist_api::crds();
+    let mut crds = machinist_api::crds()?;
     for crd in &mut crds {
-        let annotations = NEVER_PRUNE.map(|(key, value)| (key.to_owned(), value.to_owned()));
-        crd.metadata.annotations.get_or_insert_default().extend(annotations);
+        for (key, value) in NEVER_PRUNE {
+            crd["metadata"]["annotations"][key] = value.into();
+        }
     }
-    let mut groups: Vec<&str> = crds.iter().map(|crd| crd.spec.group.as_str()).collect();
+    let mut groups: Vec<&str> =
+        crds.iter().filter_map(|crd| crd["spec"]["group"].as_str()).collect();
     groups.dedup();
     for group in &args.group {
         ensure!(
@@ -35,13 +38,13 @@ pub(crate) fn text(args: &Args) -> anyhow::Result<String> {
         );
     }
     for kind in &args.kind {
-        let is_known = crds.iter().any(|crd| crd.spec.names.kind == *kind);
+        let is_known = crds.iter().any(|crd| crd["spec"]["names"]["kind"] == *kind);
         ensure!(is_known, "--kind: no CRD is of the kind {kind:?}");
     }
-    let selects = |flag: &[String], value| flag.is_empty() || flag.contains(value);
-    crds.iter()
-        .filter(|crd| selects(&args.group, &crd.spec.group))
-        .filter(|crd| selects(&args.kind, &crd.spec.names.kind))
-        .map(|crd| Ok(format!("---\n{}", machinist_yaml::to_string(&serde_json::to_value(crd)?))))
-        .collect()
+    let selects =
+        |flag: &[String], value: &Value| flag.is_empty() || flag.iter().any(|it| value == it);
+    let selected = (crds.iter())
+        .filter(|crd| selects(&args.group, &crd["spec"]["group"]))
+        .filter(|crd| selects(&args.kind, &crd["spec"]["names"]["kind"]));
+    Ok(selected.map(|crd| format!("---\n{}", machinist_yaml::to_string(crd))).collect())
 }

@@ -10,7 +10,7 @@ use machinist_api::meta::annotation;
 use machinist_api::os_build::{ImageHistory, ImageLog, MachineOSConfig};
 use machinist_api::policy::MachineOSPolicy;
 use machinist_osconfig::build_names;
-use serde::Deserialize;
+use machinist_runtime::from_json;
 use serde_json::json;
 
 use crate::cluster::{Cluster, Query};
@@ -104,7 +104,7 @@ pub(crate) async fn bootc_objects(
 
 pub(crate) async fn bootc_pools(cluster: &Cluster) -> anyhow::Result<Vec<BootcNodePool>> {
     let decode = |object: &DynamicObject| {
-        BootcNodePool::deserialize(json!(object))
+        from_json(&json!(object).to_string())
             .with_context(|| format!("cannot decode BootcNodePool {}", object.name_any()))
     };
     bootc_objects(cluster, "BootcNodePool").await?.iter().map(decode).collect()

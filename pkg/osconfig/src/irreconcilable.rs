@@ -1,6 +1,6 @@
 //! Changes that no update can bring to a machine that is already installed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use machinist_api::machineconfiguration::MachineConfig;
 use machinist_ignition::{self as ignition, Config, FieldPath, Passwd, User};
@@ -38,8 +38,8 @@ fn account_changes(old: &Passwd, new: &Passwd, current: &str) -> Vec<ignition::F
         )
     };
     let old_users = || old.users.iter().filter(|user| user.should_exist != Some(false));
-    let by_name: BTreeMap<_, _> = old_users().map(|user| (&user.name, user)).collect();
-    let by_uid: BTreeMap<_, _> = old_users().filter_map(|it| Some((it.uid?, &it.name))).collect();
+    let by_name: HashMap<_, _> = old_users().map(|user| (&user.name, user)).collect();
+    let by_uid: HashMap<_, _> = old_users().filter_map(|it| Some((it.uid?, &it.name))).collect();
     for (index, user) in new.users.iter().enumerate() {
         if user.should_exist == Some(false) {
             continue;
@@ -63,8 +63,8 @@ fn account_changes(old: &Passwd, new: &Passwd, current: &str) -> Vec<ignition::F
         }
     }
     let old_groups = || old.groups.iter().filter(|group| group.should_exist != Some(false));
-    let by_name: BTreeMap<_, _> = old_groups().map(|group| (&group.name, group)).collect();
-    let by_gid: BTreeMap<_, _> = old_groups().filter_map(|it| Some((it.gid?, &it.name))).collect();
+    let by_name: HashMap<_, _> = old_groups().map(|group| (&group.name, group)).collect();
+    let by_gid: HashMap<_, _> = old_groups().filter_map(|it| Some((it.gid?, &it.name))).collect();
     for (index, group) in new.groups.iter().enumerate() {
         match by_name.get(&group.name) {
             _ if group.should_exist == Some(false) => {}

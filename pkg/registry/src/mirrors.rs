@@ -109,7 +109,7 @@ impl RegistriesConf {
     pub fn from_system_files(files: &[(String, Vec<u8>)]) -> Result<Self> {
         // The main file sorts first, since its path is a prefix of each drop-in's.
         let mut files = Vec::from_iter(files.iter().filter(|(path, _)| Self::is_system_file(path)));
-        files.sort();
+        files.sort_unstable();
         let mut conf = Self::default();
         for (path, contents) in files {
             conf.merge(&Self::parse(contents).map_err(|error| error.context(path))?);
@@ -251,7 +251,7 @@ fn drop_ins(folder: &Path) -> io::Result<Vec<PathBuf>> {
     };
     let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "conf"));
-    paths.sort();
+    paths.sort_unstable();
     Ok(paths)
 }
 

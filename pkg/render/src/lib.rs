@@ -26,10 +26,10 @@ use machinist_api::policy::MachineOSPolicy;
 use machinist_osconfig::{Defaults, Diagnostic, RenderError, Rendered, is_render, render};
 use machinist_runtime::{
     ApiErrorExt, Controller, ControllerContext, Filter, Informer, Key, Manager, Recorder,
-    SyncContext, Syncer, Terminal, Undecodable, Writer,
+    SyncContext, Syncer, Terminal, Undecodable, Writer, json_patch,
 };
 use prometheus::{Histogram, HistogramOpts, IntGaugeVec, Opts, exponential_buckets};
-use serde_json::{from_value, json};
+use serde_json::json;
 
 use self::cache::{RenderCache, RenderInputs, Revision};
 use self::generators::Generators;
@@ -381,7 +381,7 @@ impl Renderer {
         else {
             return Ok(found.clone());
         };
-        let patch = Patch::Json(from_value(repair).map_err(kube::Error::SerdeError)?);
+        let patch = json_patch(repair)?;
         Ok(self.writer.patch::<MachineConfig>(&Key::of(&wanted), patch).await?.metadata)
     }
 }

@@ -28,6 +28,7 @@ mod election;
 mod endpoints;
 mod events;
 mod informer;
+mod json;
 mod key;
 pub mod logging;
 mod manager;
@@ -37,7 +38,9 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 
-pub use client::{ApiErrorExt, ClientBuilder, Impersonation, Writer, Written, load_kubeconfig};
+pub use client::{
+    ApiErrorExt, ClientBuilder, Impersonation, Writer, Written, json_patch, load_kubeconfig,
+};
 pub use context::{ContextOptions, ControllerContext, Factories};
 pub use controller::{
     Controller, ControllerBuilder, Filter, Requeue, SyncContext, Syncer, Terminal,
@@ -49,6 +52,7 @@ pub use informer::{
     AvailableResources, CacheState, Event, Factory, Index, Informer, LabelIndex, Object, OnDemand,
     SelectorIndex, Subscription, Undecodable,
 };
+pub use json::{BadField, bad_field, from_json};
 pub use key::Key;
 pub use manager::{
     Manager, ManagerOptions, Rival, Runnable, SecureMetrics, Stage, shutdown_signal,

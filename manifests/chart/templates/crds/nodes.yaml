@@ -276,7 +276,8 @@ spec:
                   rollBackAfter:
                     description: |-
                       With Reboot: how long after its boot the node rolls itself back, unless this request has been
-                      replaced. If this is absent, the node does not.
+                      replaced. With ApplyLive: how long the agent may take to reach the API server after the
+                      change, before it undoes that. If this is absent, the node does not go back by itself.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:

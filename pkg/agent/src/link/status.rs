@@ -2,9 +2,9 @@
 
 use std::convert::Infallible;
 
-use kube::api::{Patch, PatchParams};
+use kube::api::PatchParams;
 use machinist_api::node::{MachineOSNode, MachineOSNodeStatus};
-use machinist_runtime::ApiErrorExt;
+use machinist_runtime::{ApiErrorExt, json_patch};
 use serde_json::json;
 
 use super::{Link, Seen, retry_delay, within_deadline};
@@ -51,10 +51,10 @@ impl Link {
         node: &MachineOSNode,
         status: &MachineOSNodeStatus,
     ) -> anyhow::Result<MachineOSNode> {
-        let patch = Patch::<()>::Json(serde_json::from_value(json!([
+        let patch = json_patch(json!([
             {"op": "test", "path": "/metadata/uid", "value": node.metadata.uid},
             {"op": "add", "path": "/status", "value": status},
-        ]))?);
+        ]))?;
         within_deadline(self.api.patch_status(&self.name, &PatchParams::default(), &patch)).await
     }
 }

@@ -1,17 +1,23 @@
 //! Keeps the agent's view of its MachineOSNode current.
 
 use std::convert::Infallible;
+use std::ops::Range;
 use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::Context;
 use futures::TryStreamExt;
 use kube::api::{WatchEvent, WatchParams};
-use machinist_runtime::ApiErrorExt;
+use kube::core::Request;
+use machinist_api::node::MachineOSNode;
+use machinist_runtime::{ApiErrorExt, from_json};
+use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{Link, Seen, retry_delay, within_deadline};
 
+/// A silent watch must be replaced well within the 5 minutes that the controller waits for an answer.
+const WATCH_SECONDS: Range<u32> = 120..180;
 /// How far from its timeout a watch may end, and still count as having run its course.
 const GRACE: Duration = Duration::from_secs(5);
 /// After a watch that has lasted this long, the pauses between retries start again.
@@ -39,11 +45,13 @@ impl Link {
     }
 
     async fn watch_from(&self, version: &mut String) -> anyhow::Result<()> {
-        let seconds = fastrand::u32(200..290);
+        let seconds = fastrand::u32(WATCH_SECONDS);
         let parameters = WatchParams::default().fields(&self.selector()).timeout(seconds);
         let end = Instant::now() + Duration::from_secs(seconds.into());
-        let start = version.clone();
-        let mut events = pin!(within_deadline(self.api.watch(&parameters, &start)).await?);
+        let request = Request::new(self.api.resource_url()).watch(&parameters, version)?;
+        // Typed events would compile two more decoders of the whole object.
+        let client = self.api.clone().into_client();
+        let mut events = pin!(within_deadline(client.request_events::<Value>(request)).await?);
         loop {
             let event = timeout_at(end + GRACE, events.try_next()).await;
             let (node, is_deleted) = match event.context("the connection has gone silent")?? {
@@ -57,6 +65,7 @@ impl Link {
                 }
                 Some(WatchEvent::Error(status)) => return Err(kube::Error::Api(status).into()),
             };
+            let node: MachineOSNode = from_json(&node.to_string())?;
             *version = node.metadata.resource_version.clone().context("an event has no version")?;
             if !self.is_outdated(&node) {
                 self.publish(if is_deleted { Seen::Absent } else { Seen::Node(node.into()) });

@@ -180,7 +180,8 @@ pub struct Request {
     #[schemars(length(max = 128))]
     pub live: Vec<LiveRule>,
     /// With Reboot: how long after its boot the node rolls itself back, unless this request has been
-    /// replaced. If this is absent, the node does not.
+    /// replaced. With ApplyLive: how long the agent may take to reach the API server after the
+    /// change, before it undoes that. If this is absent, the node does not go back by itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "Period::positive_schema")]
     pub roll_back_after: Option<Period>,

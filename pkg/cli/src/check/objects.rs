@@ -1,6 +1,6 @@
 //! What the API server would refuse, and the objects that no controller would read.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 
 use machinist_api::machineconfiguration::ControllerConfig;
 
@@ -10,7 +10,7 @@ use crate::input::{Kind, Manifest, Manifests};
 /// Adds warnings, since a cluster with other CRDs may accept more. It comes after the objects are
 /// decoded, and passes over the fields that have an error already.
 pub(crate) fn check_objects(manifests: &Manifests, report: &mut Report) {
-    let reported: BTreeSet<_> = report.errors.iter().map(|it| (&it.object, &it.field)).collect();
+    let reported: HashSet<_> = report.errors.iter().map(|it| (&it.object, &it.field)).collect();
     let found =
         Kind::ALL.into_iter().flat_map(|kind| manifests.all(kind)).flat_map(Manifest::violations);
     report.warnings.extend(found.filter(|it| !reported.contains(&(&it.object, &it.field))));

@@ -8,6 +8,7 @@ use machinist_api::keys;
 use machinist_api::machineconfiguration::MachineConfig;
 use machinist_api::os_build::{EarlierArguments, MachineOSBuild};
 use machinist_image::kargs;
+use machinist_runtime::from_json;
 use serde_json::Value;
 
 use super::change::PoolDiff;
@@ -148,7 +149,7 @@ async fn history(cluster: &Cluster, old: &Target) -> anyhow::Result<History> {
     };
     let mut history = History::from_iter(EarlierArguments::history(config));
     for object in listing.objects {
-        let Ok(build) = serde_json::from_value::<MachineOSBuild>(serde_json::json!(object)) else {
+        let Ok(build) = from_json::<MachineOSBuild>(&serde_json::json!(object).to_string()) else {
             continue;
         };
         let is_kept = build.spec.machine_os_config.name == config.name_any()

@@ -7,6 +7,7 @@ use machinist_api::machineconfiguration::ControllerConfig;
 use machinist_api::node::MachineOSNode;
 use machinist_api::os_build::MachineOSBuild;
 use machinist_image::live::{self, Reboot};
+use machinist_runtime::from_json;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -78,6 +79,6 @@ where
 {
     let listing = cluster.list(&Query::new(ApiResource::erase::<K>(&()))).await;
     let listing = unless_forbidden(listing, "what the nodes run is not known")?;
-    let decode = |object| serde_json::from_value(json!(object)).ok();
+    let decode = |object| from_json(&json!(object).to_string()).ok();
     Ok(listing.map(|listing| listing.objects.into_iter().filter_map(decode).collect()))
 }

@@ -79,7 +79,8 @@ fn meaning(object: &FileObject) -> Option<(serde_json::Value, MachineConfigSpec,
     if object.yaml().and_then(documents::excess).is_some() {
         return None;
     }
-    let mut spec: MachineConfigSpec = serde_json::from_value(object.value_at(&["spec"])).ok()?;
+    let mut spec: MachineConfigSpec =
+        serde_json::from_str(&object.value_at(&["spec"]).to_string()).ok()?;
     let mut config = machinist_ignition::parse(spec.config.take()?.get()).ok()?.config;
     let mut allowance = MAX_BYTES as u64;
     let files = config.storage.files.iter_mut();

@@ -18,6 +18,7 @@ use kube::api::ApiResource;
 use machinist_api::machineconfiguration::{ControllerConfig, MachineConfig, MachineConfigPool};
 use machinist_api::os_build::MachineOSConfig;
 use machinist_api::policy::MachineOSPolicy;
+use machinist_runtime::{BadField, from_json};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -109,11 +110,9 @@ impl Manifest {
     pub(crate) fn decode<K: DeserializeOwned>(&self, report: &mut Report) -> Option<K> {
         let mut value = self.value();
         drop_nulls(&mut value);
-        match serde_path_to_error::deserialize(value) {
+        match from_json(&value.to_string()) {
             Ok(object) => Some(object),
-            Err(error) => {
-                let field = error.path().to_string();
-                let mut cause = error.inner().to_string();
+            Err(BadField { field, mut cause }) => {
                 // The string may be a secret that stands in the wrong field.
                 if let Some((_, rest)) = cause.split_once("invalid type: string \"")
                     && let Some((_, expected)) = rest.rsplit_once("\", expected ")

@@ -9,9 +9,8 @@ mod workloads;
 
 use anyhow::Context;
 use kube::api::ApiResource;
-use machinist_sizing::Pod;
 
-use self::decode::decode;
+use self::decode::decode_pod;
 use self::estimate::{Estimate, Estimator};
 use self::settings::{PreviewInputs, query_in};
 use crate::cluster::{Cluster, Connection};
@@ -112,7 +111,7 @@ impl Preview {
         let mut query = query_in(resource, self.namespace.as_deref());
         query.params = query.params.fields("status.phase!=Succeeded,status.phase!=Failed");
         let add = &mut |json: &str| {
-            let pod: Pod = decode(json).map_err(|error| error.in_cluster("Pod"))?;
+            let pod = decode_pod(json).map_err(|error| decode::in_cluster(error, "Pod"))?;
             estimator.add(workloads::owner_of(&pod), 1, pod);
             Ok(())
         };

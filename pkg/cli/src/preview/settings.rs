@@ -9,6 +9,7 @@ use machinist_api::autoscaling::{
     ResourceOverrideSpec,
 };
 use machinist_quantity::Quantity;
+use machinist_runtime::{BadField, from_json};
 use machinist_sizing::{
     LimitRangeSpec, OPT_IN_LABEL, PerResource, RUN_LEVEL_LABEL, validate_cluster,
     validate_namespaced,
@@ -17,7 +18,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::decode::{BadField, decode};
+use super::decode;
 use crate::cluster::{Cluster, Query, status_code};
 use crate::finding::Finding;
 use crate::input::{FileObject, drop_nulls};
@@ -87,7 +88,7 @@ impl PreviewInputs {
         let mut value = object.value();
         drop_nulls(&mut value);
         let added = self.add(object.kind(), &value.to_string(), default_namespace);
-        added.map_err(|error| error.in_file(object, ""))?;
+        added.map_err(|error| decode::in_file(error, object, ""))?;
         let invalid = match object.kind() {
             CLUSTER_OVERRIDE if object.name() != "cluster" => {
                 Some("metadata.name: must be cluster, since no other has any effect".to_owned())
@@ -122,7 +123,9 @@ impl PreviewInputs {
         }
         let mut live = Self::default();
         for (kind, query) in queries {
-            let add = &mut |json: &str| live.add(kind, json, "").map_err(|it| it.in_cluster(kind));
+            let add = &mut |json: &str| {
+                live.add(kind, json, "").map_err(|it| decode::in_cluster(it, kind))
+            };
             let Err(error) = cluster.for_each_json(&query, add).await else { continue };
             match (kind, status_code(&error)) {
                 // A preview is most useful before machinist's CRDs are installed.
@@ -148,7 +151,7 @@ impl PreviewInputs {
     }
 
     fn add(&mut self, kind: &str, json: &str, default_namespace: &str) -> Result<(), BadField> {
-        let Header { metadata: ObjectName { name, namespace, labels } } = decode(json)?;
+        let Header { metadata: ObjectName { name, namespace, labels } } = from_json(json)?;
         let namespace = namespace.unwrap_or_else(|| default_namespace.into());
         match kind {
             CLUSTER_OVERRIDE => {
@@ -185,7 +188,7 @@ fn spec<T: DeserializeOwned + Default>(json: &str) -> Result<T, BadField> {
     struct Object<T> {
         spec: Option<T>,
     }
-    Ok(decode::<Object<T>>(json)?.spec.unwrap_or_default())
+    Ok(from_json::<Object<T>>(json)?.spec.unwrap_or_default())
 }
 
 /// What the API server would refuse in a policy, as `FIELD: CAUSE`. A misspelt field would
@@ -213,7 +216,7 @@ fn allocatable(json: &str) -> Result<PerResource<Quantity>, BadField> {
         status: Option<Status>,
     }
     let PerResource { cpu, memory } =
-        decode::<Object>(json)?.status.unwrap_or_default().allocatable;
+        from_json::<Object>(json)?.status.unwrap_or_default().allocatable;
     let read = |name: &str, value: Value| match value {
         Value::Null => Ok(Quantity::ZERO),
         value => value.to_string().trim_matches('"').parse::<Quantity>().map_err(|cause| {

@@ -6,7 +6,7 @@ use machinist_sizing::Pod;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::decode::decode;
+use super::decode::{self, decode_pod};
 use super::estimate::{Estimator, WorkloadName};
 use crate::finding::{Finding, Report};
 use crate::input::FileObject;
@@ -115,9 +115,9 @@ impl<'a> FileWorkload<'a> {
     }
 
     pub(super) fn add_to(&self, estimator: &mut Estimator) -> Result<(), Finding> {
-        let pod: Pod = decode(&self.template).map_err(|error| {
+        let pod = decode_pod(&self.template).map_err(|error| {
             let path = format!("{}/", layout(&self.name.kind).0);
-            error.in_file(self.object, &path[1..].replace('/', "."))
+            decode::in_file(error, self.object, &path[1..].replace('/', "."))
         })?;
         let name = match &self.owner {
             Some(_) if self.name.kind == "Pod" => {
@@ -150,7 +150,7 @@ pub(super) fn in_files<'a>(
     }
     let names: BTreeSet<_> = found.keys().map(|(name, _)| name.clone()).collect();
     let is_counted_by_owner = |workload: &FileWorkload| {
-        let behind = || Some(owner_of(&decode(&workload.template).ok()?));
+        let behind = || Some(owner_of(&decode_pod(&workload.template).ok()?));
         workload.owner.as_ref().is_some_and(|owner| {
             names.contains(owner) || behind().is_some_and(|behind| names.contains(&behind))
         })

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use machinist_api::originals::Original;
+use machinist_runtime::from_json;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
@@ -50,7 +51,7 @@ impl Observed {
         errors: &mut Vec<String>,
     ) -> BTreeMap<String, K> {
         errors.extend(self.errors(&[part]));
-        let decode = |object: &DynamicObject| match serde_json::from_value(json!(object)) {
+        let decode = |object: &DynamicObject| match from_json(&json!(object).to_string()) {
             Ok(decoded) => Some((object.name_any(), decoded)),
             Err(error) => {
                 errors.push(format!("cannot decode {}: {error}", object.name_any()));

@@ -121,7 +121,7 @@ fn line(name: &[u8], value: &[u8]) -> Option<Vec<u8>> {
 
 fn sorted(lines: impl Iterator<Item = Vec<u8>>) -> Vec<u8> {
     let mut lines = Vec::from_iter(lines);
-    lines.sort();
+    lines.sort_unstable();
     lines.dedup();
     lines.concat()
 }

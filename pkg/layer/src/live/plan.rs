@@ -1,6 +1,6 @@
 //! Whether a host can go from one image to another without a reboot.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt;
 
 use machinist_ignition::Selection;
@@ -176,8 +176,8 @@ fn check_usr(changed: &BTreeSet<&str>) -> Result<(), Reboot> {
 fn bytes_beyond(booted: &Inventory, new: &Inventory) -> u64 {
     let entries =
         new.entries.iter().filter(|(path, entry)| booted.entries.get(*path) != Some(entry));
-    let payloads = BTreeSet::from_iter(booted.delivered.values().map(|entry| &entry.sha256));
-    let delivered = new.delivered.values().filter(|entry| !payloads.contains(&entry.sha256));
+    let payloads: HashSet<_> = booted.delivered.values().map(|entry| &*entry.sha256).collect();
+    let delivered = new.delivered.values().filter(|entry| !payloads.contains(&*entry.sha256));
     let sizes = entries.map(|(_, entry)| entry.size).chain(delivered.map(|entry| entry.size));
     sizes.fold(0, u64::saturating_add)
 }

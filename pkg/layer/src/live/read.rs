@@ -1,6 +1,6 @@
 //! Takes from a config layer what a live change needs, in bounded memory.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::io::{self, Read};
 
 use sha2::{Digest, Sha256};
@@ -21,7 +21,7 @@ pub fn read_layer(
     booted: &Inventory,
     keep: &mut dyn FnMut(&str, &[u8]) -> io::Result<()>,
 ) -> Result<Option<Inventory>, IndexError> {
-    let payloads = BTreeSet::from_iter(booted.delivered.values().map(|entry| &*entry.sha256));
+    let payloads: HashSet<_> = booted.delivered.values().map(|entry| &*entry.sha256).collect();
     let (mut inventory, mut room) = (None, MAX_BYTES);
     for_each_member(blob, compression, |_, member| {
         let path = format!("/{}", String::from_utf8_lossy(&member.path_bytes()));

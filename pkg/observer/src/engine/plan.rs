@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1 as core;
 use kube::api::Patch;
 use kube::core::ObjectMeta;
 use machinist_api::observer::WorkloadKind;
-use machinist_runtime::{ApiErrorExt, Key, Writer};
+use machinist_runtime::{ApiErrorExt, Key, Writer, json_patch};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -133,8 +133,7 @@ impl Plan {
             executed.config_map = Some(written.metadata);
         }
         for (kind, key, patch) in self.rolls {
-            let patch =
-                Patch::Json(serde_json::from_value(patch).map_err(kube::Error::SerdeError)?);
+            let patch = json_patch(patch)?;
             let written = match kind {
                 WorkloadKind::Deployment => writer.patch::<Workload>(&key, patch).await,
                 WorkloadKind::StatefulSet => writer.patch::<apps::StatefulSet>(&key, patch).await,

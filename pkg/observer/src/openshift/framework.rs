@@ -98,7 +98,7 @@ pub(crate) fn observe(
     if has_disagreement {
         errors.push("non-deterministic config observation detected".into());
     }
-    errors.sort();
+    errors.sort_unstable();
     // Observers that share a broken source report it alike.
     errors.dedup();
 

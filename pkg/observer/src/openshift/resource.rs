@@ -11,6 +11,7 @@ use machinist_api::config::{
 };
 use machinist_runtime::{
     Controller, ControllerContext, Filter, Key, Requeue, SyncContext, Syncer, Writer, Written,
+    json_patch,
 };
 use serde_json::{Value, json};
 
@@ -106,8 +107,7 @@ impl ResourceSink {
             {"op": "replace", "path": "/metadata/resourceVersion", "value": current.resource_version},
             {"op": "add", "path": "/spec/observedConfig", "value": config},
         ]);
-        let patch = serde_json::from_value(patch).map_err(kube::Error::SerdeError)?;
-        self.writer.patch::<Operator>(&self.operator.key, Patch::Json(patch)).await
+        self.writer.patch::<Operator>(&self.operator.key, json_patch(patch)?).await
     }
 
     async fn write_condition(

@@ -43,12 +43,13 @@ static SCHEMAS: LazyLock<BTreeMap<String, JSONSchemaProps>> = LazyLock::new(|| {
     };
     let metadata =
         JSONSchemaProps { properties: Some(all_of(&METADATA_FIELDS)), ..Default::default() };
-    let schemas = machinist_api::crds().into_iter().filter_map(|crd| {
-        let mut root = crd.spec.versions.into_iter().next()?.schema?.open_api_v3_schema?;
+    let schemas = machinist_api::crds().into_iter().flatten().filter_map(|crd| {
+        let root = crd.pointer("/spec/versions/0/schema/openAPIV3Schema")?.to_string();
+        let mut root: JSONSchemaProps = serde_json::from_str(&root).ok()?;
         let fields = root.properties.get_or_insert_default();
         fields.extend(all_of(&["apiVersion", "kind", "status"]));
         fields.insert("metadata".into(), metadata.clone());
-        Some((crd.spec.names.kind, root))
+        Some((crd["spec"]["names"]["kind"].as_str()?.to_owned(), root))
     });
     schemas.collect()
 });

@@ -12,13 +12,13 @@ mod tests;
 use std::collections::HashMap;
 
 use kube::ResourceExt;
-use kube::api::Patch;
 use kube::core::ObjectMeta;
 use machinist_api::node::{Action, Cause, MachineOSNode, SealedSecrets};
 use machinist_api::os_build::MachineOSConfig;
 use machinist_api::policy::MachineOSPolicy;
 use machinist_runtime::{
     Controller, ControllerContext, Filter, Index, Informer, Key, SyncContext, Syncer, Writer,
+    json_patch,
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -139,7 +139,7 @@ impl Syncer for Sealer {
         let version = node.resource_version();
         let unchanged =
             json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version});
-        let patch = Patch::Json(serde_json::from_value(json!([change, unchanged]))?);
+        let patch = json_patch(json!([change, unchanged]))?;
         let written = self.writer.patch::<MachineOSNode>(&context.key, patch).await?;
         self.nodes.wait_for_version(&written.metadata).await;
         Ok(())

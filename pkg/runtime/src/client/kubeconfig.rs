@@ -7,33 +7,27 @@ use anyhow::Context;
 use http::Uri;
 use hyper_util::client::proxy::matcher::Matcher;
 use kube::Config;
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+
+use super::kubeconfig_file;
 
 /// Reads the kubeconfig at `path`. Without one: `$KUBECONFIG`, `~/.kube/config`, then the pod's credentials.
 ///
 /// `context` replaces the kubeconfig's current one. A cluster with no `proxy-url` is reached through
 /// `$HTTPS_PROXY`, unless it is on loopback or in `$NO_PROXY`. A pod's own cluster is reached directly.
 pub async fn load_kubeconfig(path: Option<&Path>, context: Option<&str>) -> anyhow::Result<Config> {
-    let load = async |file: Result<_, _>| from_file(file.map_err(without_quotes)?, context).await;
+    let load = async |file: anyhow::Result<_>| from_file(file?, context).await;
     if let Some(path) = path {
-        let config = load(Kubeconfig::read_from(path)).await;
+        let config = load(kubeconfig_file::read(path)).await;
         return config.with_context(|| format!("cannot use the kubeconfig {}", path.display()));
     }
-    let config = load(Kubeconfig::read()).await;
+    let config = load(kubeconfig_file::read_default()).await;
     config
         .or_else(|error| match context {
             None => Config::incluster().or(Err(error)),
             Some(_) => Err(error),
         })
         .context("no cluster to talk to: set --kubeconfig or KUBECONFIG")
-}
-
-/// Drops the parser's message, since it quotes lines that may hold credentials.
-fn without_quotes(error: KubeconfigError) -> anyhow::Error {
-    let KubeconfigError::Parse(error) = error else { return error.into() };
-    let place =
-        error.location().map(|at| format!(" at line {}, column {}", at.line(), at.column()));
-    anyhow::anyhow!("bad YAML, or a field of the wrong type{}", place.unwrap_or_default())
 }
 
 async fn from_file(file: Kubeconfig, context: Option<&str>) -> anyhow::Result<Config> {
@@ -83,13 +77,6 @@ fn usable_proxy(proxy: Uri) -> anyhow::Result<Uri> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_slip_is_placed_but_not_quoted() {
-        let text = "users:\n- name: me\n  user:\n    token: hunter2\n   oops: [";
-        let error = format!("{:#}", without_quotes(Kubeconfig::from_yaml(text).unwrap_err()));
-        assert!(error.contains("at line 5") && !error.contains("hunter2"), "{error}");
-    }
 
     #[test]
     fn a_socks_proxy_gets_its_default_port_and_no_login() {

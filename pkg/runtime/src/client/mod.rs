@@ -2,6 +2,7 @@
 
 mod error;
 mod kubeconfig;
+mod kubeconfig_file;
 mod origin;
 mod writer;
 
@@ -20,7 +21,7 @@ use tower::BoxError;
 pub use self::error::ApiErrorExt;
 pub use self::kubeconfig::load_kubeconfig;
 use self::origin::Origin;
-pub use self::writer::{Writer, Written};
+pub use self::writer::{Writer, Written, json_patch};
 use crate::{Key, Leadership};
 
 const REQUEST_DEADLINE: Duration = Duration::from_secs(30);

@@ -31,6 +31,11 @@ impl Written {
     }
 }
 
+/// A JSON patch of this list of operations.
+pub fn json_patch(operations: Value) -> kube::Result<Patch<&'static Value>> {
+    serde_json::from_value(operations).map(Patch::Json).map_err(kube::Error::SerdeError)
+}
+
 /// Writes objects under one field manager. The type parameter of each method only names the kind.
 ///
 /// If a leader freezes during a write, that write can arrive after those of the next leader. Put

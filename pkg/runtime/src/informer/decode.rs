@@ -7,9 +7,8 @@ use kube::core::{ApiResource, ObjectMeta};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::fault;
 use super::object::{Cached, Object};
-use crate::Key;
+use crate::{BadField, Key, from_json};
 
 /// `kubectl apply` keeps a second copy of the object here.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -50,14 +49,12 @@ impl Undecodable {
 pub(super) type Decoded = Result<Arc<dyn Cached>, Undecodable>;
 
 pub(super) fn decode<K: Object>(resource: &ApiResource, json: &RawValue) -> (Key, Decoded) {
-    match serde_json::from_str::<K>(json.get()) {
+    match from_json::<K>(json.get()) {
         Ok(mut object) => {
             trim(object.meta_mut());
             (Key::of(&object), Ok(Arc::new(object)))
         }
-        Err(error) => {
-            let fault =
-                fault::locate(json.get(), error, |json| serde_json::from_str::<K>(json).err());
+        Err(fault) => {
             let report = report(resource, json, fault);
             (Key::from(&*report.metadata), Err(report))
         }
@@ -67,7 +64,7 @@ pub(super) fn decode<K: Object>(resource: &ApiResource, json: &RawValue) -> (Key
 fn report(
     resource: &ApiResource,
     json: &RawValue,
-    (field, cause): (String, String),
+    BadField { field, cause }: BadField,
 ) -> Undecodable {
     #[derive(Default, Deserialize)]
     struct Any {

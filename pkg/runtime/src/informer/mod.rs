@@ -4,7 +4,6 @@ mod available;
 mod cache;
 mod decode;
 mod factory;
-mod fault;
 mod feed;
 mod labels;
 mod list_watch;

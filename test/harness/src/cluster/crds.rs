@@ -22,9 +22,10 @@ impl Crds {
     /// The definitions, for [`Api::install_crds`](crate::Api::install_crds).
     pub fn load(&self) -> Vec<Value> {
         match self {
-            Self::Ours => {
-                machinist_api::crds().iter().map(|crd| serde_json::to_value(crd).unwrap()).collect()
-            }
+            Self::Ours => machinist_api::derive_crds()
+                .iter()
+                .map(|crd| serde_json::to_value(crd).unwrap())
+                .collect(),
             Self::Folder(path) => {
                 let mut crds = documents(path);
                 crds.retain(|document| document["kind"] == "CustomResourceDefinition");

@@ -91,7 +91,7 @@ fn trim(folder: &Path, limit: u64) -> io::Result<()> {
         Some((Reverse(metadata.modified().ok()?), metadata.len(), entry.path()))
     });
     let (mut files, mut total) = (Vec::from_iter(ours), 0);
-    files.sort();
+    files.sort_unstable();
     for (_, bytes, path) in files {
         total += bytes.next_multiple_of(BLOCK_BYTES);
         if total > limit {

@@ -1,23 +1,36 @@
-//! Finds the field that keeps an object from decoding.
+//! Decodes an object, and finds the field that keeps it from decoding.
 //!
-//! serde_path_to_error would do this, but it copies the decoder of every watched kind, which adds
-//! a megabyte to the binary and slows down the objects that decode well.
+//! serde_path_to_error would do this, but it copies the decoder of every kind, which adds a
+//! megabyte to the binary and slows down the objects that decode well.
 
 use std::collections::BTreeMap;
 
+use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Error, Value};
 
 /// Deeper than any typed field, and within what serde_json reads.
 const MAX_DEPTH: usize = 32;
 
-/// The path of the field at fault, such as `spec.replicas`, and what is wrong with it. `error` is
-/// how `decode` failed on `json`.
-pub(super) fn locate(
-    json: &str,
-    error: Error,
-    decode: fn(&str) -> Option<Error>,
-) -> (String, String) {
+/// The field at which an object does not fit its type.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field}: {cause}")]
+pub struct BadField {
+    /// Its path, such as `spec.replicas`, or `.` for the whole object.
+    pub field: String,
+    /// What is wrong with it. This may quote its value.
+    pub cause: String,
+}
+
+/// Decodes an object. Prefer this to `from_value`, which compiles a second decoder for the type.
+pub fn from_json<T: DeserializeOwned>(json: &str) -> Result<T, BadField> {
+    serde_json::from_str(json)
+        .map_err(|error| bad_field(json, error, |json| serde_json::from_str::<T>(json).err()))
+}
+
+/// What [`from_json`] reports, for a type that borrows its input. `error` is how `decode` failed on
+/// `json`.
+pub fn bad_field(json: &str, error: Error, decode: fn(&str) -> Option<Error>) -> BadField {
     // With one value on each line, the error's line tells the field.
     let value = shallow(json, MAX_DEPTH);
     let (path, cause) = match decode(&format!("{value:#}")) {
@@ -28,7 +41,8 @@ pub(super) fn locate(
         // What was cut off is at fault.
         None => (Some(deepest(&value).1), cause(&error)),
     };
-    (path.as_deref().and_then(|path| path.strip_prefix('.')).unwrap_or(".").to_owned(), cause)
+    let field = path.as_deref().and_then(|path| path.strip_prefix('.')).unwrap_or(".").to_owned();
+    BadField { field, cause }
 }
 
 /// Each field or item of `value`, with its step in a path.
@@ -56,7 +70,7 @@ fn shallow(json: &str, depth: usize) -> Value {
     }
 }
 
-/// The position is one in the server's JSON, which the user never sees.
+/// The position is one in JSON that the user never sees.
 fn cause(error: &Error) -> String {
     let text = error.to_string();
     text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause).to_owned()
@@ -119,7 +133,6 @@ mod tests {
 
     #[test]
     fn names_the_field_and_cause_that_serde_path_to_error_names() {
-        let decode = |json: &str| serde_json::from_str::<Sample>(json).err();
         let deep = format!(r#"{{"labels": {{"a": {}{}}}}}"#, "[".repeat(1000), "]".repeat(1000));
         for json in [
             &*deep,
@@ -139,16 +152,16 @@ mod tests {
         ] {
             let input = &mut serde_json::Deserializer::from_str(json);
             let expected = serde_path_to_error::deserialize::<_, Sample>(input).err().unwrap();
-            let expected = (expected.path().to_string(), cause(expected.inner()));
-            assert_eq!(locate(json, decode(json).unwrap(), decode), expected, "{json}");
+            let expected =
+                BadField { field: expected.path().to_string(), cause: cause(expected.inner()) };
+            assert_eq!(from_json::<Sample>(json).err(), Some(expected), "{json}");
         }
     }
 
     #[test]
     fn nesting_past_the_parsers_limit_is_traced_to_its_field() {
-        let decode = |json: &str| serde_json::from_str::<Value>(json).err();
         let json = format!(r#"{{"a": {{"b": {}{}}}, "c": [1]}}"#, "[".repeat(200), "]".repeat(200));
-        let (path, cause) = locate(&json, decode(&json).unwrap(), decode);
-        assert_eq!((&path[..9], &*cause), ("a.b[0][0]", "recursion limit exceeded"));
+        let BadField { field, cause } = from_json::<Value>(&json).unwrap_err();
+        assert_eq!((&field[..9], &*cause), ("a.b[0][0]", "recursion limit exceeded"));
     }
 }
