@@ -11,7 +11,7 @@ use machinist_api::machineconfiguration::{
 use crate::fleet::{Entry, Fleet, Tag};
 use crate::pool::{Progress, Rollout};
 use crate::secrets::node_problem;
-use crate::words::{DRAIN_BLOCKED, OUTSIDE_WINDOW, PAUSED, WAITING_FOR_AGENT};
+use crate::words::{DRAIN_BLOCKED, OUTSIDE_WINDOW, PAUSED, WAITING_FOR_AGENT, clipped};
 
 pub(crate) const NODES_UPDATED: &str = "NodesUpdated";
 pub(crate) const WAITING_FOR_IMAGE: &str = "WaitingForImage";
@@ -204,5 +204,5 @@ fn trouble(entry: &Entry) -> Option<&str> {
     let failure = spec.failure.as_ref().map(|failure| &failure.cause);
     let backoff = spec.backoff.as_ref().map(|backoff| &backoff.cause);
     let cause = unsupported.or(failure).or(backoff).or(spec.waiting_for.as_ref())?;
-    Some(&cause.message)
+    Some(clipped(&cause.message))
 }

@@ -20,11 +20,15 @@ pub(crate) const OUTSIDE_WINDOW: &str = "OutsideWindow";
 
 /// Messages quote agents and servers, and thousands of objects may hold one.
 const LONGEST_MESSAGE: usize = 1000;
+const LONGEST_REASON: usize = 64;
 
-pub(crate) fn cause(reason: &str, message: impl Into<String>) -> Cause {
-    let mut message = message.into();
-    message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
-    Cause { reason: reason.to_owned(), message }
+pub(crate) fn cause(reason: &str, message: impl AsRef<str>) -> Cause {
+    let reason = reason[..reason.floor_char_boundary(LONGEST_REASON)].to_owned();
+    Cause { reason, message: clipped(message.as_ref()).to_owned() }
+}
+
+pub(crate) fn clipped(message: &str) -> &str {
+    &message[..message.floor_char_boundary(LONGEST_MESSAGE)]
 }
 
 /// The first digits of an image's digest.

@@ -154,7 +154,11 @@ impl Slots {
     ) -> anyhow::Result<Vec<(String, Grant)>> {
         let (shared, began) = (&*self.shared, Timestamp::now());
         if shared.have_budgets_changed.swap(false, Ordering::Relaxed) {
-            state.surveys.clear();
+            // The others are renewed before a grant. Dropping them too would let budgets that come
+            // and go elsewhere keep a long search from ever ending.
+            for rank in shared.fleet.lock().tagged(CLUSTER, Tag::Drains) {
+                state.surveys.remove(&rank.name);
+            }
         }
         // However many nodes wait for their budgets, at most 20 are surveyed again each second.
         let validity = Duration::from_secs(10 + state.surveys.len() as u64 / 20);

@@ -162,6 +162,9 @@ impl<'a> Chooser<'a> {
                 Some(Fit::AtOnce) | None => {
                     // It counts as taken, so that just enough nodes are surveyed.
                     self.choice.unsurveyed.push(rank.name.clone());
+                    if fit.is_some() {
+                        self.reserve(rank, want);
+                    }
                     match lookahead {
                         0 => drop(room.take(want)),
                         _ => lookahead -= 1,
@@ -262,11 +265,16 @@ impl<'a> Chooser<'a> {
             is_alone: self.fleet.count(CLUSTER, Tag::Exists) == 1,
         };
         self.has_control_plane |= node.is_control_plane();
+        self.reserve(rank, want);
+        self.choice.grants.push((rank.name.clone(), grant));
+    }
+
+    /// Counts a node's pods against their budgets.
+    fn reserve(&mut self, rank: &Rank, want: Want) {
         let survey = self.surroundings.surveys.get(&rank.name).filter(|_| !want.is_live);
         if let Some((in_use, survey)) = self.in_use.as_mut().zip(survey) {
             add(in_use, &survey.demand);
         }
-        self.choice.grants.push((rank.name.clone(), grant));
     }
 }
 

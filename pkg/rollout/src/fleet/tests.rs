@@ -3,13 +3,14 @@ use std::collections::HashMap;
 use machinist_runtime::Key;
 use serde_json::{Value, from_value, json};
 
+use super::choice::Choice;
 use super::*;
 use crate::drain::Demand;
-use crate::fixtures::{self, LONG_AGO, image, merged, now};
+use crate::fixtures::{self, LATER, LONG_AGO, image, merged, now};
 
-/// The nodes that get a slot, of the staged nodes `a` to `d`. `settings` edits both pools and has
+/// The choice among the staged nodes `a` to `d`. `settings` edits both pools and has
 /// the disruptions that the one budget has `allowed`. A node's edits may give it `pods` of that budget.
-fn chosen(settings: &Value, nodes: [&Value; 4]) -> String {
+fn choice(settings: &Value, nodes: [&Value; 4], fresh_from: Timestamp) -> Choice {
     let (mut fleet, mut surveys) = (Fleet::default(), HashMap::new());
     let mut settings = settings.clone();
     if settings["rollout"].is_null() {
@@ -28,17 +29,22 @@ fn chosen(settings: &Value, nodes: [&Value; 4]) -> String {
             Demand { pods: pods.into_iter().collect(), has_refused_pod: all["bare"] == true };
         surveys.insert(name.to_owned(), Survey { demand, at: now() });
     }
-    let choice = choose(
+    choose(
         &fleet,
         &Surroundings {
             surveys: &surveys,
-            fresh_from: now(),
+            fresh_from,
             valid_from: now(),
             allowed: &|_| settings["allowed"].as_i64().unwrap_or(0) as i32,
             is_superseded: &|_| settings["superseded"] == true,
             now: now(),
         },
-    );
+    )
+}
+
+/// The nodes that get a slot, with canaries in capitals.
+fn chosen(settings: &Value, nodes: [&Value; 4]) -> String {
+    let choice = choice(settings, nodes, now());
     assert!(choice.unsurveyed.is_empty());
     let name =
         |(name, grant): (String, Grant)| if grant.is_canary { name.to_uppercase() } else { name };
@@ -136,4 +142,12 @@ fn nodes_go_by_their_budgets_then_zone_then_age() {
     ] {
         assert_eq!(chosen(settings, nodes), expected, "{settings} {nodes:?}");
     }
+}
+
+#[test]
+fn only_nodes_that_their_budgets_could_bear_together_are_surveyed_again() {
+    let (one, none) = (&json!({"pods": 1}), &json!({}));
+    let settings = merged(&[&limit(json!(4)), &json!({"allowed": 1})]);
+    let choice = choice(&settings, [one, one, none, one], LATER.parse().unwrap());
+    assert_eq!(choice.unsurveyed, ["a", "c"]);
 }

@@ -300,7 +300,11 @@ impl Update<'_> {
         let request = self.draft.request(action);
         match action {
             Action::Reboot => request.roll_back_after = Some(Period(policy.reboot_timeout())),
-            _ => request.live.clone_from(&policy.live),
+            _ => {
+                request.live.clone_from(&policy.live);
+                let check_in = (policy.reboot_timeout() / 4).max(Duration::from_mins(1));
+                request.roll_back_after = Some(Period(check_in));
+            }
         }
         self.draft.set_deadline(policy.reboot_timeout());
         self.await_switch();

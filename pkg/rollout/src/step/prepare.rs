@@ -116,7 +116,11 @@ impl Update<'_> {
         let pause = pause.filter(|(until, _)| !self.draft.has_come(*until)).map(|(_, cause)| cause);
         let member = self.member();
         let hold = self.rollout.hold(situation.progress, member.spec.is_returning);
-        match pause.or(member.impediment()).or(hold) {
+        let impediment = member.impediment();
+        if impediment.is_some() {
+            self.end_trial();
+        }
+        match pause.or(impediment).or(hold) {
             None if situation.has_turn => self.begin_staging(),
             None => self.show(Step::Idle, cause(STAGING_TURN, "Other nodes are pulling")),
             Some(waiting_for) => self.show(Step::Idle, waiting_for),
@@ -165,6 +169,7 @@ impl Update<'_> {
         let silence = self.silence(limit, "The agent has not answered");
         if silence.reason == AGENT_MISSING {
             self.draft.release_slot();
+            self.end_trial();
             self.show(Step::Staging, silence);
         } else {
             self.show(Step::Staging, pulling());
@@ -174,7 +179,11 @@ impl Update<'_> {
     fn await_slot(&mut self, want: Want) {
         let (member, situation, slot) = (self.member(), self.draft.situation, self.draft.slot());
         let obstacle = self.rollout.obstacle(situation.progress, want).filter(|_| !slot.is_held);
-        if let Some(waiting_for) = member.impediment().or(obstacle) {
+        let impediment = member.impediment();
+        if let Some(waiting_for) = impediment.clone().or(obstacle) {
+            if impediment.is_some() {
+                self.end_trial();
+            }
             self.draft.release_slot();
             return self.show(Step::Staged, waiting_for);
         }

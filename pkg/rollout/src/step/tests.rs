@@ -243,3 +243,30 @@ fn a_node_that_leaves_in_its_reboot_is_kept_until_its_timer_has_fired() {
     let next = decide(&[&at("Rebooting", "Reboot", "Running"), &timer, &json!({"leaves": true})]);
     assert_eq!(json!(next.spec.deadline), "2026-01-02T01:00:00Z");
 }
+
+#[test]
+fn a_canary_that_cannot_try_again_makes_way_for_another() {
+    let canary = spec(json!({"slot": {"id": 5, "isCanary": true}}));
+    let idle = spec(json!({"step": "Idle", "request": null}));
+    let staging = spec(json!({"step": "Staging", "since": LONG_AGO}));
+    let silent = status(json!({"attempt": null}));
+    for (edits, stays) in [
+        (&[&canary][..], true),
+        (&[&canary, &idle], true),
+        (&[&canary, &not_ready()], false),
+        (&[&canary, &idle, &not_ready()], false),
+        (&[&canary, &staging, &silent], false),
+    ] {
+        assert_eq!(decide(edits).spec.slot.unwrap().is_canary, stays, "{edits:?}");
+    }
+}
+
+#[test]
+fn what_an_agent_says_is_cut_short() {
+    let long = "é".repeat(100_000);
+    let failure = json!({"reason": long, "message": long});
+    let attempt =
+        json!({"attempt": {"state": "Failed", "failure": failure, "isImageAtFault": true}});
+    let next = decide(&[&at("Rebooting", "Reboot", "Running"), &status(attempt)]);
+    assert!(next.spec.failure.is_some() && json!(next.spec).to_string().len() < 4000);
+}
