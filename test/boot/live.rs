@@ -146,6 +146,7 @@ async fn live_changes_leave_nothing_behind_but_the_administrators_edits() {
     host.cut_power().await;
     host.assert_healthy().await;
     assert_eq!(host.booted().await, first.reference);
+    assert!(host.can_log_in("core", &kept) && !host.can_log_in("core", &revoked));
     assert_eq!(state(&mut host).await, "first first inactive active");
     assert_eq!(local_edits(&mut host).await, "app/edited-after app/edited-before");
 

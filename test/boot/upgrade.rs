@@ -10,6 +10,8 @@ const OLD_KEY: &str = include_str!("../data/released-layer/test-only-key");
 
 const UNDO_LIST: &str = "/etc/tmpfiles.d/00-machinist-undo.conf";
 const AUTHORIZED_KEYS: &str = "/home/core/.ssh/authorized_keys";
+/// The old image overwrites this edit whenever it boots. The new one must keep it.
+const EDIT: &str = "echo host >/var/lib/demo/dropped-edited";
 
 /// The old config, less its second key and its `dropped` files, and with `new` in place of `old`.
 fn new_spec(key: &Key) -> Value {
@@ -45,7 +47,8 @@ async fn a_host_from_the_first_release_loses_no_key_and_no_file() {
     let mut host = Host::install(&site, &old).await;
     assert_old(&mut host, &configured).await;
     host.run("echo host | tee /var/lib/data/db /var/lib/demo/seed").await;
-    edit_what_the_old_image_wrote(&mut host, &administrator).await;
+    host.run(&format!("echo '{}' >>{AUTHORIZED_KEYS}", administrator.public)).await;
+    host.run(EDIT).await;
     host.run(
         "cd /var/lib/demo; rm dropped-replaced; mkdir dropped-replaced; echo host >dropped-replaced/db",
     )
@@ -59,16 +62,10 @@ async fn a_host_from_the_first_release_loses_no_key_and_no_file() {
 
     host.roll_back().await;
     assert_old(&mut host, &configured).await;
-    edit_what_the_old_image_wrote(&mut host, &administrator).await;
+    host.run(EDIT).await;
 
     host.roll_back().await;
     assert_new(&mut host, [&configured, &administrator]).await;
-}
-
-/// The old image overwrites these edits whenever it boots. The new one must keep them.
-async fn edit_what_the_old_image_wrote(host: &mut Host, administrator: &Key) {
-    host.run(&format!("echo '{}' >>{AUTHORIZED_KEYS}", administrator.public)).await;
-    host.run("echo host >/var/lib/demo/dropped-edited").await;
 }
 
 async fn assert_old(host: &mut Host, key: &Key) {

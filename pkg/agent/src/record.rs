@@ -47,7 +47,9 @@ pub(crate) struct Attempt {
     pub(crate) steps: u32,
     pub(crate) staging_failure: Option<Failure>,
     pub(crate) has_begun_applying: bool,
-    /// The host's uptime, in seconds, when systemd accepted the reboot.
+    /// The host's uptime, in seconds, when the agent was about to ask for the reboot.
+    pub(crate) reboot_asked_at: Option<u64>,
+    /// The same when systemd had accepted it.
     pub(crate) reboot_accepted_at: Option<u64>,
 }
 
@@ -75,6 +77,7 @@ impl Attempt {
             steps: 0,
             staging_failure: None,
             has_begun_applying: false,
+            reboot_asked_at: None,
             reboot_accepted_at: None,
         }
     }
@@ -167,6 +170,13 @@ impl Record {
                 attempt.has_begun_applying |= *step == Step::Apply;
             }
             _ => {}
+        }
+    }
+
+    /// Notes the time of a step that is about to be taken, if it is the reboot.
+    pub(crate) fn note_reboot(&mut self, step: &Step, uptime: u64) {
+        if let (Step::Reboot, Some(attempt)) = (step, &mut self.attempt) {
+            attempt.reboot_asked_at = Some(uptime);
         }
     }
 

@@ -85,7 +85,11 @@ replace_entry() {
   sync_copy "$entry" "$record" "$root/etc"
   case $found:$wanted in
   directory*:directory*)
-    copy_metadata "$entry" "./$name"
+    # The parent's owner could swap the directory for a link, which chown would follow.
+    (
+      descend "$name" || fail "it was replaced while it was changed"
+      copy_metadata "$entry" .
+    )
     rmdir "$entry"
     ;;
   # What the host keeps in a directory stays, and so the directory does too.

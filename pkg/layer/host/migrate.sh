@@ -5,6 +5,8 @@
 undo_list=/etc/tmpfiles.d/00-machinist-undo.conf
 # Each file here has a path in ~/.ssh on its first line, and then keys that such an image wrote.
 adopted_keys=$state/keys
+# The same for all that such a path held at the last shutdown.
+kept_keys=$state/kept-keys
 
 # The earlier image is still on the disk, for rollbacks, and its lines tell what it wrote. It writes
 # its undo list anew whenever it boots, so a rollback to it is followed by another adoption.
@@ -28,12 +30,17 @@ adopt_from_tmpfiles() {
 # Paths and targets in these lines have C's escapes and a doubled %, as a format of printf does.
 unescape() { env printf -- "$1"; }
 
-adopt_line() {
+read_path() {
   case $fields in
   \"*) path=${fields#\"} path=${path%\" *} ;;
   *) path=${fields%% *} ;;
   esac
-  path=$(unescape "$path") argument=${fields##* } action=file
+  path=$(unescape "$path")
+}
+
+adopt_line() {
+  read_path
+  argument=${fields##* } action=file
   case $kind in
   f+=) digest=$(sha256sum </dev/null) ;;
   f+=~) digest=$(printf %s "$argument" | base64 -d | sha256sum) ;;
@@ -127,4 +134,55 @@ remove_revoked_lines() {
   else
     unstage
   fi
+}
+
+# Such an image may boot next, after a rollback, and would then overwrite the host's own keys.
+keep_host_keys() {
+  for lines in "$root"/sysroot/ostree/deploy/*/deploy/*/usr/lib/tmpfiles.d/00-machinist.conf; do
+    [ -f "$lines" ] || continue
+    while read -r kind fields; do
+      case $kind:$fields in f+=*:*/.ssh/authorized_keys*) keep_file ;; esac
+    done <"$lines"
+  done
+}
+
+keep_file() {
+  read_path
+  hash_text "$path"
+  name=${path##*/} found=nothing
+  if [ ! -e "$kept_keys/$digest" ] && enter "${path%/*}"; then identify "./$name"; fi
+  case $found in file*) open_file ;; *) return 0 ;; esac
+  # A hard link may be a file that the home's user cannot read.
+  [ "$(stat -Lc %h /proc/self/fd/4)" = 1 ] || return 0
+  mkdir -p "$kept_keys"
+  { printf '%s\n' "$path" && cat <&4; } >"$state/keys.new"
+  sync "$state/keys.new"
+  mv "$state/keys.new" "$kept_keys/$digest"
+}
+
+restore_host_keys() {
+  for copy in "$kept_keys"/*; do
+    if [ -f "$copy" ] && IFS= read -r path <"$copy"; then
+      restore_file
+      rm "$copy"
+    fi
+  done
+}
+
+restore_file() {
+  name=${path##*/} found=nothing
+  if [ ! -e "$records/file-${copy##*/}" ] && enter "${path%/*}"; then identify "./$name"; fi
+  case $found in file*) open_file ;; *) return 0 ;; esac
+  [ "$(stat -Lc %h /proc/self/fd/4)" = 1 ] || return 0
+  present=$(cat <&4)
+  lost=$(tail -n +2 "$copy" | while IFS= read -r key || [ -n "$key" ]; do
+    [ -z "$key" ] || contains "$present" "$key" || printf '%s\n' "$key"
+  done)
+  [ -n "$lost" ] || return 0
+  stage
+  printf '%s\n' ${present:+"$present"} "$lost" >"$staged"
+  chmod --reference=/proc/self/fd/4 "$staged"
+  chown --reference=/proc/self/fd/4 "$staged"
+  commit
+  say "$path: put back the keys that an earlier image overwrote"
 }

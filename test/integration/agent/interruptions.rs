@@ -108,7 +108,12 @@ async fn no_reboot_begins_while_the_api_server_is_down() {
     node.agent.as_ref().unwrap().wait_log("cannot confirm the request").await;
     assert!(!node.host.is_reboot_requested());
 
+    // The time that the host has to go down counts from the end of a long outage.
+    node.host.write("/proc/uptime", "9000.00 0\n");
     cluster.restart(Server::ApiServer).await;
     node.host.wait_reboot_request().await;
     node.wait(|status| status["staged"]["reference"] == image('b')).await;
+    let record = async || node.host.read("/var/lib/machinist/agent/record.json").unwrap();
+    eventually_eq("the time", true, async || record().await.contains(r#"AcceptedAt":9000"#)).await;
+    assert!(node.host.is_timer_armed());
 }

@@ -1,6 +1,6 @@
 //! Live changes, from real images through the real skopeo.
 
-use machinist_harness::{Entry, Image, Registry};
+use machinist_harness::{Crds, Entry, Image, Registry, Server};
 
 use super::*;
 use crate::signing::{Key, build};
@@ -112,4 +112,27 @@ async fn a_change_is_kept_only_if_it_is_staged_and_the_way_back_needs_no_registr
         (node.host.read(MOTD).unwrap(), node.host.next_boot().reference),
         ("first".into(), first)
     );
+}
+
+#[tokio::test]
+async fn a_change_after_which_the_api_server_is_out_of_reach_is_undone() {
+    let (cluster, registry) = (Cluster::dedicated(Crds::Ours).await, Registry::start().await);
+    let base = registry.push("base:1", &Image::minimal_os()).await;
+    let image = async |motd: &str| {
+        build(&base, &format!("{}/os:{motd}", registry.host()), motd, json!({}), &[]).await.unwrap()
+    };
+    let (first, second) = (image("first").await, image("second").await);
+    let node = booted(&cluster, &registry, &first).await;
+    node.host.hang("systemctl restart");
+    let live = json!([{"path": MOTD, "restart": ["motd.service"]}]);
+    let request = json!({"id": "1", "action": "ApplyLive", "live": live, "rollBackAfter": "1s"});
+    node.patch(json!({"request": request, "target": {"reference": second}})).await;
+    eventually_eq("the file", Some("second".into()), async || node.host.read(MOTD)).await;
+
+    cluster.stop(Server::ApiServer);
+    node.host.mend();
+    eventually_eq("the file", Some("first".into()), async || node.host.read(MOTD)).await;
+    cluster.restart(Server::ApiServer).await;
+    node.fails("1", "RolledBack", true).await;
+    assert_eq!(node.host.staged(), None);
 }

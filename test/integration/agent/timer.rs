@@ -119,9 +119,17 @@ async fn a_host_that_keeps_crashing_does_not_wait_for_the_deadline() {
 async fn an_image_without_the_timer_is_pointed_out() {
     let cluster = Cluster::lease().await;
     let node = Node::running(&cluster, "pinned").await;
-    node.host.write(&format!("/ostree/deploy/default/deploy/{}.0/usr/x", "b".repeat(64)), "");
+    let folder = format!("/ostree/deploy/default/deploy/{}.0", "b".repeat(64));
+    node.host.write(&format!("{folder}/usr/x"), "");
     node.ask("1", "Prepare", 'b').await;
-    assert_eq!(warnings(&node.succeeds("1").await), ["NoRollbackTimer"]);
+    let status = node.succeeds("1").await;
+    assert_eq!(warnings(&status), ["NoRollbackTimer"]);
+    assert!(status["warnings"].to_string().contains("this release"), "{status:#}");
+
+    node.host.write(&format!("{folder}/usr/lib/machinist/inventory"), "");
+    node.ask("2", "Prepare", 'b').await;
+    let status = node.succeeds("2").await;
+    assert!(status["warnings"].to_string().contains("has no /sysroot"), "{status:#}");
 }
 
 #[test]
@@ -158,4 +166,38 @@ fn the_timer_reads_the_replies_of_real_bootc() {
         ["systemctl reboot"]
     );
     assert_eq!(changes_for(&first.to_string(), &digest_of(&first, "booted")), [""; 0]);
+}
+
+#[test]
+fn a_timer_that_is_cleared_as_it_fires_reboots_nothing() {
+    let host = StandInHost::new(&image('a'));
+    host.set_deployment("rollback", Some(&host.booted()));
+    let state = "/var/lib/machinist/rollback";
+    host.write(&format!("{state}/armed"), &format!("seconds=1\ndigest={}\n", digest('a')));
+    host.hang("bootc rollback");
+    std::thread::scope(|scope| {
+        scope.spawn(|| host.run_timer(""));
+        let firing = host.path(&format!("{state}/firing"));
+        while std::fs::remove_file(&firing).is_err() {
+            assert!(!host.is_reboot_requested());
+            std::thread::sleep(std::time::Duration::from_millis(10));
+        }
+        host.mend();
+    });
+    assert_eq!(host.changes(), ["bootc rollback"; 2]);
+}
+
+#[tokio::test]
+async fn a_return_that_staging_would_misorder_takes_the_old_boot_entry() {
+    let cluster = Cluster::lease().await;
+    let mut node = unconfirmed(&cluster, "order").await;
+    let (file, old) = ("/usr/lib/bootc/kargs.d/50-machinist.toml", "a".repeat(64));
+    node.host.write(file, "kargs = ['a=2']");
+    node.host
+        .write(&format!("/ostree/deploy/default/deploy/{old}.0{file}"), "kargs = ['a=1', 'a=2']");
+    node.start().await;
+    let request = json!({"id": "2", "action": "Reboot", "isRollback": true});
+    node.patch(json!({"request": request, "target": {"reference": image('a')}})).await;
+    node.host.wait_reboot_request().await;
+    assert_eq!((node.host.staged(), rollbacks(&node)), (None, 1));
 }

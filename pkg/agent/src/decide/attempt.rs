@@ -2,7 +2,7 @@
 
 use machinist_api::node::{Action, Plan, Request, Target};
 
-use super::{Facts, Step, fail, next_boot, obstacle, verdict};
+use super::{Correction, Facts, Step, fail, next_boot, obstacle, verdict};
 use crate::bootc::{Deployment, Deployments, Signature};
 use crate::failure::Failure;
 use crate::record::Attempt;
@@ -97,7 +97,7 @@ impl Update<'_> {
         }
         let Some(Plan { is_live, .. }) = &self.attempt.plan else { return Step::Plan };
         let is_staged = self.deployments.staged.as_ref().is_some_and(|it| self.is_target(it));
-        if *is_live || is_staged || !self.can_lock() {
+        if *is_live || is_staged || !self.can_lock() || self.must_roll_back() {
             return Step::Finish(None);
         }
         match &self.attempt.staging_failure {
@@ -119,6 +119,9 @@ impl Update<'_> {
         if self.is_target(self.deployments.next_boot()) {
             return Step::Reboot;
         }
+        if self.must_roll_back() {
+            return Step::QueueRollback;
+        }
         if self.deployments.staged.as_ref().is_some_and(|it| self.is_target(it)) {
             return Step::Unlock;
         }
@@ -139,7 +142,13 @@ impl Update<'_> {
                 }
             };
         }
-        if let Some(correction) = next_boot::correction(self.facts, self.deployments) {
+        // A change that cannot be staged is undone, and what is staged is then right again.
+        let is_provisional = !self.request.is_rollback && self.facts.host.applied.is_some();
+        let discards = |correction: &Correction| {
+            *correction == Correction::SwapBootOrder && !self.deployments.is_rollback_queued
+        };
+        let correction = next_boot::correction(self.facts, self.deployments);
+        if let Some(correction) = correction.filter(|it| !(is_provisional && discards(it))) {
             return Step::Correct(correction);
         }
         if self.target.is(&self.deployments.next_boot().image) {
@@ -169,6 +178,11 @@ impl Update<'_> {
     /// With a live change in effect, a locked staging would let a stray reboot undo that change.
     fn can_lock(&self) -> bool {
         self.facts.host.can_lock && self.facts.host.applied.is_none()
+    }
+
+    /// The rollback deployment's boot entry still has its kernel arguments in the right order.
+    fn must_roll_back(&self) -> bool {
+        self.facts.host.would_misorder_return && self.can_roll_back()
     }
 
     fn can_roll_back(&self) -> bool {

@@ -34,6 +34,8 @@ pub(crate) struct HostState {
     pub(crate) timer: Timer,
     /// Whether ostree failed to finish the staged deployment, as the last boot ended.
     pub(crate) has_failed_finalization: bool,
+    /// Whether staging the rollback deployment's image would misorder its kernel arguments.
+    pub(crate) would_misorder_return: bool,
 }
 
 impl HostState {

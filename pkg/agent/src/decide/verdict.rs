@@ -18,7 +18,9 @@ pub(super) fn is_shutting_down(facts: &Facts) -> bool {
         let booted = facts.host.deployments.as_ref().map(|it| &it.booted.image);
         let has_arrived = !attempt.was_booted && booted.is_ok_and(|it| attempt.target.is(it));
         let is_recent = |at: u64| facts.host.uptime < at.saturating_add(SHUTDOWN_SECONDS);
-        !has_arrived && attempt.reboot_accepted_at.is_some_and(is_recent)
+        // An agent that died as it asked does not know the answer. If it still may, it asks again.
+        let asked_at = attempt.reboot_asked_at.filter(|_| attempt.request(facts.spec).is_none());
+        !has_arrived && attempt.reboot_accepted_at.or(asked_at).is_some_and(is_recent)
     })
 }
 

@@ -86,6 +86,7 @@ fn an_image_that_has_not_passed_excuses_nothing_for_the_next() {
         applied: None,
         timer: Timer::Off,
         has_failed_finalization: false,
+        would_misorder_return: false,
     };
     // The host runs `b`. Each result is the units that stay excused, and whether more are added.
     for (is_passed, action, name, is_rollback, expected) in [

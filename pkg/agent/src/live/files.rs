@@ -15,13 +15,12 @@ use anyhow::{Context, ensure};
 use machinist_layer::live::{Entry, Inventory, Kind, Source, Steps};
 use sha2::{Digest, Sha256};
 
+use super::keys;
 use super::state::{self, FOLDER};
 use crate::host::Host;
 
 const SCRIPT: &str = "/usr/libexec/machinist/live";
 const NEXT: &str = "/run/machinist/live/next";
-/// The script mounts this over the image's keys.
-const KEYS: &str = "/run/machinist/live/keys";
 const TIMEOUT: Duration = Duration::from_mins(15);
 
 /// Takes `steps`, which lead to `new`. Gives the paths at which the host's own version has stayed.
@@ -78,8 +77,8 @@ fn lay_out(host: &Host, new: &Inventory, steps: &Steps) -> anyhow::Result<()> {
     if steps.changes_sshd {
         put("sshd", "")?;
     }
-    if steps.changes_keys {
-        write_keys(host, new)?;
+    if steps.changes_keys || keys::are_carried(host) {
+        keys::write(host, new)?;
         put("keys", "")?;
     }
     Ok(())
@@ -111,20 +110,4 @@ fn contents(host: &Host, path: &str, entry: &Entry) -> anyhow::Result<Vec<u8>> {
     };
     ensure!(hex::encode(Sha256::digest(&bytes)) == entry.sha256, "its contents have another hash");
     Ok(bytes)
-}
-
-/// Each file is replaced in one step, so a key that stays never stops working.
-fn write_keys(host: &Host, new: &Inventory) -> anyhow::Result<()> {
-    fs::create_dir_all(host.path(KEYS))?;
-    // sshd reads the keys as the user, and refuses a folder that others can write.
-    fs::set_permissions(host.path(KEYS), Permissions::from_mode(0o755))?;
-    for entry in fs::read_dir(host.path(KEYS))? {
-        let entry = entry?;
-        if !new.keys.contains_key(&*entry.file_name().to_string_lossy()) {
-            fs::remove_file(entry.path())?;
-        }
-    }
-    let write =
-        |(user, keys): (_, &String)| host.write(format!("{KEYS}/{user}"), keys.as_bytes(), 0o644);
-    new.keys.iter().try_for_each(write)
 }

@@ -1,10 +1,11 @@
 //! Changes that take effect on the running host. The updater does all the staging.
 //!
-//! A change lasts for one boot, so all that the agent knows of it is under `/run`. The booted
+//! A change lasts for one boot, so all but its SSH keys is kept under `/run`. The booted
 //! image's own script writes the files, and takes them out again without the agent.
 
 mod fetch;
 mod files;
+mod keys;
 mod proxy;
 mod state;
 #[cfg(test)]
@@ -16,6 +17,7 @@ use machinist_api::node::{Cause, HostImage, Plan, Target};
 use machinist_api::rollout::LiveRule;
 use machinist_layer::live::{self, Inventory, Rule, Steps};
 
+pub(crate) use self::keys::drop_carried_keys;
 use self::state::{Pending, State};
 use self::units::Jobs;
 use crate::bootc::Deployments;

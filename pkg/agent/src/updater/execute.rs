@@ -77,15 +77,28 @@ impl Executor<'_> {
             }
             Step::Apply => {
                 live::apply(host, deployments, target, &request.live, request.is_rollback).await?;
+                let is_forward = !request.is_rollback && !target.is(&deployments.booted.image);
+                if let Some(limit) = request.roll_back_after.filter(|_| is_forward) {
+                    self.check_in(attempt, limit.0).await?;
+                }
             }
             Step::Reboot => {
                 let refused = |error| Failure::new("RebootFailed", format!("{error:#}"));
                 systemd::reboot(host).await.map_err(refused)?;
-                return Ok(Outcome::RebootAccepted { uptime: facts.host.uptime });
+                // The wait for the approval may have been long.
+                let uptime = host.uptime().unwrap_or(facts.host.uptime);
+                return Ok(Outcome::RebootAccepted { uptime });
             }
             _ => {}
         }
         Ok(Outcome::Done)
+    }
+
+    /// A live change that cuts the node off must fail here, since no request could undo it later.
+    async fn check_in(&self, attempt: &Attempt, limit: Duration) -> Result<(), Failure> {
+        let message = "the agent could not reach the API server after the change, and undid it";
+        let answer = tokio::time::timeout(limit, self.is_approved(attempt)).await;
+        answer.map(drop).map_err(|_| Failure::of_image("RolledBack", message))
     }
 
     async fn correct(

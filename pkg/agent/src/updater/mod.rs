@@ -86,6 +86,7 @@ impl Updater<'_> {
         };
         match decide(&facts) {
             Step::Rest => {
+                self.settle_keys(&facts);
                 let is_watching_health = self.report(&facts).await;
                 self.store_if_possible(&state);
                 let period =
@@ -103,6 +104,16 @@ impl Updater<'_> {
         log_end(record.attempt.as_ref(), self.record.attempt.as_ref());
         self.store_if_possible(&state);
         Ok(())
+    }
+
+    /// Keys that have outlasted their live change go once the pool wants the booted image.
+    fn settle_keys(&self, facts: &Facts) {
+        let booted = facts.host.deployments.as_ref().map(|it| &it.booted.image);
+        if facts.spec.target.as_ref().is_some_and(|target| booted.is_ok_and(|it| target.is(it)))
+            && let Err(error) = crate::live::drop_carried_keys(self.host)
+        {
+            tracing::warn!(error = format!("{error:#}"), "cannot restore the image's SSH keys");
+        }
     }
 
     async fn begin(&mut self, mut attempt: Box<Attempt>, facts: &Facts<'_>) {
@@ -126,6 +137,7 @@ impl Updater<'_> {
             self.gate = Gate::default();
         }
         self.corrections = Corrections::default();
+        self.observer.needs_recovery = true;
         self.record.begin(&Step::Begin(attempt));
     }
 
@@ -138,7 +150,12 @@ impl Updater<'_> {
         {
             return Ok(());
         }
+        // The timer may have queued its rollback since the host was observed.
+        if *step == Step::ClearTimer && self.observer.is_stale() {
+            return Ok(());
+        }
         self.record.begin(step);
+        self.record.note_reboot(step, self.host.uptime()?);
         let outcome = match self.store() {
             // Making the host safe again must not depend on a full disk.
             Err(error) if step.belongs_to_attempt() => Err(unwritable(error)),

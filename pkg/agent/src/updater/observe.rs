@@ -3,6 +3,7 @@
 use std::time::SystemTime;
 
 use machinist_api::node::{Action, Cause};
+use machinist_layer::kargs;
 use tokio::time::Instant;
 
 use crate::bootc::{self, Deployments};
@@ -84,6 +85,7 @@ impl<'a> Observer<'a> {
             timer: timer::read(host)?,
             has_failed_finalization: has_rebooted
                 && systemd::has_failed(host, "ostree-boot-complete.service").await,
+            would_misorder_return: deployments.as_ref().is_ok_and(|it| misorders_return(host, it)),
             boot_id,
             deployments,
         })
@@ -124,4 +126,10 @@ impl<'a> Observer<'a> {
     fn stamp(&self) -> Stamp {
         WATCHED.map(|path| self.host.path(path).metadata().and_then(|it| it.modified()).ok())
     }
+}
+
+fn misorders_return(host: &Host, deployments: &Deployments) -> bool {
+    let of = |root: &str| kargs::of_image(|path| host.text(&format!("{root}{path}")).ok());
+    let earlier = deployments.rollback.as_ref().and_then(|it| of(it.folder.as_ref()?));
+    of("").zip(earlier).is_some_and(|(from, to)| kargs::misordered(&from, &to).is_some())
 }

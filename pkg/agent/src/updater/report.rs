@@ -1,6 +1,7 @@
 //! The updater's part of the status.
 
 use machinist_api::node::{Cause, HostImage, MachineOSNodeStatus};
+use machinist_layer::live::Inventory;
 
 use crate::bootc::{self, Deployment, Deployments, Overlay};
 use crate::decide::{Facts, obstacle};
@@ -68,8 +69,14 @@ fn no_timer(facts: &Facts, deployments: &Deployments, host: &Host) -> Option<Cau
         _ => return None,
     };
     let has = |path: &str| host.path(format!("{folder}{path}")).exists();
-    let message = "the target has no rollback timer, because this release of machinist did not \
-                   build it; a node that it cuts off from the cluster stays on it";
+    let why = match has(Inventory::PATH) {
+        true => "its base image has no /sysroot",
+        false => "this release of machinist did not build it",
+    };
+    let message = format!(
+        "the target has no rollback timer, because {why}; a node that it cuts off from the \
+         cluster stays on it"
+    );
     (has("/usr") && !has(timer::UNIT)).then(|| cause("NoRollbackTimer", message))
 }
 

@@ -10,7 +10,7 @@ use super::{EARLY_UNIT, UNIT_DIRECTORY};
 use crate::contents::Contents;
 use crate::install::{CONFIG_DIRECTORY, SEARCH_PATH};
 use crate::tree::Tree;
-use crate::{LayerError, StepResult, Subject, about};
+use crate::{LayerError, StepResult, about};
 
 /// Name prefixes of the units that the early pass, or the mount of `/var`, may wait for.
 const BEFORE_VAR: [&str; 20] = [
@@ -37,6 +37,7 @@ const BEFORE_VAR: [&str; 20] = [
 ];
 /// A unit's script may run other programs, so the early pass delivers all of these directories.
 const PROGRAM_DIRECTORIES: [&str; 2] = ["/usr/local", "/opt"];
+const LOCAL_UNITS: &str = "/usr/local/lib/systemd";
 const RECORDS: &str = "/var/lib/machinist";
 
 /// The `(key, value)` lines of each unit that the config writes, amends or enables.
@@ -48,7 +49,7 @@ pub(super) fn order_units(tree: &mut Tree, lines: &Lines) -> Result<BTreeSet<Pat
         return Ok(BTreeSet::new());
     }
     let about_pass = || about("unit", EARLY_UNIT);
-    warn_of_unit_files(tree, lines).map_err(about_pass())?;
+    refuse_unit_files(tree, lines).map_err(about("directory", LOCAL_UNITS))?;
     let units = read_units(tree).map_err(about("directory", CONFIG_DIRECTORY))?;
     let mut needs = BTreeMap::new();
     for (name, settings) in units.iter().filter(|(name, it)| is_early_service(name, it)) {
@@ -90,15 +91,11 @@ fn write_drop_in(tree: &mut Tree, unit: &str, text: String) -> StepResult {
     tree.write(format!("{UNIT_DIRECTORY}/{unit}.d/00-machinist.conf"), 0o644, Contents::of(text))
 }
 
-fn warn_of_unit_files(tree: &mut Tree, lines: &Lines) -> StepResult {
-    let directory = tree.follow("/usr/local/lib/systemd")?;
-    if lines.contains_key(&directory) {
-        tree.warn(
-            Subject::path(directory),
-            "systemd reads /usr/local/lib/systemd before it is delivered, so a change there takes \
-             a second boot; use /etc/systemd"
-                .into(),
-        );
+fn refuse_unit_files(tree: &mut Tree, lines: &Lines) -> StepResult {
+    if lines.contains_key(&tree.follow(LOCAL_UNITS)?) {
+        return Err("systemd reads it before it is delivered, so a node would run the units of \
+                    its previous image; use /etc/systemd"
+            .into());
     }
     Ok(())
 }

@@ -174,6 +174,11 @@ pub fn missing(file: &str, architecture: &str, command_line: &str) -> Result<Vec
     Ok(texts(&arguments))
 }
 
+/// The arguments that an image's config layer holds. `read` gives the text of a path in the image.
+pub fn of_image(read: impl FnOnce(&str) -> Option<String>) -> Option<Vec<String>> {
+    Some(KargsFile::parse(&read(&format!("{DIRECTORY}/{NAME}"))?, "").ok()??.kargs)
+}
+
 /// Writes the TOML by hand, because an image's digest must not depend on a crate's choice of
 /// quotes.
 fn serialize(arguments: &[Argument], architectures: Option<Vec<String>>) -> Contents {

@@ -25,7 +25,7 @@ mod tests;
 use std::collections::BTreeSet;
 
 use argument::Argument;
-pub use files::{DIRECTORY, missing};
+pub use files::{DIRECTORY, missing, of_image};
 pub(crate) use files::{base_has, write};
 use group::Group;
 
@@ -97,6 +97,24 @@ pub fn check_updates(
         line(&withheld),
         Vec::from_iter(obstacles).join(", "),
     )))
+}
+
+/// What a host would get, and what it should, if bootc misorders an update between two images that
+/// hold these arguments. An update that is right in one direction can be wrong in the other.
+///
+/// ```
+/// use machinist_layer::kargs::misordered;
+///
+/// let (both, last) = (["a=1 a=2".to_owned()], ["a=2".to_owned()]);
+/// assert_eq!(misordered(&both, &last), None);
+/// assert_eq!(misordered(&last, &both), Some(("a=2 a=1".into(), "a=1 a=2".into())));
+/// ```
+pub fn misordered(from: &[String], to: &[String]) -> Option<(String, String)> {
+    let (from, to) = (parse(from).ok()?, parse(to).ok()?);
+    group::partition(&bootc::install(&to)).into_iter().find_map(|(group, wanted)| {
+        let got = bootc::switch(&group.members(&from), &wanted);
+        (!group.means_the_same(&got, &wanted)).then(|| (line(&got), line(&wanted)))
+    })
 }
 
 fn parse(items: &[String]) -> Result<Vec<Argument>, KargsError> {

@@ -118,3 +118,15 @@ fn a_service_that_starts_before_var_is_mounted_is_refused() {
         assert!(error.starts_with(&expected), "{error}");
     }
 }
+
+#[test]
+fn a_unit_that_would_be_delivered_after_systemd_has_read_it_is_refused() {
+    let config = files([file("/usr/local/lib/systemd/system/a.service", "")]);
+    let error = Case::new(BASE, config.clone()).error();
+    assert!(
+        error.contains("/usr/local/lib/systemd") && error.ends_with("use /etc/systemd"),
+        "{error}"
+    );
+    let in_usr = listing(&Case::new(&["sysroot/"], config).layer());
+    assert!(in_usr.iter().any(|line| line.starts_with("usr/local/lib/systemd/system/a.service")));
+}

@@ -127,6 +127,9 @@ impl History {
     /// Once the faults end, every request has its answer, and a stray reboot changes nothing.
     fn end(&mut self) {
         self.world.is_registry_down = false;
+        if !self.world.is_reboot_accepted {
+            self.world.host.uptime += verdict::SHUTDOWN_SECONDS;
+        }
         self.world.corrections = Corrections::default();
         for _ in 0..40 {
             if self.world.is_reboot_accepted {

@@ -50,6 +50,7 @@ impl World {
             applied: None,
             timer: Timer::Off,
             has_failed_finalization: false,
+            would_misorder_return: false,
         };
         Self {
             spec: MachineOSNodeSpec::default(),
@@ -113,6 +114,7 @@ impl World {
             self.corrections = Corrections::default();
         }
         self.record.begin(step);
+        self.record.note_reboot(step, self.host.uptime);
     }
 
     fn end(&mut self, step: &Step, outcome: Outcome) {

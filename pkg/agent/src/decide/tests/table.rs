@@ -40,6 +40,11 @@ fn return_without_registry(world: &mut World) {
     (world.bootc().rollback, world.is_registry_down) = (Some(deployment('b')), true);
 }
 
+fn return_in_order(world: &mut World) {
+    return_without_registry(world);
+    (world.host.would_misorder_return, world.is_registry_down) = (true, false);
+}
+
 fn begin_firing(world: &mut World) {
     world.reboot();
     world.queue_timers_rollback();
@@ -57,6 +62,7 @@ fn prepare_stages_only_what_it_can_lock() {
         ("another is staged", |it| it.bootc().staged = Some(deployment('c')), vec![Plan, STAGE_LOCKED], "Succeeded"),
         ("staged unlocked", |it| it.bootc().staged = Some(deployment('b')), vec![restage('a', true), Plan, STAGE_LOCKED], "Succeeded"),
         ("no registry", |it| it.is_registry_down = true, vec![Plan, STAGE_LOCKED], "StagingFailed"),
+        ("the arguments' order", return_in_order, vec![Plan], "Succeeded"),
         ("the way back", return_without_registry, vec![Plan, STAGE_LOCKED], "Succeeded"),
     ]);
 }
@@ -76,6 +82,7 @@ fn reboot_arms_stages_and_unlocks_first() {
         ("no deadline", |it| it.spec.request.as_mut().unwrap().roll_back_after = None, whole()[1..].into(), "Running"),
         ("no registry", |it| it.is_registry_down = true, vec![ARM, STAGE_LOCKED, DisarmTimer], "StagingFailed"),
         ("the way back", return_without_registry, vec![STAGE_LOCKED, QueueRollback, Reboot], "Running"),
+        ("the arguments' order", return_in_order, vec![QueueRollback, Reboot], "Running"),
         ("a passing overlay", |it| it.bootc().usr_overlay = Some(Overlay::Transient), whole(), "Running"),
         ("a hotfix", |it| it.bootc().usr_overlay = Some(Overlay::Persistent), vec![], "LocalChanges"),
         ("a read-only host", |it| it.bootc().is_read_only = true, vec![], "ReadOnlyHost"),
@@ -138,6 +145,8 @@ fn a_cancellation_ends_once_the_next_boot_is_right() {
         ("after a live change", |it| it.host.applied = Some(deployment('d').image), vec![DisarmTimer, restage('d', false)], "Succeeded"),
         ("no registry", |it| it.is_registry_down = true, [back(), vec![SWAP, SWAP]].concat(), "Succeeded"),
         ("from an archive", |it| it.bootc().booted.is_from_registry = false, vec![DisarmTimer, SWAP, SWAP], "Succeeded"),
+        ("killed as it rebooted", |it| it.begin(&Reboot), vec![], "Running"),
+        ("and still up", |it| { it.begin(&Reboot); it.host.uptime += verdict::SHUTDOWN_SECONDS }, back(), "Succeeded"),
         ("no way", |it| (it.is_registry_down, it.bootc().rollback) = (true, None), back(), "Running"),
     ]);
 }
@@ -150,4 +159,16 @@ fn a_live_change_is_staged_for_the_next_boot() {
         ("back", |it| { it.bootc().booted = deployment('b'); apply(it, 'c') }, vec![Apply, restage('b', true)], "Succeeded"),
         ("cut short", |it| { it.take(&it.decide()); it.begin(&Apply) }, vec![], "Interrupted"),
     ]);
+}
+
+#[test]
+fn a_live_change_that_cannot_be_staged_leaves_the_last_one_staged() {
+    let mut world = asked(ApplyLive);
+    apply(&mut world, 'c');
+    (world.bootc().rollback, world.is_registry_down) = (Some(deployment('z')), true);
+    while world.record.attempt.as_ref().is_none_or(Attempt::is_running) {
+        world.take(&world.decide());
+    }
+    assert_eq!(world.answer(), "StagingFailed");
+    assert_eq!(world.bootc().staged, Some(deployment('c')));
 }

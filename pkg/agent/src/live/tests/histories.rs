@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::machine::{Image, Machine, Tree, put, read_tree};
 use super::{apply_and_stage, rule};
-use crate::live::{apply, recover};
+use crate::live::{apply, drop_carried_keys, recover};
 
 const IN_ETC: [&str; 5] = ["a", "base.conf", "d/b", "d/e/-c $(x) '*'", "link"];
 const IN_VAR: [&str; 2] = ["app/a", "b"];
@@ -192,6 +192,7 @@ impl<'a> History<'a> {
     fn boot(&mut self) {
         self.machine.set_fuse(self.rng.bool().then(|| self.rng.usize(..8)));
         self.machine.boot();
+        drop_carried_keys(&self.machine.host).unwrap();
         assert_eq!(self.machine.in_effect(), self.machine.booted.name.digest);
         assert!(!self.machine.path("etc/.machinist-live").exists());
         self.forget_edits(self.version(&self.machine.booted.name.digest));

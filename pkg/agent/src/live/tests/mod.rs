@@ -136,3 +136,55 @@ async fn no_change_begins_once_the_host_shuts_down() {
     assert_eq!(outcome.unwrap_err().cause.reason, "NotLive");
     assert!(!machine.path("etc/a").exists());
 }
+
+#[tokio::test]
+async fn a_revoked_key_stays_revoked_after_a_loss_of_power() {
+    let image = |keys: &str| {
+        let keys = Vec::from_iter(keys.split_whitespace());
+        Image::new(json!({"passwd": {"users": [{"name": "root", "sshAuthorizedKeys": keys}]}}))
+    };
+    for (live, events, expected) in [
+        ("B", "cut", "B"),
+        ("C", "cut cut", "C"),
+        ("", "cut", ""),
+        ("B", "unstaged cut", "A B"),
+        ("B", "drop cut", "B"),
+        ("B", "cut drop", "A B"),
+        ("B", "cut drop cut", "A B"),
+        ("B", "cut other", "A B"),
+        ("B", "reboot rollback", "A B"),
+    ] {
+        let mut machine = Machine::install(&image("A B"));
+        let is_staged = !events.starts_with("unstaged");
+        apply_and_stage(&mut machine, &image(live), &[], is_staged).await.unwrap();
+        for event in events.split(' ') {
+            match event {
+                "cut" => machine.staged = None,
+                "reboot" => {
+                    assert!(machine.script("live", "close"));
+                    machine.finalize();
+                }
+                "rollback" => machine.swap_deployments(),
+                "drop" => drop_carried_keys(&machine.host).unwrap(),
+                "other" => {
+                    let users = json!([{"name": "root", "sshAuthorizedKeys": ["A", "B"]}]);
+                    let files = json!([{"path": "/etc/a"}]);
+                    let config = json!({"passwd": {"users": users}, "storage": {"files": files}});
+                    let (other, rules) = (Image::new(config), [rule("/etc", "")]);
+                    apply_and_stage(&mut machine, &other, &rules, true).await.unwrap();
+                }
+                _ => {}
+            }
+            if ["cut", "reboot", "rollback"].contains(&event) {
+                machine.boot();
+            }
+        }
+        let keys =
+            std::fs::read_to_string(machine.path("usr/share/machinist/authorized_keys/root"));
+        assert_eq!(
+            keys.unwrap_or_default().trim().replace('\n', " "),
+            expected,
+            "{live}: {events}"
+        );
+    }
+}

@@ -91,3 +91,20 @@ fn its_keys_stay_until_they_are_revoked_and_nobody_is_locked_out() {
     host.boot(&other);
     assert_eq!(host.read(AUTHORIZED_KEYS), lines(&[REVOKED]), "the administrator added it again");
 }
+
+#[test]
+fn the_hosts_keys_come_back_after_a_rollback_to_it_has_overwritten_them() {
+    let (host, new) = (Host::new(), image(keys("core", &[KEPT])));
+    boot_earlier_image(&host);
+    host.boot(&new);
+    host.run("keep").unwrap();
+    boot_earlier_image(&host);
+    host.write(AUTHORIZED_KEYS, &lines(&[OF_BASE, KEPT, REVOKED]));
+    host.boot(&new);
+    assert_eq!(host.read(AUTHORIZED_KEYS), lines(&[OF_BASE, KEPT, OF_ADMIN]));
+    assert_eq!(host.stat(AUTHORIZED_KEYS), (0o600, host.core));
+
+    host.write(AUTHORIZED_KEYS, &lines(&[KEPT]));
+    host.boot(&new);
+    assert_eq!(host.read(AUTHORIZED_KEYS), lines(&[KEPT]), "the administrator removed the others");
+}
