@@ -92,16 +92,29 @@ impl Builds {
             base_answer: None,
             node_architectures: BTreeSet::new(),
             has_follower: false,
+            pinned_arguments: None,
+            arguments_in_use: Vec::new(),
             tasks: HashMap::new(),
             notes: Notes::default(),
         };
         if let (Some(pool), Some(policy)) = (&snapshot.pool, &snapshot.policy)
-            && policy.spec.pin.is_some()
+            && let Some(pin) = &policy.spec.pin
         {
             snapshot.node_architectures = caches.node_architectures(pool).into_keys().collect();
             let is_rolled_out =
                 policy.spec.rollout.is_some() && self.options.has_rollout_controller;
             snapshot.has_follower = is_rolled_out || caches.has_follower(&key.name);
+            let builds = caches.builds.list();
+            let arguments_of = |digest: &str| {
+                let mut of_image =
+                    builds.iter().filter(|it| it.image().map(digest_of) == Some(digest));
+                of_image.find_map(|build| snapshot.kernel_arguments(build))
+            };
+            let in_use = caches.digests_in_use(pool, &key.name);
+            (snapshot.pinned_arguments, snapshot.arguments_in_use) = (
+                arguments_of(digest_of(pin)),
+                in_use.iter().filter_map(|it| arguments_of(it)).collect(),
+            );
         }
         if let Some(error) = undecodable {
             snapshot.desired = Err(Verdict::stalled("InvalidObject", error.to_string()));

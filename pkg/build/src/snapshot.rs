@@ -51,6 +51,10 @@ pub(crate) struct Snapshot {
     pub(crate) node_architectures: BTreeSet<String>,
     /// Whether a BootcNodePool follows the config. This too is looked up only for a pin.
     pub(crate) has_follower: bool,
+    /// Only for a pin: its kernel arguments, and those of each image that the pool's nodes run, as
+    /// far as builds record them.
+    pub(crate) pinned_arguments: Option<Vec<String>>,
+    pub(crate) arguments_in_use: Vec<Vec<String>>,
     pub(crate) tasks: HashMap<TaskKey, TaskStatus<TaskResult>>,
     pub(crate) notes: Notes,
 }

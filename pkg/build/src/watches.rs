@@ -1,6 +1,6 @@
 //! What the build controller watches, and what wakes it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -14,6 +14,7 @@ use machinist_api::machineconfiguration::{ControllerConfig, MachineConfig, Machi
 use machinist_api::meta::annotation;
 use machinist_api::os_build::{DEFAULT_PULL_SECRET, MachineOSBuild, MachineOSConfig, digest_of};
 use machinist_api::policy::MachineOSPolicy;
+use machinist_api::rollout::RolloutRecord;
 use machinist_osconfig::build_names;
 use machinist_runtime::{
     ControllerBuilder, ControllerContext, Event, Filter, Index, Informer, Key, Object,
@@ -75,6 +76,13 @@ fn name(metadata: &ObjectMeta) -> &str {
 /// The image that a node runs, and the one that it is moving to.
 fn images_of(node: &Node) -> [Option<&str>; 2] {
     [keys::NODE_CURRENT_IMAGE, keys::NODE_DESIRED_IMAGE].map(|key| annotation(node, key))
+}
+
+/// The image to which a failed update returns a pool's nodes. That of an empty pool never moves on.
+fn way_back(pool: &MachineConfigPool) -> Option<String> {
+    let has_nodes = pool.status.as_ref().is_some_and(|status| status.machine_count > 0);
+    let last_good = RolloutRecord::of(pool).last_good?;
+    (has_nodes && pool.has_rollout_status()).then_some(last_good.reference)
 }
 
 fn differ(old: &Node, new: &Node) -> bool {
@@ -213,7 +221,22 @@ impl Caches {
         self.bootc_pools.list().iter().any(|it| annotation(&**it, keys::FOLLOWS) == Some(config))
     }
 
-    /// For each of `digests` that nodes run or are moving to, words that name some of those nodes.
+    /// What a pool's nodes run or are moving to.
+    pub(crate) fn digests_in_use(
+        &self,
+        pool: &MachineConfigPool,
+        config: &str,
+    ) -> BTreeSet<String> {
+        let selector = pool.spec.node_selector.clone().and_then(|it| Selector::try_from(it).ok());
+        let (mut nodes, mut followers) = (self.nodes.list(), self.bootc_pools.list());
+        nodes.retain(|node| selector.as_ref().is_some_and(|it| it.matches(node.labels())));
+        followers.retain(|it| annotation(&**it, keys::FOLLOWS) == Some(config));
+        let of_nodes = nodes.iter().flat_map(|node| images_of(node)).flatten();
+        let images = of_nodes.chain(followers.iter().flat_map(|it| it.images_in_use()));
+        images.map(|image| digest_of(image).to_owned()).collect()
+    }
+
+    /// For each of `digests` that nodes run or may move to, words that name some of those nodes.
     pub(crate) fn users_of(&self, digests: &[&str]) -> HashMap<String, String> {
         let mut users = HashMap::<String, String>::new();
         let mut note = |image: &str, user: &dyn Fn() -> String| {
@@ -230,6 +253,10 @@ impl Caches {
         for pool in self.bootc_pools.list() {
             let user = || format!("The nodes of BootcNodePool {}", pool.name_any());
             pool.images_in_use().into_iter().for_each(|image| note(image, &user));
+        }
+        for pool in self.pools.list() {
+            let user = || format!("The nodes of pool {}", pool.name_any());
+            way_back(&pool).iter().for_each(|image| note(image, &user));
         }
         users
     }
@@ -266,5 +293,27 @@ impl Caches {
 
     fn login(&self, field: &str, name: &str) -> Result<Login, Verdict> {
         Login::new(field, name, self.secrets.last_good(&self.key(name)).as_deref())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use machinist_api::machineconfiguration::RENDERED;
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn nodes_may_return_to_the_last_good_image_while_their_pool_is_rolled_out() {
+        let record = json!({"lastGood": {"reference": "os@sha256:a"}}).to_string();
+        let rolled_out = json!([{"type": RENDERED, "status": "True"}]);
+        for (nodes, conditions, expected) in
+            [(1, &rolled_out, Some("os@sha256:a")), (0, &rolled_out, None), (1, &json!([]), None)]
+        {
+            let status = json!({"machineCount": nodes, "conditions": conditions});
+            let metadata = json!({"annotations": {keys::ROLLOUT: record}});
+            let pool = from_value(json!({"metadata": metadata, "spec": {}, "status": status}));
+            assert_eq!(way_back(&pool.unwrap()).as_deref(), expected, "{nodes} {conditions}");
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use kube::ResourceExt;
 use machinist_api::os_build::MachineOSConfig;
 use machinist_api::policy::{MachineOSPolicy, PIN_IN_EFFECT};
-use machinist_image::Reference;
+use machinist_image::{Reference, kargs};
 use machinist_osconfig::selected_architecture;
 use machinist_runtime::TaskStatus;
 
@@ -58,6 +58,14 @@ pub(crate) fn check_pin(snapshot: &Snapshot) -> PinCheck {
                     );
                     ConditionValue::denies(TRUSTED_KEY_REMOVED, about(&cause))
                 }
+                None if let Some((got, wanted)) = misordered(snapshot) => {
+                    let cause = format!(
+                        "nodes would get `{got}` instead of `{wanted}`, since bootc does not \
+                         reorder the kernel arguments that a host has. Pin another image, or \
+                         declare the arguments that you want"
+                    );
+                    ConditionValue::denies("KernelArgumentsRefused", about(&cause))
+                }
                 None => passed(snapshot, config, pin),
                 Some(missing) => ConditionValue::denies(
                     "ArchitectureMissing",
@@ -99,6 +107,11 @@ fn passed(snapshot: &Snapshot, config: &MachineOSConfig, pin: &str) -> Condition
     } else {
         ConditionValue::holds(PIN_IN_EFFECT, format!("Nodes get {pin}, whatever is built"))
     }
+}
+
+fn misordered(snapshot: &Snapshot) -> Option<(String, String)> {
+    let pinned = snapshot.pinned_arguments.as_ref()?;
+    snapshot.arguments_in_use.iter().find_map(|held| kargs::misordered(held, pinned))
 }
 
 /// Whether the pin is an earlier image of the pool's that trusts none of the keys that still sign.

@@ -59,6 +59,8 @@ impl World {
             base_answer: None,
             node_architectures: Default::default(),
             has_follower: true,
+            pinned_arguments: None,
+            arguments_in_use: Vec::new(),
             tasks: HashMap::new(),
             notes: Notes { digest_form, ..Notes::default() },
         })

@@ -42,6 +42,12 @@ fn a_pin_passes_if_its_image_exists_for_the_architectures_of_the_pool() {
         world.with(|it| it.node_architectures = ["amd64".into(), "arm64".into()].into())
     };
     let listed = || World::ready().pinned(json!({"architectures": ["amd64", "s390x"]}));
+    let from = |held: &str| {
+        let arguments = (Some(vec!["a=1 a=2".into()]), vec![vec![held.into()]]);
+        pinned()
+            .with(|it| (it.pinned_arguments, it.arguments_in_use) = arguments)
+            .pin_has(&["amd64"])
+    };
     let (passed, lacking) =
         ("True ImageConfirmed ImageBuilt", "False ArchitectureMissing PinRefused");
     for (case, world, expected) in [
@@ -50,6 +56,8 @@ fn a_pin_passes_if_its_image_exists_for_the_architectures_of_the_pool() {
             pinned().pin_check_is(TaskStatus::Running),
             "Unknown CheckingPin CheckingPin",
         ),
+        ("arguments in order", from("a=1"), passed),
+        ("arguments out of order", from("a=2"), "False KernelArgumentsRefused PinRefused"),
         ("no nodes", pinned().pin_has(&["s390x"]), passed),
         ("the nodes'", mixed(pinned()).pin_has(&["amd64", "arm64"]), passed),
         ("not all the nodes'", mixed(pinned()).pin_has(&["amd64"]), lacking),
