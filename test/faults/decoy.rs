@@ -20,6 +20,13 @@ pub(crate) async fn plant(api: &Api, watched: &Watched) -> Option<String> {
     });
     let name = watched.name.as_deref().unwrap_or(NAME);
     let metadata = json!({"name": name, "labels": labels.collect::<Map<_, _>>()});
+    // The manager's own namespace cannot come and go, so a label does.
+    if kind == "Namespace" && watched.name.is_some() {
+        for value in [json!(NAME), Value::Null] {
+            api.patch(kind, name, json!({"metadata": {"labels": {NAME: value}}})).await;
+        }
+        return None;
+    }
     let mut object = json!({"apiVersion": page["apiVersion"], "kind": kind, "metadata": metadata});
     json_patch::merge(&mut object, &content(kind, &metadata["labels"]));
 

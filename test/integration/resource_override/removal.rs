@@ -39,6 +39,15 @@ async fn deleting_the_resource_removes_everything_and_a_new_one_starts_afresh() 
 }
 
 #[tokio::test]
+async fn deleting_the_managers_namespace_deregisters_the_webhook() {
+    let cluster = Cluster::lease().await;
+    let (_manager, _webhook) = install(&cluster).await;
+    assert_eq!(cluster.list(MWC).await.len(), 1);
+    cluster.delete("Namespace", cluster.namespace()).await;
+    cluster.wait_list(MWC, <[Value]>::is_empty).await;
+}
+
+#[tokio::test]
 async fn cleanup_waits_for_the_manager_and_keeps_users_resources() {
     let cluster = Cluster::lease().await;
     let (manager, _webhook) = install(&cluster).await;

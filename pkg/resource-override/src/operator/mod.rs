@@ -16,8 +16,10 @@ mod workload;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{DynamicObject, Patch};
+use kube::core::PartialObjectMeta;
 use kube::{Client, ResourceExt};
 use machinist_api::autoscaling::ClusterResourceOverrideStatus;
 use machinist_api::config::ApiServer;
@@ -53,7 +55,9 @@ pub(crate) fn controller(
     let (factories, namespace) = (context.factories(), context.namespace());
     let (owner, api_server) =
         (ClusterPolicy::informer(context), factories.config.named(CLUSTER).informer());
+    let home = factories.kube.named(namespace).informer();
     let mut builder = Controller::builder(context, NAME)
+        .informer(&home, Filter::all().to_key(Key::cluster(CLUSTER)))
         .optional_informer(&owner, Filter::all())
         .optional_informer(&api_server, Filter::all())
         .initial_event(Key::cluster(CLUSTER))
@@ -88,6 +92,7 @@ pub(crate) fn controller(
     Ok(builder.build(Operator {
         options,
         namespace: namespace.into(),
+        home,
         owner,
         api_server,
         installed,
@@ -102,6 +107,7 @@ pub(crate) fn controller(
 struct Operator {
     options: Options,
     namespace: String,
+    home: Informer<PartialObjectMeta<Namespace>>,
     owner: Informer<ClusterPolicy>,
     api_server: Informer<ApiServer>,
     installed: Vec<(Part, Informer<DynamicObject>)>,
@@ -151,6 +157,10 @@ impl Operator {
         objects: &mut Objects<'_>,
         context: &SyncContext,
     ) -> Result<()> {
+        // The webhook's pods are about to go, and its registration would then refuse every pod.
+        if self.home.list().iter().any(|home| home.metadata.deletion_timestamp.is_some()) {
+            return objects.remove_owned([REGISTRATION]).await;
+        }
         let owner = match owner {
             Some(owner) if owner.metadata.deletion_timestamp.is_none() => owner,
             Some(owner) if owner.finalizers().iter().any(|finalizer| finalizer == "orphan") => {
@@ -165,7 +175,7 @@ impl Operator {
         };
         let pods: Vec<_> = self.pods.iter().flat_map(Informer::list).collect();
         let mut pod_names: Vec<_> = pods.iter().map(|pod| pod.name_any()).collect();
-        pod_names.sort();
+        pod_names.sort_unstable();
         let mut pass = Reconcile {
             options: &self.options,
             namespace: &self.namespace,
