@@ -129,7 +129,7 @@ impl<'a> Observer<'a> {
 }
 
 fn misorders_return(host: &Host, deployments: &Deployments) -> bool {
-    let of = |root: &str| kargs::of_image(|path| host.text(&format!("{root}{path}")).ok());
+    let of = |root: &str| kargs::of_image(|path| host.text(format!("{root}{path}")).ok());
     let earlier = deployments.rollback.as_ref().and_then(|it| of(it.folder.as_ref()?));
     of("").zip(earlier).is_some_and(|(from, to)| kargs::misordered(&from, &to).is_some())
 }
