@@ -10,6 +10,7 @@ mod pools;
 mod slots;
 pub(crate) mod writes;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -86,6 +87,7 @@ pub fn register(
         secrets: sources,
         have_budgets_changed: AtomicBool::new(false),
         watching_since: Mutex::default(),
+        watermarks: Mutex::default(),
         namespace: context.namespace().to_owned(),
         client: context.clients().client("rollout"),
         writer,
@@ -125,6 +127,8 @@ struct Shared {
     /// Whether budgets select other pods than when nodes were surveyed.
     have_budgets_changed: AtomicBool,
     watching_since: Mutex<Option<Timestamp>>,
+    /// Of the nodes that are being drained.
+    watermarks: Mutex<HashMap<String, pods::Watermark>>,
     namespace: String,
     client: Client,
     writer: Writer,

@@ -1,4 +1,7 @@
 //! Lists and evicts a node's pods. No cache holds them: a large cluster's would not fit in memory.
+//!
+//! Lists come from the API server's own cache, which has an index by node. For a consistent list,
+//! Kubernetes 1.30 or an older etcd would read every pod of the cluster.
 
 use futures::{StreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
@@ -19,6 +22,21 @@ use crate::words::{DRAIN_BLOCKED, EVICTING, cause};
 
 const EVICTIONS_AT_ONCE: usize = 8;
 
+/// A version of the pods from after a node's cordon.
+#[derive(Clone)]
+pub(super) struct Watermark {
+    /// While the Node has this version, its cordon has not been lifted.
+    node_version: Option<String>,
+    pods_version: Option<u128>,
+}
+
+impl Watermark {
+    /// Whether a list of this version has every pod that was scheduled before the cordon.
+    fn is_reached_by(&self, version: Option<u128>) -> bool {
+        self.pods_version.zip(version).is_some_and(|(mark, version)| version >= mark)
+    }
+}
+
 fn on_node(node: &Node) -> ListParams {
     ListParams::default().fields(&format!("spec.nodeName={}", node.name_any()))
 }
@@ -29,7 +47,7 @@ impl Shared {
         Drain { policy, namespace, is_node_ready: node.is_ready(), began, now: Timestamp::now() }
     }
 
-    /// What draining a node would ask for, by the API server's own cache.
+    /// What draining a node would ask for.
     pub(super) async fn survey(&self, node: &Node, rollout: &Rollout) -> kube::Result<Demand> {
         let pods = writes::list::<Pod>(&self.client, &on_node(node).match_any()).await?;
         let drain = self.drain(node, rollout, Timestamp::now());
@@ -38,19 +56,43 @@ impl Shared {
 
     pub(super) async fn look(&self, look: Look, situation: Situation<'_>) -> anyhow::Result<Pods> {
         let Situation { node, object, rollout, .. } = situation;
-        let all = writes::list::<Pod>(&self.client, &on_node(node)).await?;
+        let cached = on_node(node).match_any();
         let (Look::Evict, Some(rollout)) = (look, rollout) else {
-            return Ok(Pods { all, remaining: None });
+            return Ok(Pods { all: writes::list(&self.client, &cached).await?, remaining: None });
         };
-        // The list proves nothing unless the node is still cordoned after it.
-        let stored = self.writer.get::<Node>(&Key::of(node)).await?;
+        // A list proves nothing unless the node was cordoned before it.
         let slot = object.spec.slot.unwrap_or_default();
-        if !stored.is_some_and(|it| it.uid() == node.uid() && is_cordoned_for(&it, slot)) {
-            return Err(Requeue.into());
-        }
+        let stored = self.writer.get::<Node>(&Key::of(node)).await?;
+        let stored = stored.filter(|it| it.uid() == node.uid() && is_cordoned_for(it, slot));
+        let watermark = self.watermark(&stored.ok_or(Requeue)?).await?;
         let began = object.spec.since.as_ref().map_or(situation.now, |since| since.0);
-        let remaining = self.evict_all(self.drain(node, rollout, began), &all).await;
-        Ok(Pods { all, remaining })
+        let drain = self.drain(node, rollout, began);
+
+        let mut list = writes::list_in::<Pod>(&self.client, None, &cached).await?;
+        let stays = |pod| matches!(drain.treatment(pod), Treatment::Leave | Treatment::EvictLast);
+        // The drain's own evictions usually take the cache past the watermark.
+        if list.items.iter().all(stays) && !watermark.is_reached_by(list.version()) {
+            list = writes::list_in(&self.client, None, &on_node(node)).await?;
+        }
+        let remaining = self.evict_all(drain, &list.items).await;
+        if remaining.is_none() {
+            self.watermarks.lock().remove(&node.name_any());
+        }
+        Ok(Pods { all: list.items, remaining })
+    }
+
+    async fn watermark(&self, cordoned: &Node) -> kube::Result<Watermark> {
+        let (name, node_version) = (cordoned.name_any(), cordoned.resource_version());
+        let known = self.watermarks.lock().get(&name).cloned();
+        if let Some(known) = known.filter(|it| it.node_version == node_version) {
+            return Ok(known);
+        }
+        // A consistent list of one name reads one key, and gives the present version.
+        let one = ListParams::default().fields(&format!("metadata.name={name}"));
+        let list = writes::list_in::<Pod>(&self.client, Some(&self.namespace), &one).await?;
+        let watermark = Watermark { node_version, pods_version: list.version() };
+        self.watermarks.lock().insert(name, watermark.clone());
+        Ok(watermark)
     }
 
     /// Returns why the node is not drained yet.
@@ -116,5 +158,24 @@ impl Shared {
             }
             _ => format!("Pod {key} was not evicted: {}", error.message()),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_list_that_is_known_to_be_as_new_reaches_a_watermark() {
+        for (pods_version, listed, expected) in [
+            (Some(10), Some(9), false),
+            (Some(10), Some(10), true),
+            (Some(10), None, false),
+            (None, Some(10), false),
+            (None, None, false),
+        ] {
+            let watermark = Watermark { node_version: None, pods_version };
+            assert_eq!(watermark.is_reached_by(listed), expected, "{pods_version:?} {listed:?}");
+        }
     }
 }

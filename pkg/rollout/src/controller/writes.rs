@@ -1,7 +1,7 @@
 //! The writes to a node's two objects, which the controller and `machinist cleanup` share.
 
 use kube::api::{ListParams, Patch, PropagationPolicy};
-use kube::core::{ObjectMeta, Request};
+use kube::core::{ListMeta, ObjectMeta, Request};
 use kube::{Client, Resource, ResourceExt};
 use machinist_api::node::{MachineOSNode, MachineOSNodeSpec};
 use machinist_runtime::{ApiErrorExt, Key, Writer};
@@ -53,16 +53,34 @@ pub(crate) async fn delete(writer: &Writer, object: &MachineOSNode) -> kube::Res
     writer.delete::<MachineOSNode>(&object.metadata, PropagationPolicy::Background).await
 }
 
+#[derive(Deserialize)]
+pub(crate) struct List<K> {
+    metadata: ListMeta,
+    pub(crate) items: Vec<K>,
+}
+
+impl<K> List<K> {
+    /// Versions of one kind can be compared, if they are numbers.
+    pub(crate) fn version(&self) -> Option<u128> {
+        self.metadata.resource_version.as_ref()?.parse().ok()
+    }
+}
+
+/// Lists a kind in one namespace, or in all.
+pub(crate) async fn list_in<K: Resource<DynamicType = ()> + DeserializeOwned>(
+    client: &Client,
+    namespace: Option<&str>,
+    params: &ListParams,
+) -> kube::Result<List<K>> {
+    let request = Request::new(K::url_path(&(), namespace)).list(params);
+    let text = client.request_text(request.map_err(kube::Error::BuildRequest)?).await?;
+    serde_json::from_str(&text).map_err(kube::Error::SerdeError)
+}
+
 /// Lists a kind in all namespaces.
 pub(crate) async fn list<K: Resource<DynamicType = ()> + DeserializeOwned>(
     client: &Client,
     params: &ListParams,
 ) -> kube::Result<Vec<K>> {
-    #[derive(Deserialize)]
-    struct List<K> {
-        items: Vec<K>,
-    }
-    let request = Request::new(K::url_path(&(), None)).list(params);
-    let text = client.request_text(request.map_err(kube::Error::BuildRequest)?).await?;
-    Ok(serde_json::from_str::<List<K>>(&text).map_err(kube::Error::SerdeError)?.items)
+    Ok(list_in(client, None, params).await?.items)
 }
