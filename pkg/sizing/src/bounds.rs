@@ -140,11 +140,24 @@ impl Item {
 fn quantities<'de, D: Deserializer<'de>>(
     input: D,
 ) -> Result<PerResource<Option<Quantity>>, D::Error> {
+    #[derive(Default, Deserialize)]
+    #[serde(try_from = "Value")]
+    struct Exact(Option<Quantity>);
+
     // A file may have a number where the API server sends a string.
-    let values = Option::<PerResource<Option<Value>>>::deserialize(input)?.unwrap_or_default();
-    let exact = |value: Option<Value>| match value {
-        Some(value) => Amount::from_json(&value.to_string()).map(|it| it.stored().exact()),
-        None => Ok(None),
-    };
-    Ok(PerResource { cpu: exact(values.cpu)?, memory: exact(values.memory)? })
+    impl TryFrom<Value> for Exact {
+        type Error = serde_json::Error;
+
+        fn try_from(value: Value) -> Result<Self, Self::Error> {
+            match value {
+                Value::Null => Ok(Self(None)),
+                value => {
+                    Ok(Self(Amount::from_json::<Self::Error>(&value.to_string())?.stored().exact()))
+                }
+            }
+        }
+    }
+
+    let values = Option::<PerResource<Exact>>::deserialize(input)?.unwrap_or_default();
+    Ok(PerResource { cpu: values.cpu.0, memory: values.memory.0 })
 }

@@ -164,7 +164,7 @@ fn a_mistake_is_named_with_its_file_line_and_field() {
             "replicas: three",
             "shop.yaml:5: StatefulSet db: spec.replicas: must be a whole number",
         ),
-        ("cpu: 0.4", "cpu: half", "LimitRange defaults: spec.limits[0].default: \"half\""),
+        ("cpu: 0.4", "cpu: half", "LimitRange defaults: spec.limits[0].default.cpu: \"half\""),
     ] {
         desk.write("policy.yaml", POLICY.replace(right, wrong));
         desk.write("shop.yaml", SHOP.replace(right, wrong));
