@@ -1,11 +1,9 @@
-//! Gives the program its commit, from `$MACHINIST_COMMIT` or from git, and a linker flag.
+//! Gives the program its commit, from `$MACHINIST_COMMIT` or from git, and the linker
+//! flags of a release build.
 
 use std::env;
 use std::path::Path;
 use std::process::Command;
-
-/// Keeps one copy of identical functions. lld, which Rust uses on x86-64, has it; GNU ld does not.
-const FOLD_FUNCTIONS: &str = "-Wl,--icf=all";
 
 fn git(arguments: &[&str]) -> Option<String> {
     let output = Command::new("git")
@@ -29,10 +27,14 @@ fn links_with(flag: &str) -> Option<bool> {
 }
 
 fn main() {
-    if env::var("PROFILE").is_ok_and(|it| it == "release")
-        && links_with(FOLD_FUNCTIONS) == Some(true)
-    {
-        println!("cargo::rustc-link-arg-bins={FOLD_FUNCTIONS}");
+    if env::var("PROFILE").is_ok_and(|profile| profile == "release") {
+        println!("cargo::rerun-if-changed=layout.ld");
+        // The first keeps one copy of identical functions. lld, which Rust uses on x86-64, has it.
+        let layout = concat!("-Wl,-T,", env!("CARGO_MANIFEST_DIR"), "/layout.ld");
+        for flag in ["-Wl,--icf=all", layout].into_iter().filter(|it| links_with(it) == Some(true))
+        {
+            println!("cargo::rustc-link-arg-bins={flag}");
+        }
     }
     println!("cargo::rerun-if-env-changed=MACHINIST_COMMIT");
     let commit = env::var("MACHINIST_COMMIT").ok().or_else(|| {
