@@ -47,10 +47,10 @@ async fn a_blocked_node_goes_last_names_its_pod_and_gives_way() {
     site.wait_updated(&second.image).await;
     assert!(site.list("Pod").await.is_empty());
     assert!(!site.audit().writes().iter().any(|it| it.resource == "pods" && it.verb == "delete"));
-    // A consistent list may read every pod of the cluster, so only a node with no eviction gets one.
+    // A consistent list may read every pod of the cluster, so it can only end a drain.
     let mut scans = site.audit().requests();
     scans.retain(|it| it.uri.contains("spec.nodeName") && !it.uri.contains("resourceVersion=0"));
-    assert!(scans.iter().all(|it| it.uri.ends_with("%3Dc")), "{scans:#?}");
+    assert!(scans.len() <= 6, "{scans:#?}");
     site.assert_nothing_refused();
 }
 

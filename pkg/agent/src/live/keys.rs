@@ -1,5 +1,6 @@
 //! The SSH keys of a live change. Unlike the rest of it, they outlast a loss of power.
 
+use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
@@ -17,6 +18,15 @@ const CARRIED: &str = "/var/lib/machinist/live-keys";
 
 pub(super) fn are_carried(host: &Host) -> bool {
     host.path(CARRIED).exists()
+}
+
+/// Each user's keys.
+pub(super) fn read_carried(host: &Host) -> Option<BTreeMap<String, String>> {
+    let mut keys = BTreeMap::<String, String>::new();
+    for (user, key) in host.text(CARRIED).ok()?.lines().filter_map(|line| line.split_once('\t')) {
+        keys.entry(user.into()).or_default().extend([key, "\n"]);
+    }
+    Some(keys)
 }
 
 pub(super) fn write(host: &Host, image: &Inventory) -> anyhow::Result<()> {

@@ -57,13 +57,15 @@ pub(crate) async fn plan(
 /// Puts `target` in effect, or changes nothing. The target may be the booted image.
 ///
 /// The change is provisional until [`conclude`] finds the target staged. A way back is final at
-/// once, since the image that it leaves is no better for being staged.
+/// once, since the image that it leaves is no better for being staged. Any other change
+/// must first pass `check`.
 pub(crate) async fn apply(
     host: &Host,
     deployments: &Deployments,
     target: &Target,
     rules: &[LiveRule],
     is_rollback: bool,
+    check: impl Future<Output = Result<(), Failure>>,
 ) -> Result<(), Failure> {
     let change = Change::find(host, deployments, target, rules).await;
     let Change { mut state, image, booted, old, new, plan, running } =
@@ -73,11 +75,15 @@ pub(crate) async fn apply(
     let revive = if is_rollback { state.running.clone() } else { Default::default() };
     let jobs = Jobs::new(&plan, revive);
     state.running = running;
-    state.pending =
-        Some(Pending { image, back: jobs.reversed(&state.running), is_in_effect: false });
+    let carried_keys = keys::read_carried(host).filter(|_| state.applied.is_none());
+    let back = jobs.reversed(&state.running);
+    state.pending = Some(Pending { image, back, carried_keys, is_in_effect: false });
     state.save(host).map_err(failure("HostUnwritable"))?;
 
-    let outcome = switch(host, &mut state, [&booted, &old, &new], &jobs).await;
+    let outcome = match switch(host, &mut state, [&booted, &old, &new], &jobs).await {
+        Ok(()) if !is_final => check.await,
+        outcome => outcome,
+    };
     if let Err(mut failure) = outcome {
         if let Err(Failure { cause, .. }) = go_back(host, &mut state).await {
             let both = format!("{}; and on the way back, {}", failure.cause.message, cause.message);
@@ -178,10 +184,13 @@ async fn switch(
 async fn go_back(host: &Host, state: &mut State) -> Result<(), Failure> {
     let Some(pending) = &mut state.pending else { return Ok(()) };
     pending.is_in_effect = false;
-    let Pending { image, back, .. } = pending.clone();
+    let Pending { image, back, carried_keys, .. } = pending.clone();
     tracing::info!("undoing a live change");
     let read = |image| state::inventory(host, image).map_err(failure("WriteFailed"));
-    let inventories = [read(None)?, read(image.as_ref())?, read(state.applied.as_ref())?];
+    let mut inventories = [read(None)?, read(image.as_ref())?, read(state.applied.as_ref())?];
+    if let Some(keys) = carried_keys {
+        inventories[2].keys = keys;
+    }
     state.save(host).map_err(failure("HostUnwritable"))?;
     let outcome = switch(host, state, inventories.each_ref(), &back).await;
     // If only a unit has failed, the files are back.

@@ -1,7 +1,7 @@
 //! What the agent knows of this boot's live changes. `docs/reference/stored-formats.md` fixes the
 //! format.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use anyhow::Context;
@@ -45,6 +45,8 @@ pub(super) struct Pending {
     pub(super) image: Option<HostImage>,
     /// What the way back does to the units.
     pub(super) back: Jobs,
+    /// The SSH keys from before the change, if they were carried over from an earlier boot.
+    pub(super) carried_keys: Option<BTreeMap<String, String>>,
     /// Whether all of it has been done.
     pub(super) is_in_effect: bool,
 }

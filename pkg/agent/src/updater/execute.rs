@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use machinist_api::node::Plan;
+use machinist_api::period::Period;
 
 use crate::bootc::{self, Deployments};
 use crate::decide::{Correction, Facts, Step};
@@ -76,11 +77,9 @@ impl Executor<'_> {
                 timer::arm(host, &attempt.id, target, *after).map_err(unwritable)?;
             }
             Step::Apply => {
-                live::apply(host, deployments, target, &request.live, request.is_rollback).await?;
-                let is_forward = !request.is_rollback && !target.is(&deployments.booted.image);
-                if let Some(limit) = request.roll_back_after.filter(|_| is_forward) {
-                    self.check_in(attempt, limit.0).await?;
-                }
+                let check = self.check_in(attempt, request.roll_back_after);
+                live::apply(host, deployments, target, &request.live, request.is_rollback, check)
+                    .await?;
             }
             Step::Reboot => {
                 let refused = |error| Failure::new("RebootFailed", format!("{error:#}"));
@@ -95,7 +94,8 @@ impl Executor<'_> {
     }
 
     /// A live change that cuts the node off must fail here, since no request could undo it later.
-    async fn check_in(&self, attempt: &Attempt, limit: Duration) -> Result<(), Failure> {
+    async fn check_in(&self, attempt: &Attempt, limit: Option<Period>) -> Result<(), Failure> {
+        let Some(Period(limit)) = limit else { return Ok(()) };
         let message = "the agent could not reach the API server after the change, and undid it";
         let answer = tokio::time::timeout(limit, self.is_approved(attempt)).await;
         answer.map(drop).map_err(|_| Failure::of_image("RolledBack", message))

@@ -58,6 +58,7 @@ impl Shared {
         let Situation { node, object, rollout, .. } = situation;
         let cached = on_node(node).match_any();
         let (Look::Evict, Some(rollout)) = (look, rollout) else {
+            self.watermarks.lock().remove(&node.name_any());
             return Ok(Pods { all: writes::list(&self.client, &cached).await?, remaining: None });
         };
         // A list proves nothing unless the node was cordoned before it.
@@ -74,10 +75,11 @@ impl Shared {
         if list.items.iter().all(stays) && !watermark.is_reached_by(list.version()) {
             list = writes::list_in(&self.client, None, &on_node(node)).await?;
         }
-        let remaining = self.evict_all(drain, &list.items).await;
-        if remaining.is_none() {
-            self.watermarks.lock().remove(&node.name_any());
+        // A later list may come from an API server whose cache is further behind.
+        if let Some(mark) = self.watermarks.lock().get_mut(&node.name_any()) {
+            mark.pods_version = mark.pods_version.map(|it| it.max(list.version().unwrap_or(0)));
         }
+        let remaining = self.evict_all(drain, &list.items).await;
         Ok(Pods { all: list.items, remaining })
     }
 

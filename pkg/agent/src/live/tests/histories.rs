@@ -132,7 +132,8 @@ impl<'a> History<'a> {
         self.machine.set_fuse(Some(self.rng.usize(..20)));
         let (deployments, rules) =
             (self.machine.deployments(), [rule("/etc", ""), rule("/var", "")]);
-        let outcome = apply(host, &deployments, &next.image.target(), &rules, false).await;
+        let outcome =
+            apply(host, &deployments, &next.image.target(), &rules, false, async { Ok(()) }).await;
         self.machine.set_fuse(None);
         if outcome.is_err_and(|it| it.cause.reason == "WriteFailed") && self.rng.bool() {
             recover(host).await.unwrap();

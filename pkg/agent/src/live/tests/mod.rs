@@ -24,7 +24,8 @@ async fn apply_and_stage(
     is_staged: bool,
 ) -> Result<(), Failure> {
     machine.fetch(image);
-    apply(&machine.host, &machine.deployments(), &image.target(), rules, false).await?;
+    apply(&machine.host, &machine.deployments(), &image.target(), rules, false, async { Ok(()) })
+        .await?;
     if is_staged {
         machine.staged = Some(image.clone());
     }
@@ -103,7 +104,9 @@ async fn a_unit_that_a_change_has_started_stops_on_the_way_back() {
     let image = Image::new(json!({"systemd": {"units": [unit]}}));
     machine.fetch(&image);
     let rules = [rule("/etc/systemd/system/app.service", "app.service")];
-    apply(&machine.host, &machine.deployments(), &image.target(), &rules, false).await.unwrap();
+    apply(&machine.host, &machine.deployments(), &image.target(), &rules, false, async { Ok(()) })
+        .await
+        .unwrap();
     assert_eq!(machine.take_calls(), ["daemon-reload", "restart -- app.service"]);
     assert_eq!(applied(&machine.host), Some(image.name.clone()));
 
@@ -151,6 +154,8 @@ async fn a_revoked_key_stays_revoked_after_a_loss_of_power() {
         ("B", "drop cut", "B"),
         ("B", "cut drop", "A B"),
         ("B", "cut drop cut", "A B"),
+        ("C", "cut undone", "C"),
+        ("C", "cut undone cut", "C"),
         ("B", "cut other", "A B"),
         ("B", "reboot rollback", "A B"),
     ] {
@@ -166,6 +171,7 @@ async fn a_revoked_key_stays_revoked_after_a_loss_of_power() {
                 }
                 "rollback" => machine.swap_deployments(),
                 "drop" => drop_carried_keys(&machine.host).unwrap(),
+                "undone" => apply_and_stage(&mut machine, &image(live), &[], false).await.unwrap(),
                 "other" => {
                     let users = json!([{"name": "root", "sshAuthorizedKeys": ["A", "B"]}]);
                     let files = json!([{"path": "/etc/a"}]);
