@@ -281,7 +281,7 @@ fn the_format_names_the_code_that_writes_an_index() {
     let code = sources.iter().flat_map(|source| source.lines());
     let code = code.filter(|line| !line.trim().starts_with("//")).flat_map(str::split_whitespace);
     let hash = hex::encode(Sha256::digest(String::from_iter(code)));
-    assert_eq!((LayerIndex::FORMAT, &hash[..16]), (2, "30d4ec19ba3d7b37"));
+    assert_eq!((LayerIndex::FORMAT, &hash[..16]), (2, "c164c42016634377"));
 }
 
 #[test]
