@@ -32,6 +32,11 @@ CONTAINER_TOOL ?= $(firstword $(shell type -P buildah podman docker))
 BINARY ?= $(TARGET)/release/machinist
 DIST := machinist-$(VERSION)-linux-$(shell uname -m)
 
+# The allocator is set as in the image, since the soak measures memory.
+FAULTS = GLIBC_TUNABLES=$$(sed -n 's/^ENV GLIBC_TUNABLES=//p' Containerfile) \
+  MACHINIST_TEST_CLUSTERS=$${MACHINIST_TEST_CLUSTERS:-8} cargo test $(WORKSPACE) --test faults
+FAULTS_FLAGS := --nocapture --test-threads=1
+
 .PHONY: help version demo dev dev-down demo-build tools test test-oldest conformance e2e upgrade boot bench faults faults-sample fuzz lint generate image dist chart $(TARGET)/release/machinist
 
 help: ## List the targets
@@ -80,13 +85,12 @@ boot: ## Boot, update and roll back built images in QEMU (as root)
 fuzz: ## Fuzz the parsers, for FUZZ_SECONDS each
 	hack/fuzz $(FILTER)
 
-faults: tools ## Run the whole fault suite (FILTER=matrix, takeovers or soak picks a part)
-	@# The allocator is set as in the image, since the soak measures memory.
-	GLIBC_TUNABLES=$$(sed -n 's/^ENV GLIBC_TUNABLES=//p' Containerfile) MACHINIST_TEST_CLUSTERS=$${MACHINIST_TEST_CLUSTERS:-8} \
-	  cargo test $(WORKSPACE) --test faults -- --nocapture --test-threads=1 $(FILTER)
+faults: tools $(BINARY) ## Run the whole fault suite on the release build (FILTER=matrix, takeovers or soak picks a part)
+	@# Eight control planes share the cores, so more threads in each would only spin.
+	FAULTS_BINARY=$(abspath $(BINARY)) GOMAXPROCS=1 GOGC=400 $(FAULTS) --profile faults -- $(FAULTS_FLAGS) $(FILTER)
 
-faults-sample: ## Run a seeded sample of the faults and takeovers
-	FAULTS_SAMPLE=1 $(MAKE) faults FILTER='--skip soak'
+faults-sample: tools ## Run a seeded sample of the faults and takeovers on the debug build
+	FAULTS_SAMPLE=1 $(FAULTS) -- $(FAULTS_FLAGS) --skip soak
 
 bench: $(BINARY) ## Measure the release build (FILTER=names picks some; GO_BINARIES=folder compares)
 	@hack/install-tools $(CONTROL_PLANE) crane docker-registry skopeo

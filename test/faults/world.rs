@@ -229,8 +229,8 @@ impl World {
     pub(crate) async fn assert_no_writes(&self, period: impl Future<Output = ()>) {
         let began = Instant::now();
         period.await;
-        let last_write = self.proxy.ledger.lock().last_write;
-        assert!(last_write < began, "the manager writes at rest");
+        let last_write = self.proxy.ledger.lock().last_write(|_| true);
+        assert!(last_write < Some(began), "the manager writes at rest");
     }
 }
 

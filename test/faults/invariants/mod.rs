@@ -104,7 +104,10 @@ impl Invariants {
             "machineosconfigs" => self.images.check_config(call, stored),
             "bootcnodepools" => self.images.check_handover(&self.api, call, stored).await,
             "secrets" if stored["metadata"]["name"] == SECRET => self.check_trusted(stored).await,
-            "nodes" | "machineosnodes" => self.nodes.check_disruptions(&self.api, stored).await,
+            // Only specs say whether a node is disrupted.
+            "nodes" | "machineosnodes" if !call.label.ends_with("-status") => {
+                self.nodes.check_disruptions(&self.api, stored).await
+            }
             "machineconfigpools" => self.nodes.check_pool_status(&self.api, stored).await,
             "leases" => self.election.lock().as_mut().map_or(Ok(()), |it| it.check_claim(call)),
             _ => Ok(()),

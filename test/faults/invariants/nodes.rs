@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use machinist_harness::{Api, ApiError, condition, timeout};
+use machinist_harness::{Api, condition, timeout};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -13,6 +13,9 @@ use crate::nodes::Machine;
 use crate::pool::{name, text};
 
 const MAX_UNAVAILABLE: usize = 1;
+const NODES: &str = "/api/v1/nodes";
+const OS_NODES: &str = "/apis/machinist.dev/v1alpha1/machineosnodes";
+const PODS: &str = "/api/v1/pods";
 
 #[derive(Default)]
 pub(crate) struct Nodes {
@@ -28,75 +31,78 @@ pub(crate) struct Nodes {
     claims: Mutex<Value>,
 }
 
-/// The cluster at one revision.
-struct Snapshot {
-    nodes: Vec<Value>,
-    os_nodes: Vec<Value>,
-    pods: Vec<Value>,
+/// The objects of one kind, at one revision.
+struct List {
+    items: Vec<Value>,
+    revision: String,
 }
 
-impl Snapshot {
+impl List {
     /// At `revision`, or else now. It waits out a restart of the API server.
-    async fn read(api: &Api, revision: Option<&str>) -> Result<Self, String> {
-        let list = async |path: &str, revision: Option<&str>| {
-            let exact =
-                revision.map(|it| format!("?resourceVersionMatch=Exact&resourceVersion={it}"));
-            api.request("GET", &format!("{path}{}", exact.unwrap_or_default()), None).await
-        };
-        let items = |mut page: Value| serde_json::from_value(page["items"].take()).unwrap();
-        let read = async || {
-            let nodes = list("/api/v1/nodes", revision).await?;
-            let revision = nodes["metadata"]["resourceVersion"].as_str();
-            let (os_nodes, pods) = tokio::try_join!(
-                list("/apis/machinist.dev/v1alpha1/machineosnodes", revision),
-                list("/api/v1/pods", revision)
-            )?;
-            Ok(Self { nodes: items(nodes), os_nodes: items(os_nodes), pods: items(pods) })
-        };
-        let began = Instant::now();
+    async fn read(api: &Api, path: &str, revision: Option<&str>) -> Result<Self, String> {
+        let exact = revision.map(|it| format!("?resourceVersionMatch=Exact&resourceVersion={it}"));
+        let (path, began) = (format!("{path}{}", exact.unwrap_or_default()), Instant::now());
         loop {
-            match read().await {
-                Err::<_, ApiError>(error) if began.elapsed() > timeout() => {
-                    return Err(format!("cannot read the cluster at {revision:?}: {error}"));
+            match api.request("GET", &path, None).await {
+                Err(error) if began.elapsed() > timeout() => {
+                    return Err(format!("cannot read {path}: {error}"));
                 }
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
-                Ok(snapshot) => return Ok(snapshot),
+                Ok(mut page) => {
+                    let items = serde_json::from_value(page["items"].take()).unwrap();
+                    return Ok(Self {
+                        items,
+                        revision: text(&page["metadata"]["resourceVersion"]),
+                    });
+                }
             }
         }
     }
 
-    fn node(&self, node: &str) -> &Value {
-        self.nodes.iter().find(|it| name(it) == node).unwrap_or(&Value::Null)
-    }
-
-    fn spec(&self, node: &str) -> &Value {
-        let found = self.os_nodes.iter().find(|it| name(it) == node);
+    fn spec(&self, object: &str) -> &Value {
+        let found = self.items.iter().find(|it| name(it) == object);
         found.map_or(&Value::Null, |it| &it["spec"])
     }
 
-    fn request(&self, node: &str) -> &Value {
-        &self.spec(node)["request"]
+    fn is_cordoned(&self, node: &str) -> bool {
+        self.spec(node)["unschedulable"] == true
+    }
+}
+
+/// Nodes and MachineOSNodes at one revision.
+struct Snapshot {
+    nodes: List,
+    os_nodes: List,
+}
+
+impl Snapshot {
+    async fn read(api: &Api, revision: Option<&str>) -> Result<Self, String> {
+        let nodes = List::read(api, NODES, revision).await?;
+        Ok(Self { os_nodes: List::read(api, OS_NODES, Some(&nodes.revision)).await?, nodes })
     }
 
-    fn is_cordoned(&self, node: &str) -> bool {
-        self.node(node)["spec"]["unschedulable"] == true
+    fn request(&self, node: &str) -> &Value {
+        &self.os_nodes.spec(node)["request"]
     }
 
     /// Whether it takes no pods, or its agent may disrupt it, or has yet to show that it is healthy.
     fn is_disrupted(&self, node: &str) -> bool {
-        let spec = self.spec(node);
-        self.is_cordoned(node)
+        let spec = self.os_nodes.spec(node);
+        self.nodes.is_cordoned(node)
             || spec["step"] == "Verifying"
             || matches!(spec["request"]["action"].as_str(), Some("Reboot" | "ApplyLive"))
     }
 
-    fn check_drained(&self, node: &str) -> Check {
+    async fn check_drained(&self, api: &Api, node: &str) -> Check {
+        if !self.nodes.is_cordoned(node) {
+            return Err(format!("{node} may reboot, and is not cordoned"));
+        }
         let must_go = |pod: &&Value| {
             pod["spec"]["nodeName"] == node
                 && pod["metadata"]["ownerReferences"][0]["kind"] != "DaemonSet"
         };
-        match self.pods.iter().find(must_go) {
-            _ if !self.is_cordoned(node) => Err(format!("{node} may reboot, and is not cordoned")),
+        let pods = List::read(api, PODS, Some(&self.nodes.revision)).await?;
+        match pods.items.iter().find(must_go) {
             Some(pod) => Err(format!("{node} may reboot, and still has the pod {}", name(pod))),
             None => Ok(()),
         }
@@ -108,7 +114,7 @@ impl Nodes {
         self.machines.lock().clone()
     }
 
-    /// After a write of a Node or a MachineOSNode.
+    /// After a write of the spec of a Node or a MachineOSNode.
     pub(super) async fn check_disruptions(&self, api: &Api, stored: &Value) -> Check {
         let machines = self.machines();
         if machines.is_empty() {
@@ -121,8 +127,12 @@ impl Nodes {
         if disrupted.len() > MAX_UNAVAILABLE {
             return Err(format!("{disrupted:?} are over the budget of {MAX_UNAVAILABLE}"));
         }
-        let mut approved = disrupted.iter().filter(|it| cluster.request(it)["action"] == "Reboot");
-        approved.try_for_each(|node| cluster.check_drained(node))
+        for node in disrupted {
+            if cluster.request(node)["action"] == "Reboot" {
+                cluster.check_drained(api, node).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Before a host runs `systemctl reboot`.
@@ -133,7 +143,7 @@ impl Nodes {
             return Err(format!("{node} is told to reboot, with no approval"));
         }
         self.approvals.lock().insert(node, text(&request["id"]));
-        cluster.check_drained(node)
+        cluster.check_drained(api, node).await
     }
 
     /// When a host obeys.
@@ -161,10 +171,10 @@ impl Nodes {
             return Ok(());
         }
 
-        let cluster = Snapshot::read(api, pool["metadata"]["resourceVersion"].as_str()).await?;
+        let nodes = List::read(api, NODES, pool["metadata"]["resourceVersion"].as_str()).await?;
         let image = wanted_image(pool);
         let running: Vec<_> = machines.iter().filter(|machine| machine.runs(&image)).collect();
-        let in_service = running.iter().filter(|it| !cluster.is_cordoned(it.name)).count();
+        let in_service = running.iter().filter(|it| !nodes.is_cordoned(it.name)).count();
         let troubled = machines.iter().filter(|machine| *machine.has_had_trouble.lock()).count();
         let falsehoods = [
             (all > machines.len(), "nodes that do not exist"),
@@ -183,7 +193,7 @@ impl Nodes {
         for machine in self.machines() {
             let (node, host) = (machine.name, &machine.host);
             let leftovers = [
-                (Snapshot::read(api, None).await?.is_cordoned(node), "cordoned"),
+                (List::read(api, NODES, None).await?.is_cordoned(node), "cordoned"),
                 (
                     !machine.runs(&host.next_boot().reference),
                     "to boot an image that it does not run",

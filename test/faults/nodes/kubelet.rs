@@ -51,7 +51,7 @@ pub(super) async fn register(api: &Api, machines: &[Arc<Machine>]) {
 
 /// Carries out what the manager and the agents ask for, for as long as this is polled.
 pub(crate) async fn run_kubelets(world: &World) -> std::convert::Infallible {
-    let mut seen = None;
+    let (mut seen_pods, mut seen_config) = (None, None);
     loop {
         sleep(TICK).await;
         let machines = world.machines();
@@ -61,10 +61,16 @@ pub(crate) async fn run_kubelets(world: &World) -> std::convert::Infallible {
             let _servers = world.servers.lock().await;
             reboot(world, machine).await;
         }
-        let last_write = Some(world.proxy.ledger.lock().last_write);
-        if !machines.is_empty() && std::mem::replace(&mut seen, last_write) != last_write {
+        let has_news = |resources: &[&str], seen: &mut _| {
+            let last = Some(world.proxy.ledger.lock().last_write(|it| resources.contains(&it)));
+            !machines.is_empty() && std::mem::replace(seen, last) != last
+        };
+        if has_news(&["nodes", "pods"], &mut seen_pods) {
             let _servers = world.servers.lock().await;
             tend_pods(&world.cluster, &machines).await;
+        }
+        if has_news(&["machineosconfigs"], &mut seen_config) {
+            let _servers = world.servers.lock().await;
             let config = world.cluster.get(CONFIG, WORKER).await;
             for machine in &machines {
                 if let Some(image) = config["status"]["currentImagePullSpec"].as_str() {

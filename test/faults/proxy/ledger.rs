@@ -18,7 +18,8 @@ pub(crate) struct Ledger {
     pub(crate) last_activity: Instant,
     /// What that was, for the report of a failure.
     last_label: String,
-    pub(crate) last_write: Instant,
+    /// By resource: the time of the last write.
+    last_writes: BTreeMap<String, Instant>,
     /// Requests that a server has yet to answer.
     pub(crate) unanswered: usize,
     /// By label: the calls that faults aim at, and that have not ended.
@@ -63,7 +64,7 @@ impl Ledger {
             created: Vec::new(),
             last_activity: now,
             last_label: String::new(),
-            last_write: now,
+            last_writes: BTreeMap::new(),
             unanswered: 0,
             under_way: BTreeMap::new(),
             history: Vec::new(),
@@ -105,7 +106,7 @@ impl Ledger {
             self.last_activity = self.last_activity.max(Instant::now() + delay);
             self.last_label = format!("{} {}", call.label, call.head.uri);
             if call.is_write() {
-                self.last_write = Instant::now();
+                self.last_writes.insert(call.resource.clone(), Instant::now());
             }
         }
     }
@@ -142,6 +143,11 @@ impl Ledger {
         let Self { last_label, unanswered, .. } = self;
         let time = (self.last_activity - self.began).as_secs_f64();
         format!("{lines}\n{time:8.3} the last activity: {last_label}; {unanswered} unanswered")
+    }
+
+    /// The time of the last write to a resource that `counts`.
+    pub(crate) fn last_write(&self, counts: impl Fn(&str) -> bool) -> Option<Instant> {
+        self.last_writes.iter().filter(|(resource, _)| counts(resource)).map(|(_, at)| *at).max()
     }
 
     /// For how long nothing has happened.

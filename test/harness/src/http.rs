@@ -17,8 +17,11 @@ pub fn http_client(ca_pem: Option<&str>) -> reqwest::Client {
 
 #[allow(deprecated, reason = "the product uses ring too")]
 pub(crate) fn use_ring() {
+    let mut provider = rustls::crypto::ring::default_provider();
+    // P-384 would come first, and a handshake with it costs several times as much CPU.
+    provider.kx_groups.retain(|group| group.name() != rustls::NamedGroup::secp384r1);
     // Fails only if a provider is already installed.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = provider.install_default();
 }
 
 /// The status and body of a reply, or why none came.

@@ -33,3 +33,8 @@ put() {
   printf '%s\n' "$2" >"$state/$1.new"
   mv "$state/$1.new" "$state/$1"
 }
+
+# print NAME: like cat, which would cost a process in each of the agent's looks at the host.
+print() {
+  while IFS= read -r line || [ -n "$line" ]; do printf '%s\n' "$line"; done <"$state/$1"
+}
