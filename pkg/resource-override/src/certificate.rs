@@ -11,7 +11,7 @@ use machinist_runtime::{ControllerContext, Informer, Metrics};
 use prometheus::{IntGaugeVec, Opts};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType,
-    ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose,
+    ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
 };
 use rustls::RootCertStore;
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
@@ -68,17 +68,19 @@ impl Material {
                 OffsetDateTime::from_unix_timestamp(now.checked_add(lifetime)?.as_second())?;
             Ok(params)
         };
+        // rcgen's default is P-384, which makes each handshake cost several times as much CPU.
+        let new_key = || KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256);
         let mut authority =
             params(Vec::new(), &format!("machinist-webhook-ca@{}", now.as_millisecond()))?;
         authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+        let authority = CertifiedIssuer::self_signed(authority, new_key()?)?;
 
         let mut leaf = params(vec![host.into()], "machinist-webhook")?;
         leaf.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         leaf.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(Self {
             certificate: leaf.signed_by(&key, &authority)?.pem().into(),
             key: key.serialize_pem().into(),
@@ -187,4 +189,22 @@ pub(crate) fn export_expiry(
         }
     });
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use x509_parser::public_key::PublicKey;
+
+    use super::*;
+
+    #[test]
+    fn a_certificate_and_its_ca_have_p256_keys() {
+        let issued = Material::issue("a", Timestamp::now(), Duration::from_secs(60)).unwrap();
+        for pem in [issued.certificate, issued.bundle] {
+            let der = CertificateDer::from_pem_slice(&pem).unwrap();
+            let (_, certificate) = x509_parser::parse_x509_certificate(&der).unwrap();
+            let key = certificate.public_key().parsed().unwrap();
+            assert!(matches!(&key, PublicKey::EC(point) if point.key_size() == 256), "{key:?}");
+        }
+    }
 }
