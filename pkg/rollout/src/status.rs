@@ -122,6 +122,7 @@ impl Report<'_> {
         let of_node = first.filter(|_| verdict.state == State::Ready).and_then(|rank| {
             Some((&*rank.name, node_problem(self.fleet.entry(&rank.name)?.object.as_ref()?)?))
         });
+        let of_node = of_node.as_ref().map(|(node, problem)| (*node, problem));
         self.rollout.secrets.verdict(of_node).filter(|_| verdict.state != State::Stalled)
     }
 

@@ -17,6 +17,8 @@ const BOOTC_AUTH: &str = "/run/ostree/auth.json";
 
 /// A host that has booted the pool's image, and its Node.
 async fn join(site: &Site) -> StandInHost {
+    // A simulated agent would answer too, with a key of its own.
+    site.agents.script(NODE, |host| host.is_silent = true);
     let host = StandInHost::new(&site.first.image);
     host.add_image(&site.first.image, &site.registry.pull(&site.first.image).await);
     let metadata = json!({"name": NODE, "labels": {key("role"): "worker"}});
@@ -156,18 +158,23 @@ async fn a_file_follows_its_secret_through_faults_and_reboots_until_the_node_lea
     assert_eq!(site.get(OS_NODE, NODE).await, before);
     assert_eq!(host.path(FILE).metadata().unwrap().ino(), inode);
 
-    // A cloned disk gets another key, and the values are sealed again.
+    // A rotation that an agent misses shows in the pool.
     logs.push(agent.log());
     drop(agent);
+    set_value(&site, json!({"token": "hunter-five"})).await;
+    site.wait_pool("SecretNotDelivered", "Node real: the agent has yet to act").await;
+
+    // A cloned disk gets another key, and the values are sealed again.
     host.write("/etc/machine-id", "another\n");
     host.reboot();
     let agent = start_agent(&site, &host);
-    wait_file(&host, FILE, Some("hunter-four")).await;
+    wait_file(&host, FILE, Some("hunter-five")).await;
     let key_of = |node: &Value| node["spec"]["secrets"]["publicKey"].clone();
     assert_ne!(key_of(&site.get(OS_NODE, NODE).await), key_of(&before));
 
     logs.extend([site.machinist.log(), agent.log()]);
-    let values = ["hunter-one", "hunter-two", "hunter-three", "hunter-four", "hunter-key"];
+    let values =
+        ["hunter-one", "hunter-two", "hunter-three", "hunter-four", "hunter-five", "hunter-key"];
     assert_secret(&site, &host, &logs, &values).await;
     assert_eq!(site.worker.config().await["status"]["currentImagePullSpec"], site.first.image);
     site.patch(POLICY, "worker", json!({"spec": {"rollout": null}})).await;

@@ -8,7 +8,7 @@ use machinist_seal::{Destination, PrivateKey};
 
 use super::files::{Edit, Files, STATE};
 use super::folder::Access;
-use super::logins::{BOOTC_AUTH, LASTING_AUTH, MERGED, merge};
+use super::logins::{BOOTC_AUTH, LASTING_AUTH, LENT, MERGED, merge, without};
 use crate::accounts::Database;
 use crate::failure::cause;
 use crate::host::Host;
@@ -67,6 +67,8 @@ impl Wanted {
         problems: &mut Vec<Cause>,
     ) -> anyhow::Result<()> {
         let mut files = Files::open(host)?;
+        // `podman login` keeps the pool's logins in the file, where they would hide every rotation.
+        files.amend_edited(BOOTC_AUTH, |edited| without(edited, &files.private(LENT)?))?;
         let for_bootc = self.logins_for_bootc(host, &files, is_pulling)?;
         let mut attempt = |path: &str, outcome: anyhow::Result<()>| {
             problems.extend(outcome.err().map(|it| cause(NOT_WRITTEN, format!("{path}: {it:#}"))));
@@ -105,6 +107,7 @@ impl Wanted {
         is_pulling: bool,
     ) -> anyhow::Result<Option<Vec<u8>>> {
         let Some((of_pool, is_default)) = &self.logins else {
+            files.set_private(LENT, None)?;
             return files.set_private(MERGED, None).map(|()| None);
         };
         let entry = self.files.iter().find(|(file, _)| file.path == BOOTC_AUTH);
@@ -113,7 +116,9 @@ impl Wanted {
             .or_else(|| LASTING_AUTH.iter().find_map(|path| host.read(path).ok()?));
         let merged = merge(of_host.as_deref(), of_pool, *is_default);
         files.set_private(MERGED, Some(&merged))?;
-        Ok((is_pulling || (of_host.is_none() && entry.is_none())).then_some(merged))
+        let hides_nothing = of_host.is_none() && entry.is_none();
+        files.set_private(LENT, hides_nothing.then_some(of_pool))?;
+        Ok((is_pulling || hides_nothing).then_some(merged))
     }
 }
 

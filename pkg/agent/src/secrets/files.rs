@@ -94,14 +94,16 @@ impl<'a> Files<'a> {
                 return Ok(());
             }
         }
-        let is_hosts = found.is_some() && own.is_none();
+        // An editor saves a new file in the place of the agent's, with the value still in it.
+        let is_taken = self.record.files.contains_key(path) && !self.yields_to_edits(path);
+        let is_hosts = found.is_some() && own.is_none() && !is_taken;
         let placed = self.state.create(STAGED, contents, access).and_then(|inode| {
-            let versions = own.into_iter().chain([Version { inode, sha256 }]).collect();
-            self.record.files.insert(path.into(), versions);
-            self.save()?;
             if is_hosts {
                 folder.link(name, &self.state, &aside(path))?;
             }
+            let versions = own.into_iter().chain([Version { inode, sha256 }]).collect();
+            self.record.files.insert(path.into(), versions);
+            self.save()?;
             self.state.rename(STAGED, (&folder, name), found.is_some())
         });
         self.state.remove(STAGED)?;
@@ -155,6 +157,30 @@ impl<'a> Files<'a> {
         let target = std::fs::read_link(self.host.path(&place)).ok();
         let folder = Path::new(path).parent()?;
         self.host.read(target.map_or(place, |target| folder.join(target))).ok()?
+    }
+
+    /// Rewrites a file that the host has made its own under [`Edit::IsKept`], if `change` gives
+    /// other contents.
+    pub(super) fn amend_edited(
+        &self,
+        path: &str,
+        change: impl FnOnce(&[u8]) -> Option<Vec<u8>>,
+    ) -> anyhow::Result<()> {
+        if self.yields_to_edits(path)
+            && let Some((folder, name)) = self.find_parent(path)?
+            && let Some(stat) = folder.stat(name)?
+            && self.own_version(path, &folder, name, &stat).is_none()
+            && let Some(contents) = folder.read(name).and_then(|edited| change(&edited))
+        {
+            self.state.create(STAGED, &contents, Access::of(&stat))?;
+            self.state.rename(STAGED, (&folder, name), true)?;
+        }
+        Ok(())
+    }
+
+    /// A file in [`STATE`].
+    pub(super) fn private(&self, name: &str) -> Option<Vec<u8>> {
+        self.state.read(name)
     }
 
     /// Replaces or removes a file in [`STATE`].

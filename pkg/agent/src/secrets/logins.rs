@@ -15,6 +15,8 @@ pub(super) const BOOTC_AUTH: &str = "/run/ostree/auth.json";
 pub(super) const LASTING_AUTH: [&str; 2] = ["/etc/ostree/auth.json", "/usr/lib/ostree/auth.json"];
 /// The name in [`STATE`] of the host's logins together with the pool's.
 pub(super) const MERGED: &str = "auth.json";
+/// The name in [`STATE`] of the pool's logins, while they are all that [`BOOTC_AUTH`] should hold.
+pub(super) const LENT: &str = "lent-auth.json";
 
 /// Where this process finds the logins for skopeo's `--authfile`, if there are any.
 pub(crate) fn auth_file(host: &Host) -> Option<PathBuf> {
@@ -47,6 +49,16 @@ pub(super) fn merge(of_host: Option<&[u8]>, of_pool: &[u8], is_default: bool) ->
         merged.insert("credHelpers".into(), helpers.into());
     }
     json!(merged).to_string().into_bytes()
+}
+
+/// The host's auth.json less the logins that it has from the pool's, if there are any.
+pub(super) fn without(of_host: &[u8], of_pool: &[u8]) -> Option<Vec<u8>> {
+    let [mut of_host, of_pool] = [of_host, of_pool].map(serde_json::from_slice::<Value>);
+    let (of_host, of_pool) = (of_host.as_mut().ok()?, of_pool.ok()?);
+    let auths = of_host.get_mut("auths")?.as_object_mut()?;
+    let count = auths.len();
+    auths.retain(|key, login| *login != of_pool["auths"][key]);
+    (auths.len() < count).then(|| of_host.to_string().into_bytes())
 }
 
 /// Docker once wrote keys such as `https://registry.example.com/v1/`.

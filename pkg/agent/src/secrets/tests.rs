@@ -225,3 +225,31 @@ fn a_login_that_the_host_writes_over_the_pools_is_kept() {
     }
     assert_eq!(site.text(BOOTC_AUTH).unwrap(), auth("run", "1"));
 }
+
+#[test]
+fn a_copy_that_an_editor_has_saved_goes_with_the_entry() {
+    for original in [None, Some("mine")] {
+        let (site, path) = (Site::new(), "/run/token");
+        original.inspect(|text| site.write(path, text));
+        site.deliver(&[site.file(path, "hunter2")]);
+        site.write(path, "hunter2 and more");
+        site.deliver(&[site.file(path, "hunter2")]);
+        assert_eq!(site.text(path).unwrap(), "hunter2");
+        site.deliver(&[]);
+        assert_eq!(site.text(path).as_deref(), original);
+        assert!(!site.holds("hunter2"));
+    }
+}
+
+#[test]
+fn a_login_that_the_host_adds_does_not_make_the_pools_its_own() {
+    for next in [Some("rotated"), None] {
+        let site = Site::new();
+        site.deliver_with(&[], Some("hunter2"), false);
+        site.write(BOOTC_AUTH, &json!({"auths": {"pool": "hunter2", "run": "1"}}).to_string());
+        assert_eq!(site.deliver_with(&[], next, false), NONE);
+        assert_eq!(site.text(BOOTC_AUTH).unwrap(), auth("run", "1"));
+        assert!(!site.holds("hunter2"));
+        assert_eq!(site.holds("rotated"), next.is_some());
+    }
+}

@@ -4,7 +4,26 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Cause;
+use super::{Cause, MachineOSNode};
+
+/// The reason for a node whose agent has yet to act on `spec.secrets`.
+pub const SECRET_NOT_DELIVERED: &str = "SecretNotDelivered";
+
+impl MachineOSNode {
+    /// What the agent reports, or else that it is behind. An agent that is down reports nothing.
+    pub fn secret_problems(&self) -> Vec<Cause> {
+        let status = self.status.as_ref().and_then(|status| status.secrets.as_ref());
+        let wanted = self.spec.secrets.as_ref().map(|sealed| &sealed.revision);
+        match status {
+            Some(status) if !status.problems.is_empty() => status.problems.clone(),
+            _ if status.and_then(|status| status.revision.as_ref()) == wanted => Vec::new(),
+            _ => vec![Cause {
+                reason: SECRET_NOT_DELIVERED.into(),
+                message: "the agent has yet to act on the latest change of the Secrets".into(),
+            }],
+        }
+    }
+}
 
 /// The values of the pool's Secrets, encrypted so that only this node's agent can read them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -37,14 +37,15 @@ impl Node {
     fn of(object: DynamicObject) -> Arc<Self> {
         let name = object.name_any();
         let pool = object.data["spec"]["pool"].as_str().unwrap_or_default().to_owned();
-        let MachineOSNode { spec, status, .. } = match object.try_parse() {
+        let node: MachineOSNode = match object.try_parse() {
             Ok(node) => node,
             Err(error) => {
                 let cause = Cause { reason: "InvalidObject".into(), message: error.to_string() };
                 return Arc::new(Self { name, pool, warnings: vec![cause], ..Self::default() });
             }
         };
-        let status = status.unwrap_or_default();
+        let secret_problems = node.secret_problems();
+        let (spec, status) = (node.spec, node.status.unwrap_or_default());
         Arc::new(Self {
             name,
             pool,
@@ -56,7 +57,7 @@ impl Node {
             applied: status.applied.map(by_digest),
             staged: status.staged.map(by_digest),
             drift: status.drift,
-            secret_problems: status.secrets.map(|it| it.problems).unwrap_or_default(),
+            secret_problems,
             warnings: status.unsupported.into_iter().chain(status.warnings).collect(),
         })
     }

@@ -100,12 +100,14 @@ impl Credentials {
         Self { logins: login.map(|it| (reference.registry().to_owned(), it)).into_iter().collect() }
     }
 
-    /// Drops each login whose password or token `other` has too, under whatever key.
+    /// Drops each login whose user, password or token `other` has too, under whatever key. The user
+    /// counts, since two copies of one login differ in their passwords during a rotation.
     pub fn remove_shared_with(&mut self, other: &Self) {
         let is_same = |one: &str, other: &str| !one.is_empty() && one == other;
         self.logins.retain(|_, login| {
             !other.logins.values().any(|it| {
-                is_same(&it.password, &login.password)
+                is_same(&it.username, &login.username)
+                    || is_same(&it.password, &login.password)
                     || is_same(&it.identity_token, &login.identity_token)
             })
         });

@@ -203,9 +203,9 @@ fn is_leaving(node: &MachineOSNode) -> bool {
     node.request().is_some_and(|request| request.action == Action::Release)
 }
 
-/// The first problem that a node's agent reports with its Secrets.
-pub(crate) fn node_problem(node: &MachineOSNode) -> Option<&Cause> {
-    node.status.as_ref()?.secrets.as_ref()?.problems.first()
+/// The first problem that a node has with its Secrets.
+pub(crate) fn node_problem(node: &MachineOSNode) -> Option<Cause> {
+    node.secret_problems().into_iter().next()
 }
 
 fn short_hash(value: &Value) -> String {

@@ -1,7 +1,7 @@
 //! What a pool's Secrets mean for its rollout and its conditions.
 
 use machinist_api::conditions::Verdict;
-use machinist_api::node::{Cause, MachineOSNodeSpec};
+use machinist_api::node::{Cause, MachineOSNodeSpec, SECRET_NOT_DELIVERED};
 
 use super::bundle::Bundle;
 use crate::words::cause;
@@ -38,7 +38,7 @@ impl Readiness {
         Some(sealed.and_then(|it| it.problem.clone()).unwrap_or_else(unsealed))
     }
 
-    /// The pool's verdict, if a Secret cannot be read, or else if a node reports a problem.
+    /// The pool's verdict, if a Secret cannot be read, or else if a node has a problem.
     pub(crate) fn verdict(&self, of_node: Option<(&str, &Cause)>) -> Option<Verdict> {
         let Some(first) = self.problems.first() else {
             let (node, Cause { reason, message }) = of_node?;
@@ -46,6 +46,7 @@ impl Readiness {
             // Any other reason is the echo of a problem that has just been mended.
             return Some(match reason.as_str() {
                 NOT_WRITTEN => Verdict::stalled(NOT_WRITTEN, message),
+                SECRET_NOT_DELIVERED => Verdict::reconciling(SECRET_NOT_DELIVERED, message),
                 _ => Verdict::reconciling(NOT_SEALED, message),
             });
         };

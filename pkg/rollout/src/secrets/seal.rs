@@ -21,7 +21,8 @@ pub(super) fn is_current(node: &MachineOSNode, bundle: &Bundle) -> bool {
     })
 }
 
-/// `None` if the key is not one. A value that is now missing keeps its version from `earlier`.
+/// `None` if the key is not one. A value that is now missing keeps its version from `earlier`, with
+/// the mode and the owner that were meant for that version.
 pub(super) fn seal(
     bundle: &Bundle,
     node: &str,
@@ -40,13 +41,16 @@ pub(super) fn seal(
         }
     };
     let pull_secret = bundle.pull_secret.as_ref().map(|(pull, value)| {
-        let kept = earlier.and_then(|it| it.pull_secret.as_ref()?.value.as_ref());
+        let kept = earlier.and_then(|it| it.pull_secret.as_ref());
+        let kept =
+            kept.filter(|it| it.is_default == pull.is_default).and_then(|it| it.value.as_ref());
         SealedPullSecret { value: seal(SealedPullSecret::PATH, value, kept), ..pull.clone() }
     });
     let files = bundle.files.iter().map(|(file, value)| {
         let kept = earlier.and_then(|all| all.files.iter().find(|it| it.path == file.path));
+        let kept = kept.filter(|it| value.is_none() && it.value.is_some());
         let value = seal(&file.path, value, kept.and_then(|it| it.value.as_ref()));
-        SealedFile { value, ..file.clone() }
+        SealedFile { value, problem: file.problem.clone(), ..kept.unwrap_or(file).clone() }
     });
     let (pool, public_key) = (bundle.pool.clone(), public_key.to_owned());
     let files = files.collect();

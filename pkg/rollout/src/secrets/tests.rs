@@ -21,8 +21,8 @@ fn secret(name: &str, type_: &str, data: &[(&str, &str)]) -> Secret {
 }
 
 fn registry_secret(name: &str, logins: &[(&str, &str)]) -> Secret {
-    let entry = |password| json!({"username": "u", "password": password});
-    let auths = logins.iter().map(|(key, password)| (key.to_string(), entry(password)));
+    let entry = |login: &str| json!({"auth": BASE64_STANDARD.encode(login)});
+    let auths = logins.iter().map(|(key, login)| (key.to_string(), entry(login)));
     let json = Value::Object(auths.collect()).to_string();
     secret(name, "kubernetes.io/dockercfg", &[(".dockercfg", &json)])
 }
@@ -107,19 +107,21 @@ fn a_value_that_nodes_cannot_get_is_named_and_holds_back_no_other() {
 
 #[test]
 fn the_default_login_is_the_bases_for_the_pools_repository_and_never_one_that_pushes() {
-    let push = registry_secret("push", &[("r.example", "writes")]);
-    let other = registry_secret("other-push", &[("r.example/other", "writes too")]);
-    let global = |password| {
-        registry_secret("global-pull-secret-copy", &[("*.example", password), ("quay.io", "base")])
+    let push = registry_secret("push", &[("r.example", "w:writes")]);
+    let other = registry_secret("other-push", &[("r.example/other", "o:writes too")]);
+    let global = |login| {
+        registry_secret("global-pull-secret-copy", &[("*.example", login), ("quay.io", "u:base")])
     };
-    let with = |password| logins(json!({}), &[push.clone(), other.clone(), global(password)]);
-    assert_eq!(with("reads"), ["r.example=u:reads"]);
-    assert!(with("writes").is_empty() && with("writes too").is_empty());
-    assert!(bundle(json!({}), &[global("writes")]).is_none());
+    let with = |login| logins(json!({}), &[push.clone(), other.clone(), global(login)]);
+    assert_eq!(with("u:reads"), ["r.example=u:reads"]);
+    for login in ["u:writes", "u:writes too", "w:rotated", "o:rotated"] {
+        assert!(with(login).is_empty(), "{login}");
+    }
+    assert!(bundle(json!({}), &[global("w:writes")]).is_none());
     assert!(bundle(json!({}), std::slice::from_ref(&push)).is_none());
 
-    assert_eq!(logins(json!({"pullSecretName": "push"}), &[push]), ["r.example=u:writes"]);
-    let named = logins(json!({"pullSecretName": "global-pull-secret-copy"}), &[global("reads")]);
+    assert_eq!(logins(json!({"pullSecretName": "push"}), &[push]), ["r.example=w:writes"]);
+    let named = logins(json!({"pullSecretName": "global-pull-secret-copy"}), &[global("u:reads")]);
     assert_eq!(named, ["*.example=u:reads", "quay.io=u:base", "r.example=u:reads"]);
 }
 
@@ -165,4 +167,44 @@ fn a_node_is_sealed_for_once_and_keeps_its_last_good_value_only_in_its_pool() {
     assert_eq!(value(&missing).unwrap(), b"hunter2");
     missing.pool = "other".into();
     assert_eq!(value(&missing), None);
+}
+
+#[test]
+fn a_last_good_value_gets_no_new_readers_and_a_default_login_stands_in_for_no_named_one() {
+    let public = PrivateKey::generate().public();
+    let secrets = [
+        secret("a", "Opaque", &[("k", "hunter2")]),
+        registry_secret("push", &[("r.example", "w:writes")]),
+        registry_secret("global-pull-secret-copy", &[("r.example", "u:reads")]),
+    ];
+    let earlier = seal(&bundle(entries(&["a"]), &secrets).unwrap(), "n", &public, None).unwrap();
+    assert!(earlier.pull_secret.as_ref().unwrap().value.is_some());
+
+    let entry =
+        json!({"secretName": "b", "key": "k", "path": "/run/a", "mode": 0o644, "user": "b"});
+    let edited = bundle(json!({"secrets": [entry], "pullSecretName": "b"}), &secrets).unwrap();
+    let mut sealed = seal(&edited, "n", &public, Some(&earlier)).unwrap();
+    assert_eq!(sealed.files[0].problem.take().unwrap().reason, "SecretMissing");
+    assert_eq!(sealed.files, earlier.files);
+    assert_eq!(sealed.pull_secret.unwrap().value, None);
+}
+
+#[test]
+fn a_node_has_a_problem_until_its_agent_has_acted_on_the_latest_values() {
+    for (wanted, done, expected) in [
+        (None, None, None),
+        (Some("1"), Some("1"), None),
+        (Some("1"), None, Some("SecretNotDelivered")),
+        (Some("2"), Some("1"), Some("SecretNotDelivered")),
+        (None, Some("1"), Some("SecretNotDelivered")),
+    ] {
+        let [spec, status] =
+            [wanted, done].map(|it| json!({"secrets": it.map(|it| json!({"revision": it}))}));
+        let mut node = MachineOSNode::new("n", from_value(spec).unwrap());
+        node.status = from_value(status).unwrap();
+        let problem = node_problem(&node);
+        assert_eq!(problem.as_ref().map(|it| &*it.reason), expected, "{wanted:?} {done:?}");
+        let verdict = Readiness::default().verdict(problem.as_ref().map(|it| ("n", it)));
+        assert_eq!(verdict.as_ref().map(|it| &*it.reason), expected);
+    }
 }

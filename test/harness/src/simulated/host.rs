@@ -103,8 +103,9 @@ impl SimulatedHost {
         status.image = self.image().rsplit(':').next().unwrap().chars().take(12).collect();
         status.booted = Some(host_image(&self.booted));
         status.applied = self.applied.as_deref().map(host_image);
+        let revision = object.spec.secrets.as_ref().map(|sealed| sealed.revision.clone());
         status.secrets =
-            Some(SecretsStatus { public_key: PUBLIC_KEY.into(), ..SecretsStatus::default() });
+            Some(SecretsStatus { public_key: PUBLIC_KEY.into(), revision, problems: Vec::new() });
         status.attempt.clone_from(&self.attempt);
         Some(status)
     }
