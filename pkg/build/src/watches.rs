@@ -206,15 +206,19 @@ impl Caches {
     /// How many of a pool's nodes have each architecture.
     pub(crate) fn node_architectures(&self, pool: &MachineConfigPool) -> BTreeMap<String, usize> {
         let mut counts = BTreeMap::new();
-        let Some(Ok(selector)) = pool.spec.node_selector.clone().map(Selector::try_from) else {
-            return counts;
-        };
-        for node in self.nodes.list().iter().filter(|node| selector.matches(node.labels())) {
+        for node in self.nodes_of(pool) {
             if let Some(architecture) = node.labels().get(keys::ARCHITECTURE_LABEL) {
                 *counts.entry(architecture.clone()).or_default() += 1;
             }
         }
         counts
+    }
+
+    fn nodes_of(&self, pool: &MachineConfigPool) -> Vec<Arc<Node>> {
+        let selector = pool.spec.node_selector.clone().and_then(|it| Selector::try_from(it).ok());
+        let mut nodes = self.nodes.list();
+        nodes.retain(|node| selector.as_ref().is_some_and(|it| it.matches(node.labels())));
+        nodes
     }
 
     pub(crate) fn has_follower(&self, config: &str) -> bool {
@@ -227,9 +231,7 @@ impl Caches {
         pool: &MachineConfigPool,
         config: &str,
     ) -> BTreeSet<String> {
-        let selector = pool.spec.node_selector.clone().and_then(|it| Selector::try_from(it).ok());
-        let (mut nodes, mut followers) = (self.nodes.list(), self.bootc_pools.list());
-        nodes.retain(|node| selector.as_ref().is_some_and(|it| it.matches(node.labels())));
+        let (nodes, mut followers) = (self.nodes_of(pool), self.bootc_pools.list());
         followers.retain(|it| annotation(&**it, keys::FOLLOWS) == Some(config));
         let of_nodes = nodes.iter().flat_map(|node| images_of(node)).flatten();
         let images = of_nodes.chain(followers.iter().flat_map(|it| it.images_in_use()));

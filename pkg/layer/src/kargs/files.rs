@@ -118,8 +118,7 @@ fn merge_with_others(
     // Check the update from the base itself, which a host often runs before its first image.
     for (group, base) in &taken {
         let wanted = group.members(&spelled);
-        let got = bootc::switch(base, &wanted);
-        if !group.means_the_same(&got, &wanted) {
+        if let Some(got) = group.misordered(base, &wanted) {
             let (base, got, wanted) = (line(base), line(&got), line(&wanted));
             return Err(KargsError::new(format!(
                 "{} sets `{base}`, which bootc does not reorder, so a host that runs the base \

@@ -111,6 +111,16 @@ impl Group {
         }
     }
 
+    /// What a host that has `held` gets from an update, if that does not mean what is `wanted`.
+    pub(super) fn misordered(
+        &self,
+        held: &[Argument],
+        wanted: &[Argument],
+    ) -> Option<Vec<Argument>> {
+        let got = super::bootc::switch(&self.members(held), wanted);
+        (!self.means_the_same(&got, wanted)).then_some(got)
+    }
+
     pub(super) fn means_the_same(&self, a: &[Argument], b: &[Argument]) -> bool {
         match self {
             Self::HugePages => HugePages::read(a).0 == HugePages::read(b).0,

@@ -71,19 +71,15 @@ pub fn check_updates(
     let history = history.collect::<Result<Vec<_>, KargsError>>()?;
     let (mut obstacles, mut withheld, mut example) = (BTreeSet::new(), Vec::new(), None);
     for (group, wanted) in group::partition(&spelled) {
-        let fails_from = |held: &[Argument], wanted: &[Argument]| {
-            let got = bootc::switch(&group.members(held), wanted);
-            (!group.means_the_same(&got, wanted)).then_some(got)
-        };
         for (name, held) in &history {
-            if let Some(got) = fails_from(held, &wanted) {
+            if let Some(got) = group.misordered(held, &wanted) {
                 obstacles.insert(*name);
                 example.get_or_insert((*name, line(&got), line(&wanted)));
             }
         }
         // bootc appends, so a host that has a prefix of the list can update to the whole list.
         let is_reachable = |&length: &usize| {
-            history.iter().all(|(_, held)| fails_from(held, &wanted[..length]).is_none())
+            history.iter().all(|(_, held)| group.misordered(held, &wanted[..length]).is_none())
         };
         let reachable = (0..=wanted.len()).rev().find(is_reachable).unwrap_or_default();
         withheld.extend_from_slice(&wanted[reachable..]);
@@ -111,10 +107,9 @@ pub fn check_updates(
 /// ```
 pub fn misordered(from: &[String], to: &[String]) -> Option<(String, String)> {
     let (from, to) = (parse(from).ok()?, parse(to).ok()?);
-    group::partition(&bootc::install(&to)).into_iter().find_map(|(group, wanted)| {
-        let got = bootc::switch(&group.members(&from), &wanted);
-        (!group.means_the_same(&got, &wanted)).then(|| (line(&got), line(&wanted)))
-    })
+    group::partition(&bootc::install(&to))
+        .into_iter()
+        .find_map(|(group, wanted)| Some((line(&group.misordered(&from, &wanted)?), line(&wanted))))
 }
 
 fn parse(items: &[String]) -> Result<Vec<Argument>, KargsError> {
