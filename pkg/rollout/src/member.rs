@@ -149,7 +149,17 @@ impl<'a> Member<'a> {
             return Some((target, false));
         }
         let way_back = usable(&self.spec.previous).or(usable(&record.last_good))?;
-        self.runs_refused_image().then_some((way_back, true))
+        (self.runs_refused_image() || self.has_fallen_behind()).then_some((way_back, true))
+    }
+
+    /// Whether the node has lost its last good image while the pool has none to offer. The timer
+    /// and a loss of power both return to the booted image, without the live changes since.
+    fn has_fallen_behind(self) -> bool {
+        let previous = self.spec.previous.as_ref().filter(|it| !self.refuses(it));
+        self.rollout.record.target.is_some()
+            && self.running().is_some()
+            && !self.runs_target()
+            && previous.is_some_and(|previous| !self.runs(previous))
     }
 
     /// Whether the stored target is still the destination.

@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::disk::{Disk, Found};
 use crate::host::Host;
+use crate::live;
 
 const CONFIG: &str = "/etc/machine-config-daemon/currentconfig";
 const MANIFEST: &str = "/usr/lib/machinist/manifest";
@@ -33,8 +34,11 @@ impl Image {
         // As with bootc's composefs backend. Every file would seem to be the host's own.
         let has_originals = booted.entries.is_empty() || host.path("/usr/etc").is_dir();
         ensure!(has_originals, "the host keeps no copy of its image's /etc in /usr/etc");
-        // Only the host has the applied image's copy.
-        let path = if applied.is_some() { CONFIG.into() } else { format!("/usr{CONFIG}") };
+        // The copy in /etc may be the host's own.
+        let hash = |image: &Inventory| image.entries.get(CONFIG).map(|entry| entry.sha256.clone());
+        let fetched =
+            applied.as_ref().and_then(hash).filter(|it| Some(it) != hash(&booted).as_ref());
+        let path = fetched.map_or(format!("/usr{CONFIG}"), |hash| live::file_path(&hash));
         let stored = host.read(&path)?.map(|json| serde_json::from_slice(&json)).transpose();
         let stored: Option<Value> =
             stored.ok().with_context(|| format!("{path} is not a MachineConfig"))?;

@@ -145,7 +145,7 @@ fn delivered_files_differ_only_in_what_the_configuration_states() {
 
 #[test]
 fn after_a_live_change_the_applied_image_counts() {
-    let mut site = Site::new(&["/etc/changed", "/etc/hidden", "/etc/removed"], &["a.service"]);
+    let mut site = Site::new(&["/etc/changed", "/etc/hidden", "/etc/removed"], &[]);
     let ((uid, gid), link) = (site.owner(), format!("{WANTS}/a.service"));
     let entry = |kind: &str, text: &str| -> Value {
         json!({"kind": kind, "mode": 0o644, "uid": uid, "gid": gid, "sha256": hash(text.as_bytes())})
@@ -153,14 +153,22 @@ fn after_a_live_change_the_applied_image_counts() {
     let (old, new) = (entry("file", "image"), entry("file", "new"));
     let entries = json!({"/etc/changed": old, "/etc/hidden": old, "/etc/removed": old});
     site.write(Inventory::PATH, &json!({"format": 1, "entries": entries}).to_string());
-    let entries = json!({"/etc/changed": new, "/etc/hidden": new, &link: entry("link", "unit")});
+    let stored = config(&["/etc/changed", "/etc/hidden"], &["a.service"]);
+    let entries = json!({
+        "/etc/changed": new, "/etc/hidden": new, &link: entry("link", "unit"),
+        CONFIG: entry("file", &stored),
+    });
+    site.write(&live::file_path(&hash(stored.as_bytes())), &stored);
     let applied =
         || Inventory::parse(json!({"format": 1, "entries": entries}).to_string().as_bytes());
-    site.write(CONFIG, &config(&["/etc/changed", "/etc/hidden"], &["a.service"]));
+    // The host has its own copy, which names no unit.
+    site.write(CONFIG, "{}");
     site.write("/etc/changed", "new");
     site.host.remove("/etc/removed").unwrap();
-    assert_eq!(site.drift(applied()), ["a.service Disabled", "/etc/hidden Modified"]);
+    let expected = ["a.service Disabled", "/etc/hidden Modified", &format!("{CONFIG} Modified")];
+    assert_eq!(site.drift(applied()), expected);
 
+    site.write(CONFIG, &stored);
     site.write("/etc/hidden", "new");
     site.write(&link, "-> unit");
     assert_eq!(site.drift(applied()), [""; 0]);

@@ -20,10 +20,12 @@ pub(super) fn are_carried(host: &Host) -> bool {
     host.path(CARRIED).exists()
 }
 
-/// Each user's keys.
+/// Each user's keys, unless they were carried for another image than the booted one.
 pub(super) fn read_carried(host: &Host) -> Option<BTreeMap<String, String>> {
     let mut keys = BTreeMap::<String, String>::new();
-    for (user, key) in host.text(CARRIED).ok()?.lines().filter_map(|line| line.split_once('\t')) {
+    let text = host.text(CARRIED).ok()?;
+    let lines = text.strip_prefix(&first_line(host).ok()?)?.lines();
+    for (user, key) in lines.filter_map(|line| line.split_once('\t')) {
         keys.entry(user.into()).or_default().extend([key, "\n"]);
     }
     Some(keys)
@@ -66,10 +68,15 @@ fn write_mounted(host: &Host, image: &Inventory) -> anyhow::Result<()> {
 }
 
 fn write_carried(host: &Host, image: &Inventory) -> anyhow::Result<()> {
-    let booted = host.read(Inventory::PATH)?.unwrap_or_default();
-    let mut text = hex::encode(Sha256::digest(booted)) + "\n";
+    let mut text = first_line(host)?;
     for (user, keys) in &image.keys {
         text.extend(keys.lines().map(|key| format!("{user}\t{key}\n")));
     }
     host.write(CARRIED, text.as_bytes(), 0o600)
+}
+
+/// It says which booted image the keys are for.
+fn first_line(host: &Host) -> anyhow::Result<String> {
+    let booted = host.read(Inventory::PATH)?.unwrap_or_default();
+    Ok(hex::encode(Sha256::digest(booted)) + "\n")
 }

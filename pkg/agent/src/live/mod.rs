@@ -18,6 +18,7 @@ use machinist_api::rollout::LiveRule;
 use machinist_layer::live::{self, Inventory, Rule, Steps};
 
 pub(crate) use self::keys::drop_carried_keys;
+pub(crate) use self::state::file_path;
 use self::state::{Pending, State};
 use self::units::Jobs;
 use crate::bootc::Deployments;

@@ -127,7 +127,8 @@ pub(super) fn inventory(host: &Host, image: Option<&HostImage>) -> anyhow::Resul
     inventory.with_context(|| format!("{path} is missing or damaged"))
 }
 
-pub(super) fn file_path(sha256: &str) -> String {
+/// Where contents are kept that an applied image has, and the booted one lacks.
+pub(crate) fn file_path(sha256: &str) -> String {
     format!("{FILES}/{sha256}")
 }
 

@@ -19,6 +19,7 @@ const DEPENDENTS: [&str; 3] = ["RequiredBy", "BoundBy", "ConsistsOf"];
 /// The starts of the names of units in whose control groups the containers' shims run.
 const RUNTIMES: [&str; 4] = ["containerd.", "k0s", "k3s", "rke2-"];
 const SYSTEMD_FAILED: &str = "SystemdFailed";
+const RESTART_FAILED: &str = "RestartFailed";
 const SSHD: [&str; 2] = ["sshd.service", "ssh.service"];
 
 pub(super) type Names = BTreeSet<String>;
@@ -73,8 +74,13 @@ impl Jobs {
         let actions = Vec::from_iter(actions.chain(sshd.map(|name| (name, UnitAction::Reload))));
         let units = show(host, &Vec::from_iter(actions.iter().map(|(name, _)| *name))).await;
         let units = units.map_err(failure(SYSTEMD_FAILED))?;
-        let mut jobs = BTreeMap::new();
+        let (mut jobs, mut outcome) = (BTreeMap::new(), Ok(()));
         for ((name, action), unit) in actions.into_iter().zip(&units) {
+            // A generator passes over a file that it cannot read.
+            if action == UnitAction::Start && unit.get("LoadState") == "not-found" {
+                let message = format!("{name} does not exist after the change");
+                outcome = Err(Failure::of_image(RESTART_FAILED, message));
+            }
             // An sshd that no rule names is left alone unless it runs.
             let is_asked = self.units.contains_key(name) || unit.is_running();
             if let Some(job) = unit.job(action, self.revive.contains(name)).filter(|_| is_asked) {
@@ -84,7 +90,7 @@ impl Jobs {
             }
         }
         let with = |job| Vec::from_iter(jobs.iter().filter(|it| *it.1 == job).map(|it| *it.0));
-        let mut outcome = systemctl(host, "stop", &with(UnitAction::Stop)).await;
+        outcome = outcome.and(systemctl(host, "stop", &with(UnitAction::Stop)).await);
         // A unit that has hit its start limit refuses to restart.
         let _ = systemctl(host, "reset-failed", &with(UnitAction::Restart)).await;
         for job in [UnitAction::Restart, UnitAction::Reload] {
@@ -101,7 +107,7 @@ pub(super) async fn check(host: &Host, plan: &Plan) -> anyhow::Result<Names> {
     let (mut running, mut restarted) = (Names::new(), Vec::new());
     for ((name, action), unit) in plan.units.iter().zip(units) {
         // Skipping a misspelt unit would leave the real one on its old files.
-        let may_exist = unit.get("LoadState") != "not-found" || plan.reloads_systemd;
+        let may_exist = unit.get("LoadState") != "not-found" || plan.defined.contains(name);
         ensure!(may_exist, "rollout.live names {name}, which this host does not have");
         if !unit.is_running() {
             continue;
@@ -187,7 +193,7 @@ async fn systemctl(host: &Host, verb: &str, names: &[&str]) -> Result<(), Failur
     if !names.is_empty() {
         tracing::info!(verb, units = names.join(" "), "running systemctl");
         let outcome = host.run("systemctl", &[&[verb, "--"], names].concat(), TIMEOUT).await;
-        outcome.map_err(|error| Failure::of_image("RestartFailed", format!("{error:#}")))?;
+        outcome.map_err(|error| Failure::of_image(RESTART_FAILED, format!("{error:#}")))?;
     }
     Ok(())
 }

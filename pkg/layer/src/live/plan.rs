@@ -34,6 +34,8 @@ pub struct Rule<'a> {
 pub struct Plan {
     /// Only units that a rule names.
     pub units: BTreeMap<String, UnitAction>,
+    /// Those of them that a host may lack before the change, since a changed path defines them.
+    pub defined: BTreeSet<String>,
     /// Whether systemd must read its units again.
     pub reloads_systemd: bool,
     /// Whether sshd must read its configuration again, to find the keys.
@@ -145,9 +147,11 @@ pub fn plan(
     let paths = Vec::from_iter(entries.union(&delivered).copied().filter(needs_rule));
     plan.units = follow_rules(&paths, rules)?;
     plan.reloads_systemd = paths.iter().any(|path| units::is_read_by_systemd(path));
+    let is_defined = |unit: &&String| paths.iter().any(|path| units::defines(path, unit));
+    plan.defined = plan.units.keys().filter(is_defined).cloned().collect();
     let switched = paths.iter().filter_map(|path| units::switched(old, new, path));
     for (unit, switch) in switched {
-        let action = plan.units.get_mut(unit).filter(|action| **action != UnitAction::Reload);
+        let action = plan.units.get_mut(&unit).filter(|action| **action != UnitAction::Reload);
         action.into_iter().for_each(|action| *action = switch.max(*action));
     }
     if old.includes != new.includes {

@@ -3,18 +3,15 @@
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::inventory::{Inventory, Kind};
+use super::inventory::{Entry, Inventory, Kind};
 use crate::enablement::DEPENDENCIES;
 use crate::install::{CONFIG_DIRECTORY, MASK, UnitName};
 
+/// From the files here, podman's generator makes services.
+const QUADLETS: &str = "/etc/containers/systemd/";
 /// What systemd or one of its generators reads.
-const READ_BY_SYSTEMD: [&str; 5] = [
-    "/etc/containers/systemd/",
-    "/etc/crypttab",
-    "/etc/fstab",
-    "/etc/systemd/",
-    "/var/usrlocal/lib/systemd/",
-];
+const READ_BY_SYSTEMD: [&str; 5] =
+    [QUADLETS, "/etc/crypttab", "/etc/fstab", "/etc/systemd/", "/var/usrlocal/lib/systemd/"];
 /// The starts of the names of units that hold containers, end the boot, or make its deployments.
 const DISRUPTIVE: [&str; 20] = [
     "basic.target",
@@ -93,6 +90,26 @@ fn enabled_by(path: &str) -> Option<&str> {
     DEPENDENCIES.contains(&directory.rsplit_once('.')?.1).then_some(unit)
 }
 
+/// The service of the Quadlet file at `path`, unless the file gives it another name.
+fn generated_from(path: &str) -> Option<String> {
+    match path.strip_prefix(QUADLETS)?.rsplit('/').next()?.rsplit_once('.')? {
+        (name, "container" | "kube") => Some(format!("{name}.service")),
+        (name, kind @ ("build" | "image" | "network" | "pod" | "volume")) => {
+            Some(format!("{name}-{kind}.service"))
+        }
+        _ => None,
+    }
+}
+
+/// Whether `path` holds `unit` or its template, or is what either is generated from.
+pub(super) fn defines(path: &str, unit: &str) -> bool {
+    let generated = generated_from(path);
+    let name =
+        generated.as_deref().or(path.rsplit('/').next()).filter(|_| is_read_by_systemd(path));
+    let template = UnitName::parse(unit).ok().and_then(|it| it.template());
+    name.is_some_and(|name| name == unit || template.is_some_and(|it| it.to_string() == name))
+}
+
 /// `path`, and if that enables a unit, the paths of the unit and its template. A rule for any of
 /// them covers `path`.
 pub(super) fn aliases(path: &str) -> Vec<String> {
@@ -102,16 +119,23 @@ pub(super) fn aliases(path: &str) -> Vec<String> {
 }
 
 /// The unit that the change of `path` turns on or off.
-pub(super) fn switched<'a>(
+pub(super) fn switched(
     old: &Inventory,
     new: &Inventory,
-    path: &'a str,
-) -> Option<(&'a str, UnitAction)> {
-    let (unit, [was_on, is_on]) = match enabled_by(path) {
-        Some(unit) => {
-            (unit, [old.kind(path, new), new.kind(path, old)].map(|it| it != Kind::Nothing))
+    path: &str,
+) -> Option<(String, UnitAction)> {
+    let [was_there, is_there] =
+        [old.kind(path, new), new.kind(path, old)].map(|it| it != Kind::Nothing);
+    let generated = generated_from(path);
+    let (unit, [was_on, is_on]) = match (generated.as_deref(), enabled_by(path)) {
+        (Some(unit), _) => (unit, [was_there, is_there]),
+        (None, Some(unit)) => {
+            let enables = |(path, entry): (&String, &Entry)| {
+                entry.kind != Kind::Nothing && enabled_by(path) == Some(unit)
+            };
+            (unit, [was_there, is_there || new.entries.iter().any(enables)])
         }
-        None => {
+        (None, None) => {
             let unit = path.strip_prefix(CONFIG_DIRECTORY)?.strip_prefix('/')?;
             let mask = hex::encode(Sha256::digest(MASK));
             let is_masked = |side: &Inventory, other: &Inventory| match side.entries.get(path) {
@@ -123,5 +147,6 @@ pub(super) fn switched<'a>(
             (unit, [!is_masked(old, new), !is_masked(new, old)])
         }
     };
-    (was_on != is_on).then_some((unit, if is_on { UnitAction::Start } else { UnitAction::Stop }))
+    let action = if is_on { UnitAction::Start } else { UnitAction::Stop };
+    (was_on != is_on).then(|| (unit.to_owned(), action))
 }

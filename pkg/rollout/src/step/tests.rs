@@ -238,6 +238,26 @@ fn the_gate_and_the_soak() {
 }
 
 #[test]
+fn a_live_change_that_is_lost_during_a_halt_is_applied_again() {
+    let bad = json!({"record": {"bad": [{"image": image("new")}]}});
+    let live = spec(json!({"previous": image("live")}));
+    let idle = spec(json!({"step": "Idle", "request": null, "target": null}));
+    let applied = status(json!({"applied": image("live")}));
+    let rolled_back = merged(&[
+        &at("Rebooting", "Reboot", "Failed"),
+        &status(json!({"attempt": {"isImageAtFault": true, "failure": {"reason": "Timer"}}})),
+    ]);
+    check(&[
+        (&[&rolled_back, &live], "RollingBack Prepare live cordon Pulling (Timer)"),
+        (&[&idle, &bad, &live], "RollingBack live StagingTurn"),
+        (&[&idle, &bad, &live, &applied], "Idle"),
+        (&[&idle, &bad], "Idle"),
+        // It has passed with a later image, and never had the bad one as its target.
+        (&[&idle, &bad, &live, &spec(json!({"target": image("old")}))], "Idle old"),
+    ]);
+}
+
+#[test]
 fn a_node_that_leaves_in_its_reboot_is_kept_until_its_timer_has_fired() {
     let timer = spec(json!({"request": {"rollBackAfter": "1h"}}));
     let next = decide(&[&at("Rebooting", "Reboot", "Running"), &timer, &json!({"leaves": true})]);

@@ -119,6 +119,53 @@ async fn a_unit_that_a_change_has_started_stops_on_the_way_back() {
 }
 
 #[tokio::test]
+async fn the_units_that_a_change_starts_stops_or_lacks_are_those_that_a_reboot_would() {
+    let unit = |wanted_by: &str, drop_in: &str| {
+        let contents = format!("[Install]\nWantedBy={wanted_by}");
+        let drop_ins = json!([{"name": "a.conf", "contents": format!("# {drop_in}")}]);
+        let unit = json!({
+            "name": "app.service", "enabled": !wanted_by.is_empty(), "contents": contents,
+            "dropins": drop_ins,
+        });
+        Image::new(json!({"systemd": {"units": [unit]}}))
+    };
+    let quadlet = |name, text| with_files(&[(&format!("/etc/containers/systemd/{name}"), text)]);
+    let (empty, both) = (with_files(&[]), unit("a.target b.target", ""));
+    let lacks = "rollout.live names new.service, which this host does not have";
+    let disabled = json!({"name": "new.service", "contents": "[Service]\nType=oneshot"});
+    let disabled = Image::new(json!({"systemd": {"units": [disabled]}}));
+    for (old, new, name, expected) in [
+        (&both, &unit("a.target", ""), "app", "app.service would restart"),
+        (&both, &unit("", ""), "app", "app.service would stop"),
+        (&both, &unit("a.target b.target", "edited"), "new", lacks),
+        (&empty, &disabled, "new", "new.service would restart"),
+        (&empty, &quadlet("new.container", ""), "new", "new.service would start"),
+        (&empty, &quadlet("a/app.pod", ""), "app-pod", "app-pod.service would start"),
+        (&empty, &quadlet("other.container", ""), "new", lacks),
+        (&quadlet("app.kube", ""), &quadlet("app.kube", "#"), "app", "app.service would restart"),
+        (&quadlet("app.kube", ""), &empty, "app", "app.service would stop"),
+    ] {
+        let machine = Machine::install(old);
+        machine.fetch(new);
+        describe_unit(&machine, "new.service", "LoadState=not-found ActiveState=inactive");
+        let rules = [rule("/etc", &format!("{name}.service"))];
+        let plan = plan(&machine.host, &machine.deployments(), &new.target(), &rules).await;
+        assert_eq!(plan.message, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_change_fails_if_the_unit_that_it_should_start_does_not_come_to_exist() {
+    let mut machine = Machine::install(&with_files(&[]));
+    describe_unit(&machine, "app.service", "LoadState=not-found ActiveState=inactive");
+    let invalid = with_files(&[("/etc/containers/systemd/app.container", "")]);
+    let rules = [rule("/etc", "app.service")];
+    let failure = apply_and_stage(&mut machine, &invalid, &rules, true).await.unwrap_err();
+    assert_eq!(failure.cause.message, "app.service does not exist after the change");
+    assert!(failure.is_image_at_fault && !machine.path("etc/containers").exists());
+}
+
+#[tokio::test]
 async fn an_edit_that_hides_a_change_is_reported() {
     let first = with_files(&[("/etc/a", "1"), ("/etc/b", "1")]);
     let (mut machine, rules) = (Machine::install(&first), [rule("/etc", "")]);
@@ -158,6 +205,8 @@ async fn a_revoked_key_stays_revoked_after_a_loss_of_power() {
         ("C", "cut undone cut", "C"),
         ("B", "cut other", "A B"),
         ("B", "reboot rollback", "A B"),
+        ("B", "arm reboot rollback", "B"),
+        ("B", "arm reboot drop rollback", "A B"),
     ] {
         let mut machine = Machine::install(&image("A B"));
         let is_staged = !events.starts_with("unstaged");
@@ -170,6 +219,7 @@ async fn a_revoked_key_stays_revoked_after_a_loss_of_power() {
                     machine.finalize();
                 }
                 "rollback" => machine.swap_deployments(),
+                "arm" => put(&machine.path("var/lib/machinist"), "rollback/armed", Some("600 ")),
                 "drop" => drop_carried_keys(&machine.host).unwrap(),
                 "undone" => apply_and_stage(&mut machine, &image(live), &[], false).await.unwrap(),
                 "other" => {
