@@ -15,16 +15,20 @@ pub(super) struct Origin {
     /// Set once a successful reply has lacked the header: a proxy drops it, so its absence proves
     /// nothing.
     is_mark_dropped: AtomicBool,
+    /// Until a reply has had the header, a 404 in JSON is more likely the server's than a proxy's.
+    is_mark_seen: AtomicBool,
 }
 
 impl Origin {
     pub(super) fn is_foreign_404(&self, status: StatusCode, headers: &HeaderMap) -> bool {
         if headers.contains_key(SERVERS_MARK) {
+            self.is_mark_seen.store(true, Relaxed);
             return false;
         }
         let is_dropped = self.is_mark_dropped.fetch_or(status.is_success(), Relaxed);
         let is_json = headers.get(CONTENT_TYPE).is_some_and(|it| it == "application/json");
-        status == StatusCode::NOT_FOUND && !is_dropped && !is_json
+        let may_be_servers = is_dropped || (is_json && !self.is_mark_seen.load(Relaxed));
+        status == StatusCode::NOT_FOUND && !may_be_servers
     }
 }
 
@@ -37,8 +41,9 @@ mod tests {
         let origin = Origin::default();
         for (code, header, is_foreign) in [
             (404, ("content-type", "text/plain"), true),
-            (404, ("audit-id", "1"), false),
             (404, ("content-type", "application/json"), false),
+            (404, ("audit-id", "1"), false),
+            (404, ("content-type", "application/json"), true),
             (200, ("audit-id", "2"), false),
             (502, ("content-type", "text/html"), false),
             (404, ("content-type", "text/html"), true),
