@@ -8,21 +8,16 @@ use machinist_ignition::Credential;
 use crate::tree::{Body, Tree};
 use crate::{Inputs, LayerError, about};
 
-/// Files of keys and logins are far smaller, and the rest of a larger file is not searched.
-const SEARCHED_BYTES: u64 = 1 << 20;
+/// A file is searched in pieces of this size.
+const PIECE_BYTES: u64 = 1 << 20;
+/// Each piece begins with the end of the one before, so that no key is cut in two.
+const OVERLAP_BYTES: usize = 16 << 10;
 
 pub(crate) fn refuse(tree: &Tree, inputs: &Inputs) -> Result<(), LayerError> {
     let is_allowed = |path: &str| inputs.allowed_secrets.is_some_and(|it| it.contains(path));
     for (place, entry) in tree.entries() {
         let Body::File(contents) = &entry.body else { continue };
-        let mut bytes = Vec::new();
-        // Reading cannot fail: every piece was read once before it was accepted.
-        let _ = contents.reader().take(SEARCHED_BYTES).read_to_end(&mut bytes);
-        // Programs hold the names of key formats as strings.
-        if bytes.contains(&0) {
-            continue;
-        }
-        if let Some(credential) = Credential::find(&String::from_utf8_lossy(&bytes)) {
+        if let Some(credential) = find(contents.reader()) {
             let path = as_declared(tree, inputs, place);
             if !is_allowed(&path) {
                 return Err(about("file", &path)(credential.refusal(&path)));
@@ -30,6 +25,22 @@ pub(crate) fn refuse(tree: &Tree, inputs: &Inputs) -> Result<(), LayerError> {
         }
     }
     Ok(())
+}
+
+fn find(mut file: impl Read) -> Option<Credential> {
+    let mut piece = Vec::new();
+    // Reading cannot fail: every part was read once before it was accepted.
+    while file.by_ref().take(PIECE_BYTES).read_to_end(&mut piece).ok()? > 0 {
+        // Programs hold the names of key formats as strings.
+        if piece.contains(&0) {
+            return None;
+        }
+        if let Some(credential) = Credential::find(&String::from_utf8_lossy(&piece)) {
+            return Some(credential);
+        }
+        piece.drain(..piece.len().saturating_sub(OVERLAP_BYTES));
+    }
+    None
 }
 
 /// The path as the config spells it, which does not depend on the base's links.

@@ -314,10 +314,13 @@ fn secret_contents_are_hidden_in_every_format_until_they_are_asked_for() {
         let unit = format!("[Service]\nExecStart=podman login -u me -p {secret} r.example\n");
         let config = json!({
             "storage": {
-                "directories": [{"path": "/etc/vault", "mode": 0o750}],
+                "directories": [{"path": "/etc/vault", "mode": 0o750}, {"path": "/home/open", "mode": 0o755}],
                 "files": [
                     inline_file("/etc/private", 0o640, &secret),
                     inline_file("/etc/vault/inner/token", 0o644, &secret),
+                    inline_file("/root/.pgpass", 0o644, &secret),
+                    inline_file("/var/home/core/.config/token", 0o644, &secret),
+                    inline_file("/home/open/a", 0o644, &format!("shared-{side}\n")),
                     inline_file("/etc/key.pem", 0o644, &key),
                     inline_file("/etc/ostree/auth.json", 0o644, &format!("{login:#}")),
                     inline_file(&format!("/etc/only-{side}"), 0o600, &secret),
@@ -335,10 +338,11 @@ fn secret_contents_are_hidden_in_every_format_until_they_are_asked_for() {
     for format in ["text", "json", "markdown"] {
         let run = desk.run(&format!("diff old new -o {format}"));
         assert_holds(run.exits(1), "+public-new");
-        assert_eq!(run.stdout.matches("changed, and hidden since").count(), 8, "{}", run.stdout);
+        assert_holds(run.exits(1), "+shared-new");
+        assert_eq!(run.stdout.matches("changed, and hidden since").count(), 10, "{}", run.stdout);
         assert!(!format!("{run:?}").contains("s3cret"), "{}", run.stdout);
         let run = desk.run(&format!("diff old new -o {format} --show-secrets"));
-        assert_eq!(run.exits(1).matches("s3cretnew").count(), 7, "{}", run.stdout);
+        assert_eq!(run.exits(1).matches("s3cretnew").count(), 9, "{}", run.stdout);
     }
 }
 

@@ -102,9 +102,20 @@ fn why_private(entries: &Entries, subject: &Subject) -> Option<String> {
     }
     Path::new(&subject.name).ancestors().skip(1).find_map(|parent| {
         let name = parent.display().to_string();
-        let directory = entries.0.get(&Subject { class: Class::Directory, name })?;
-        denies(directory, 0o001).then(|| format!("others cannot enter {}", parent.display()))
+        let directory = entries.0.get(&Subject { class: Class::Directory, name });
+        let is_closed = match directory.filter(|it| mode(it).is_some()) {
+            Some(directory) => denies(directory, 0o001),
+            None => is_home(parent),
+        };
+        is_closed.then(|| format!("others cannot enter {}", parent.display()))
     })
+}
+
+/// A home is private, unless the config gives it a mode.
+fn is_home(directory: &Path) -> bool {
+    let is_any = |path: &Path, names: [&str; 2]| names.iter().any(|name| path == Path::new(name));
+    is_any(directory, ["/root", "/var/roothome"])
+        || directory.parent().is_some_and(|parent| is_any(parent, ["/home", "/var/home"]))
 }
 
 fn why_secret(sides: &[BTreeMap<&String, Contents>; 2]) -> Option<String> {

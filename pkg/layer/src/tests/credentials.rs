@@ -22,3 +22,12 @@ fn a_secret_enters_no_layer_unless_its_path_is_allowed() {
         }
     }
 }
+
+#[test]
+fn a_key_is_found_anywhere_in_a_large_file() {
+    for offset in [(1 << 20) - 20, (1 << 20) + 20_000] {
+        let text = "#".repeat(offset) + "\n-----BEGIN PRIVATE KEY-----\nMIIs3cret\n";
+        let error = Case::new(&[], files([file("/etc/bundle", &text)])).error();
+        assert!(error.starts_with("file /etc/bundle: it holds a private key"), "{error}");
+    }
+}
