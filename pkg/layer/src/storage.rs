@@ -26,6 +26,8 @@ pub(super) struct StatedFields {
     pub group: Option<String>,
     /// Whether a host keeps a file or link that it already has at this path.
     pub keeps_existing: bool,
+    /// Whether the config adds to whatever file is there, and does not set `overwrite`.
+    pub only_appends: bool,
 }
 
 /// A directory, file or link of the config, with the fields that all three have.
@@ -133,6 +135,9 @@ impl<'a> StorageEntry<'a> {
             user: spell(self.user),
             group: spell(self.group),
             keeps_existing: self.keeps_existing(),
+            only_appends: self.overwrite.is_none()
+                && self.keeps_existing()
+                && matches!(self.kind, StorageKind::File(file) if !file.append.is_empty()),
         }
     }
 }

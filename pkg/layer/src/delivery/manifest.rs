@@ -98,6 +98,14 @@ fn line(
     if [&user, &group].iter().any(|name| name.contains(char::is_control)) {
         return Err("the name of its owner has a control character".into());
     }
+    if stated.only_appends {
+        return Err(
+            "an image cannot append to a file under /var, which belongs to the host. Give \
+                    the whole file as contents, or set overwrite: false to create it only on hosts \
+                    that lack it"
+                .into(),
+        );
+    }
     let sha256 = match payload {
         Some(contents) => {
             if stated.keeps_existing && kind == "file" && contents.size() > 0 {

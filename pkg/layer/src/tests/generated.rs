@@ -60,7 +60,10 @@ fn what_a_host_will_ignore_gets_a_warning() {
     let composefs = "usr/lib/ostree/prepare-root.conf = [composefs]\nenabled = yes";
     let directory =
         |path: &str, mode: u32| json!({"storage": {"directories": [{"path": path, "mode": mode}]}});
-    let append = json!({"path": "/var/a", "append": [{"source": "data:,a"}]});
+    let mut append = json!({"path": "/var/a", "append": [{"source": "data:,a"}]});
+    let error = Case::new(&[], files([append.clone()])).error();
+    assert!(error.contains("/var/a: an image cannot append to a file under /var"), "{error}");
+    append["overwrite"] = false.into();
     let cases: [(&[&str], Value, &[&str]); 7] = [
         (&[], files([file("/run/a", "")]), &["/run does not reach a host"]),
         (&[ostree], files([file("/data/a", "")]), &["/data does not reach a host"]),
