@@ -191,6 +191,11 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              previousBooted:
+                description: 'If `previous` was applied live: the digest of the image
+                  that the node had booted.'
+                nullable: true
+                type: string
               request:
                 description: What the agent should do now.
                 nullable: true

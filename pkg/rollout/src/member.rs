@@ -149,17 +149,17 @@ impl<'a> Member<'a> {
             return Some((target, false));
         }
         let way_back = usable(&self.spec.previous).or(usable(&record.last_good))?;
-        (self.runs_refused_image() || self.has_fallen_behind()).then_some((way_back, true))
+        let is_behind = self.has_fallen_behind() && usable(&self.spec.previous).is_some();
+        (self.runs_refused_image() || is_behind).then_some((way_back, true))
     }
 
-    /// Whether the node has lost its last good image while the pool has none to offer. The timer
-    /// and a loss of power both return to the booted image, without the live changes since.
+    /// Whether the node has lost a live change, while the pool has no later image to offer. The
+    /// timer and a loss of power both return to the booted image.
     fn has_fallen_behind(self) -> bool {
-        let previous = self.spec.previous.as_ref().filter(|it| !self.refuses(it));
-        self.rollout.record.target.is_some()
-            && self.running().is_some()
+        let booted = self.spec.previous_booted.as_ref();
+        self.running().is_some_and(|running| Some(&running.digest) == booted)
+            && self.rollout.record.target.is_some()
             && !self.runs_target()
-            && previous.is_some_and(|previous| !self.runs(previous))
     }
 
     /// Whether the stored target is still the destination.

@@ -118,7 +118,8 @@ impl Report<'_> {
 
     /// Trouble with Secrets, unless `verdict` on the images is more pressing.
     fn secrets_verdict(self, verdict: &Verdict) -> Option<Verdict> {
-        let first = self.fleet.tagged(&self.rollout.name, Tag::LacksSecret).next();
+        let first_with = |tag| self.fleet.tagged(&self.rollout.name, tag).next();
+        let first = first_with(Tag::LacksSecret).or_else(|| first_with(Tag::AwaitsSecret));
         let of_node = first.filter(|_| verdict.state == State::Ready).and_then(|rank| {
             Some((&*rank.name, node_problem(self.fleet.entry(&rank.name)?.object.as_ref()?)?))
         });

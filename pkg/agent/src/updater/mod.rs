@@ -19,6 +19,7 @@ use crate::host::Host;
 use crate::link::{Link, Seen};
 use crate::record::{Attempt, Outcome, Record};
 use crate::secrets::Secrets;
+use crate::timer::Timer;
 
 /// How often a resting agent looks at the times of the host's folders.
 const TICK: Duration = Duration::from_secs(1);
@@ -106,10 +107,12 @@ impl Updater<'_> {
         Ok(())
     }
 
-    /// Keys that have outlasted their live change go once the pool wants the booted image.
+    /// Keys that have outlasted their live change go once the pool wants the booted image, and no
+    /// timer can return to theirs.
     fn settle_keys(&self, facts: &Facts) {
         let booted = facts.host.deployments.as_ref().map(|it| &it.booted.image);
         if facts.spec.target.as_ref().is_some_and(|target| booted.is_ok_and(|it| target.is(it)))
+            && !matches!(facts.host.timer, Timer::Armed(_))
             && let Err(error) = crate::live::drop_carried_keys(self.host)
         {
             tracing::warn!(error = format!("{error:#}"), "cannot restore the image's SSH keys");

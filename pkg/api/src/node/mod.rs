@@ -69,6 +69,9 @@ pub struct MachineOSNodeSpec {
     /// The last image that the node ran without a failure. It returns to this one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub previous: Option<Target>,
+    /// If `previous` was applied live: the digest of the image that the node had booted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous_booted: Option<String>,
     /// Whether the node goes to its target because another image has failed.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_returning: bool,

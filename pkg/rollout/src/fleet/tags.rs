@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use machinist_api::node::{Action, Step};
+use machinist_api::node::{Action, SECRET_NOT_DELIVERED, Step};
 
 use super::{CLUSTER, Entry};
 use crate::marks::Mark;
@@ -52,6 +52,8 @@ pub(crate) enum Tag {
     DrainBlocked,
     /// Its agent reports a problem with a Secret.
     LacksSecret,
+    /// Its agent has yet to act on a change of the Secrets.
+    AwaitsSecret,
     /// A canary of the pool's target that has not passed yet.
     OnTrial,
     PassedCanary,
@@ -181,7 +183,10 @@ fn of_member(member: Member, entry: &Entry, is_holding: bool, tag: &mut dyn FnMu
     tag(Tag::DrainBlocked, has_given_way || waits_for(DRAIN_BLOCKED));
     let is_due_back = member.destination().is_some_and(|(_, is_returning)| is_returning);
     tag(Tag::Returning, !is_stuck && (is_due_back || spec.is_returning));
-    tag(Tag::LacksSecret, entry.object.as_deref().and_then(node_problem).is_some());
+    if let Some(problem) = entry.object.as_deref().and_then(node_problem) {
+        let is_behind = problem.reason == SECRET_NOT_DELIVERED;
+        tag(if is_behind { Tag::AwaitsSecret } else { Tag::LacksSecret }, true);
+    }
     tag(Tag::Unrecorded, member.unrecorded_failure().is_some());
     let has_failed = member.failure().is_some_and(|failure| is_pool_target(&failure.image));
     tag(Tag::Halts, has_failed || (is_stuck && has_pool_target));

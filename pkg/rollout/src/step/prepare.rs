@@ -97,8 +97,12 @@ impl Update<'_> {
                 None => member.running().map(target_of),
             };
             let left = left.filter(|_| is_proved && !member.runs(&image));
+            let live = member.status.filter(|status| status.applied.is_some());
+            let booted = live.and_then(|status| Some(status.booted.as_ref()?.digest.clone()));
             let spec = self.spec();
-            spec.previous = left.or(spec.previous.take());
+            if left.is_some() {
+                (spec.previous, spec.previous_booted) = (left, booted);
+            }
             spec.backoff = None;
             self.end_trial();
         }

@@ -240,9 +240,16 @@ fn the_gate_and_the_soak() {
 #[test]
 fn a_live_change_that_is_lost_during_a_halt_is_applied_again() {
     let bad = json!({"record": {"bad": [{"image": image("new")}]}});
-    let live = spec(json!({"previous": image("live")}));
+    let earlier = spec(json!({"previous": image("live")}));
+    let live = merged(&[
+        &earlier,
+        &spec(json!({"previousBooted": "sha256:old"})),
+        &status(json!({"booted": {"digest": "sha256:old"}})),
+    ]);
     let idle = spec(json!({"step": "Idle", "request": null, "target": null}));
     let applied = status(json!({"applied": image("live")}));
+    let left = decide(&[&idle, &live, &applied, &spec(json!({"previousBooted": null}))]).spec;
+    assert_eq!(left.previous_booted.unwrap(), "sha256:old");
     let rolled_back = merged(&[
         &at("Rebooting", "Reboot", "Failed"),
         &status(json!({"attempt": {"isImageAtFault": true, "failure": {"reason": "Timer"}}})),
@@ -252,6 +259,8 @@ fn a_live_change_that_is_lost_during_a_halt_is_applied_again() {
         (&[&idle, &bad, &live], "RollingBack live StagingTurn"),
         (&[&idle, &bad, &live, &applied], "Idle"),
         (&[&idle, &bad], "Idle"),
+        // It was on trial for the image that it runs when the bad one came.
+        (&[&idle, &bad, &earlier], "Idle"),
         // It has passed with a later image, and never had the bad one as its target.
         (&[&idle, &bad, &live, &spec(json!({"target": image("old")}))], "Idle old"),
     ]);

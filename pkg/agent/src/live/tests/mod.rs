@@ -206,7 +206,6 @@ async fn a_revoked_key_stays_revoked_after_a_loss_of_power() {
         ("B", "cut other", "A B"),
         ("B", "reboot rollback", "A B"),
         ("B", "arm reboot rollback", "B"),
-        ("B", "arm reboot drop rollback", "A B"),
     ] {
         let mut machine = Machine::install(&image("A B"));
         let is_staged = !events.starts_with("unstaged");
