@@ -163,8 +163,10 @@ impl Credentials {
         for (key, entry) in entries {
             let login = Login::from_entry(entry).map_err(|error| error.context(entry_name(key)))?;
             let scope = canonical_key(key);
+            // A key such as `a://b://c` names no registry, and its copy would be read as `c`.
+            let is_usable = login != Login::default() && canonical_key(&scope) == scope;
             // If two keys name the same host, the one in canonical form wins.
-            if login != Login::default() && (scope == *key || !logins.contains_key(&scope)) {
+            if is_usable && (scope == *key || !logins.contains_key(&scope)) {
                 logins.insert(scope, login);
             }
         }
@@ -204,6 +206,8 @@ impl Login {
             auth => decode_auth(auth)
                 .ok_or_else(|| Error::invalid("auth is not the base64 of user:password"))?,
         };
+        // `echo user:password | base64` encodes a newline too.
+        let password = password.trim_end_matches(['\r', '\n']).to_owned();
         Ok(Self { username, password, identity_token: text("identitytoken")? })
     }
 
@@ -214,9 +218,9 @@ impl Login {
 }
 
 fn decode_auth(auth: &str) -> Option<(String, String)> {
-    // `base64` wraps its lines, and `echo user:password | base64` encodes a newline too.
+    // `base64` wraps its lines.
     let pair = String::from_utf8(BASE64.decode(auth.replace(['\r', '\n'], "")).ok()?).ok()?;
-    let (username, password) = pair.trim_end_matches(['\r', '\n']).split_once(':')?;
+    let (username, password) = pair.split_once(':')?;
     Some((username.to_owned(), password.to_owned()))
 }
 

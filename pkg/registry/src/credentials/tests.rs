@@ -27,6 +27,7 @@ fn every_spelling_of_a_login_gives_the_same_copy() {
             "\u{feff}{{\r\n\"https://r.example/v2/\":{{\"auth\":\"{echoed}\\n\",\"email\":null}}}}"
         ),
         r#"{"R.example":{"username":"me","password":"hunter:2"},"unused.example":{}}"#.to_owned(),
+        r#"{"r.example":{"username":"me","password":"hunter:2\n"},"a://b://c":{"password":"d"}}"#.to_owned(),
         r#"{"currentContext":"desktop-linux","plugins":{"scout":{"hooks":"pull"}},"HttpHeaders":{},
             "Auths":{"r.example":{"Username":"me","PASSWORD":"hunter:2","serveraddress":"r.example"},"x.example":null}}"#.to_owned(),
     ] {
