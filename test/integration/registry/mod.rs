@@ -82,10 +82,13 @@ fn layers(manifest: &Value) -> Vec<String> {
 }
 
 fn skopeo(arguments: &[&str]) -> String {
+    // skopeo would look for logins in /run/containers, which may be closed to all but root.
+    let runtime = machinist_harness::scratch_dir();
     output(
         Command::new(tool("skopeo"))
             .arg("--insecure-policy")
             .args(arguments)
+            .env("XDG_RUNTIME_DIR", runtime.path())
             .env("NO_PROXY", "127.0.0.1"),
     )
 }

@@ -25,7 +25,8 @@ pub(super) async fn run(mut command: Command) -> Result<String, String> {
 fn confined(program: &str, folder: &TempDir) -> Command {
     let (mut command, closed) =
         (Command::new(tool(program)), format!("http://127.0.0.1:{}", free_port()));
-    command.env_clear().current_dir(folder).env("HOME", folder.path());
+    command.env_clear().current_dir(folder);
+    command.envs(["HOME", "XDG_RUNTIME_DIR"].map(|name| (name, folder.path())));
     command.envs(["TUF_MIRROR", "HTTP_PROXY", "HTTPS_PROXY"].map(|name| (name, &closed)));
     command
 }
