@@ -205,6 +205,6 @@ fn a_node_has_a_problem_until_its_agent_has_acted_on_the_latest_values() {
         let problem = node_problem(&node);
         assert_eq!(problem.as_ref().map(|it| &*it.reason), expected, "{wanted:?} {done:?}");
         let verdict = Readiness::default().verdict(problem.as_ref().map(|it| ("n", it)));
-        assert_eq!(verdict.as_ref().map(|it| &*it.reason), expected);
+        assert_eq!(verdict.map(|it| it.reason), expected);
     }
 }
