@@ -210,8 +210,10 @@ impl Proxy {
         let year = call.manager().and_then(|id| self.lines.borrow().get(&id)?.year);
         if let Some(year) = year.filter(|_| call.is_for_lease() && call.is_write()) {
             let mut lease: Value = serde_json::from_slice(&body).unwrap();
-            let time = lease["spec"]["renewTime"].as_str().unwrap();
-            lease["spec"]["renewTime"] = format!("{year}{}", &time[year.len()..]).into();
+            // The second Lease, which marks that there has been a leader, has no time.
+            if let Some(Value::String(time)) = lease.pointer_mut("/spec/renewTime") {
+                time.replace_range(..year.len(), year);
+            }
             body = lease.to_string().into();
         }
         headers.remove("transfer-encoding");
