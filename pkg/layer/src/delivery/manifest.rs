@@ -101,8 +101,8 @@ fn line(
     if stated.only_appends {
         return Err(
             "an image cannot append to a file under /var, which belongs to the host. Give \
-                    the whole file as contents, or set overwrite: false to create it only on hosts \
-                    that lack it"
+             the whole file as contents, or set overwrite: false to create it only on hosts \
+             that lack it"
                 .into(),
         );
     }
