@@ -137,7 +137,11 @@ pub(crate) fn all(recordings: &[Recording]) -> Vec<Case<'_>> {
             for target in (1..=*count).map(|nth| Target::Call(label.clone(), nth)) {
                 if label.contains("-run-") {
                     // systemd runs one bootc at a time, so none can come late.
-                    add(&[Kill, KillBefore, LostReply, Refused(500)], target);
+                    add(&[Kill, KillBefore], target.clone());
+                    // A unit that fails to restart rightly changes the outcome: the image is bad.
+                    if !label.ends_with("-systemctl-restart") {
+                        add(&[LostReply, Refused(500)], target);
+                    }
                     continue;
                 }
                 add(&[Kill, LateWrite], target.clone());
