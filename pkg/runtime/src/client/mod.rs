@@ -1,4 +1,4 @@
-//! API clients that share one connection pool, each with its own User-Agent.
+//! API clients that share their connections, each with its own User-Agent.
 
 mod error;
 mod kubeconfig;
@@ -35,6 +35,14 @@ pub struct Impersonation {
     pub(crate) name: String,
 }
 
+/// A connection keeps a buffer as large as its largest reply. Watches keep their connections
+/// open, so with one pool each would in time hold a buffer that some large write had grown.
+#[derive(Clone)]
+struct Pools {
+    requests: Client,
+    watches: Client,
+}
+
 /// Makes the clients for one cluster.
 ///
 /// A request must end within 30 s (a watch must open within that time). One answered
@@ -43,7 +51,7 @@ pub struct Impersonation {
 #[derive(Clone)]
 pub struct ClientBuilder {
     config: Arc<Config>,
-    pool: Client,
+    pools: Pools,
     origin: Arc<Origin>,
     program: Arc<str>,
     leadership: Leadership,
@@ -59,10 +67,13 @@ impl ClientBuilder {
     ) -> kube::Result<Self> {
         // kube's own retries last up to an hour, and would bypass the leadership check.
         config.default_retry = false;
-        let pool = Client::try_from(config.clone())?;
+        let pools = Pools {
+            requests: Client::try_from(config.clone())?,
+            watches: Client::try_from(config.clone())?,
+        };
         Ok(Self {
             config: Arc::new(config),
-            pool,
+            pools,
             origin: Arc::default(),
             program: program.into(),
             leadership,
@@ -74,12 +85,12 @@ impl ClientBuilder {
     ///
     /// Its User-Agent is `<program>/<version> (<user>)`.
     pub fn client(&self, user: &str) -> Client {
-        self.transport(user, self.pool.clone(), Some(self.leadership.clone())).into_client()
+        self.transport(user, self.pools.clone(), Some(self.leadership.clone())).into_client()
     }
 
     /// A client that may write on a standby too: for reviews, and for a webhook's events.
     pub fn unfenced_client(&self, user: &str) -> Client {
-        self.transport(user, self.pool.clone(), None).into_client()
+        self.transport(user, self.pools.clone(), None).into_client()
     }
 
     /// As [`client`](Self::client), but with the rights of a ServiceAccount, which this process
@@ -94,7 +105,7 @@ impl ClientBuilder {
         let name = format!("system:serviceaccount:{}:{}", account.namespace, account.name);
         let transport = Transport {
             impersonated: Some(HeaderValue::from_str(&name)?),
-            ..self.transport(user, self.pool.clone(), Some(self.leadership.clone()))
+            ..self.transport(user, self.pools.clone(), Some(self.leadership.clone()))
         };
         Ok(Impersonation { client: transport.into_client(), name })
     }
@@ -102,12 +113,13 @@ impl ClientBuilder {
     /// A client with connections of its own and no retries, so that nothing delays a lease renewal.
     pub(crate) fn dedicated_client(&self, user: &str, deadline: Duration) -> kube::Result<Client> {
         let pool = Client::try_from(Config::clone(&self.config))?;
-        Ok(Transport { deadline, retries: 0, ..self.transport(user, pool, None) }.into_client())
+        let pools = Pools { requests: pool.clone(), watches: pool };
+        Ok(Transport { deadline, retries: 0, ..self.transport(user, pools, None) }.into_client())
     }
 
-    fn transport(&self, user: &str, pool: Client, fence: Option<Leadership>) -> Transport {
+    fn transport(&self, user: &str, pools: Pools, fence: Option<Leadership>) -> Transport {
         Transport {
-            pool,
+            pools,
             origin: Arc::clone(&self.origin),
             user_agent: format!("{} ({user})", self.program),
             impersonated: None,
@@ -121,7 +133,7 @@ impl ClientBuilder {
 }
 
 struct Transport {
-    pool: Client,
+    pools: Pools,
     origin: Arc<Origin>,
     user_agent: String,
     impersonated: Option<HeaderValue>,
@@ -134,7 +146,7 @@ struct Transport {
 
 impl Transport {
     fn into_client(self) -> Client {
-        let namespace = self.pool.default_namespace().to_owned();
+        let namespace = self.pools.requests.default_namespace().to_owned();
         let transport = Arc::new(self);
         Client::new(
             tower::service_fn(move |request| Arc::clone(&transport).call(request)),
@@ -191,12 +203,13 @@ impl Transport {
     }
 
     async fn send(&self, head: &Parts, body: Bytes) -> Result<Response<Body>, BoxError> {
-        let response = self.pool.send(Request::from_parts(head.clone(), body.into())).await?;
+        let is_watch =
+            head.uri.query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
+        let pool = if is_watch { &self.pools.watches } else { &self.pools.requests };
+        let response = pool.send(Request::from_parts(head.clone(), body.into())).await?;
         if self.origin.is_foreign_404(response.status(), response.headers()) {
             return Err(format!("something in front of {} answered 404", self.host).into());
         }
-        let is_watch =
-            head.uri.query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
         if is_watch && response.status().is_success() {
             return Ok(response);
         }
