@@ -25,6 +25,7 @@ use tokio::time::Instant;
 use crate::cache::Revision;
 use crate::membership::Membership;
 use crate::status::{RenderOutcome, failure_message};
+use crate::unchecked::Unchecked;
 
 /// The delay between the pools' status and an edited MachineConfig's status. The second write ends
 /// Helm's wait, so the MachineOSConfig needs this time to show the new render.
@@ -48,41 +49,53 @@ struct RenderAttempt {
 #[derive(Clone)]
 pub(crate) struct RenderAttempts {
     by_pool: Arc<Mutex<HashMap<Key, Arc<RenderAttempt>>>>,
+    unchecked: Unchecked,
     queue: Queue,
 }
 
 impl RenderAttempts {
     /// Records that the pool's stored status now shows `outcome`, the result of rendering `inputs`.
-    pub(crate) fn record(&self, pool: &Key, inputs: &[Revision], outcome: RenderOutcome) {
+    pub(crate) fn record(
+        &self,
+        pool: &MachineConfigPool,
+        inputs: &[Revision],
+        outcome: RenderOutcome,
+    ) {
+        let key = Key::of(pool);
         let (mut by_pool, now) = (self.by_pool.lock(), Instant::now());
-        let before = by_pool.get(pool);
+        let before = by_pool.get(&key);
         let since =
             |input| before.and_then(|before| before.inputs.get(input)).copied().unwrap_or(now);
         let attempt = RenderAttempt {
             inputs: inputs.iter().map(|input| (*input, since(input))).collect(),
-            failure: outcome.error.map(|cause| failure_message(&pool.name, &cause)),
+            failure: outcome.error.map(|cause| failure_message(&key.name, &cause)),
             culprits: outcome.culprits,
             is_outdated: false,
         };
-        match before {
+        let is_urgent = match before {
             // Write at once: an outdated `Stalled` would fail the Helm release that fixes it.
-            Some(before) if before.is_outdated || before.failure != attempt.failure => {
-                self.queue.add(Key::default())
-            }
+            Some(before) if before.is_outdated || before.failure != attempt.failure => true,
             Some(before)
                 if (&before.inputs, &before.culprits) == (&attempt.inputs, &attempt.culprits) =>
             {
                 return;
             }
-            _ => self.queue.add_after(Key::default(), DELAY),
+            _ => false,
+        };
+        by_pool.insert(key, Arc::new(attempt));
+        self.unchecked.add_inputs_of(pool);
+        if is_urgent {
+            self.queue.add(Key::default());
+        } else {
+            self.queue.add_after(Key::default(), DELAY);
         }
-        by_pool.insert(pool.clone(), Arc::new(attempt));
     }
 
     /// Withdraws the pool's failure until its next attempt.
-    pub(crate) fn outdate(&self, pool: &Key) {
-        if let Some(attempt) = self.by_pool.lock().get_mut(pool) {
+    pub(crate) fn outdate(&self, pool: &MachineConfigPool) {
+        if let Some(attempt) = self.by_pool.lock().get_mut(&Key::of(pool)) {
             Arc::make_mut(attempt).is_outdated = true;
+            self.unchecked.add_inputs_of(pool);
             self.queue.add(Key::default());
         }
     }
@@ -100,14 +113,25 @@ pub(crate) fn controller(
 ) -> (Controller, RenderAttempts) {
     let factory = &context.factories().custom;
     let (pools, machine_configs) = (factory.informer(), factory.informer::<MachineConfig>());
-    let on_pool = Filter::all().on_update(|old: &MachineConfigPool, new| {
-        old.metadata.generation != new.metadata.generation
+    let unchecked = Unchecked::new(&machine_configs, &membership);
+    let (of_pools, of_inputs) = (unchecked.clone(), unchecked.clone());
+    let on_pool = Filter::all()
+        .on_update(|old: &MachineConfigPool, new| {
+            old.metadata.generation != new.metadata.generation
+        })
+        .to_keys(move |pool| {
+            of_pools.add_inputs_of(pool);
+            vec![Key::default()]
+        });
+    let on_input = Filter::matching(has_status).to_keys_by_metadata(move |metadata| {
+        of_inputs.add(metadata.into());
+        vec![Key::default()]
     });
     let builder = Controller::builder(context, "render-status")
-        .informer(&pools, on_pool.singleton())
-        .informer(&machine_configs, Filter::matching(has_status).singleton())
+        .informer(&pools, on_pool)
+        .informer(&machine_configs, on_input)
         .debounce(DELAY, LONGEST_WAIT);
-    let attempts = RenderAttempts { by_pool: Arc::default(), queue: builder.queue() };
+    let attempts = RenderAttempts { by_pool: Arc::default(), unchecked, queue: builder.queue() };
     let writer = context.writer("render");
     (
         builder.build(StatusSyncer {
@@ -185,9 +209,12 @@ impl StatusSyncer {
     /// The statuses that must change. Edited MachineConfigs come last, so that a client that waits
     /// for them finds the other statuses up to date.
     fn changes(&self, context: &SyncContext) -> Vec<(Arc<MachineConfig>, MachineConfigStatus)> {
+        let unchecked = &self.attempts.unchecked;
+        // Taken first, so that an attempt that is recorded meanwhile adds its inputs again.
+        let inputs = unchecked.take();
         let (attempts, now) = (self.attempts.by_pool.lock().clone(), Instant::now());
         let mut changes = Vec::new();
-        for input in self.machine_configs.list().into_iter().filter(|input| has_status(input)) {
+        for input in inputs.into_iter().filter(|input| has_status(input)) {
             let mut pools = self.membership.selecting(&input.metadata);
             pools.retain(|pool| !is_terminating(&**pool));
             pools.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
@@ -195,7 +222,10 @@ impl StatusSyncer {
                 pools.iter().map(|pool| attempts.get(&Key::of(&**pool)).map(Arc::as_ref)).collect();
             match decide(&input, &of_pools, now) {
                 StatusDecision::AwaitPool => {}
-                StatusDecision::AwaitTime(due) => context.requeue_after(due - now),
+                StatusDecision::AwaitTime(due) => {
+                    unchecked.add(Key::of(&*input));
+                    context.requeue_after(due - now);
+                }
                 StatusDecision::Report(verdict) => {
                     let (mut status, generation) =
                         (input.status.clone().unwrap_or_default(), input.metadata.generation);
@@ -206,11 +236,9 @@ impl StatusSyncer {
                         generation,
                         Timestamp::now(),
                     );
-                    // Skip an object that does not decode: the cache has only its last good
-                    // version.
-                    if input.status.as_ref() != Some(&status)
-                        && self.machine_configs.get(&Key::of(&*input)).is_ok()
-                    {
+                    if input.status.as_ref() != Some(&status) {
+                        // The write may fail.
+                        unchecked.add(Key::of(&*input));
                         changes.push((input, status));
                     }
                 }

@@ -10,6 +10,7 @@ mod membership;
 mod removals;
 mod status;
 mod stored;
+mod unchecked;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -186,7 +187,7 @@ impl Syncer for Renderer {
         self.degraded.with_label_values(&[&key.name]).set(is_degraded.into());
         let mut pool = Arc::unwrap_or_clone(pool);
         if has_lost_input {
-            self.attempts.outdate(key);
+            self.attempts.outdate(&pool);
             context.queue.add_when_quiet(key.clone(), QUIET, LONGEST_WAIT);
             return self
                 .report_waiting(pool, "Rendering", "A MachineConfig was removed".into())
@@ -220,7 +221,7 @@ impl Syncer for Renderer {
             events.into_iter().for_each(|(reason, note)| recorder.warning(&pool, reason, note));
             self.pools.wait_for_version(&written).await;
         }
-        self.attempts.record(key, &revisions, outcome);
+        self.attempts.record(&pool, &revisions, outcome);
         Ok(stored?)
     }
 }
