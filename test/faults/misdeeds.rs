@@ -6,14 +6,13 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use machinist_harness::http_client;
 use serde_json::{Value, json};
 
+use crate::invariants::{NODES, OS_NODES};
 use crate::nodes::{NodeStep, SECRET_VALUES};
 use crate::proxy::Sender;
 use crate::steps::Step;
 use crate::workloads::ROLLOUT;
 use crate::world::World;
 
-const NODES: &str = "/api/v1/nodes";
-const OS_NODES: &str = "/apis/machinist.dev/v1alpha1/machineosnodes";
 const POOL: &str = "/apis/machineconfiguration.openshift.io/v1/machineconfigpools/worker";
 
 #[test]

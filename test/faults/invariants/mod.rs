@@ -15,6 +15,7 @@ pub(crate) use self::election::{Election, LEASE_DURATION, RENEW_DEADLINE};
 use self::images::Images;
 pub(crate) use self::images::SETTLING_TIME;
 use self::nodes::Nodes;
+pub(crate) use self::nodes::{NODES, OS_NODES};
 use crate::nodes::Machine;
 use crate::proxy::Call;
 use crate::resource_override::{MWC, SECRET, WEBHOOK, ca_bundle, decoded};

@@ -13,8 +13,8 @@ use crate::nodes::Machine;
 use crate::pool::{name, text};
 
 const MAX_UNAVAILABLE: usize = 1;
-const NODES: &str = "/api/v1/nodes";
-const OS_NODES: &str = "/apis/machinist.dev/v1alpha1/machineosnodes";
+pub(crate) const NODES: &str = "/api/v1/nodes";
+pub(crate) const OS_NODES: &str = "/apis/machinist.dev/v1alpha1/machineosnodes";
 const PODS: &str = "/api/v1/pods";
 
 #[derive(Default)]
