@@ -4,5 +4,6 @@ mod collection;
 mod failures;
 mod objects;
 mod renders;
+mod statuses;
 
 pub(crate) use objects::*;
