@@ -104,6 +104,25 @@ async fn a_refused_reboot_leaves_nothing_for_a_stray_one() {
 }
 
 #[tokio::test]
+async fn a_systemctl_that_fails_in_a_shutdown_has_not_refused_the_reboot() {
+    let cluster = Cluster::lease().await;
+    let mut node = Node::running(&cluster, "stopping").await;
+    node.host.refuse("systemctl reboot", "Connection reset by peer");
+    node.host.set_systemd("stopping", "");
+    node.ask("1", "Reboot", 'b').await;
+    eventually_eq("the reboot counts as accepted", true, async || {
+        let record: Value =
+            serde_json::from_str(&node.host.read(RECORD).unwrap_or("{}".into())).unwrap();
+        record["attempt"]["rebootAcceptedAt"].is_u64()
+    })
+    .await;
+    node.agent = None;
+    node.host.reboot();
+    node.start().await;
+    node.succeeds("1").await;
+}
+
+#[tokio::test]
 async fn a_boot_of_another_image_ends_the_attempt() {
     let cluster = Cluster::lease().await;
     let mut node = Node::running(&cluster, "other").await;
