@@ -27,7 +27,7 @@ pub(crate) fn choices(run: &str) -> Rng {
     Rng::with_seed(u64::from_le_bytes(hash[..8].try_into().unwrap()))
 }
 
-/// The `workload/fault/target` patterns of `FAULTS_ONLY`. A part that is `*` or missing matches all.
+/// The `workload/fault/target` patterns of `FAULTS_ONLY`. A part may have one `*`, or be missing.
 pub(crate) fn is_selected(name: &[&str]) -> bool {
     text("FAULTS_ONLY").is_none_or(|patterns| patterns.split(',').any(|it| matches(it, name)))
 }
@@ -42,7 +42,10 @@ pub(crate) fn unmatched(names: &[[String; 3]]) -> Vec<String> {
 }
 
 fn matches(pattern: &str, name: &[&str]) -> bool {
-    pattern.split('/').zip(name).all(|(wanted, part)| wanted == "*" || wanted == *part)
+    pattern.split('/').zip(name).all(|(wanted, part)| match wanted.split_once('*') {
+        Some((start, end)) => part.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
+        None => wanted == *part,
+    })
 }
 
 pub(crate) fn is_sample() -> bool {
